@@ -1,0 +1,70 @@
+"""A learned world as device-free data: a JSON manifest and two safetensors files."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from world_model import formats
+from world_model.model import SimulationModel
+from world_model.settings import ModelSize
+from world_model.spec import WorldSpec
+from world_model.state import State
+
+
+def pack(tensors: dict[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()})
+
+
+unpack = safetensors.torch.load
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What the registry stores for a version of any model. `files` always has "weights"."""
+
+    manifest: dict[str, Any]
+    files: dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class LearnedWorld:
+    """A simulation model with its bank of real start states, of which some are resets."""
+
+    model: SimulationModel
+    starts: State
+
+    @property
+    def resets(self) -> State:
+        return self.starts[self.starts.step_B == 0]
+
+    def to_checkpoint(self) -> Checkpoint:
+        manifest = {
+            "format": formats.current("world_model"),
+            "spec": self.model.spec.to_json(),
+            "size": asdict(self.model.size),
+        }
+        return Checkpoint(manifest, {"weights": pack(self.model.state_dict()), "starts": pack(self.starts.tensors())})
+
+    @staticmethod
+    def from_checkpoint(checkpoint: Checkpoint, device: torch.device | str = "cpu") -> "LearnedWorld":
+        manifest = checkpoint.manifest
+        formats.require_readable("world_model", manifest["format"])
+        model = load_model(
+            WorldSpec.from_json(manifest["spec"]), ModelSize(**manifest["size"]), checkpoint.files["weights"]
+        )
+        return LearnedWorld(model.to(device), State(**unpack(checkpoint.files["starts"])).to(device))
+
+
+def new_model(spec: WorldSpec, size: ModelSize, seed: int) -> SimulationModel:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return SimulationModel(spec, size)
+
+
+def load_model(spec: WorldSpec, size: ModelSize, weights: bytes) -> SimulationModel:
+    model = new_model(spec, size, seed=0)
+    model.load_state_dict(unpack(weights))
+    return model

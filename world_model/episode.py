@@ -1,0 +1,86 @@
+"""One episode of the shared state, and episodes as Parquet."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from world_model import formats
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """T+1 states and T joint actions. Action t leads from state t to state t+1.
+
+    An agent that ends is not alive in the next state, which still holds its last values. The
+    exception is a time limit: agents truncated by the last step stay alive, as their play could go on.
+    """
+
+    values: np.ndarray  # [T+1, N, F] float32
+    alive: np.ndarray  # [T+1, N] bool
+    actions: np.ndarray  # [T, P, A] float32
+    rewards: np.ndarray  # [T, P] float32
+    terminated: np.ndarray  # [T, P] bool
+    truncated: np.ndarray  # [T, P] bool
+    id: int = 0
+    seed: int = 0  # resets the reference to the first state
+    source: str = ""  # who chose or played it
+    validation: bool = False  # never trained on
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def mean_return(self, slots: Sequence[int] | None = None) -> float:
+        """The return, averaged over the given participants or all of them."""
+        returns = self.rewards.sum(0, dtype=np.float64)
+        return float(returns.mean() if slots is None else returns[list(slots)].mean())
+
+
+_STATE_FIELDS = ("values", "alive")
+_STEP_FIELDS = ("actions", "rewards", "terminated", "truncated")
+_LABELS = ("id", "seed", "source", "validation")
+
+
+def episodes_to_parquet(episodes: Sequence[Episode]) -> bytes:
+    """One row for each state. The last row of an episode has no step, and holds zeros in its place."""
+    rows = [len(episode) + 1 for episode in episodes]
+    columns = {name: pa.array(np.repeat([getattr(each, name) for each in episodes], rows)) for name in _LABELS}
+    columns["step"] = pa.array(np.concatenate([np.arange(count) for count in rows]))
+    shapes = {}
+    for name in _STATE_FIELDS + _STEP_FIELDS:
+        arrays = [getattr(episode, name) for episode in episodes]
+        table = np.concatenate([pad_last_step(array) for array in arrays] if name in _STEP_FIELDS else arrays)
+        shapes[name] = table.shape[1:]
+        columns[name] = pa.FixedSizeListArray.from_arrays(pa.array(table.reshape(-1)), table[0].size)
+    header = {"format": formats.current("episodes"), "shapes": shapes}
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns, metadata={"prowl": json.dumps(header)}), sink, compression="zstd")
+    return sink.getvalue().to_pybytes()
+
+
+def episodes_from_parquet(data: bytes) -> list[Episode]:
+    table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+    header = json.loads(table.schema.metadata[b"prowl"])
+    formats.require_readable("episodes", header["format"])
+    arrays = {
+        name: table[name].combine_chunks().flatten().to_numpy(zero_copy_only=False, writable=True).reshape(-1, *shape)
+        for name, shape in header["shapes"].items()
+    }
+    firsts = np.flatnonzero(table["step"].to_numpy() == 0)
+    labels = table.select(_LABELS).take(firsts).to_pylist()
+    return [
+        Episode(
+            **{name: arrays[name][first:end] for name in _STATE_FIELDS},
+            **{name: arrays[name][first : end - 1] for name in _STEP_FIELDS},
+            **label,
+        )
+        for first, end, label in zip(firsts, [*firsts[1:], len(table)], labels, strict=True)
+    ]
+
+
+def pad_last_step(array: np.ndarray) -> np.ndarray:
+    """Gives a per-step array one row for each state."""
+    return np.concatenate([array, np.zeros((1, *array.shape[1:]), array.dtype)])

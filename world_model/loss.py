@@ -1,0 +1,79 @@
+"""The multi-step training loss."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import smooth_l1_loss
+
+from world_model.model import Prediction, SimulationModel
+from world_model.state import ABSENT, ALIVE, TERMINATED, State
+from world_model.timeline import Windows
+
+_SMOOTH = 0.02  # errors above this share of a typical change count linearly, so outliers don't dominate
+
+
+class MultiStepLoss(nn.Module):
+    """Unrolls the model on its own continuous predictions. Discrete outcomes follow the real episode."""
+
+    def __init__(self, model: SimulationModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, windows: Windows) -> Tensor:
+        model, state = self.model, windows.start
+        losses = []
+        for step in range(windows.valid_BT.shape[1]):
+            actions_BPA = windows.actions_BTPA[:, step]
+            prediction = model(state, actions_BPA, members=step == 0)
+            losses.append(self._step_loss(prediction, state, windows, step))
+            status_BN, values_BNF = windows.status_BTN[:, step], windows.values_BTNF[:, step].clone()
+            goes_on_BNC = (state.alive_BN & (status_BN == ALIVE))[..., None] & (model.random_C == 0)
+            real_BNC = values_BNF[..., model.encoder.continuous]
+            values_BNF[..., model.encoder.continuous] = torch.where(goes_on_BNC, prediction.continuous_BNC, real_BNC)
+            state = state.advance(actions_BPA, values_BNF, status_BN)
+        return torch.stack(losses).mean()
+
+    def _step_loss(self, prediction: Prediction, state: State, windows: Windows, step: int) -> Tensor:
+        model = self.model
+        values_BNF, status_BN = windows.values_BTNF[:, step], windows.status_BTN[:, step]
+        valid_B1 = windows.valid_BT[:, step, None]
+        known_BN = known(state.status_BN, status_BN) & valid_B1
+        mask_BNC = known_BN[..., None] & model.dynamic_NC
+        target_BNC = values_BNF[..., model.encoder.continuous] / model.change_scale
+
+        def misfit(predicted: Tensor) -> Tensor:
+            scaled = predicted / model.change_scale
+            return smooth_l1_loss(scaled, target_BNC.expand_as(scaled), reduction="none", beta=_SMOOTH)
+
+        loss = 16 * _mean(misfit(prediction.continuous_BNC), mask_BNC)
+        if prediction.members_DBNC is not None:
+            loss = loss + _mean(misfit(prediction.members_DBNC).mean(0), mask_BNC)
+            error_BNC = (prediction.continuous_BNC.detach() / model.change_scale - target_BNC).abs()
+            log_error_BNC = prediction.log_error_BNC
+            # Laplace likelihood, weighted by the estimate so that large errors keep their share of the gradient.
+            surprise_BNC = (error_BNC * (-log_error_BNC).exp() + log_error_BNC) * (0.5 * log_error_BNC.detach()).exp()
+            estimate = 0.1 * _mean(surprise_BNC, mask_BNC)
+            loss = loss + estimate - estimate.detach()
+
+        if prediction.class_logits:
+            groups = zip(prediction.class_logits, model.classes.split(values_BNF), strict=True)
+            surprise = torch.cat([_cross_entropy(logits, classes) for logits, classes in groups], -1)
+            loss = loss + 4 * _mean(surprise, known_BN[..., None] & model.dynamic_NF[:, model.classes.columns])
+        undecided_BN = (state.status_BN < TERMINATED) & valid_B1
+        loss = loss + 2 * _mean(_cross_entropy(prediction.status_logits_BND, status_BN), undecided_BN)
+
+        reward_error_BP = (prediction.reward_BP - windows.rewards_BTP[:, step]) / model.reward_scale
+        # Squared error keeps rare rewards at their expected value.
+        return loss + _mean(reward_error_BP.square(), state.alive_BN[:, : model.participants] & valid_B1)
+
+
+def known(before: Tensor, after: Tensor) -> Tensor:
+    """From an entity's status on both sides of a step: whether its values after it were recorded."""
+    return (after == ALIVE) | ((before == ALIVE) & (after != ABSENT))
+
+
+def _cross_entropy(logits: Tensor, classes: Tensor) -> Tensor:
+    return logits.logsumexp(-1) - logits.gather(-1, classes[..., None])[..., 0]
+
+
+def _mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum() / mask.sum().clamp(min=1)

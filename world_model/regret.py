@@ -1,0 +1,131 @@
+"""Regret: how far the learned world strays from a real episode, given the same start and actions.
+
+An episode is cut into windows of `HORIZON` steps. Each starts from the real state and runs open-loop.
+Errors are in standard deviations of their column, and a wrong class or status counts as 1.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from world_model.episode import Episode
+from world_model.loss import known
+from world_model.model import SimulationModel
+from world_model.server import WorldServer
+from world_model.state import ALIVE, TERMINATED, TRUNCATED
+from world_model.timeline import Timeline, Windows
+
+HORIZON = 10
+_ENTITIES_PER_PASS = 16_384
+_CAP = 10.0  # one runaway window mustn't outweigh all others
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A real episode beside its prediction."""
+
+    predicted: Episode
+    errors: np.ndarray  # [T, N, F + 2]: by column, then of the status, then of the reward
+    step_error: np.ndarray  # [T]: the mean over entities of each one's root mean square error
+    motion: float  # error in the change over each window's first step: did the actions have their effect?
+    end_errors: np.ndarray  # [windows]: the error at the end of each full window (see `compare`)
+
+    @property
+    def regret(self) -> float:
+        return float(self.step_error.mean())
+
+
+def compare(model: SimulationModel, episodes: Sequence[Episode], horizon: int = HORIZON) -> list[Comparison]:
+    """`end_errors` is the mean distance between real and predicted positions, in the world's own units.
+
+    In a world without positions it is the state's error in standard deviations. An episode shorter
+    than the horizon is measured at its end.
+    """
+    if not episodes:
+        return []
+    timeline = Timeline(model.spec, episodes)
+    rows = timeline.transitions[timeline.step[timeline.transitions] % horizon == 0]
+    server = WorldServer(model)
+    batches = rows.split(max(1, _ENTITIES_PER_PASS // len(model.spec.entities)))
+    passes = [_open_loop(server, timeline.windows(batch, horizon)) for batch in batches]
+    cuts = np.cumsum([len(episode) for episode in episodes])[:-1]
+    fields = [np.split(torch.cat(parts).numpy(), cuts) for parts in zip(*passes, strict=True)]
+
+    comparisons = []
+    for episode, values, status, rewards, errors, step_error, motion, gap in zip(episodes, *fields, strict=True):
+        ends = status[:, : rewards.shape[1]]
+        acting = episode.alive[:-1, : rewards.shape[1]]
+        predicted = replace(
+            episode,
+            values=np.concatenate([episode.values[:1], values]),
+            alive=np.concatenate([episode.alive[:1], status == ALIVE]),
+            rewards=rewards,
+            terminated=(ends == TERMINATED) & acting,
+            truncated=(ends == TRUNCATED) & acting,
+        )
+        end_errors = gap[horizon - 1 :: horizon] if len(gap) >= horizon else gap[-1:]
+        comparisons.append(Comparison(predicted, errors, step_error, float(motion[::horizon].mean()), end_errors))
+    return comparisons
+
+
+def mean_error(comparisons: Sequence[Comparison]) -> float:
+    """The figure reported as a model's 10-step error."""
+    return float(np.concatenate([each.end_errors for each in comparisons]).mean())
+
+
+def _open_loop(server: WorldServer, windows: Windows) -> list[Tensor]:
+    """The prediction and its errors, with one row for each real step."""
+    model, state = server.model, windows.start
+    continuous, participants = model.encoder.continuous, model.participants
+    scale_F = torch.ones(len(model.spec.columns)).index_copy(0, continuous, model.encoder.std)
+    change_F = torch.ones(len(model.spec.columns)).index_copy(0, continuous, model.change_scale)
+    ceiling_F = torch.ones(len(model.spec.columns)).index_fill(0, continuous, _CAP)
+    position = model.spec.position_columns
+    moves_N = model.dynamic_NF[:, position].any(-1) if position else model.dynamic_NF.any(-1)
+
+    real_before_BN, steps = state.status_BN, []
+    for index in range(windows.valid_BT.shape[1]):
+        step = server.step(state, windows.actions_BTPA[:, index])
+        state, real_BN = step.state, windows.status_BTN[:, index]
+        known_BN = known(real_before_BN, real_BN)
+        mask_BNF = known_BN[..., None] & model.dynamic_NF
+        gap_BNF = (state.values_BNF - windows.values_BTNF[:, index]).abs() * mask_BNF
+        error_BNF = torch.minimum(gap_BNF / scale_F, ceiling_F)
+        status_BN = ((state.status_BN != real_BN) & (real_before_BN < TERMINATED)).float()
+        reward_BP = ((step.reward_BP - windows.rewards_BTP[:, index]).abs() / model.reward_scale).clamp(max=_CAP)
+        reward_BN = torch.nn.functional.pad(reward_BP, (0, len(moves_N) - participants)) * (real_before_BN == ALIVE)
+
+        columns_BN = mask_BNF.sum(-1)
+        squares_BN = error_BNF.square().sum(-1)
+        entity_BN = ((squares_BN + reward_BN.square()) / (columns_BN + 1) + status_BN).sqrt()
+        motion_BN = torch.minimum(gap_BNF / change_F, ceiling_F).sum(-1) / columns_BN.clamp(min=1)
+        end_BN = gap_BNF[..., position].norm(dim=-1) if position else (squares_BN / columns_BN.clamp(min=1)).sqrt()
+        counted_BN = (columns_BN > 0) | (status_BN > 0)
+        steps.append(
+            (
+                state.values_BNF,
+                state.status_BN,
+                step.reward_BP,
+                torch.cat([error_BNF, status_BN[..., None], reward_BN[..., None]], -1),
+                _entity_mean(entity_BN, counted_BN),
+                _entity_mean(motion_BN, counted_BN),
+                _entity_mean(end_BN, known_BN & moves_N),
+            )
+        )
+        real_before_BN = real_BN
+    return [torch.stack(field, 1)[windows.valid_BT] for field in zip(*steps, strict=True)]
+
+
+def _entity_mean(values_BN: Tensor, mask_BN: Tensor) -> Tensor:
+    return (values_BN * mask_BN).sum(-1) / mask_BN.sum(-1).clamp(min=1)
+
+
+@torch.no_grad()
+def one_step_errors(model: SimulationModel, timeline: Timeline, rows_B: Tensor) -> Tensor:
+    """[B]: the error of single steps from these rows."""
+    server = WorldServer(model)
+    batches = rows_B.split(max(1, _ENTITIES_PER_PASS // len(model.spec.entities)))
+    return torch.cat([_open_loop(server, timeline.windows(batch, 1))[4] for batch in batches])

@@ -1,0 +1,99 @@
+"""The world server: merges the model's predictions into the next shared state.
+
+It applies the bounds that the spec declares, and knows no rule of any game.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from world_model.categorical import choose
+from world_model.errors import NotFinite
+from world_model.model import Prediction, SimulationModel
+from world_model.state import ABSENT, ALIVE, TERMINATED, State
+
+_REACH = 1000.0  # standard deviations from the mean, for columns with no declared bound
+_LONG_ODDS = 7.0  # outcomes this many logits below the likeliest (under 0.1%) are never sampled
+
+
+@dataclass(frozen=True)
+class Step:
+    state: State
+    reward_BP: Tensor
+    disagreement_BN: Tensor | None = None  # between independent heads: high on what is unfamiliar
+    expected_error_BN: Tensor | None = None  # by the model's own estimate: high on what is hard
+
+
+class WorldServer:
+    def __init__(self, model: SimulationModel) -> None:
+        self.model, self.spec = model, model.spec
+        encoder = model.encoder
+        columns = [self.spec.columns[index] for index in encoder.continuous.tolist()]
+        declared = torch.tensor([[each.low, each.high] for each in columns], device=encoder.mean.device).view(-1, 2)
+        self._low_C = torch.maximum(declared[:, 0], encoder.mean - _REACH * encoder.std)
+        self._high_C = torch.minimum(declared[:, 1], encoder.mean + _REACH * encoder.std)
+        self._noisy = bool(model.random_C.any())
+        # A participant can end but not vanish. Anything else can vanish but not end.
+        acts_N1 = torch.arange(len(self.spec.entities), device=encoder.mean.device)[:, None] < model.participants
+        self._acts_N = acts_N1[:, 0]
+        self._status = torch.arange(4, device=encoder.mean.device)
+
+    @torch.no_grad()
+    def step(
+        self,
+        state: State,
+        actions_BPA: Tensor,
+        generator: torch.Generator | None = None,
+        *,
+        uncertainty: bool = False,
+    ) -> Step:
+        """One imagined step of every world. Without a generator, each outcome is the likeliest."""
+        model = self.model
+        prediction = model(state, actions_BPA, members=uncertainty)
+        continuous_BNC = prediction.continuous_BNC
+        if not torch.isfinite(continuous_BNC.sum() + prediction.reward_BP.sum() + prediction.status_logits_BND.sum()):
+            raise NotFinite("The simulation model predicted NaN or infinity.")
+        if generator is not None and self._noisy:
+            noise_BNC = torch.randn(continuous_BNC.shape, generator=generator, device=continuous_BNC.device)
+            deviation_BNC = 1.2533 * prediction.log_error_BNC.exp() * model.change_scale  # from mean absolute error
+            continuous_BNC = continuous_BNC + noise_BNC * deviation_BNC * model.random_C
+
+        values_BNF = state.values_BNF.clone()
+        values_BNF[..., model.encoder.continuous] = continuous_BNC.clamp(self._low_C, self._high_C)
+        if prediction.class_logits:
+            classes = [_outcome(logits, generator) for logits in prediction.class_logits]
+            values_BNF[..., model.classes.columns] = torch.cat(classes, -1).float()
+        status_BN = _outcome(prediction.status_logits_BND.masked_fill(~self._possible(state), -1e9), generator)
+        changes_BN = (state.alive_BN | (status_BN == ALIVE)) & (status_BN != ABSENT)
+        values_BNF = torch.where(changes_BN[..., None] & model.dynamic_NF, values_BNF, state.values_BNF)
+
+        following = state.advance(actions_BPA, values_BNF, status_BN)
+        reward_BP = prediction.reward_BP * state.alive_BN[:, : model.participants]
+        return Step(following, reward_BP, *(self._uncertainty(prediction, state) if uncertainty else ()))
+
+    def _possible(self, state: State) -> Tensor:
+        """[B, N, 4]: the statuses that PettingZoo's conventions allow next."""
+        now_BN1 = state.status_BN[..., None]
+        of_participants = torch.where(now_BN1 == ALIVE, self._status != ABSENT, self._status <= ALIVE)
+        of_participants = torch.where(now_BN1 >= TERMINATED, self._status == now_BN1, of_participants)
+        return torch.where(self._acts_N[:, None], of_participants, self._status <= ALIVE)
+
+    def _uncertainty(self, prediction: Prediction, state: State) -> tuple[Tensor, Tensor]:
+        """Both are sums over an entity's columns, in units of a typical step's change."""
+        model = self.model
+        assert prediction.members_DBNC is not None
+        spread_BNC = (prediction.members_DBNC - prediction.members_DBNC.mean(0)).abs().mean(0) / model.change_scale
+        error_BN = (prediction.log_error_BNC.exp() * model.dynamic_NC).sum(-1)
+        error_BN += 1 - prediction.status_logits_BND.softmax(-1).amax(-1)
+        if prediction.class_logits:
+            doubt = torch.cat([1 - logits.softmax(-1).amax(-1) for logits in prediction.class_logits], -1)
+            error_BN += (doubt * model.dynamic_NF[:, model.classes.columns]).sum(-1)
+        return spread_BNC.sum(-1) * state.alive_BN, error_BN * state.alive_BN
+
+
+def _outcome(logits: Tensor, generator: torch.Generator | None) -> Tensor:
+    """A softmax is never exactly zero, and over thousands of draws its tail would invent events."""
+    if generator is not None:
+        logits = logits.masked_fill(logits < logits.amax(-1, keepdim=True) - _LONG_ODDS, -1e9)
+    return choose(logits, generator)

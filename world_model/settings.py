@@ -1,0 +1,34 @@
+"""Settings of the simulation model and its training. Light to import: no torch."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def setting(default: Any, help: str, low: float | None = None, high: float | None = None, choices: Any = None) -> Any:
+    """A config field with its description and its inclusive range."""
+    metadata = {"help": help, "low": low, "high": high, "choices": choices}
+    if isinstance(default, dict):
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass
+class ModelSize:
+    width: int = setting(64, "Features for each entity.", 8, 4096)
+    pair_width: int = setting(32, "Features for each pair of entities.", 4, 1024)
+    layers: int = setting(2, "Residual layers after attention.", 0, 32)
+    neighbours: int = setting(6, "Nearest entities that each one attends to.", 1, 64)
+
+
+@dataclass
+class FinetuneConfig:
+    base_steps: int = setting(3000, "Gradient steps for the base model.", 1, 10**8)
+    steps: int = setting(1500, "Gradient steps in each cycle.", 1, 10**8)
+    batch_size: int = setting(1024, "Entities in each gradient step, over all its windows and ranks.", 1, 10**6)
+    horizon: int = setting(3, "Steps that the loss unrolls, on every fourth gradient step.", 1, 50)
+    learning_rate: float = setting(8e-3, "Peak learning rate.", 1e-9, 1.0)
+    weight_decay: float = setting(0.02, "Weight decay.", 0, 10)
+    failure_share: float = setting(0.5, "Share of each batch that comes from the PAT buffer.", 0, 1)
+    ranks: int = setting(1, "DeepSpeed ranks. More than one run under Ray Train.", 1, 1024)
+    zero_stage: int = setting(0, "DeepSpeed's ZeRO stage.", 0, 3)
+    gpu: bool = setting(False, "Whether each rank takes a GPU.")

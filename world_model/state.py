@@ -1,0 +1,69 @@
+"""A batch of shared states, each with the short history that the simulation model sees."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from world_model.spec import WorldSpec
+
+# An entity's status. A participant that has ended never returns, as PettingZoo requires.
+ABSENT, ALIVE, TERMINATED, TRUNCATED = range(4)
+
+
+@dataclass(frozen=True)
+class State:
+    values_BNF: Tensor
+    status_BN: Tensor
+    past_values_BHNF: Tensor  # most recent first; the first state repeats where the past runs out
+    past_actions_BHPA: Tensor
+    step_B: Tensor
+
+    def __len__(self) -> int:
+        return len(self.step_B)
+
+    def __getitem__(self, rows: Tensor | slice) -> "State":
+        return self.map(lambda tensor: tensor[rows])
+
+    @property
+    def alive_BN(self) -> Tensor:
+        return self.status_BN == ALIVE
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "State":
+        return State(**{name: change(tensor) for name, tensor in self.tensors().items()})
+
+    def to(self, device: torch.device | str) -> "State":
+        return self.map(lambda tensor: tensor.to(device))
+
+    def advance(self, actions_BPA: Tensor, values_BNF: Tensor, status_BN: Tensor) -> "State":
+        """The next state, with this one moved into its history."""
+        history = self.past_values_BHNF.shape[1]
+        return State(
+            values_BNF,
+            status_BN,
+            torch.cat([self.values_BNF[:, None], self.past_values_BHNF], 1)[:, :history],
+            torch.cat([actions_BPA[:, None], self.past_actions_BHPA], 1)[:, :history],
+            self.step_B + 1,
+        )
+
+    @staticmethod
+    def first(spec: WorldSpec, values: np.ndarray, alive: np.ndarray) -> "State":
+        """States with no past, from [B, N, F] values and [B, N] flags."""
+        values_BNF = torch.from_numpy(values)
+        return State(
+            values_BNF,
+            torch.from_numpy(alive).long() * ALIVE,
+            values_BNF[:, None].expand(-1, spec.history, -1, -1),
+            torch.zeros(len(values), spec.history, len(spec.participants), spec.action_width),
+            torch.zeros(len(values), dtype=torch.long),
+        )
+
+    @staticmethod
+    def join(states: Sequence["State"]) -> "State":
+        parts = [state.tensors() for state in states]
+        return State(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]})

@@ -1,0 +1,74 @@
+"""Episodes laid end to end as tensors, so that any batch of states or windows is one lookup."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from world_model.episode import Episode, pad_last_step
+from world_model.spec import WorldSpec
+from world_model.state import ABSENT, ALIVE, TERMINATED, TRUNCATED, State
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Real starts with what followed. `valid_BT` is false past the end of a start's episode."""
+
+    start: State
+    actions_BTPA: Tensor
+    values_BTNF: Tensor  # after each action
+    status_BTN: Tensor
+    rewards_BTP: Tensor
+    valid_BT: Tensor
+
+    def to(self, device: torch.device) -> "Windows":
+        return Windows(**{name: value.to(device) for name, value in vars(self).items()})
+
+
+class Timeline:
+    """Each row is one state of one episode, with the step that was taken from it."""
+
+    def __init__(self, spec: WorldSpec, episodes: Sequence[Episode]) -> None:
+        def joined(arrays: Sequence[np.ndarray]) -> Tensor:
+            return torch.from_numpy(np.concatenate(arrays))
+
+        self.history = spec.history
+        self.values = joined([episode.values for episode in episodes])
+        self.status = joined([_status(episode) for episode in episodes])
+        self.actions = joined([pad_last_step(episode.actions) for episode in episodes])
+        self.rewards = joined([pad_last_step(episode.rewards) for episode in episodes])
+        self.step = joined([np.arange(len(episode) + 1) for episode in episodes])
+        self.remaining = joined([np.arange(len(episode), -1, -1) for episode in episodes])
+        self.episode = (self.step == 0).cumsum(0) - 1
+        self.transitions = torch.nonzero(self.remaining > 0)[:, 0]  # the rows that have a next state
+        self.firsts = torch.nonzero(self.step == 0)[:, 0]
+
+    def states(self, rows_B: Tensor) -> State:
+        step_B = self.step[rows_B]
+        past_BH = rows_B[:, None] - torch.minimum(torch.arange(1, self.history + 1), step_B[:, None])
+        happened_BH = torch.arange(self.history) < step_B[:, None]
+        past_actions_BHPA = self.actions[past_BH] * happened_BH[..., None, None]
+        return State(self.values[rows_B], self.status[rows_B], self.values[past_BH], past_actions_BHPA, step_B)
+
+    def windows(self, rows_B: Tensor, steps: int) -> Windows:
+        remaining_B1 = self.remaining[rows_B][:, None]
+        rows_BT = rows_B[:, None] + torch.minimum(torch.arange(steps), remaining_B1 - 1)
+        return Windows(
+            start=self.states(rows_B),
+            actions_BTPA=self.actions[rows_BT],
+            values_BTNF=self.values[rows_BT + 1],
+            status_BTN=self.status[rows_BT + 1],
+            rewards_BTP=self.rewards[rows_BT],
+            valid_BT=torch.arange(steps) < remaining_B1,
+        )
+
+
+def _status(episode: Episode) -> np.ndarray:
+    status = np.full(episode.alive.shape, ABSENT, dtype=np.int64)
+    participants = status[1:, : episode.terminated.shape[1]]
+    participants[np.maximum.accumulate(episode.truncated)] = TRUNCATED
+    participants[np.maximum.accumulate(episode.terminated)] = TERMINATED
+    status[episode.alive] = ALIVE
+    return status
