@@ -1,0 +1,78 @@
+"""Policies playing in the learned world: each step is one forward pass for all worlds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from agents.network import PolicyNetwork
+from world_model.model import SimulationModel
+from world_model.server import Step, WorldServer
+from world_model.state import State
+from world_model.views import views_of
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """What one kind saw and did. It has one more input than actions: the last observation."""
+
+    inputs_TBGO: Tensor
+    distribution_TBGD: Tensor
+    drawn_TBGA: Tensor
+
+
+@dataclass(frozen=True)
+class Rollout:
+    start: State
+    steps: list[Step]
+    actions_TBPA: Tensor
+    decisions: list[Decisions]  # by role
+
+    @property
+    def status_TBN(self) -> Tensor:
+        """T+1 rows, from the start on."""
+        return torch.stack([self.start.status_BN, *(step.state.status_BN for step in self.steps)])
+
+    @property
+    def rewards_TBP(self) -> Tensor:
+        return torch.stack([step.reward_BP for step in self.steps])
+
+
+class Imagination:
+    def __init__(self, model: SimulationModel) -> None:
+        self.spec = model.spec
+        self.server = WorldServer(model)
+        self.views = views_of(model.spec, model.change_scale.device)
+
+    @torch.no_grad()
+    def play(
+        self,
+        networks: Sequence[PolicyNetwork],
+        start: State,
+        horizon: int,
+        generator: torch.Generator,
+        *,
+        explore: bool = True,
+        uncertainty: bool = False,
+    ) -> Rollout:
+        """Plays for `horizon` steps, or until every participant of every world has ended."""
+        participants = len(self.spec.participants)
+        state, joint_actions = start, []
+        steps: list[Step] = []
+        records: list[tuple[list[Tensor], list[Tensor], list[Tensor]]] = [([], [], []) for _ in networks]
+        while True:
+            for view, (inputs, _, _) in zip(self.views, records, strict=True):
+                inputs.append(torch.cat([view(state), view.mask(state)], -1))
+            if len(steps) == horizon or not state.alive_BN[:, :participants].any():
+                break
+            actions_BPA = state.values_BNF.new_zeros(len(state), participants, self.spec.action_width)
+            for network, view, (inputs, distributions, drawn) in zip(networks, self.views, records, strict=True):
+                distributions.append(network.distribution(inputs[-1]))
+                drawn.append(network.draw(distributions[-1], generator if explore else None))
+                actions_BPA[:, view.slots, : network.role.actions.width] = network.action_columns(drawn[-1])
+            joint_actions.append(actions_BPA * state.alive_BN[:, :participants, None])
+            steps.append(self.server.step(state, joint_actions[-1], generator, uncertainty=uncertainty))
+            state = steps[-1].state
+        decisions = [Decisions(*(torch.stack(field) for field in record)) for record in records]
+        return Rollout(start, steps, torch.stack(joint_actions), decisions)

@@ -1,0 +1,75 @@
+"""One kind's policy and critic, in plain torch so that a trained team runs without Ray."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from world_model.categorical import choose
+from world_model.encoding import ColumnEncoder, action_range, constant, squash
+from world_model.spec import Role
+
+_ILLEGAL = -1e4
+
+
+def _perceptron(inputs: int, width: int, outputs: int, gain: float) -> nn.Sequential:
+    layers = [nn.Linear(inputs, width), nn.Linear(width, width), nn.Linear(width, outputs)]
+    for layer, scale in zip(layers, (1.4, 1.4, gain), strict=True):
+        nn.init.orthogonal_(layer.weight, scale)
+        nn.init.zeros_(layer.bias)
+    return nn.Sequential(layers[0], nn.Hardswish(), layers[1], nn.Hardswish(), layers[2])
+
+
+class PolicyNetwork(nn.Module):
+    """Takes raw observation rows, followed by the action mask where there is one.
+
+    Its outputs are the inputs of an action distribution: logits, or a Gaussian's means and log
+    deviations over actions scaled to [-1, 1].
+    """
+
+    def __init__(self, role: Role, width: int) -> None:
+        super().__init__()
+        self.role = role
+        self.choices = [column.classes for column in role.actions.columns] if role.actions.categorical else []
+        self.input_width = role.observations.width + (sum(self.choices) if role.mask else 0)
+        self.encoder = ColumnEncoder(role.observations.columns)
+        self.actor = _perceptron(self.encoder.width, width, sum(self.choices) or role.actions.width, gain=0.01)
+        self.critic = _perceptron(self.encoder.width, width, 1, gain=0.5)
+        if not self.choices:
+            self.log_std = nn.Parameter(torch.full((role.actions.width,), -0.5))
+            centre, half = action_range(role.actions.columns)
+            self.centre, self.half_width = constant(centre), constant(half)
+            self.low, self.high = constant(torch.tensor(role.actions.low)), constant(torch.tensor(role.actions.high))
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return squash(self.encoder(inputs[..., : self.role.observations.width]))
+
+    def distribution(self, inputs: Tensor, features: Tensor | None = None) -> Tensor:
+        outputs = self.actor(self.features(inputs) if features is None else features)
+        if not self.choices:
+            return torch.cat([outputs, self.log_std.clamp(-3, 1).expand_as(outputs)], -1)
+        mask = inputs[..., self.role.observations.width :]
+        return outputs + (1 - mask) * _ILLEGAL if mask.shape[-1] else outputs
+
+    def value(self, features: Tensor) -> Tensor:
+        return self.critic(features)[..., 0]
+
+    def draw(self, distribution: Tensor, generator: torch.Generator | None) -> Tensor:
+        """A sample or, without a generator, the likeliest action."""
+        if self.choices:
+            return torch.stack([choose(logits, generator) for logits in distribution.split(self.choices, -1)], -1)
+        mean, log_std = distribution.chunk(2, -1)
+        if generator is None:
+            return mean
+        return mean + log_std.exp() * torch.randn(mean.shape, generator=generator, device=mean.device)
+
+    def log_probability(self, distribution: Tensor, drawn: Tensor) -> Tensor:
+        if self.choices:
+            pairs = zip(distribution.split(self.choices, -1), drawn.split(1, -1), strict=True)
+            return torch.cat([logits.log_softmax(-1).gather(-1, choice) for logits, choice in pairs], -1).sum(-1)
+        mean, log_std = distribution.chunk(2, -1)
+        return (-0.5 * ((drawn - mean) / log_std.exp()).square() - log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
+
+    def action_columns(self, drawn: Tensor) -> Tensor:
+        """A drawn action as the world takes it."""
+        return drawn.float() if self.choices else (self.centre + self.half_width * drawn).clamp(self.low, self.high)

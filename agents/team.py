@@ -1,0 +1,95 @@
+"""A version of the agents: one policy for each kind, ready to act in the reference."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from agents.network import PolicyNetwork
+from world_model import formats
+from world_model.checkpoint import Checkpoint, pack, unpack
+from world_model.spec import AgentId, WorldSpec
+from world_model.state import State
+from world_model.views import views_of
+
+
+@dataclass(frozen=True)
+class TeamSettings:
+    """Fixed when a team is created, because its weights depend on them."""
+
+    width: int
+    return_scale: float  # the critic predicts returns divided by this
+
+
+def find_mask(observation: Any, info: Any) -> Any:
+    """An action mask from either of the places where PettingZoo allows one, or None."""
+    for holder in (observation, info):
+        if isinstance(holder, Mapping) and holder.get("action_mask") is not None:
+            return holder["action_mask"]
+    return None
+
+
+class Team:
+    def __init__(self, spec: WorldSpec, settings: TeamSettings, seed: int = 0) -> None:
+        self.spec, self.settings = spec, settings
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            self.networks = [PolicyNetwork(role, settings.width) for role in spec.roles]
+        self._generator: torch.Generator | None = None
+
+    def calibrate(self, states: State) -> None:
+        """Fits each policy's normaliser to what its kind sees in these real states."""
+        for network, view in zip(self.networks, views_of(self.spec), strict=True):
+            seen_BO = view(states)[states.alive_BN[:, view.slots]]
+            network.encoder.fit(seen_BO, torch.ones_like(seen_BO, dtype=torch.bool))
+
+    def reset(self, seed: int | None = None) -> None:
+        """Starts an episode. With a seed the agents sample their actions; without, they take the likeliest."""
+        self._generator = None if seed is None else torch.Generator().manual_seed(seed)
+
+    @torch.no_grad()
+    def act(
+        self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None
+    ) -> dict[AgentId, Any]:
+        """Actions by agent, in the reference's own spaces. Pass `infos` if the action masks are there."""
+        actions: dict[AgentId, Any] = {}
+        for network in self.networks:
+            role = network.role
+            names = [name for slot in role.slots if (name := self.spec.entities[slot].name) in observations]
+            if names:
+                rows = [_inputs(network, name, observations[name], (infos or {}).get(name)) for name in names]
+                drawn = network.draw(network.distribution(torch.from_numpy(np.stack(rows))), self._generator)
+                actions.update(
+                    zip(names, map(role.actions.unflatten, network.action_columns(drawn).numpy()), strict=True)
+                )
+        if observations and not actions:
+            raise ValueError(
+                f"None of {list(observations)} is an agent of this team. Its agents: {list(self.spec.role_of)}."
+            )
+        return {name: actions[name] for name in observations if name in actions}
+
+    def to_checkpoint(self) -> Checkpoint:
+        manifest = {"format": formats.current("agents"), "spec": self.spec.to_json(), "settings": asdict(self.settings)}
+        return Checkpoint(manifest, {"weights": pack(nn.ModuleList(self.networks).state_dict())})
+
+    @staticmethod
+    def from_checkpoint(checkpoint: Checkpoint) -> "Team":
+        manifest = checkpoint.manifest
+        formats.require_readable("agents", manifest["format"])
+        team = Team(WorldSpec.from_json(manifest["spec"]), TeamSettings(**manifest["settings"]))
+        nn.ModuleList(team.networks).load_state_dict(unpack(checkpoint.files["weights"]))
+        return team
+
+
+def _inputs(network: PolicyNetwork, name: AgentId, observation: Any, info: Any) -> np.ndarray:
+    role = network.role
+    try:
+        row = role.observations.flatten(observation)
+        mask = find_mask(observation, info) if network.choices else None
+        legal = np.ones(sum(network.choices), np.float32) if mask is None else role.actions.flatten_mask(mask)
+    except (ValueError, TypeError, KeyError, IndexError) as error:
+        raise ValueError(f"The observation of {name!r} doesn't fit its space: {error}.") from None
+    return np.concatenate([row, legal])
