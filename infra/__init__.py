@@ -1,0 +1,1 @@
+"""Storage and services: the object store, the registry, MinIO and Ray."""

@@ -1,0 +1,46 @@
+"""File locks. The kernel releases them when their holder dies, so none is ever stale."""
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from infra.errors import Busy
+
+_held: set[tuple[Path, int]] = set()
+
+
+def open_lock(path: Path, mode: int) -> IO[str]:
+    """Waits for the lock, which lasts until the file is closed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("a+")
+    try:
+        fcntl.flock(file, mode)
+    except BaseException:
+        file.close()
+        raise
+    return file
+
+
+@contextmanager
+def exclusive(path: Path, busy_message: str) -> Iterator[None]:
+    """Refuses at once if another holds the lock. The holder's own thread may enter again."""
+    key = (path.resolve(), threading.get_ident())
+    if key in _held:
+        yield
+        return
+    try:
+        file = open_lock(path, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Busy(f"{busy_message} (process {path.read_text().strip() or 'unknown'}).") from None
+    with file:
+        file.truncate(0)
+        print(os.getpid(), file=file, flush=True)
+        _held.add(key)
+        try:
+            yield
+        finally:
+            _held.discard(key)

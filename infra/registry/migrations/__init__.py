@@ -1,0 +1,1 @@
+"""Alembic migrations. Revisions are numbered, and `database.HEAD` names the last."""

@@ -1,0 +1,128 @@
+"""The registry's tables. Every row belongs to one workspace. A change here needs a migration."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, DateTime, Double, String, Text
+from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
+
+Document = dict[str, Any]
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Row(MappedAsDataclass, DeclarativeBase, kw_only=True):
+    type_annotation_map = {Document: JSON, int: BigInteger, float: Double, str: Text}  # noqa: RUF012
+
+    workspace: Mapped[str] = mapped_column(String(32), primary_key=True, sort_order=-1, init=False)
+    created: Mapped[datetime] = mapped_column(DateTime(timezone=True), default_factory=_now, init=False)
+
+
+class Cycle(Row):
+    """Cycle 0 is the base: the captures and the first versions."""
+
+    __tablename__ = "prowl_cycles"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    state: Mapped[str]  # "open", then "complete"
+    plan: Mapped[Document]  # its real steps by purpose, and the versions that it began with
+
+
+class StageResult(Row):
+    """Written with whatever the stage registered, so that the stage happens once."""
+
+    __tablename__ = "prowl_stage_results"
+
+    cycle: Mapped[int] = mapped_column(primary_key=True)
+    stage: Mapped[str] = mapped_column(primary_key=True)
+    result: Mapped[Document]
+
+
+class Spending(Row):
+    __tablename__ = "prowl_ledger"
+
+    cycle: Mapped[int] = mapped_column(primary_key=True)
+    purpose: Mapped[str] = mapped_column(primary_key=True)
+    steps: Mapped[int]
+
+
+class StoredObject(Row):
+    __tablename__ = "prowl_objects"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    size: Mapped[int]
+    label: Mapped[str]
+
+
+class EpisodeBatch(Row):
+    __tablename__ = "prowl_episode_batches"
+
+    first_episode: Mapped[int] = mapped_column(primary_key=True)
+    episodes: Mapped[int]
+    steps: Mapped[int]
+    cycle: Mapped[int]
+    purpose: Mapped[str]
+    digest: Mapped[str]
+
+
+class FailureSet(Row):
+    __tablename__ = "prowl_failure_sets"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    cycle: Mapped[int]
+    count: Mapped[int]
+    manifest: Mapped[str]
+
+
+class Version(Row):
+    """Immutable."""
+
+    __tablename__ = "prowl_versions"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[int] = mapped_column(primary_key=True)
+    cycle: Mapped[int]
+    digest: Mapped[str]  # of its weights
+    manifest: Mapped[str]
+    metrics: Mapped[Document]
+    lineage: Mapped[Document]
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}@v{self.version}"
+
+
+class Alias(Row):
+    __tablename__ = "prowl_aliases"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    alias: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[int]
+
+
+class Judgement(Row):
+    """How a version did by the promotion rules, against one champion (0 for none)."""
+
+    __tablename__ = "prowl_judgements"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[int] = mapped_column(primary_key=True)
+    against: Mapped[int] = mapped_column(primary_key=True)
+    verdict: Mapped[str]  # "passed", "failed" or "inconclusive"
+    evidence: Mapped[Document]
+
+
+class LogEntry(Row):
+    """Append-only. Two changes that race claim the same `sequence`, and one of them fails."""
+
+    __tablename__ = "prowl_promotion_log"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    sequence: Mapped[int] = mapped_column(primary_key=True)
+    action: Mapped[str]  # "promote", "force" or "rollback"
+    version: Mapped[int]  # the champion afterwards
+    previous: Mapped[int | None]
+    actor: Mapped[str]
+    reason: Mapped[str]

@@ -1,0 +1,30 @@
+"""A store in a folder."""
+
+from pathlib import Path
+
+from infra.errors import ServiceError
+from infra.files import write_atomically
+from infra.store.base import Store
+
+
+class FolderStore(Store):
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+
+    @property
+    def url(self) -> str:
+        return self.root.as_uri()
+
+    def _write(self, key: str, data: bytes) -> None:
+        try:
+            write_atomically(self.root / key, data)
+        except OSError as error:
+            raise ServiceError(f"Writing to the store in {self.root} failed: {error.strerror}.") from error
+
+    def _read(self, key: str) -> bytes | None:
+        try:
+            return (self.root / key).read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise ServiceError(f"Reading {self.root / key} failed: {error.strerror}.") from error
