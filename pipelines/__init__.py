@@ -1,0 +1,1 @@
+"""Dagster definitions. Each asset calls one stage of `prowl.stages`."""

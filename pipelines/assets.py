@@ -1,0 +1,77 @@
+"""The assets. They aren't partitioned: a cycle is one materialisation of each."""
+
+import importlib
+from collections.abc import Sequence
+
+import dagster as dg
+
+from pipelines import metadata
+from pipelines.resources import CycleRun
+from prowl import cycles
+from prowl.progress import ProgressLines
+
+
+def _asset(
+    group: str, name: str, after: Sequence[str], description: str, checks: Sequence[str] = ()
+) -> dg.AssetsDefinition:
+    """The asset for the stage `prowl.stages.<group>.<name>`, which is imported late to keep the UI light."""
+
+    @dg.asset(
+        name=name,
+        group_name=group,
+        deps=after,
+        description=description,
+        check_specs=[dg.AssetCheckSpec(check, asset=name, description=metadata.CHECKS[check]) for check in checks],
+        required_resource_keys={"cycle_run"},
+    )
+    def materialise(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
+        run: CycleRun = context.resources.cycle_run
+        runtime, cycle = run.runtime, cycles.BASE if group == "base" else run.cycle
+        if group == "report":
+            cycle = cycles.completed(runtime.workspace)
+        else:
+            context.instance.add_run_tags(context.run.run_id, {"prowl/cycle": str(run.cycle)})
+        runtime.dagster_run = context.run.run_id
+        runtime.watchers.append(ProgressLines(context.log.info))
+        try:
+            result = getattr(importlib.import_module(f"prowl.stages.{group}"), name)(runtime, cycle)
+        finally:
+            runtime.watchers.pop()
+        return dg.MaterializeResult(
+            metadata=metadata.of_result(runtime.workspace, cycle, result),
+            check_results=metadata.check_results(result, checks),
+            tags={"prowl/cycle": str(cycle)},
+        )
+
+    return materialise
+
+
+BASE = [
+    _asset("base", "captures", [], "Random play in the reference: the passive data."),
+    _asset(
+        "base", "base_world_model", ["captures"], "The simulation model, trained on the captures.", ["beats_no_change"]
+    ),
+    _asset(
+        "base", "base_agents", ["base_world_model"], "The first agents, trained in the base model.", ["beats_random"]
+    ),
+]
+CYCLE = [
+    _asset("cycle", "failure_set", ["base_agents"], "Imagined suspects that the reference proved wrong."),
+    _asset(
+        "cycle",
+        "world_model",
+        ["failure_set"],
+        "Fine-tuned by DeepSpeed on the PAT buffer and ordinary data.",
+        ["not_regressed"],
+    ),
+    _asset("cycle", "agents", ["world_model"], "RLlib self-play in the newest world that didn't regress."),
+    _asset(
+        "cycle",
+        "evaluation",
+        ["agents"],
+        "The candidates against the champions, by the promotion rules.",
+        ["better_overall", "keeps_captures", "beats_champion"],
+    ),
+    _asset("cycle", "promotion", ["evaluation"], "Moves the champion aliases to the candidates that passed."),
+]
+REPORT = [_asset("report", "test_report", ["promotion"], "The champions on test episodes, which steer nothing.")]

@@ -1,0 +1,5 @@
+"""Prowl trains agents and their simulator together."""
+
+from prowl.api import load_agents, load_world
+
+__all__ = ["load_agents", "load_world"]

@@ -1,0 +1,3 @@
+from prowl.cli.entry import main
+
+main()

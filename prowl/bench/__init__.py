@@ -1,0 +1,1 @@
+"""Benchmarks. Each returns its figures, and asserts nothing."""

@@ -1,0 +1,49 @@
+"""Did it learn? The champions on new test episodes, beside random play and the base model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from prowl import cycles, ledger, models
+from prowl.models import AGENTS, WORLD_MODEL
+from prowl.runtime import Runtime
+from prowl.stages.common import champion
+from prowl.stages.report import play_tests
+from prowl.worlds.players import Lineup, Player, RandomPlayer, TeamPlayer
+from world_model import regret
+from world_model.episode import Episode
+
+
+def measure(runtime: Runtime, count: int) -> dict[str, float]:
+    """Returns are per agent. With several teams, each also plays against random opponents."""
+    spec, cycle = runtime.spec, cycles.completed(runtime.workspace)
+    agents, world = champion(runtime, AGENTS), champion(runtime, WORLD_MODEL)
+    trained, random = TeamPlayer(runtime.team(agents)), RandomPlayer(spec)
+
+    def play(player: Player) -> list[Episode]:
+        return play_tests(runtime, cycle, player, count, "benchmark")
+
+    own, by_chance = play(trained), play(random)
+    error, base_error = (
+        regret.mean_error(regret.compare(runtime.world(version).model, own))
+        for version in (world, models.numbered(runtime.workspace, WORLD_MODEL, 1))
+    )
+    figures = {
+        "real_steps": ledger.spent(runtime.workspace),
+        "agents_version": agents.version,
+        "world_model_version": world.version,
+        "error": error,
+        "base_error": base_error,
+        "error_ratio": error / base_error if base_error else 1.0,
+    }
+    for team, slots in spec.teams.items():
+        prefix = f"{team}_" if len(spec.teams) > 1 else ""
+        figures |= _returns(f"{prefix}return", own, slots) | _returns(f"{prefix}random_return", by_chance, slots)
+        if prefix:
+            figures |= _returns(f"{prefix}return_against_random", play(Lineup(spec, team, trained, random)), slots)
+    return figures
+
+
+def _returns(name: str, episodes: Sequence[Episode], slots: Sequence[int]) -> dict[str, float]:
+    returns = np.array([episode.mean_return(slots) for episode in episodes])
+    return {name: float(returns.mean()), f"{name}_standard_error": float(returns.std(ddof=1) / np.sqrt(len(returns)))}

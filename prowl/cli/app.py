@@ -1,0 +1,112 @@
+"""The top-level commands."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from prowl import paths
+from prowl.cli import bench, failures, models
+from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
+
+app = group("Prowl trains agents and their simulator together.")
+app.add_typer(failures.app, name="failures")
+app.add_typer(models.app, name="models")
+app.add_typer(bench.app, name="bench")
+
+ConfigOption = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A YAML file of settings.")]
+
+
+@app.command()
+def run(
+    overrides: Overrides = None,
+    preset: PresetOption = None,
+    config: ConfigOption = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run, or resume, until `cycles` cycles are complete."""
+    from prowl.cli import launch, output, summary
+
+    path = paths.workspace_path(workspace)
+    output.emit(launch.run(path, launch.choices(path, preset, config, overrides)), as_json, summary.show_status)
+
+
+@app.command()
+def up(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The Dagster UI's port. 0 picks a free one.")] = 3000,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Serve the Dagster UI, with its daemon and the local MinIO, until Ctrl-C."""
+    from infra.errors import ServiceError
+    from prowl.serving import serve
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    print("Starting...", flush=True)
+    try:
+        with serve(paths.workspace_path(workspace), port) as served:
+            print(
+                *(f"{name}: {address}" for name, address in served.addresses.items()),
+                "Ctrl-C stops it.",
+                sep="\n",
+                flush=True,
+            )
+            served.dagster.wait()
+            raise ServiceError(f"Dagster stopped. Its log is {served.log}.")
+    except KeyboardInterrupt:
+        print("Stopped.")
+
+
+@app.command()
+def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Show the cycles, the real steps spent and the champions."""
+    from prowl.cli import output, summary
+    from prowl.status import status
+    from prowl.workspace import open_workspace
+
+    with open_workspace(workspace) as opened:
+        output.emit(status(opened), as_json, summary.show_status)
+
+
+@app.command()
+def verify(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Check that every registered object is present and intact. Exits 1 if not."""
+    from prowl.cli import output
+    from prowl.progress import ProgressLines
+    from prowl.status import verify
+    from prowl.workspace import open_workspace
+
+    def show(console: Any, report: dict[str, Any]) -> None:
+        for each in report["damaged"]:
+            console.print(f"{each['object']}: {each['problem']}")
+        console.print(f"{report['checked'] - len(report['damaged'])} of {report['checked']} objects are intact.")
+
+    with open_workspace(workspace) as opened:
+        report = verify(opened, ProgressLines(lambda line: print(line, file=sys.stderr)))
+    output.emit(report, as_json, show)
+    raise typer.Exit(0 if report["ok"] else 1)
+
+
+@app.command()
+def settings(
+    overrides: Overrides = None,
+    preset: PresetOption = None,
+    config: ConfigOption = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the settings that `prowl run` would use with these arguments. Changes nothing."""
+    from prowl.cli import launch, output
+    from prowl.config.reading import FIELDS
+
+    def show(console: Any, values: dict[str, Any]) -> None:
+        rows = (
+            (key, "unset" if value in (None, {}) else str(value), FIELDS[key].metadata["help"])
+            for key, value in values.items()
+        )
+        console.print(output.table(("setting", "value", "meaning"), rows))
+
+    output.emit(launch.choices(paths.workspace_path(workspace), preset, config, overrides).shown(), as_json, show)

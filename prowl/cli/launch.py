@@ -1,0 +1,64 @@
+"""From a command line to a finished run."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from prowl import paths, preparing
+from prowl.cli.summary import cycle_line
+from prowl.cli.terminal import Terminal, quiet
+from prowl.config.layers import Choices
+from prowl.config.reading import read_file, read_overrides
+from prowl.status import status
+
+if TYPE_CHECKING:
+    from prowl.runtime import Runtime
+
+
+def choices(path: Path, preset: str | None, file: Path | None, overrides: list[str] | None) -> Choices:
+    return preparing.choose(path, preset, read_file(file) if file else {}, read_overrides(overrides or []))
+
+
+@contextmanager
+def watched_runtime(path: Path, chosen: Choices) -> Iterator[tuple["Runtime", Terminal]]:
+    """A runtime with progress on the terminal. A refused first run leaves no folder behind."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    log, is_new = paths.log_path(path, "run"), not path.exists()
+    try:
+        with preparing.locked(path), quiet(log) as terminal:
+            from prowl.runtime import open_runtime
+
+            with open_runtime(path, chosen, terminal.tell) as runtime:
+                runtime.watchers.append(terminal.progress)
+                terminal.tell(
+                    f"World {runtime.config.world.name}, preset {chosen.preset}. Library output goes to {log}"
+                )
+                yield runtime, terminal
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. A bare `prowl run` resumes.", err=True)
+        raise typer.Exit(130) from None
+    finally:
+        if is_new and not (path / paths.MARKER).exists():
+            with suppress(OSError):
+                log.unlink()
+                log.parent.rmdir()
+                (path / "run.lock").unlink()
+                path.rmdir()
+
+
+def run_cycles(runtime: "Runtime", terminal: Terminal) -> None:
+    from prowl import running
+
+    running.run_cycles(
+        runtime, terminal.tell, lambda cycle: terminal.tell(cycle_line(status(runtime.workspace)["cycles"][cycle - 1]))
+    )
+
+
+def run(path: Path, chosen: Choices) -> dict[str, Any]:
+    with watched_runtime(path, chosen) as (runtime, terminal):
+        run_cycles(runtime, terminal)
+        return status(runtime.workspace)

@@ -1,0 +1,151 @@
+"""`prowl models`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from prowl.cli.options import JsonOption, WorkspaceOption, group
+
+app = group("List, compare, export and promote model versions.")
+Ref = Annotated[str, typer.Argument(metavar="REF", help="NAME@vN or NAME@ALIAS, as in world_model@champion.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It goes in the promotion log.")]
+
+
+@app.command("list")
+def list_versions(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """List every version."""
+    from prowl import models
+    from prowl.cli.output import emit, table
+    from prowl.workspace import open_workspace
+
+    def print_versions(console: Any, versions: list[dict[str, Any]]) -> None:
+        rows = [
+            (
+                f"{each['name']}@v{each['version']}",
+                each["cycle"] or "base",
+                each["aliases"],
+                each["digest"][:12],
+                _notes(each),
+            )
+            for each in versions
+        ]
+        console.print(
+            table(("version", "cycle", "aliases", "digest", "notes"), rows)
+            if rows
+            else "No model has been trained yet."
+        )
+
+    with open_workspace(workspace) as opened:
+        emit(models.listing(opened), as_json, print_versions)
+
+
+@app.command()
+def show(ref: Ref, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Show a version's metrics, lineage, judgements and promotions."""
+    from prowl import models
+    from prowl.cli.output import cell, emit
+    from prowl.workspace import open_workspace
+
+    def print_version(console: Any, version: dict[str, Any]) -> None:
+        console.print(f"{version['name']}@v{version['version']}  {cell(version['aliases'] + _notes(version))}")
+        for key, value in {"digest": version["digest"], **version["lineage"], **version["metrics"]}.items():
+            if key not in ("config", "curves", "losses", "flagged"):
+                console.print(f"  {key.replace('_', ' ')}: {cell(value) or '-'}")
+        for judgement in version["judgements"]:
+            _print_judgement(console, judgement)
+        console.print()
+        for entry in version["log"]:
+            console.print(
+                cell(
+                    f"{entry['time']}  {entry['action']} to v{entry['version']} by {entry['actor']}: {entry['reason']}"
+                )
+            )
+
+    with open_workspace(workspace) as opened:
+        emit(models.show(opened, ref), as_json, print_version)
+
+
+@app.command()
+def compare(
+    ref: Ref,
+    other: Annotated[str | None, typer.Argument(metavar="[REF]", help="Default: the champion.")] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge one version against another by the promotion rules. Spends no real steps."""
+    from prowl.cli.output import emit
+    from prowl.promotion import decisions
+    from prowl.workspace import open_workspace
+
+    with open_workspace(workspace) as opened:
+        emit(decisions.compare(opened, ref, other), as_json, _print_judgement)
+
+
+@app.command()
+def export(
+    ref: Ref,
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a folder that load_world or load_agents opens with no workspace."""
+    from prowl import models
+    from prowl.cli.output import emit_files
+    from prowl.workspace import open_workspace
+
+    with open_workspace(workspace) as opened:
+        emit_files(models.export(opened, ref, folder), as_json)
+
+
+@app.command()
+def promote(
+    ref: Ref,
+    force: Annotated[bool, typer.Option("--force", help="Override the promotion rules. Needs --reason.")] = False,
+    reason: Reason = "",
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a version the champion."""
+    from prowl.cli.output import emit
+    from prowl.promotion import decisions
+    from prowl.workspace import open_workspace
+
+    with open_workspace(workspace) as opened:
+        emit(decisions.promote(opened, ref, force=force, reason=reason), as_json, _print_change)
+
+
+@app.command()
+def rollback(
+    name: Annotated[str, typer.Argument(help="world_model or agents.")],
+    reason: Reason = "",
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Withdraw the champion and restore the one before. Training continues from that one."""
+    from prowl.cli.output import emit
+    from prowl.promotion import decisions
+    from prowl.workspace import open_workspace
+
+    with open_workspace(workspace) as opened:
+        emit(decisions.roll_back(opened, name, reason), as_json, _print_change)
+
+
+def _notes(version: dict[str, Any]) -> list[str]:
+    return [note for note in ("flagged", "withdrawn") if version[note]]
+
+
+def _print_change(console: Any, entry: dict[str, Any]) -> None:
+    console.print(f"{entry['name']}@v{entry['version']} is the champion, in place of v{entry['previous']}.")
+
+
+def _print_judgement(console: Any, judgement: dict[str, Any]) -> None:
+    from prowl.cli.output import table
+
+    rival = f"v{judgement['against']}: {judgement['verdict']}" if judgement["against"] else "a trivial baseline"
+    console.print(f"\nAgainst {rival}")
+    keys = ("rule", "verdict", "gain", "low", "high", "pairs")
+    if judgement["findings"]:
+        console.print(table(keys, ([each[key] for key in keys] for each in judgement["findings"])))
+    else:
+        console.print("These versions haven't met in the reference.")

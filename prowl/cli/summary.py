@@ -1,0 +1,66 @@
+"""The table by cycle that `prowl run` ends with, and `prowl status` prints."""
+
+import shlex
+from typing import Any
+
+from rich.console import Console
+
+from prowl.cli.output import cell, table
+from prowl.paths import workspace_path
+
+_HEADERS = ("cycle", "real\nsteps", "model\nerror", "failures\nmined", "imagined\nreturn", "real\nreturn", "promotion")
+
+
+def show_status(console: Console, status: dict[str, Any]) -> None:
+    steps = status["real_steps"]
+    console.print(f"\n{status['world']} in {status['workspace']} (store: {status['store']})\n")
+    keys = ("real_steps", "model_error", "failures", "imagined_return", "real_return")
+    rows = [
+        (
+            each["id"] or "base",
+            *(each[key] for key in keys),
+            each["promotion"] if each["state"] == "complete" else "unfinished",
+        )
+        for each in (status["base"], *status["cycles"])
+        if each
+    ]
+    console.print(table(_HEADERS, rows))
+    console.print(
+        "\nModel error is after 10 open-loop steps, on the validation episodes so far. Returns are per agent."
+    )
+    if status["base"] and "flagged" in status["base"]["promotion"].values():
+        console.print("Flagged: a first version that wasn't shown to beat a trivial baseline.")
+    console.print(
+        f"Real steps: {steps['budgeted']:,} of a budget of {steps['budget']:,}, and {steps['test']:,} for tests."
+    )
+    console.print(
+        "Champions: " + (", ".join(f"{name}@v{number}" for name, number in status["champions"].items()) or "none yet")
+    )
+    if test := status["test"]:
+        console.print(
+            f"On {test['episodes']} test episodes, agents@v{test['agents']} got {_inline(test['real_return'])}.\n"
+            f"On them world_model@v{test['world_model']} had an error of {cell(test['error'])}, "
+            f"and the base model of {cell(test['base_error'])}."
+        )
+    here = (
+        "" if status["workspace"] == str(workspace_path(None)) else f" --workspace {shlex.quote(status['workspace'])}"
+    )
+    mined = [each["id"] for each in status["cycles"] if each["failures"]]
+    console.print("\nNext:")
+    for command, purpose in (
+        *([(f"failures show {mined[-1]}", "what the model got wrong")] if mined else []),
+        ("models list", "versions and champions"),
+        ("up", "the runs, in the Dagster UI"),
+    ):
+        console.print(f"  {f'prowl {command}{here}':<{26 + len(here)}}{purpose}")
+
+
+def cycle_line(cycle: dict[str, Any]) -> str:
+    return (
+        f"Cycle {cycle['id']} complete: {cycle['failures']} failures mined, model error {cell(cycle['model_error'])}, "
+        f"real return {_inline(cycle['real_return'])}; {_inline(cycle['promotion'])}."
+    )
+
+
+def _inline(value: Any) -> str:
+    return cell(value).replace("\n", ", ")

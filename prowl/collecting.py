@@ -1,0 +1,59 @@
+"""Spending an allowance of real steps on episodes, and storing them as they come."""
+
+import itertools
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from infra.registry.tables import Cycle
+from prowl import budget, ledger
+from prowl.episode_log import is_validation
+from prowl.runtime import Runtime
+from prowl.worlds.players import Player
+from prowl.worlds.recording import record
+from world_model.episode import Episode
+
+_STORE_EVERY_S = 1.0  # a killed run loses about this much play, or the episode under way
+
+
+@dataclass(frozen=True)
+class Game:
+    player: Player
+    seed: int
+    limit: int  # steps
+    source: str
+    needs: int = 1  # it isn't begun with fewer steps left than this
+
+
+def collect(runtime: Runtime, cycle: Cycle, purpose: str, games: Iterable[Game]) -> list[Episode]:
+    """Plays the games in order until the allowance is used. After an interruption it skips those stored."""
+    log, allowance = runtime.episodes, cycle.plan["steps"][purpose]
+    stored = log.read(cycle=cycle.id, purpose=purpose)
+    used, ids = sum(map(len, stored)), itertools.count(log.next_id())
+    waiting: list[Episode] = []
+    stored_at = time.monotonic()
+    task = f"{cycle_name(cycle.id)}: real steps for {purpose}"
+    runtime.progress(task, used, allowance)
+    with ledger.metered(runtime.workspace, cycle.id, purpose, budget.total(runtime.config, cycle.id)) as meter:
+        remaining = itertools.islice(games, len(stored), None)
+        try:
+            while (left := int(min(allowance - used, meter.available))) > 0:
+                game = next(remaining, None)
+                if game is None or left < game.needs:
+                    break
+                episode = record(runtime.reference, game.player, game.seed, min(game.limit, left), meter.count)
+                number = next(ids)
+                waiting.append(replace(episode, id=number, source=game.source, validation=is_validation(number)))
+                used += len(episode)
+                runtime.progress(task, used, allowance)
+                if time.monotonic() - stored_at > _STORE_EVERY_S:
+                    batch, waiting, stored_at = waiting, [], time.monotonic()
+                    log.append(cycle.id, purpose, batch)
+        finally:
+            if waiting:
+                log.append(cycle.id, purpose, waiting)
+    return log.read(cycle=cycle.id, purpose=purpose)
+
+
+def cycle_name(cycle: int) -> str:
+    return f"Cycle {cycle}" if cycle else "Base"

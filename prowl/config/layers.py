@@ -1,0 +1,141 @@
+"""Defaults, then a preset, then what the workspace remembers, a file and overrides."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, cast
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from prowl.config.presets import DEFAULT, PRESETS
+from prowl.config.reading import FIELDS, Settings
+from prowl.config.schema import Config
+from prowl.errors import ConfigError
+
+# Stored data and weights depend on these, so a workspace keeps the values that it began with.
+FIXED = tuple(
+    key
+    for key in FIELDS
+    if key.startswith(("world.", "model.")) or key in ("seed", "agents.width", "store.url", "registry.url")
+)
+
+_URL_PASSWORD = re.compile(r"(?<=://)([^:/@\s]*):(?!\$\{)[^\s]*@")
+_QUERY_PASSWORD = re.compile(r"(?<=[?&])(ssl)?password=(?!\$\{)[^&]*&?")
+_SECRET_NAME = re.compile(r"(^|_)(password|passwd|secret|secret_key|api_?key|token)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What a user asked for. Interpolations such as `${oc.env:NAME}` stay unresolved here."""
+
+    preset: str = DEFAULT
+    settings: Settings | None = None
+
+    def updated(self, preset: str | None, *layers: Settings) -> "Choices":
+        merged = reduce(_merged, layers, self.settings or {})
+        return Choices(preset or self.preset, merged)
+
+    def resolve(self) -> Config:
+        if self.preset not in PRESETS:
+            raise ConfigError(f"There is no preset {self.preset!r}. Presets: {', '.join(PRESETS)}.")
+        _refuse_literal_secrets((self.settings or {}).get("world", {}).get("kwargs", {}), "world.kwargs")
+        try:
+            config = OmegaConf.to_object(
+                OmegaConf.merge(OmegaConf.structured(Config), PRESETS[self.preset], self.settings or {})
+            )
+        except OmegaConfBaseException as error:
+            raise ConfigError(f"{error.full_key or 'A setting'} can't be used: {str(error).splitlines()[0]}") from None
+        assert isinstance(config, Config)
+        _check(config)
+        return config
+
+    def shown(self) -> dict[str, Any]:
+        """Every setting by key, with interpolations left as written and no password."""
+        merged = OmegaConf.to_container(
+            OmegaConf.merge(OmegaConf.structured(Config), PRESETS[self.preset], self.settings or {})
+        )
+        return {
+            key: without_password(reduce(lambda holder, name: holder[name], key.split("."), cast(Any, merged)))
+            for key in FIELDS
+        }
+
+    def to_save(self) -> "Choices":
+        """With the fixed settings spelt out, and without passwords."""
+        settings, config = _merged({}, self.settings or {}), self.resolve()
+        for key in FIXED:
+            *section, name = key.split(".")
+            holder = settings.setdefault(section[0], {}) if section else settings
+            holder.setdefault(name, value_of(config, key))
+        settings["registry"]["url"] = without_password(settings["registry"]["url"])
+        return Choices(self.preset, settings)
+
+
+def value_of(config: Config, key: str) -> Any:
+    return reduce(getattr, key.split("."), config)
+
+
+def without_password(url: Any) -> Any:
+    return _QUERY_PASSWORD.sub("", _URL_PASSWORD.sub(r"\1@", url)) if isinstance(url, str) else url
+
+
+def refuse_changes(before: Config, after: Config, store: str) -> None:
+    """`store` is the kind of store that the workspace took, which `auto` has come to mean."""
+    for key in FIXED:
+        old, new = (without_password(value_of(config, key)) for config in (before, after))
+        if old != new and not (key == "store.url" and {old, new} <= {"auto", store}):
+            change = (
+                "differs"
+                if key == "world.kwargs"
+                else f"is {store if key == 'store.url' else old} here, and can't become {new}"
+            )
+            raise ConfigError(
+                f"This workspace has begun: its {key} {change}. "
+                "For a new experiment, pass --workspace with a new folder."
+            )
+
+
+def _merged(base: Settings, layer: Settings) -> Settings:
+    merged = dict(base)
+    for key, value in layer.items():
+        held = merged.get(key)
+        merged[key] = _merged(held if isinstance(held, dict) else {}, value) if isinstance(value, dict) else value
+    return merged
+
+
+def _refuse_literal_secrets(kwargs: Settings, prefix: str) -> None:
+    for name, value in kwargs.items():
+        if isinstance(value, dict):
+            _refuse_literal_secrets(value, f"{prefix}.{name}")
+        elif (
+            isinstance(value, str)
+            and value
+            and "${" not in value
+            and (_SECRET_NAME.search(name) or without_password(value) != value)
+        ):
+            raise ConfigError(
+                f"{prefix}.{name} looks like a secret, and settings are saved. Put it in an environment variable, "
+                f"and write '{prefix}.{name}=${{oc.env:NAME}}'."
+            )
+
+
+def _check(config: Config) -> None:
+    for key, field in FIELDS.items():
+        value, low, high, choices = (
+            value_of(config, key),
+            *(field.metadata[each] for each in ("low", "high", "choices")),
+        )
+        if choices and value not in choices:
+            raise ConfigError(f"{key} must be {' or '.join(choices)}, not {value!r}.")
+        if low is not None and value is not None and (math.isnan(value) or not low <= value <= high):
+            raise ConfigError(f"{key} must be from {low:,} to {high:,}, not {value}.")
+    store = config.store
+    if any("@" in (each or "") for each in (store.url, store.endpoint)):
+        raise ConfigError(
+            "Leave credentials out of store.url and store.endpoint: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        )
+    if store.url not in ("auto", "minio", "folder") and not re.fullmatch(r"s3://[^/]+(/.*)?", store.url):
+        raise ConfigError(f"store.url must be auto, minio, folder or s3://bucket/prefix, not {store.url!r}.")
+    if empty := [team for team, members in config.world.teams.items() if not members]:
+        raise ConfigError(f"world.teams.{empty[0]} has no members.")

@@ -1,0 +1,45 @@
+"""Presets set sizes and effort, for any world. `quick` is the schema's defaults."""
+
+from typing import Any
+
+DEFAULT = "quick"
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": {
+        "cycles": 1,
+        "budget": {"per_cycle": 1500},
+        "model": {"width": 32, "pair_width": 16, "layers": 1},
+        "finetune": {"base_steps": 150, "steps": 100, "batch_size": 384},
+        "agents": {"width": 32, "base_steps": 50_000, "steps": 50_000, "seats": 256, "minibatch_size": 512},
+        "mining": {"candidates": 2, "tries": 2},
+        "test": {"episodes": 4},
+    },
+    "quick": {},
+    "full": {
+        "cycles": 8,
+        "budget": {"per_cycle": 12_000},
+        "model": {"width": 128},
+        "finetune": {"base_steps": 8000, "steps": 4000},
+        "agents": {"base_steps": 2_500_000, "steps": 2_500_000},
+        "test": {"episodes": 200},
+    },
+    "gpu": {
+        "cycles": 12,
+        "budget": {"per_cycle": 25_000},
+        "model": {"width": 256, "pair_width": 96, "layers": 3, "neighbours": 8},
+        "finetune": {"base_steps": 20_000, "steps": 8000, "batch_size": 16_384, "learning_rate": 3e-3, "gpu": True},
+        "agents": {
+            "width": 256,
+            "base_steps": 80_000_000,
+            "steps": 80_000_000,
+            "seats": 16_384,
+            "minibatch_size": 16_384,
+            "learning_rate": 3e-3,
+            "runners": 1,
+            "learners": 1,
+            "gpus_per_runner": 0.5,
+            "gpus_per_learner": 0.5,
+        },
+        "test": {"episodes": 200},
+    },
+}

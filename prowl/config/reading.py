@@ -1,0 +1,214 @@
+"""Settings as people write them, in a YAML file or as key=value.
+
+Values are typed by the schema and not by YAML, which would read `no` as false and `0010` as 8.
+"""
+
+import codecs
+import difflib
+import math
+import re
+import types
+from collections.abc import Iterator, Sequence
+from dataclasses import Field, fields, is_dataclass
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import yaml
+
+from prowl.config.schema import Config
+from prowl.errors import ConfigError
+
+MAX_FILE_BYTES = 256 * 1024
+MAX_DEPTH = 12
+MAX_VALUES = 20_000
+
+Settings = dict[str, Any]
+_NULLS = ("null", "none", "~", "")
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+
+
+def schema_fields(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
+    """Every setting, by its dotted key."""
+    for each in fields(section):
+        if is_dataclass(each.type):
+            yield from schema_fields(each.type, f"{prefix}{each.name}.")
+        else:
+            yield prefix + each.name, each
+
+
+FIELDS = dict(schema_fields())
+_SECTIONS = {key.rpartition(".")[0] for key in FIELDS}
+
+
+def read_file(path: Path) -> Settings:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"The config file {path} can't be read: {error.strerror}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"The config file {path} is over the limit of {MAX_FILE_BYTES // 1024} KiB.")
+    settings: Settings = {}
+    try:
+        # Editors put in tabs and no-break spaces that look like the spaces YAML needs.
+        text = re.sub(
+            r"(?m)^[ \t\xa0]+|[ \t\xa0]+$|(?<=:)[\t\xa0]+",
+            lambda found: found[0].replace("\xa0", " ").expandtabs(4),
+            _decoded(data),
+        )
+        node = _parse(text)
+        if node is not None and not isinstance(node, yaml.MappingNode):
+            raise ConfigError("It must hold `key: value` lines, such as `cycles: 3`.")
+        _Reader(settings).section(node, "")
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    return settings
+
+
+def read_overrides(overrides: Sequence[str]) -> Settings:
+    settings: Settings = {}
+    for override in overrides:
+        key, equals, text = (part.strip() for part in override.partition("="))
+        if not equals or not key:
+            raise ConfigError(f"{override!r} isn't a setting. Write key=value, as in cycles=3.")
+        structured = text[:1] in tuple("[{\"'")
+        _Reader(settings).entry(key, _parse(text) if structured else yaml.ScalarNode("", text))
+    return settings
+
+
+def _decoded(data: bytes) -> str:
+    if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        encoding = "utf-16"
+    else:
+        encoding = {b"\0": "utf-16-be"}.get(data[:1]) or {b"\0": "utf-16-le"}.get(data[1:2], "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _parse(text: str) -> Any:
+    try:
+        return yaml.compose(text, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"This isn't valid YAML{line}: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise ConfigError("This isn't a text file.") from None
+    except RecursionError:
+        raise ConfigError(f"Settings nest deeper than the limit of {MAX_DEPTH}.") from None
+
+
+class _Reader:
+    """Walks YAML nodes into nested settings. A key may be dotted at any level."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._values = settings, 0
+
+    def section(self, node: Any, prefix: str) -> None:
+        for name, value in self._pairs(node).items() if node else ():
+            self.entry(prefix + name, value)
+
+    def entry(self, key: str, node: Any) -> None:
+        owner = ".".join(key.split(".")[:2])
+        is_table = owner in FIELDS and get_origin(FIELDS[owner].type) is dict
+        if key in _SECTIONS or (is_table and key == owner):
+            if not isinstance(node, yaml.MappingNode) and not _is_null(node):
+                example = next((each for each in FIELDS if each.startswith(f"{key}.")), f"{key}.NAME")
+                raise ConfigError(f"{key} is a group of settings. Set one of them, such as {example}.")
+            return self.section(node if isinstance(node, yaml.MappingNode) else None, f"{key}.")
+        if is_table:
+            value = self._free(key, node, depth=key.count("."))
+            value = [value] if owner == "world.teams" and not isinstance(value, list) else value
+        elif key in FIELDS:
+            value = _typed(key, node)
+        else:
+            raise ConfigError(f"There is no setting {key!r}.{_suggestion(key)}")
+        *parents, last = key.split(".")
+        holder = self._settings
+        for parent in parents:
+            holder = holder.setdefault(parent, {})
+            if not isinstance(holder, dict):
+                raise ConfigError(f"{key} is set inside {parent!r}, which already has a value.")
+        holder[last] = value
+
+    def _pairs(self, node: yaml.MappingNode) -> dict[str, Any]:
+        pairs = {}
+        for name, value in node.value:
+            line = name.start_mark.line + 1
+            if not isinstance(name, yaml.ScalarNode):
+                raise ConfigError(f"The key at line {line} isn't a name.")
+            if name.value in pairs:
+                raise ConfigError(f"{name.value!r} is set twice, the second time at line {line}.")
+            pairs[name.value] = value
+        return pairs
+
+    def _free(self, key: str, node: Any, depth: int) -> Any:
+        """A value that the schema doesn't type."""
+        self._values += 1
+        if depth > MAX_DEPTH or self._values > MAX_VALUES:
+            raise ConfigError(f"{key} is over the limits of {MAX_DEPTH} levels and {MAX_VALUES:,} values.")
+        if isinstance(node, yaml.SequenceNode):
+            return [self._free(key, each, depth + 1) for each in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return {name: self._free(key, each, depth + 1) for name, each in self._pairs(node).items()}
+        text = node.value
+        if node.style:
+            return text
+        if text.lower() in (".nan", "nan"):
+            raise ConfigError(f"{key} is NaN.")
+        if text.lower().lstrip("+-") == ".inf":
+            return float(text.replace(".", ""))
+        if _NUMBER.fullmatch(text) and not re.match(r"0\d", text):
+            return int(text) if re.fullmatch(r"[-+]?[\d_]+", text) else float(text)
+        return {"true": True, "false": False, "null": None, "~": None, "": None}.get(
+            text.lower(), None if text == "None" else text
+        )
+
+
+def _is_null(node: Any) -> bool:
+    return isinstance(node, yaml.ScalarNode) and not node.style and node.value.lower() in _NULLS
+
+
+def _typed(key: str, node: Any) -> Any:
+    kind: Any = FIELDS[key].type
+    if isinstance(kind, types.UnionType):
+        if _is_null(node):
+            return None
+        kind = get_args(kind)[0]
+    wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}[kind]
+    if not isinstance(node, yaml.ScalarNode):
+        raise ConfigError(f"{key} must be {wanted}, not a list or a group.")
+    text = node.value.strip()
+    if "${" in text or (kind is str and text):
+        return text
+    if kind is bool and text.lower() in _TRUTH:
+        return _TRUTH[text.lower()]
+    if kind in (int, float) and _NUMBER.fullmatch(text) and math.isfinite(number := float(text)):
+        if kind is float:
+            return number
+        if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+            raise ConfigError(f"{key} is {text!r}, which could mean two numbers. Write it without the point.")
+        if number.is_integer():
+            return int(number)
+    hint = (
+        " Write numbers with a decimal point and no thousands separator."
+        if re.fullmatch(r"[\d,. \xa0']+", text) and kind is not bool and not _NUMBER.fullmatch(text)
+        else ""
+    )
+    raise ConfigError(f"{key} must be {wanted}, not {text!r}.{hint}")
+
+
+def _suggestion(key: str) -> str:
+    if key == "preset":
+        return " Choose a preset with --preset NAME."
+    known = [
+        *FIELDS,
+        *_SECTIONS,
+        *(f"world.{table}.{key.rpartition('.')[2]}" for table in ("kwargs", "teams") if key.count(".") > 1),
+    ]
+    same_name = [each for each in FIELDS if each.rpartition(".")[2] == key.lower()]
+    close = same_name or difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.6)
+    return f" Did you mean {' or '.join(close)}?" if close else " `prowl settings` lists them all."

@@ -1,0 +1,99 @@
+"""Every setting, with its default, range and description."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from agents.settings import AgentsConfig
+from world_model.settings import FinetuneConfig, ModelSize, setting
+
+
+@dataclass
+class WorldConfig:
+    name: str = setting(
+        "mpe2.simple_tag_v4", "The reference: an environment module, a PettingZoo or Gymnasium id, or module:callable."
+    )
+    kwargs: dict[str, Any] = setting({}, "Arguments for building the reference.")
+    adapter: str = setting("auto", "The entity adapter: auto, none or module:callable.")
+    teams: dict[str, list[Any]] = setting({}, "Agent ids, or their stems, by team. Unset, teams follow from rewards.")
+    max_steps: int = setting(1000, "An episode that hasn't ended is cut off here.", 1, 100_000)
+
+
+@dataclass
+class BudgetConfig:
+    real_steps: int | None = setting(None, "The cap on real steps. Unset, it is per_cycle times cycles.", 1, 10**12)
+    per_cycle: int = setting(
+        8000, "Real steps that each cycle adds to the budget, while real_steps is unset.", 1, 10**12
+    )
+    captures_share: float = setting(1 / 3, "Share of the first budget that goes to captures.", 0.05, 0.8)
+
+
+@dataclass
+class MiningConfig:
+    candidates: int = setting(3, "Starts screened in imagination for each one replayed. Each takes a reset.", 1, 100)
+    tries: int = setting(4, "Episodes imagined from each start.", 1, 100)
+    random_share: float = setting(0.25, "Share of replays chosen at random, not by the screen.", 0, 1)
+    max_steps: int = setting(100, "The longest episode that the miner plays.", 1, 100_000)
+    quantile: float = setting(0.75, "A failure's regret is above this quantile of validation episodes' regret.", 0, 1)
+    min_regret: float = setting(0.02, "Regret below this is never a failure.", 0, 100)
+    tolerance: float = setting(0.1, "The error, in standard deviations, at which a prediction has diverged.", 1e-6, 10)
+
+
+@dataclass
+class BufferConfig:
+    capacity: int = setting(256, "Failures that the PAT buffer holds.", 1, 10**6)
+    motion_weight: float = setting(0.2, "Weight of motion error in a failure's score.", 0, 10)
+    staleness: float = setting(0.2, "Share of sampling that goes by time since last drawn, not by score.", 0, 1)
+
+
+@dataclass
+class PromotionConfig:
+    mode: str = setting(
+        "auto", "auto promotes what passes the rules; manual leaves it to a person.", choices=("auto", "manual")
+    )
+    confidence: float = setting(0.9, "One-sided confidence that a world model's rules need.", 0.5, 0.9999)
+    agents_confidence: float = setting(0.7, "The same for agents, whose evidence costs real steps.", 0.5, 0.9999)
+    captures_margin: float = setting(
+        0.1, "How much worse, as a share, a world model may be on ordinary captures.", 0, 100
+    )
+    min_pairs: int = setting(3, "With fewer paired samples a rule is inconclusive.", 2, 10**6)
+
+
+@dataclass
+class TestConfig:
+    episodes: int = setting(
+        50, "Episodes for the closing report. They are outside the budget and steer nothing.", 0, 10**6
+    )
+
+
+@dataclass
+class StoreConfig:
+    url: str = setting("auto", "The object store: auto, minio, folder or s3://bucket/prefix.")
+    endpoint: str | None = setting(None, "The S3 server's address. Unset, it is AWS_ENDPOINT_URL, or else AWS.")
+
+
+@dataclass
+class RegistryConfig:
+    url: str | None = setting(None, "An SQLAlchemy URL. Unset, it is an SQLite file in the workspace.")
+
+
+@dataclass
+class RayConfig:
+    address: str | None = setting(None, "An existing Ray cluster. Unset, a private one lasts for the run.")
+
+
+@dataclass
+class Config:
+    cycles: int = setting(3, "Cycles to complete.", 1, 100_000)
+    seed: int = setting(0, "Seeds everything.", 0, 2**32 - 1)
+    world: WorldConfig = field(default_factory=WorldConfig)
+    budget: BudgetConfig = field(default_factory=BudgetConfig)
+    model: ModelSize = field(default_factory=ModelSize)
+    finetune: FinetuneConfig = field(default_factory=FinetuneConfig)
+    agents: AgentsConfig = field(default_factory=AgentsConfig)
+    mining: MiningConfig = field(default_factory=MiningConfig)
+    buffer: BufferConfig = field(default_factory=BufferConfig)
+    promotion: PromotionConfig = field(default_factory=PromotionConfig)
+    test: TestConfig = field(default_factory=TestConfig)
+    store: StoreConfig = field(default_factory=StoreConfig)
+    registry: RegistryConfig = field(default_factory=RegistryConfig)
+    ray: RayConfig = field(default_factory=RayConfig)

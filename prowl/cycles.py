@@ -1,0 +1,44 @@
+"""Claiming a cycle, and the record of its stages."""
+
+from infra.registry import versions
+from infra.registry.tables import Cycle, Document, StageResult
+from prowl import budget, ledger
+from prowl.models import AGENTS, WORLD_MODEL
+from prowl.workspace import Workspace
+
+BASE = 0
+OPEN, COMPLETE = "open", "complete"
+
+
+def all_cycles(workspace: Workspace) -> list[Cycle]:
+    """Without the base."""
+    with workspace.registry.transaction() as tx:
+        return [cycle for cycle in tx.all(Cycle) if cycle.id != BASE]
+
+
+def completed(workspace: Workspace) -> int:
+    return sum(cycle.state == COMPLETE for cycle in all_cycles(workspace))
+
+
+def next_id(workspace: Workspace) -> int:
+    """The open cycle, or else the one that would be claimed next."""
+    return completed(workspace) + 1
+
+
+def claim(workspace: Workspace, number: int) -> Cycle:
+    """Opens the cycle, fixing its allowances and the versions that it continues from, or finds it open."""
+    spent = ledger.spent(workspace)
+    with workspace.registry.transaction() as tx:
+        if cycle := tx.one(Cycle, id=number):
+            return cycle
+        plan = {
+            "steps": budget.allowances(workspace.config, number, spent),
+            "parents": {name: versions.aliased(tx, name, versions.LATEST) for name in (WORLD_MODEL, AGENTS)},
+        }
+        return tx.add(Cycle(id=number, state=OPEN, plan=plan))
+
+
+def result_of(workspace: Workspace, cycle: int, stage: str) -> Document | None:
+    with workspace.registry.transaction() as tx:
+        row = tx.one(StageResult, cycle=cycle, stage=stage)
+    return row.result if row else None

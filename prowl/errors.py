@@ -1,0 +1,28 @@
+"""Errors that a user can act on. The CLI prints each as one message, with no traceback."""
+
+from infra.errors import InfraError, ServiceError
+from world_model.errors import NotFinite, WorldModelError
+
+
+class ProwlError(Exception):
+    """A mistake in what was asked for."""
+
+
+class ConfigError(ProwlError):
+    """A setting that is unknown, malformed, out of range or unfit for the workspace."""
+
+
+class ReferenceFault(ProwlError):
+    """The reference can't be built, or broke its own interface."""
+
+
+class BudgetSpent(ProwlError):
+    """Too few real steps are left for what comes next."""
+
+
+EXPECTED = (ProwlError, InfraError, WorldModelError)
+
+
+def exit_code(error: BaseException) -> int:
+    """2 for a user's mistake, and 1 for work that was asked for correctly and failed."""
+    return 1 if isinstance(error, ServiceError | NotFinite) else 2

@@ -1,0 +1,130 @@
+"""Training the simulation model: what it draws from, and where it runs."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from infra.errors import ServiceError
+from prowl.collecting import cycle_name
+from prowl.runtime import Runtime
+from world_model import regret
+from world_model.checkpoint import LearnedWorld, load_model, pack
+from world_model.episode import Episode
+from world_model.errors import WorldModelError
+from world_model.model import SimulationModel
+from world_model.state import State
+from world_model.timeline import Timeline
+from world_model.trainer import TrainingJob, TrainingResult, train
+
+_MAX_OVERSAMPLING = 6  # a handful of failures mustn't make up half of every batch
+_BANK_RESETS, _BANK_OTHERS, _BANK_NUMBERS = 1024, 3072, 4_000_000
+
+
+def mixture(
+    model: SimulationModel, timeline: Timeline, episodes: Sequence[Episode], drawn: Mapping[int, int], share: float
+) -> Tensor:
+    """The chance of each transition: `share` goes to the drawn failures, and the rest to all play evenly.
+
+    Within the failures, half of the weight follows the model's one-step error.
+    """
+    even = torch.full((len(timeline.transitions),), 1 / len(timeline.transitions))
+    counts = torch.tensor([float(drawn.get(episode.id, 0)) for episode in episodes])[
+        timeline.episode[timeline.transitions]
+    ]
+    failing = counts > 0
+    if not failing.any():
+        return even
+    errors = regret.one_step_errors(model, timeline, timeline.transitions[failing]) + 1e-9
+    counts[failing] *= 1 + errors / errors.mean()
+    share = min(share, _MAX_OVERSAMPLING * float(failing.float().mean()))
+    return (1 - share) * even + share * counts / counts.sum()
+
+
+def start_bank(timeline: Timeline, seed: int) -> State:
+    """Real states to imagine from: resets, and states from the middle of episodes."""
+    generator = torch.Generator().manual_seed(seed)
+    numbers = timeline.values[0].numel() * (1 + timeline.history)
+    fit = min(1.0, _BANK_NUMBERS / (numbers * (_BANK_RESETS + _BANK_OTHERS)))
+    middles = timeline.transitions[timeline.step[timeline.transitions] > 0]
+    pools = ((timeline.firsts, _BANK_RESETS), (middles, _BANK_OTHERS))
+    rows = [pool[torch.randperm(len(pool), generator=generator)[: max(1, int(most * fit))]] for pool, most in pools]
+    return timeline.states(torch.cat(rows))
+
+
+def fit(
+    runtime: Runtime, cycle: int, model: SimulationModel, timeline: Timeline, chances: Tensor, steps: int
+) -> tuple[LearnedWorld, TrainingResult]:
+    """In this process for one rank, and under Ray Train for more."""
+    settings = runtime.config.finetune
+    job = TrainingJob(
+        model.spec,
+        model.size,
+        pack(model.state_dict()),
+        timeline,
+        chances,
+        steps,
+        settings,
+        runtime.seed(cycle, "finetune"),
+    )
+
+    def report(step: int) -> None:
+        runtime.progress(f"{cycle_name(cycle)}: gradient steps for the world model", step, steps)
+
+    report(0)
+    if settings.ranks == 1:
+        result = train(job, torch.device("cuda" if settings.gpu else "cpu"), report)
+    else:
+        runtime.need_ray("finetune.ranks", cpus=settings.ranks, gpus=settings.ranks * settings.gpu)
+        result = _train_on_ray(job, report)
+    trained = load_model(model.spec, model.size, result.weights)
+    return LearnedWorld(trained, start_bank(timeline, runtime.seed(cycle, "starts"))), result
+
+
+def _train_on_ray(job: TrainingJob, report: Callable[[int], None]) -> TrainingResult:
+    """Data goes out through Ray's object store and weights come back through a queue, so no files are shared."""
+    import ray
+    from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train.torch import TorchTrainer
+    from ray.util.queue import Queue
+
+    queue = Queue(actor_options={"num_cpus": 0})
+    outcomes: list[TrainingResult | WorldModelError] = []
+
+    def listen() -> None:
+        while (message := queue.get()) is not None:
+            report(message) if isinstance(message, int) else outcomes.append(message)
+
+    listener = threading.Thread(target=listen, daemon=True)
+    listener.start()
+    try:
+        with tempfile.TemporaryDirectory(prefix="prowl-train-") as scratch:
+            TorchTrainer(
+                _rank,
+                train_loop_config={"job": ray.put(job), "queue": queue},
+                scaling_config=ScalingConfig(num_workers=job.settings.ranks, use_gpu=job.settings.gpu),
+                run_config=RunConfig(storage_path=scratch, failure_config=FailureConfig(controller_failure_limit=0)),
+            ).fit()
+    except TrainingFailedError as error:
+        raise ServiceError(f"A DeepSpeed rank failed: {str(error).strip().splitlines()[-1]}") from error
+    finally:
+        queue.put(None)
+        listener.join()
+        queue.shutdown(force=True)
+    if isinstance(outcomes[0], WorldModelError):
+        raise outcomes[0]
+    return outcomes[0]
+
+
+def _rank(config: dict[str, Any]) -> None:
+    import ray
+    import ray.train.torch
+
+    send = config["queue"].put if ray.train.get_context().get_world_rank() == 0 else lambda message: None
+    try:
+        send(train(ray.get(config["job"]), ray.train.torch.get_device(), send))
+    except WorldModelError as error:
+        send(error)

@@ -1,0 +1,66 @@
+"""The one count of real steps.
+
+Steps are written down before they are taken, a block at a time, and the unused part is returned
+afterwards. So the count is exact, except that a killed run is charged for up to one block too many.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from infra.registry.tables import Spending
+from prowl.errors import BudgetSpent
+from prowl.workspace import Workspace
+
+TEST = "test"  # the only purpose outside the budget
+BLOCK = 25
+
+
+def entries(workspace: Workspace) -> list[Spending]:
+    with workspace.registry.transaction() as tx:
+        return tx.all(Spending)
+
+
+def spent(workspace: Workspace) -> int:
+    """Real steps that count against the budget."""
+    return sum(entry.steps for entry in entries(workspace) if entry.purpose != TEST)
+
+
+class Meter:
+    def __init__(self, charge: Callable[[int], None], available: float) -> None:
+        self.available = available
+        self._charge, self._prepaid = charge, 0
+
+    def count(self) -> None:
+        """Pays for the step that is about to be taken."""
+        if self.available < 1:
+            raise BudgetSpent("The budget is spent. Raise budget.real_steps to go on.")
+        if not self._prepaid:
+            block = int(min(BLOCK, self.available))
+            self._charge(block)
+            self._prepaid = block
+        self._prepaid -= 1
+        self.available -= 1
+
+    def settle(self) -> None:
+        if self._prepaid:
+            self._charge(-self._prepaid)
+            self._prepaid = 0
+
+
+@contextmanager
+def metered(workspace: Workspace, cycle: int, purpose: str, budget: int | None) -> Iterator[Meter]:
+    """Refuses any step past `budget`, which only test episodes go without."""
+    assert (budget is None) == (purpose == TEST)
+
+    def charge(steps: int) -> None:
+        with workspace.registry.transaction() as tx:
+            entry = tx.one(Spending, cycle=cycle, purpose=purpose) or tx.add(
+                Spending(cycle=cycle, purpose=purpose, steps=0)
+            )
+            entry.steps += steps
+
+    meter = Meter(charge, float("inf") if budget is None else budget - spent(workspace))
+    try:
+        yield meter
+    finally:
+        meter.settle()

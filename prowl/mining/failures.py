@@ -1,0 +1,90 @@
+"""Confirming failures, and saying what went wrong in each."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from infra.registry.tables import FailureSet, Version
+from prowl.config.schema import MiningConfig
+from prowl.drafts import Draft
+from world_model import formats, regret
+from world_model.episode import Episode, episodes_to_parquet
+from world_model.regret import Comparison
+from world_model.spec import AgentId, WorldSpec
+
+_MAX_FAULTS = 5
+
+
+@dataclass(frozen=True)
+class Fault:
+    entity: AgentId
+    kind: str
+    property: str  # or "status" or "reward"
+    error: float  # in standard deviations
+
+
+@dataclass(frozen=True)
+class Failure:
+    episode: int
+    seed: int
+    steps: int
+    finder: str
+    regret: float
+    motion: float
+    diverged_at: int  # the first state that the prediction has wrong
+    faults: tuple[Fault, ...]  # in that state, worst first
+
+
+def threshold(settings: MiningConfig, ordinary: Sequence[Comparison]) -> float:
+    """The regret above which an episode is a failure."""
+    usual = np.quantile([each.regret for each in ordinary], settings.quantile) if ordinary else 0.0
+    return max(settings.min_regret, float(usual))
+
+
+def diagnose(spec: WorldSpec, episode: Episode, comparison: Comparison, tolerance: float) -> Failure:
+    """If no single error passes the tolerance, the divergence is put at the largest."""
+    worst_T = comparison.errors.max((1, 2))
+    bar = min(tolerance, worst_T.max())
+    step = int(np.argmax(worst_T >= bar))
+    names = [*(column.property for column in spec.columns), "status", "reward"]
+    errors: dict[tuple[int, str], float] = {}
+    for slot, column in np.argwhere(comparison.errors[step] >= bar):
+        key = (slot, names[column])
+        errors[key] = max(errors.get(key, 0.0), float(comparison.errors[step, slot, column]))
+    faults = tuple(
+        Fault(spec.entities[slot].name, spec.entities[slot].kind, name, error)
+        for (slot, name), error in sorted(errors.items(), key=lambda item: -item[1])[:_MAX_FAULTS]
+    )
+    return Failure(
+        episode.id, episode.seed, len(episode), episode.source, comparison.regret, comparison.motion, step + 1, faults
+    )
+
+
+def write_set(
+    draft: Draft,
+    cycle: int,
+    world: Version,
+    spec: WorldSpec,
+    found: Sequence[tuple[Failure, Episode, Comparison]],
+    bar: float,
+) -> None:
+    """A cycle mines one set, which takes its number. The manifest is written last."""
+    label = f"failure set {cycle}"
+    tables = {"real": [real for _, real, _ in found], "predicted": [each.predicted for _, _, each in found]}
+    manifest = {
+        "format": formats.current("failure_set"),
+        "cycle": cycle,
+        "world_model": world.ref,
+        "spec": spec.to_json(),
+        "horizon": regret.HORIZON,
+        "threshold": bar,
+        "failures": [asdict(failure) for failure, _, _ in found],
+        "files": {
+            name: draft.put(episodes_to_parquet(each), f"{label} {name} episodes")
+            for name, each in tables.items()
+            if each
+        },
+    }
+    row = FailureSet(id=cycle, cycle=cycle, count=len(found), manifest=draft.put_json(manifest, f"{label} manifest"))
+    draft.on_commit(lambda tx: tx.add(row))

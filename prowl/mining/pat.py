@@ -1,0 +1,80 @@
+"""The PAT (Prioritized Adversarial Trajectory) buffer: the failures that fine-tuning draws from."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from prowl.config.schema import BufferConfig
+from world_model import formats
+
+
+@dataclass(frozen=True)
+class Entry:
+    episode: int
+    failure_set: int
+    regret: float
+    motion: float
+    previous_regret: float  # at the scoring before
+    last_drawn: int  # a cycle
+
+
+@dataclass(frozen=True)
+class PatBuffer:
+    settings: BufferConfig
+    entries: tuple[Entry, ...] = ()
+
+    def scores(self) -> np.ndarray:
+        """z(regret) + weight * z(motion error) + the change in regret, with z-scores over the buffer."""
+        if not self.entries:
+            return np.zeros(0)
+        regret, motion, previous = np.array(
+            [(each.regret, each.motion, each.previous_regret) for each in self.entries]
+        ).T
+        return _z(regret) + self.settings.motion_weight * _z(motion) + (regret - previous)
+
+    def admit(self, entries: Iterable[Entry]) -> "PatBuffer":
+        """Over capacity, the lowest scores are evicted."""
+        pooled = replace(self, entries=(*self.entries, *entries))
+        kept = np.sort(np.argsort(-pooled.scores(), kind="stable")[: self.settings.capacity])
+        return replace(self, entries=tuple(pooled.entries[index] for index in kept))
+
+    def rescore(self, measured: Mapping[int, tuple[float, float]]) -> "PatBuffer":
+        """`measured` is each episode's regret and motion error under a new model. Solved cases sink."""
+        entries = (
+            replace(
+                each, regret=measured[each.episode][0], motion=measured[each.episode][1], previous_regret=each.regret
+            )
+            for each in self.entries
+        )
+        return replace(self, entries=tuple(entries))
+
+    def chances(self, cycle: int) -> np.ndarray:
+        """Mostly by rank of score, and partly by cycles since last drawn, so that none is starved."""
+        by_score = rankdata(-self.scores()) ** -0.5
+        by_staleness = np.array([max(cycle - each.last_drawn, 1) for each in self.entries], dtype=float)
+        mix = self.settings.staleness
+        return (1 - mix) * by_score / by_score.sum() + mix * by_staleness / by_staleness.sum()
+
+    def draw(self, cycle: int, seed: int) -> tuple[dict[int, int], "PatBuffer"]:
+        """How often each episode is drawn for one fine-tuning, and the buffer afterwards."""
+        if not self.entries:
+            return {}, self
+        counts = np.random.default_rng(seed).multinomial(2 * len(self.entries), self.chances(cycle))
+        pairs = list(zip(self.entries, counts.tolist(), strict=True))
+        entries = tuple(replace(each, last_drawn=cycle) if count else each for each, count in pairs)
+        return {each.episode: count for each, count in pairs if count}, replace(self, entries=entries)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": formats.current("pat_buffer"), "entries": [asdict(each) for each in self.entries]}
+
+    @staticmethod
+    def from_json(settings: BufferConfig, data: dict[str, Any]) -> "PatBuffer":
+        formats.require_readable("pat_buffer", data["format"])
+        return PatBuffer(settings, tuple(Entry(**each) for each in data["entries"]))
+
+
+def _z(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / (values.std() + 1e-9)

@@ -1,0 +1,45 @@
+"""Cheap signs that an imagined episode is wrong. Each scores every episode of a rollout; higher is worse.
+
+To add a screen, write a function like these and list it in `SCREENS`. Its name is recorded as the finder.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agents.imagination import Rollout
+from world_model.episode import Episode
+
+
+@dataclass(frozen=True)
+class Evidence:
+    imagined: Rollout
+    real: Sequence[Episode]  # recent ones
+
+
+def disagreement(evidence: Evidence) -> Tensor:
+    """The model's heads differ: the episode goes somewhere unfamiliar."""
+    return _total([step.disagreement_BN for step in evidence.imagined.steps])
+
+
+def uncertainty(evidence: Evidence) -> Tensor:
+    """The model expects to be wrong."""
+    return _total([step.expected_error_BN for step in evidence.imagined.steps])
+
+
+def implausible_return(evidence: Evidence) -> Tensor:
+    """Some agent earns far more than it has in the reference, as it would by exploiting the model."""
+    returns_BP = evidence.imagined.rewards_TBP.sum(0)
+    steps = len(evidence.imagined.steps)
+    real_BP = torch.from_numpy(np.stack([episode.rewards[:steps].sum(0) for episode in evidence.real]))
+    return ((returns_BP - real_BP.mean(0)) / (real_BP.std(0, correction=0) + 1e-6)).amax(-1)
+
+
+def _total(by_step: list[Tensor | None]) -> Tensor:
+    return torch.stack([each for each in by_step if each is not None]).sum((0, 2))
+
+
+SCREENS: tuple[Callable[[Evidence], Tensor], ...] = (disagreement, uncertainty, implausible_return)

@@ -1,0 +1,62 @@
+"""Choosing imagined episodes to replay in the reference."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from agents.imagination import Imagination
+from agents.team import Team
+from infra.registry.tables import Cycle
+from prowl.collecting import Game
+from prowl.mining.replay import ReplayPlayer
+from prowl.mining.screens import SCREENS, Evidence
+from prowl.runtime import Runtime
+from prowl.worlds.players import TeamPlayer
+from world_model.model import SimulationModel
+from world_model.state import State
+
+RANDOM = "random"
+_MAX_ROUND = 48  # replays chosen at a time
+_RECENT_EPISODES = 200
+
+
+def suspects(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team) -> Iterator[Game]:
+    """An endless supply. The screens take turns to pick their worst, and a share is picked at random."""
+    settings, allowance = runtime.config.mining, cycle.plan["steps"]["mining"]
+    limit = min(settings.max_steps, model.spec.max_steps)
+    picks = min(_MAX_ROUND, math.ceil(allowance / limit))
+    earlier = [episode for number in range(cycle.id) for episode in runtime.episodes.training(cycle=number)]
+    imagination, agents = Imagination(model), TeamPlayer(team, explore=True)
+    generator = torch.Generator().manual_seed(runtime.seed(cycle.id, "screen"))
+    seeds = (runtime.seed(cycle.id, "mining", index) for index in itertools.count())
+    turns = itertools.cycle(SCREENS)
+    while True:
+        round_seeds = list(itertools.islice(seeds, picks * settings.candidates))
+        frames = [runtime.reference.reset(seed) for seed in round_seeds]
+        starts = State.first(
+            model.spec, np.stack([each.values for each in frames]), np.stack([each.alive for each in frames])
+        )
+        start_of = torch.arange(len(starts)).repeat_interleave(settings.tries)
+        rollout = imagination.play(team.networks, starts[start_of], limit, generator, uncertainty=True)
+        evidence = Evidence(rollout, earlier[-_RECENT_EPISODES:])
+        scores = {screen: screen(evidence) for screen in SCREENS}
+        values_TBNF = torch.stack([rollout.start.values_BNF, *(step.state.values_BNF for step in rollout.steps)])
+        status_TBN = rollout.status_TBN
+
+        taken = torch.zeros(len(start_of), dtype=torch.bool)
+        for _ in range(picks):
+            if torch.rand((), generator=generator) < settings.random_share:
+                finder, score_B = RANDOM, torch.rand(len(start_of), generator=generator)
+            else:
+                screen = next(turns)
+                finder, score_B = screen.__name__, scores[screen]
+            chosen = int(score_B.masked_fill(taken, -torch.inf).argmax())
+            taken |= start_of == start_of[chosen]
+            actions, values, status = (
+                each[:, chosen].numpy() for each in (rollout.actions_TBPA, values_TBNF, status_TBN)
+            )
+            player = ReplayPlayer(model, actions, values, status, settings.tolerance, agents)
+            yield Game(player, round_seeds[start_of[chosen]], limit, finder)

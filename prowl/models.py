@@ -1,0 +1,136 @@
+"""Model versions: registering, finding, describing and exporting them."""
+
+from __future__ import annotations
+
+import json
+from datetime import UTC
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from infra.errors import Damaged
+from infra.registry import versions
+from infra.registry.tables import Alias, Document, Judgement, LogEntry, Version
+from infra.store.base import digest_of
+from prowl.drafts import Draft
+from prowl.errors import ProwlError
+from prowl.exports import write_export
+from prowl.workspace import Workspace
+
+if TYPE_CHECKING:
+    from world_model.checkpoint import Checkpoint
+
+WORLD_MODEL, AGENTS = "world_model", "agents"
+MANIFEST = "manifest.json"
+
+
+def find(workspace: Workspace, ref: str) -> Version:
+    with workspace.registry.transaction() as tx:
+        return versions.resolve(tx, ref)
+
+
+def numbered(workspace: Workspace, name: str, number: int) -> Version:
+    return find(workspace, f"{name}@v{number}")
+
+
+def checkpoint_of(workspace: Workspace, version: Version) -> Checkpoint:
+    from world_model.checkpoint import Checkpoint
+
+    manifest = json.loads(workspace.store.get(version.manifest))
+    files = {name: workspace.store.get(digest) for name, digest in manifest.pop("files").items()}
+    return Checkpoint(manifest, files)
+
+
+def register(draft: Draft, name: str, cycle: int, checkpoint: Checkpoint, metrics: Document, lineage: Document) -> int:
+    """The number that the version will have. Only the holder of the workspace's lock registers any."""
+    with draft.workspace.registry.transaction() as tx:
+        number = len(tx.all(Version, name=name)) + 1
+    ref = f"{name}@v{number}"
+    files = {file: draft.put(data, f"{ref} {file}") for file, data in checkpoint.files.items()}
+    manifest = draft.put_json({**checkpoint.manifest, "files": files}, f"{ref} manifest")
+    draft.on_commit(lambda tx: versions.register(tx, name, cycle, files["weights"], manifest, metrics, lineage))
+    return number
+
+
+def listing(workspace: Workspace) -> list[Document]:
+    with workspace.registry.transaction() as tx:
+        rows, aliases = tx.all(Version), tx.all(Alias)
+        withdrawn = {name: versions.withdrawn(tx, name) for name in {row.name for row in rows}}
+    return [
+        {
+            "name": row.name,
+            "version": row.version,
+            "aliases": [each.alias for each in aliases if (each.name, each.version) == (row.name, row.version)],
+            "digest": row.digest,
+            "cycle": row.cycle,
+            "flagged": row.metrics.get("flagged", False),
+            "withdrawn": row.version in withdrawn[row.name],
+        }
+        for row in rows
+    ]
+
+
+def show(workspace: Workspace, ref: str) -> Document:
+    """A version with its metrics, lineage, judgements and part in the promotion log."""
+    version = find(workspace, ref)
+    with workspace.registry.transaction() as tx:
+        judgements, log = (
+            tx.all(Judgement, name=version.name, version=version.version),
+            tx.all(LogEntry, name=version.name),
+        )
+    listed = next(
+        each for each in listing(workspace) if (each["name"], each["version"]) == (version.name, version.version)
+    )
+    return listed | {
+        "metrics": version.metrics,
+        "lineage": version.lineage,
+        "judgements": [judgement_document(each) for each in judgements],
+        "log": [log_document(each) for each in log if version.version in (each.version, each.previous)],
+    }
+
+
+def judgement_document(judgement: Judgement) -> Document:
+    return {
+        "against": judgement.against or None,
+        "verdict": judgement.verdict,
+        "findings": judgement.evidence["findings"],
+    }
+
+
+def log_document(entry: LogEntry) -> Document:
+    fields = {key: getattr(entry, key) for key in ("name", "action", "version", "previous", "actor", "reason")}
+    return fields | {"time": entry.created.replace(tzinfo=entry.created.tzinfo or UTC).isoformat(timespec="seconds")}
+
+
+def export(workspace: Workspace, ref: str, folder: Path) -> list[Path]:
+    """A folder that `load_world` or `load_agents` opens with no workspace."""
+    version = find(workspace, ref)
+    checkpoint = checkpoint_of(workspace, version)
+    files = {f"{name}.safetensors": data for name, data in checkpoint.files.items()}
+    digests = {name: digest_of(data) for name, data in checkpoint.files.items()}
+    manifest = {"name": version.name, "version": version.version, "files": digests, **checkpoint.manifest}
+    return write_export(folder, files | {MANIFEST: json.dumps(manifest, indent=2).encode()})
+
+
+def read_export(folder: Path) -> tuple[str, Checkpoint]:
+    """The model's name, and its checkpoint."""
+    from world_model.checkpoint import Checkpoint
+
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        digests = manifest.pop("files")
+        files = {name: (folder / f"{Path(name).name}.safetensors").read_bytes() for name in digests}
+        name = manifest.pop("name")
+    except (OSError, ValueError, KeyError) as error:
+        raise ProwlError(f"{folder} isn't a whole export of a model: {error}") from None
+    for file, digest in digests.items():
+        if digest_of(files[file]) != digest:
+            raise Damaged(f"{folder / file}.safetensors doesn't match its digest.")
+    return name, Checkpoint(manifest, files)
+
+
+def newest_sound_world(workspace: Workspace, number: int) -> Version:
+    """This version of the world model or, if it regressed, its nearest ancestor that didn't."""
+    version = numbered(workspace, WORLD_MODEL, number)
+    while version.metrics["regressed"]:
+        version = numbered(workspace, WORLD_MODEL, version.lineage["parent"])
+    return version

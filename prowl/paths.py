@@ -1,0 +1,25 @@
+"""Where a workspace is, and where it keeps things."""
+
+import os
+from pathlib import Path
+
+from prowl.errors import ProwlError
+
+ENVIRONMENT_VARIABLE = "PROWL_WORKSPACE"
+DEFAULT = "prowl-workspace"
+MARKER = "workspace.json"
+
+
+def workspace_path(folder: str | os.PathLike[str] | None) -> Path:
+    return Path(folder or os.environ.get(ENVIRONMENT_VARIABLE) or DEFAULT).expanduser().resolve()
+
+
+def make_folder(workspace: Path) -> None:
+    try:
+        workspace.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ProwlError(f"The workspace can't be in {workspace}: {error.strerror}.") from None
+
+
+def log_path(workspace: Path, name: str) -> Path:
+    return workspace / "logs" / f"{name}.log"

@@ -1,0 +1,105 @@
+"""Everything that is checked before a run spends a real step, or changes a workspace."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import sqlalchemy
+
+from infra.conda import find_program
+from infra.locks import exclusive
+from prowl import budget
+from prowl.config.layers import Choices, refuse_changes
+from prowl.config.reading import Settings
+from prowl.config.schema import Config
+from prowl.errors import ConfigError
+from prowl.paths import make_folder
+from prowl.workspace import Record, Workspace
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps the cycles of one workspace apart."""
+    make_folder(path)
+    with exclusive(path / "run.lock", f"Another run is using the workspace in {path}"):
+        yield
+
+
+def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
+    """The settings of a run, checked in themselves and against the workspace."""
+    record = Record.read(path)
+    choices = (record.choices if record else Choices()).updated(preset, *layers)
+    config = choices.resolve()
+    if record:
+        refuse_changes(record.choices.resolve(), config, record.store)
+    else:
+        budget.require_enough(config)
+    return choices
+
+
+def code_folder(path: Path, config: Config) -> Path:
+    """Where the user's modules are: where they were last time if they still are, and otherwise here."""
+    record, module = Record.read(path), config.world.name.partition(":")[0].partition(".")[0]
+    if record and any((Path(record.code_folder) / name).exists() for name in (module, f"{module}.py")):
+        return Path(record.code_folder)
+    return Path.cwd()
+
+
+def require_hardware(config: Config) -> None:
+    """Of this machine. A cluster is asked when a stage needs it."""
+    import torch
+
+    finetune, agents = config.finetune, config.agents
+    local = not config.ray.address
+    wanted = {
+        "finetune.gpu": finetune.gpu * finetune.ranks * (local or finetune.ranks == 1),
+        "agents.gpus_per_runner": agents.gpus_per_runner * max(1, agents.runners) * (local or not agents.runners),
+        "agents.gpus_per_learner": agents.gpus_per_learner * max(1, agents.learners) * (local or not agents.learners),
+    }
+    for key, gpus in wanted.items():
+        if gpus > torch.cuda.device_count():
+            raise ConfigError(f"{key} asks for {gpus:g} GPUs, and this machine has {torch.cuda.device_count()}.")
+    for key, cpus in {
+        "finetune.ranks": finetune.ranks,
+        "agents.runners + agents.learners": agents.runners + agents.learners,
+    }.items():
+        if local and cpus > (os.cpu_count() or 1):
+            raise ConfigError(f"{key} asks for {cpus} CPUs, and this machine has {os.cpu_count()}.")
+
+
+def save(path: Path, choices: Choices, folder: Path, stack: ExitStack, tell: Callable[[str], None]) -> Workspace:
+    """Creates or updates the workspace, once its store and registry have answered. The lock must be held."""
+    config, kept = choices.resolve(), choices.to_save()
+    assert kept.settings is not None
+    _pass_on_password(config, kept.resolve(), tell)
+    record = Record.read(path)
+    is_new = record is None
+    record = record or Record(Record.new_id(), _store_kind(config.store.url, tell), "", "", {})
+    workspace = Workspace(
+        path, replace(record, code_folder=str(folder), preset=kept.preset, settings=kept.settings), stack
+    )
+    _ = workspace.registry, workspace.store
+    if not is_new:
+        budget.require_covers_spending(workspace)
+    workspace.record.write(path)
+    return workspace
+
+
+def _store_kind(url: str, tell: Callable[[str], None]) -> str:
+    if url != "auto":
+        return "s3" if url.startswith("s3://") else url
+    if find_program("minio"):
+        tell("Store: a local MinIO, which this workspace manages.")
+        return "minio"
+    tell("Store: a folder in the workspace, because there is no `minio` program on the PATH.")
+    return "folder"
+
+
+def _pass_on_password(given: Config, kept: Config, tell: Callable[[str], None]) -> None:
+    if given.registry.url and given.registry.url != kept.registry.url:
+        with suppress(sqlalchemy.exc.ArgumentError, ValueError):
+            url = sqlalchemy.make_url(given.registry.url)
+            os.environ["PGPASSWORD"] = url.password or str(url.query.get("password", ""))
+        tell("The password in registry.url isn't saved. Later commands take it from PGPASSWORD or ~/.pgpass.")

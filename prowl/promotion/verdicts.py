@@ -1,0 +1,47 @@
+"""Paired comparisons, and what they add up to."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import stdtrit
+
+from infra.registry.tables import Judgement
+
+Verdict = Literal["passed", "failed", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One rule's result. `gain` is the candidate's mean advantage, and each bound is one-sided."""
+
+    rule: str
+    verdict: Verdict
+    pairs: int
+    gain: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+def paired(rule: str, gains: Sequence[float] | np.ndarray, confidence: float, min_pairs: int) -> Finding:
+    """Passes when Student's t puts the mean gain above zero, and fails when it puts it below."""
+    if len(gains) < min_pairs:
+        return Finding(rule, "inconclusive", len(gains), float(np.mean(gains)) if len(gains) else None)
+    gain = float(np.mean(gains))
+    margin = float(stdtrit(len(gains) - 1, confidence) * np.std(gains, ddof=1) / np.sqrt(len(gains)))
+    verdict: Verdict = "passed" if gain - margin > 0 else "failed" if gain + margin < 0 else "inconclusive"
+    return Finding(rule, verdict, len(gains), gain, gain - margin, gain + margin)
+
+
+def overall(findings: Sequence[Finding]) -> Verdict:
+    verdicts = {finding.verdict for finding in findings}
+    return "failed" if "failed" in verdicts else "inconclusive" if "inconclusive" in verdicts else "passed"
+
+
+def judgement(name: str, version: int, champion: int | None, findings: Sequence[Finding]) -> Judgement:
+    """A first version has no champion to beat. It passes, and its findings can only flag it."""
+    summary = ", ".join(f"{finding.rule} {finding.verdict}" for finding in findings)
+    evidence = {"summary": summary, "findings": [asdict(finding) for finding in findings]}
+    verdict = overall(findings) if champion else "passed"
+    return Judgement(name=name, version=version, against=champion or 0, verdict=verdict, evidence=evidence)

@@ -1,0 +1,73 @@
+"""The promotion rules for a world model, on validation episodes.
+
+A sample is one open-loop window, since each starts afresh from a real state. To add a rule, write a
+function like these and list it in `RULES`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from prowl.config.schema import Config
+from prowl.episode_log import EpisodeLog
+from prowl.promotion.verdicts import Finding, paired
+from world_model import regret
+from world_model.checkpoint import new_model
+from world_model.episode import Episode
+from world_model.model import SimulationModel
+
+
+@dataclass(frozen=True)
+class Contest:
+    candidate: SimulationModel
+    champion: SimulationModel
+    episodes: EpisodeLog
+    config: Config
+
+    def regrets(self, episodes: Sequence[Episode]) -> tuple[np.ndarray, np.ndarray]:
+        """Of the candidate and of the champion, by window."""
+        return _by_window(self.candidate, episodes), _by_window(self.champion, episodes)
+
+    def finding(self, rule: str, gains: np.ndarray) -> Finding:
+        return paired(rule, gains, self.config.promotion.confidence, self.config.promotion.min_pairs)
+
+
+def better_overall(contest: Contest) -> Finding:
+    candidate, champion = contest.regrets(contest.episodes.validation())
+    return contest.finding("better_overall", champion - candidate)
+
+
+def keeps_captures(contest: Contest) -> Finding:
+    """Learning the hard cases mustn't cost the ordinary ones more than the margin."""
+    candidate, champion = contest.regrets(contest.episodes.validation(purpose="captures"))
+    margin = contest.config.promotion.captures_margin * np.maximum(champion, contest.config.mining.min_regret)
+    return contest.finding("keeps_captures", champion + margin - candidate)
+
+
+RULES: tuple[Callable[[Contest], Finding], ...] = (better_overall, keeps_captures)
+
+
+def judge(contest: Contest) -> list[Finding]:
+    return [rule(contest) for rule in RULES]
+
+
+def beats_no_change(model: SimulationModel, episodes: EpisodeLog, config: Config) -> Finding:
+    """The trivial baseline predicts that nothing changes, and that every reward is the mean."""
+    still = new_model(model.spec, model.size, seed=0)
+    still.load_state_dict(dict(model.named_buffers()), strict=False)
+    still.predict_no_change()
+    contest = Contest(model, still, episodes, config)
+    candidate, trivial = contest.regrets(episodes.validation())
+    return contest.finding("beats_no_change", trivial - candidate)
+
+
+def _by_window(model: SimulationModel, episodes: Sequence[Episode]) -> np.ndarray:
+    errors = [each.step_error for each in regret.compare(model, episodes)]
+    return np.array(
+        [
+            each[start : start + regret.HORIZON].mean()
+            for each in errors
+            for start in range(0, len(each), regret.HORIZON)
+        ]
+    )

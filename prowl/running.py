@@ -1,0 +1,25 @@
+"""`prowl run`: Dagster runs, one for each cycle, until `cycles` are complete."""
+
+import importlib
+from collections.abc import Callable
+
+from prowl import cycles
+from prowl.errors import BudgetSpent
+from prowl.runtime import Runtime
+
+
+def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Callable[[int], None]) -> None:
+    # `pipelines` imports this package, so it is named by string.
+    execute = importlib.import_module("pipelines.launching").execute
+    workspace = runtime.workspace
+    try:
+        while (cycle := cycles.next_id(workspace)) <= runtime.config.cycles:
+            if cycle > 1:
+                cycles.claim(workspace, cycle)  # an empty budget ends the run here, not in a failed Dagster run
+            execute("cycle", runtime, cycle)
+            after_cycle(cycle)
+    except BudgetSpent as spent:
+        tell(str(spent))
+    last = cycles.completed(workspace)
+    if last and runtime.config.test.episodes and cycles.result_of(workspace, last, "test_report") is None:
+        execute("report", runtime, last)

@@ -1,0 +1,88 @@
+"""What the stages of a run share: the workspace, the reference, Ray and loaded models."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from agents.team import Team
+from infra import ray_cluster
+from infra.allocator import keep_freed_memory
+from infra.registry.tables import Version
+from prowl import cycles, models, preparing
+from prowl.config.layers import Choices
+from prowl.episode_log import EpisodeLog
+from prowl.errors import ConfigError
+from prowl.progress import Progress
+from prowl.workspace import Record, Workspace, open_workspace
+from prowl.worlds.reference import Reference, open_reference
+from world_model.checkpoint import LearnedWorld
+from world_model.spec import WorldSpec
+
+
+class Runtime:
+    def __init__(self, workspace: Workspace, reference: Reference) -> None:
+        self.workspace, self.reference = workspace, reference
+        self.config = workspace.config
+        self.episodes = EpisodeLog(workspace)
+        self.watchers: list[Progress] = []
+        self.dagster_run: str | None = None
+        self._ray = False
+
+    def progress(self, task: str, done: int, total: int) -> None:
+        for watcher in self.watchers:
+            watcher(task, done, total)
+
+    def seed(self, cycle: int, purpose: str, index: int = 0) -> int:
+        """Every random choice of a run descends from the config's seed through here."""
+        entropy = [self.config.seed, cycle, zlib.crc32(purpose.encode()), index]
+        return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 2)
+
+    @cached_property
+    def spec(self) -> WorldSpec:
+        """The reference's spec as the captures completed it."""
+        result = cycles.result_of(self.workspace, cycles.BASE, "captures")
+        assert result is not None, "captures come first"
+        return WorldSpec.from_json(result["spec"])
+
+    def world(self, version: Version) -> LearnedWorld:
+        return LearnedWorld.from_checkpoint(models.checkpoint_of(self.workspace, version))
+
+    def team(self, version: Version) -> Team:
+        return Team.from_checkpoint(models.checkpoint_of(self.workspace, version))
+
+    def need_ray(self, purpose: str, cpus: float, gpus: float) -> None:
+        if not self._ray:
+            self.workspace.stack.enter_context(ray_cluster.connected(self.config.ray.address))
+            self._ray = True
+        ray_cluster.require_resources(purpose, cpus, gpus)
+
+
+@contextmanager
+def open_runtime(path: Path, choices: Choices, tell: Callable[[str], None]) -> Iterator[Runtime]:
+    """Checks the machine and the reference, takes the workspace's lock, and only then saves the choices."""
+    keep_freed_memory()
+    config = choices.resolve()
+    preparing.require_hardware(config)
+    folder = preparing.code_folder(path, config)
+    with ExitStack() as stack:
+        stack.enter_context(preparing.locked(path))
+        reference = stack.enter_context(open_reference(config.world, folder))
+        if Record.read(path):
+            _require_same_world(path, reference)
+        yield Runtime(preparing.save(path, choices, folder, stack, tell), reference)
+
+
+def _require_same_world(path: Path, reference: Reference) -> None:
+    with open_workspace(path) as workspace:
+        captured = cycles.result_of(workspace, cycles.BASE, "captures")
+    if captured:
+        then, now = WorldSpec.from_json(captured["spec"]), reference.spec
+        if (then.kinds, [each.name for each in then.entities]) != (now.kinds, [each.name for each in now.entities]):
+            raise ConfigError(
+                f"World {reference.name!r} no longer has the agents and spaces that this workspace was trained on. "
+                "Restore it, or pass --workspace with a new folder."
+            )

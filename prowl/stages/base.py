@@ -1,0 +1,107 @@
+"""Once for a workspace: captures -> base_world_model -> base_agents."""
+
+import itertools
+from dataclasses import asdict
+
+import numpy as np
+import torch
+
+from agents.team import Team, TeamSettings
+from infra.registry import versions
+from infra.registry.database import Transaction
+from infra.registry.tables import Cycle, Document
+from prowl import finetuning, models
+from prowl.collecting import Game, collect
+from prowl.drafts import Draft
+from prowl.errors import BudgetSpent
+from prowl.models import AGENTS, WORLD_MODEL
+from prowl.promotion import verdicts, world_rules
+from prowl.promotion.duel import duel
+from prowl.runtime import Runtime
+from prowl.stages import common
+from prowl.stages.once import stage
+from prowl.worlds import describing
+from prowl.worlds.players import RandomPlayer, TeamPlayer
+from world_model.checkpoint import new_model
+from world_model.timeline import Timeline
+
+_CALIBRATION_NUMBERS = 8_000_000
+
+
+@stage
+def captures(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
+    """Random play. Long episodes are cut, so that there are several starts and some to validate on."""
+    allowance, spec = cycle.plan["steps"]["captures"], runtime.reference.spec
+    limit = min(spec.max_steps, max(allowance // 40, min(100, allowance // 8)))
+    player = RandomPlayer(spec)
+    games = (Game(player, runtime.seed(cycle.id, "captures", index), limit, "random") for index in itertools.count())
+    episodes = collect(runtime, cycle, "captures", games)
+    if not episodes:
+        raise BudgetSpent("Interrupted runs have spent the budget. Raise budget.real_steps to go on.")
+    return {
+        "spec": describing.complete(spec, episodes, limit).to_json(),
+        "episodes": len(episodes),
+        "steps": sum(map(len, episodes)),
+        "mean_return": float(np.mean([each.mean_return() for each in episodes])),
+    }
+
+
+@stage
+def base_world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
+    common.earlier(runtime, cycle.id, "captures")
+    timeline = Timeline(runtime.spec, runtime.episodes.training(purpose="captures"))
+    model = new_model(runtime.spec, runtime.config.model, runtime.seed(cycle.id, "weights"))
+    model.calibrate(timeline.windows(_sample(timeline), 1))
+    evenly = torch.ones(len(timeline.transitions))
+    world, training = finetuning.fit(runtime, cycle.id, model, timeline, evenly, runtime.config.finetune.base_steps)
+
+    finding = world_rules.beats_no_change(world.model, runtime.episodes, runtime.config)
+    metrics = common.model_metrics(runtime, world.model, training) | {
+        "regressed": False,
+        "flagged": finding.verdict != "passed",
+    }
+    lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=[])
+    version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
+    _crown_first(draft, WORLD_MODEL, finding)
+    return {"version": version, **metrics, "world_model_findings": [asdict(finding)]}
+
+
+@stage
+def base_agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
+    spec, settings = runtime.spec, runtime.config.agents
+    world = models.numbered(
+        runtime.workspace, WORLD_MODEL, common.earlier(runtime, cycle.id, "base_world_model")["version"]
+    )
+    timeline = Timeline(spec, runtime.episodes.training(purpose="captures"))
+    rewards = timeline.rewards[timeline.transitions].double()
+    span = 1 / max(1 - settings.discount(spec.max_steps), 1 / spec.max_steps)
+    return_scale = (
+        float(rewards.mean(0).abs().mean() * span / 2 + rewards.std(0, correction=0).mean() * span**0.5) or 1.0
+    )
+    team = Team(spec, TeamSettings(settings.width, return_scale), runtime.seed(cycle.id, "policies"))
+    team.calibrate(timeline.states(_sample(timeline)))
+    team, metrics = common.practise(runtime, cycle, team, world, settings.base_steps)
+
+    played = duel(runtime, cycle, "beats_random", TeamPlayer(team), RandomPlayer(spec))
+    metrics["flagged"] = played.finding.verdict != "passed"
+    lineage = common.lineage(runtime, cycle, AGENTS, world_model=world.version)
+    version = models.register(draft, AGENTS, cycle.id, team.to_checkpoint(), metrics, lineage)
+    _crown_first(draft, AGENTS, played.finding)
+    common.finish(draft, cycle)
+    return {"version": version, **metrics, **common.returns(runtime, cycle, team, world, played)}
+
+
+def _sample(timeline: Timeline) -> torch.Tensor:
+    """As many transitions as fit in memory comfortably, evenly spread."""
+    count = len(timeline.transitions)
+    most = max(256, _CALIBRATION_NUMBERS // (timeline.values[0].numel() * 4))
+    return timeline.transitions[torch.linspace(0, count - 1, min(count, most)).long()]
+
+
+def _crown_first(draft: Draft, name: str, finding: verdicts.Finding) -> None:
+    def crown(tx: Transaction) -> None:
+        tx.add(verdicts.judgement(name, 1, None, [finding]))
+        note = "" if finding.verdict == "passed" else f", flagged: {finding.rule} {finding.verdict}"
+        versions.promote(tx, versions.resolve(tx, f"{name}@v1"), common.RULES, f"the first version{note}")
+
+    draft.on_commit(crown)

@@ -1,0 +1,114 @@
+"""Steps that the base and the cycles share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import numpy as np
+import torch
+
+from agents.imagination import Imagination
+from agents.team import Team
+from infra.registry import versions
+from infra.registry.database import Transaction
+from infra.registry.tables import Cycle, Document, Version
+from prowl import cycles, models
+from prowl.collecting import cycle_name
+from prowl.drafts import Draft
+from prowl.errors import ProwlError
+from prowl.promotion.duel import Duel
+from prowl.runtime import Runtime
+from world_model import regret
+from world_model.episode import Episode
+from world_model.model import SimulationModel
+from world_model.timeline import Timeline
+from world_model.trainer import TrainingResult
+
+RULES = "promotion rules"  # the actor in the log when no person decided
+
+
+def earlier(runtime: Runtime, cycle: int, stage: str) -> Document:
+    """The result of a stage that must have run already."""
+    result = cycles.result_of(runtime.workspace, cycle, stage)
+    if result is None:
+        raise ProwlError(f"{cycle_name(cycle)} hasn't reached {stage} yet. Run the whole cycle job.")
+    return result
+
+
+def lineage(runtime: Runtime, cycle: Cycle, name: str, **sources: object) -> Document:
+    record = runtime.workspace.record
+    return {
+        "parent": cycle.plan["parents"][name],
+        **sources,
+        "config": {"preset": record.preset, **record.settings},
+        "dagster_run": runtime.dagster_run,
+    }
+
+
+def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingResult) -> Document:
+    comparisons = regret.compare(model, runtime.episodes.validation())
+    return {
+        "error": regret.mean_error(comparisons) if comparisons else None,
+        "regret": float(np.mean([each.regret for each in comparisons])) if comparisons else None,
+        "validation_episodes": len(comparisons),
+        "losses": training.losses,
+        "device": training.device,
+        "ranks": training.ranks,
+        "zero_stage": training.zero_stage,
+    }
+
+
+def practise(runtime: Runtime, cycle: Cycle, team: Team, world: Version, agent_steps: int) -> tuple[Team, Document]:
+    """Self-play in a version of the learned world."""
+    task = f"{cycle_name(cycle.id)}: imagined steps of self-play"
+    steps = math.ceil(agent_steps / len(runtime.spec.participants))
+    runtime.progress(task, 0, steps)
+    from agents.selfplay import self_play
+
+    settings = runtime.config.agents
+    gpus = settings.runners * settings.gpus_per_runner + settings.learners * settings.gpus_per_learner
+    runtime.need_ray("Self-play (agents.runners and agents.learners)", settings.runners + settings.learners, gpus)
+    checkpoint = models.checkpoint_of(runtime.workspace, world)
+    seed = runtime.seed(cycle.id, "self-play")
+    result = self_play(team, checkpoint, settings, steps, seed, lambda done: runtime.progress(task, done, steps))
+    return result.team, {"imagined_steps": result.imagined_steps, "curves": result.curves, "device": result.device}
+
+
+def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Duel) -> Document:
+    """Each team's return in the reference, and in the learned world from the same starts."""
+    spec, imagined = runtime.spec, None
+    if duel.own_play:
+        timeline = Timeline(spec, duel.own_play)
+        generator = torch.Generator().manual_seed(runtime.seed(cycle.id, "imagined return"))
+        imagination = Imagination(runtime.world(world).model)
+        rollout = imagination.play(
+            team.networks, timeline.states(timeline.firsts), duel.limit, generator, explore=False
+        )
+        imagined = {name: float(rollout.rewards_TBP[..., slots].sum(0).mean()) for name, slots in spec.teams.items()}
+    return {
+        "episodes": len(duel.own_play),
+        "episode_limit": duel.limit,
+        "real_return": team_returns(runtime, duel.own_play),
+        "imagined_return": imagined,
+        "agents_findings": [asdict(duel.finding)],
+    }
+
+
+def team_returns(runtime: Runtime, episodes: Sequence[Episode]) -> dict[str, float] | None:
+    teams = runtime.spec.teams.items()
+    return (
+        {name: float(np.mean([each.mean_return(slots) for each in episodes])) for name, slots in teams}
+        if episodes
+        else None
+    )
+
+
+def finish(draft: Draft, cycle: Cycle) -> None:
+    def close(tx: Transaction) -> None:
+        tx.all(Cycle, id=cycle.id)[0].state = cycles.COMPLETE
+
+    draft.on_commit(close)
+
+
+def champion(runtime: Runtime, name: str) -> Version:
+    return models.find(runtime.workspace, f"{name}@{versions.CHAMPION}")

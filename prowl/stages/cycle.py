@@ -1,0 +1,155 @@
+"""One cycle: failure_set -> world_model -> agents -> evaluation -> promotion."""
+
+import json
+from collections import Counter
+from contextlib import suppress
+from dataclasses import asdict
+
+from infra.errors import Refused
+from infra.registry import versions
+from infra.registry.database import Transaction
+from infra.registry.tables import Cycle, Document, Judgement
+from prowl import cycles, finetuning, models
+from prowl.collecting import collect
+from prowl.drafts import Draft
+from prowl.mining import failures
+from prowl.mining.pat import Entry, PatBuffer
+from prowl.mining.suspects import suspects
+from prowl.models import AGENTS, WORLD_MODEL
+from prowl.promotion import verdicts, world_rules
+from prowl.promotion.duel import duel
+from prowl.runtime import Runtime
+from prowl.stages import common
+from prowl.stages.once import stage
+from prowl.worlds.players import TeamPlayer
+from world_model import regret
+from world_model.timeline import Timeline
+
+
+@stage
+def failure_set(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
+    """Screen imagined play, replay the suspects in the reference, and keep those that it proves wrong."""
+    workspace, settings, parents = runtime.workspace, runtime.config.mining, cycle.plan["parents"]
+    world = models.newest_sound_world(workspace, parents[WORLD_MODEL])
+    model, team = runtime.world(world).model, runtime.team(models.numbered(workspace, AGENTS, parents[AGENTS]))
+    replayed = collect(runtime, cycle, "mining", suspects(runtime, cycle, model, team))
+
+    threshold = failures.threshold(settings, regret.compare(model, runtime.episodes.validation()))
+    episodes = [each for each in replayed if not each.validation]
+    found = [
+        (failures.diagnose(model.spec, episode, comparison, settings.tolerance), episode, comparison)
+        for episode, comparison in zip(episodes, regret.compare(model, episodes), strict=True)
+        if comparison.regret > threshold
+    ]
+    found.sort(key=lambda each: -each[0].regret)
+    failures.write_set(draft, cycle.id, world, model.spec, found, threshold)
+    buffer = _buffer(runtime, cycle.id - 1, "world_model").admit(
+        Entry(each.episode, cycle.id, each.regret, each.motion, each.regret, cycle.id - 1) for each, _, _ in found
+    )
+    return {
+        "failure_set": cycle.id,
+        "replayed": len(replayed),
+        "failures": len(found),
+        "threshold": threshold,
+        "by_finder": dict(Counter(each.finder for each, _, _ in found)),
+        "buffer": draft.put_json(buffer.to_json(), f"PAT buffer after mining in cycle {cycle.id}"),
+        "buffer_size": len(buffer.entries),
+    }
+
+
+@stage
+def world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
+    """Fine-tune on the PAT buffer and ordinary data, then rescore the buffer."""
+    workspace, settings, parent = runtime.workspace, runtime.config.finetune, cycle.plan["parents"][WORLD_MODEL]
+    drawn, buffer = _buffer(runtime, cycle.id, "failure_set").draw(cycle.id, runtime.seed(cycle.id, "buffer"))
+    model, episodes = runtime.world(models.numbered(workspace, WORLD_MODEL, parent)).model, runtime.episodes.training()
+    timeline = Timeline(model.spec, episodes)
+    chances = finetuning.mixture(model, timeline, episodes, drawn, settings.failure_share)
+    world, training = finetuning.fit(runtime, cycle.id, model, timeline, chances, settings.steps)
+
+    held = {entry.episode for entry in buffer.entries}
+    rescored = regret.compare(world.model, [each for each in episodes if each.id in held])
+    buffer = buffer.rescore({each.predicted.id: (each.regret, each.motion) for each in rescored})
+    before = runtime.world(models.newest_sound_world(workspace, parent)).model
+    change = world_rules.better_overall(world_rules.Contest(world.model, before, runtime.episodes, runtime.config))
+    metrics = common.model_metrics(runtime, world.model, training) | {"regressed": change.verdict == "failed"}
+    sets = sorted({entry.failure_set for entry in buffer.entries if entry.episode in drawn})
+    lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=sets)
+    return {
+        "version": models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage),
+        **metrics,
+        "buffer": draft.put_json(buffer.to_json(), f"PAT buffer after fine-tuning in cycle {cycle.id}"),
+    }
+
+
+@stage
+def agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
+    """Self-play in the newest world that didn't regress."""
+    workspace = runtime.workspace
+    world = models.newest_sound_world(workspace, common.earlier(runtime, cycle.id, "world_model")["version"])
+    team = runtime.team(models.numbered(workspace, AGENTS, cycle.plan["parents"][AGENTS]))
+    team, metrics = common.practise(runtime, cycle, team, world, runtime.config.agents.steps)
+    lineage = common.lineage(runtime, cycle, AGENTS, world_model=world.version)
+    version = models.register(draft, AGENTS, cycle.id, team.to_checkpoint(), metrics, lineage)
+    return {"version": version, "world_model": world.version, **metrics}
+
+
+@stage
+def evaluation(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
+    """Judge both candidates against the champions. The episodes played become ordinary data."""
+    workspace, trained = runtime.workspace, common.earlier(runtime, cycle.id, "agents")
+    new_world = models.numbered(workspace, WORLD_MODEL, common.earlier(runtime, cycle.id, "world_model")["version"])
+    champions = {name: common.champion(runtime, name) for name in (WORLD_MODEL, AGENTS)}
+    team = runtime.team(models.numbered(workspace, AGENTS, trained["version"]))
+    played = duel(runtime, cycle, "beats_champion", TeamPlayer(team), TeamPlayer(runtime.team(champions[AGENTS])))
+    pair = runtime.world(new_world).model, runtime.world(champions[WORLD_MODEL]).model
+    findings = world_rules.judge(world_rules.Contest(*pair, runtime.episodes, runtime.config))
+
+    judgements = [
+        verdicts.judgement(WORLD_MODEL, new_world.version, champions[WORLD_MODEL].version, findings),
+        verdicts.judgement(AGENTS, trained["version"], champions[AGENTS].version, [played.finding]),
+    ]
+
+    def record(tx: Transaction) -> None:
+        for each in judgements:
+            _ = tx.one(Judgement, name=each.name, version=each.version, against=each.against) or tx.add(each)
+
+    draft.on_commit(record)
+    practised_in = models.numbered(workspace, WORLD_MODEL, trained["world_model"])
+    return {
+        "verdicts": {each.name: each.verdict for each in judgements},
+        "world_model_findings": [asdict(each) for each in findings],
+        **common.returns(runtime, cycle, team, practised_in, played),
+    }
+
+
+@stage
+def promotion(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
+    """Make champions of the candidates that passed, unless that is left to a person."""
+    outcomes = dict(common.earlier(runtime, cycle.id, "evaluation")["verdicts"])
+    passed = {
+        name: common.earlier(runtime, cycle.id, name)["version"]
+        for name, verdict in outcomes.items()
+        if verdict == "passed"
+    }
+    outcomes |= dict.fromkeys(passed, "held")
+
+    def promote(tx: Transaction) -> None:
+        for name, number in passed.items():
+            with suppress(Refused):  # a person has moved the champion since the evaluation
+                versions.promote(
+                    tx, versions.resolve(tx, f"{name}@v{number}"), common.RULES, f"passed in cycle {cycle.id}"
+                )
+                outcomes[name] = "promoted"
+
+    if runtime.config.promotion.mode == "auto":
+        draft.on_commit(promote)
+    common.finish(draft, cycle)
+    return {"outcomes": outcomes}
+
+
+def _buffer(runtime: Runtime, cycle: int, stage_name: str) -> PatBuffer:
+    if cycle == cycles.BASE:
+        return PatBuffer(runtime.config.buffer)
+    stored = runtime.workspace.store.get(common.earlier(runtime, cycle, stage_name)["buffer"])
+    return PatBuffer.from_json(runtime.config.buffer, json.loads(stored))

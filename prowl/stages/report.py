@@ -1,0 +1,43 @@
+"""The closing report: test episodes of the champions. Nothing reads it but people."""
+
+from infra.registry.tables import Cycle, Document
+from prowl import ledger, models
+from prowl.drafts import Draft
+from prowl.models import AGENTS, WORLD_MODEL
+from prowl.runtime import Runtime
+from prowl.stages import common
+from prowl.stages.once import stage
+from prowl.worlds.players import Player, TeamPlayer
+from prowl.worlds.recording import record
+from world_model import regret
+from world_model.episode import Episode, episodes_to_parquet
+
+
+@stage
+def test_report(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
+    agents, world = (common.champion(runtime, name) for name in (AGENTS, WORLD_MODEL))
+    episodes = play_tests(runtime, cycle.id, TeamPlayer(runtime.team(agents)), runtime.config.test.episodes, "test")
+    base = models.numbered(runtime.workspace, WORLD_MODEL, 1)
+    return {
+        "episodes": len(episodes),
+        "agents": agents.version,
+        "world_model": world.version,
+        "real_return": common.team_returns(runtime, episodes),
+        "error": regret.mean_error(regret.compare(runtime.world(world).model, episodes)),
+        "base_error": regret.mean_error(regret.compare(runtime.world(base).model, episodes)),
+        "recorded": draft.put(episodes_to_parquet(episodes), f"test episodes after cycle {cycle.id}"),
+    }
+
+
+def play_tests(runtime: Runtime, cycle: int, player: Player, count: int, series: str) -> list[Episode]:
+    """On seeds that nothing else uses. The ledger counts these steps apart from the budget."""
+    episodes = []
+    with ledger.metered(runtime.workspace, cycle, ledger.TEST, None) as meter:
+        for index in range(count):
+            runtime.progress("Test episodes", index, count)
+            episodes.append(
+                record(
+                    runtime.reference, player, runtime.seed(cycle, series, index), runtime.spec.max_steps, meter.count
+                )
+            )
+    return episodes

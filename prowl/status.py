@@ -1,0 +1,84 @@
+"""Where a workspace stands, and whether its objects are intact."""
+
+from collections import defaultdict
+
+from infra.errors import Damaged
+from infra.registry.tables import Alias, Cycle, Document, StageResult, StoredObject
+from prowl import budget, cycles, ledger
+from prowl.progress import Progress
+from prowl.workspace import Workspace
+
+
+def status(workspace: Workspace) -> Document:
+    """Reads only the registry, so it answers while the store is down."""
+    results: dict[int, dict[str, Document]] = defaultdict(dict)
+    with workspace.registry.transaction() as tx:
+        rows, champions = tx.all(Cycle), tx.all(Alias, alias="champion")
+        for each in tx.all(StageResult):
+            results[each.cycle][each.stage] = each.result
+    entries = ledger.entries(workspace)
+    by_purpose: dict[str, int] = defaultdict(int)
+    for entry in entries:
+        by_purpose[entry.purpose] += entry.steps
+    tests = by_purpose.pop(ledger.TEST, 0)
+    summaries = [
+        _summary(
+            row,
+            results[row.id],
+            sum(each.steps for each in entries if each.cycle == row.id and each.purpose != ledger.TEST),
+        )
+        for row in rows
+    ]
+    reports = [results[row.id]["test_report"] | {"cycle": row.id} for row in rows if "test_report" in results[row.id]]
+    return {
+        "workspace": str(workspace.path),
+        "world": workspace.record.settings["world"]["name"],
+        "base": summaries[0] if summaries else None,
+        "cycles": summaries[1:],
+        "real_steps": {
+            "budgeted": sum(by_purpose.values()),
+            "test": tests,
+            "budget": budget.total(workspace.plain_config, len(summaries) - 1),
+            "by_purpose": dict(by_purpose),
+        },
+        "store": workspace.record.store,
+        "store_url": workspace.store_url,
+        "champions": {each.name: each.version for each in champions},
+        "test": reports[-1] if reports else None,
+    }
+
+
+def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document:
+    base = cycle.id == cycles.BASE
+    model = results.get("base_world_model" if base else "world_model", {})
+    played = results.get("base_agents" if base else "evaluation", {})
+    firsts = {
+        name: "flagged" if each["flagged"] else "promoted"
+        for name, each in (("world_model", model), ("agents", played))
+        if base and each
+    }
+    return {
+        "id": cycle.id,
+        "state": cycle.state,
+        "real_steps": steps,
+        "model_error": model.get("error"),
+        "failures": results.get("failure_set", {}).get("failures"),
+        "imagined_return": played.get("imagined_return"),
+        "real_return": played.get("real_return"),
+        "promotion": results.get("promotion", {}).get("outcomes", firsts),
+        "seconds": {stage: result["seconds"] for stage, result in results.items()},
+    }
+
+
+def verify(workspace: Workspace, progress: Progress) -> Document:
+    """Reads every registered object, and names those that are missing or changed."""
+    with workspace.registry.transaction() as tx:
+        objects = tx.all(StoredObject)
+    damaged = []
+    for index, each in enumerate(objects):
+        progress("Checking objects", index, len(objects))
+        try:
+            workspace.store.get(each.digest)
+        except Damaged as error:
+            damaged.append({"object": each.label, "digest": each.digest, "problem": str(error)})
+    return {"ok": not damaged, "checked": len(objects), "damaged": damaged}

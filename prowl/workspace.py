@@ -1,0 +1,124 @@
+"""A workspace: one experiment, with its config, registry and store."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from infra.errors import Damaged
+from infra.files import write_atomically
+from infra.registry.database import Database
+from infra.store.base import Store
+from prowl.config.layers import Choices
+from prowl.config.schema import Config
+from prowl.errors import ProwlError
+from prowl.paths import MARKER, workspace_path
+from world_model import formats
+
+
+@dataclass(frozen=True)
+class Record:
+    """What `workspace.json` holds."""
+
+    id: str  # namespaces rows and objects on shared servers
+    store: str  # "minio", "folder" or "s3": chosen once
+    code_folder: str  # where a `module:callable` was found
+    preset: str
+    settings: dict[str, Any]
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.preset, self.settings)
+
+    @staticmethod
+    def new_id() -> str:
+        return uuid.uuid4().hex
+
+    @staticmethod
+    def read(path: Path) -> "Record | None":
+        try:
+            data = json.loads((path / MARKER).read_bytes())
+            formats.require_readable("workspace", data.pop("format"))
+            return Record(**data)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, TypeError, KeyError, AttributeError):
+            raise Damaged(f"{path / MARKER} is damaged. Restore it from a backup.") from None
+
+    def write(self, path: Path) -> None:
+        data = {"format": formats.current("workspace"), **asdict(self)}
+        write_atomically(path / MARKER, json.dumps(data, indent=2).encode())
+
+
+class Workspace:
+    """Connects to the registry and the store on first use, and leaves closing them to `stack`."""
+
+    def __init__(self, path: Path, record: Record, stack: ExitStack) -> None:
+        self.path, self.record, self.stack = path, record, stack
+
+    @cached_property
+    def config(self) -> Config:
+        return self.record.choices.resolve()
+
+    @cached_property
+    def plain_config(self) -> Config:
+        """Without the world's settings: reading results mustn't need the environment variables that those use."""
+        settings = {key: value for key, value in self.record.settings.items() if key != "world"}
+        return Choices(self.record.preset, settings).resolve()
+
+    @cached_property
+    def registry(self) -> Database:
+        database = Database(self.plain_config.registry.url or self.path / "registry.db", self.record.id)
+        self.stack.callback(database.close)
+        return database
+
+    @property
+    def store_url(self) -> str:
+        """Known without starting a server."""
+        if self.record.store == "folder":
+            return (self.path / "store").as_uri()
+        base = "s3://prowl" if self.record.store == "minio" else self.plain_config.store.url.rstrip("/")
+        return f"{base}/{self.record.id}"
+
+    @cached_property
+    def store(self) -> Store:
+        if self.record.store == "folder":
+            from infra.store.folder import FolderStore
+
+            return FolderStore(self.path / "store")
+        from minio.credentials import StaticProvider
+
+        from infra.minio_server import local_minio
+        from infra.store.s3 import S3Store, ambient_credentials
+
+        bucket, _, prefix = self.store_url.removeprefix("s3://").partition("/")
+        if self.record.store == "minio":
+            access = self.stack.enter_context(local_minio(self.path / "minio"))
+            store = S3Store(access.endpoint, bucket, prefix, StaticProvider(access.access_key, access.secret_key))
+        else:
+            named = (
+                self.plain_config.store.endpoint,
+                *map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")),
+            )
+            store = S3Store(
+                next(filter(None, named), "https://s3.amazonaws.com"), bucket, prefix, ambient_credentials()
+            )
+        store.ensure_bucket()
+        return store
+
+
+@contextmanager
+def open_workspace(folder: str | os.PathLike[str] | None) -> Iterator[Workspace]:
+    path = workspace_path(folder)
+    record = Record.read(path)
+    if record is None:
+        raise ProwlError(
+            f"There is no workspace in {path}. Start one with `prowl run`, or name another with --workspace."
+        )
+    with ExitStack() as stack:
+        yield Workspace(path, record, stack)

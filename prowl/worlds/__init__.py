@@ -1,0 +1,1 @@
+"""References: building them, describing them, and all contact with them."""

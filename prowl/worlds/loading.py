@@ -1,0 +1,117 @@
+"""From `world.name` to an environment, and from `world.adapter` to its adapter."""
+
+import difflib
+import importlib
+import importlib.util
+import pkgutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import pettingzoo
+from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+from pettingzoo.utils.conversions import aec_to_parallel
+
+from prowl.errors import ReferenceFault
+from prowl.imports import user_folder
+from prowl.worlds import tag
+from prowl.worlds.adapter import EntityAdapter
+from prowl.worlds.single_agent import SingleAgentEnv
+
+_FORMS = "an environment module (mpe2.simple_tag_v4), a PettingZoo or Gymnasium id (CartPole-v1), or module:callable"
+
+
+def build_env(name: str, kwargs: Mapping[str, Any], folder: Path) -> Any:
+    """A PettingZoo parallel environment. A user's own module is looked for in `folder` first."""
+    with user_folder(folder):
+        try:
+            made = _factory(name)(**kwargs)
+        except ReferenceFault:
+            raise
+        except Exception as error:
+            given = f" with world.kwargs {', '.join(kwargs)}" if kwargs else ""
+            raise ReferenceFault(f"Building world {name!r}{given} failed: {type(error).__name__}: {error}") from error
+    if isinstance(made, gymnasium.Env):
+        return SingleAgentEnv(made)
+    if isinstance(made, pettingzoo.AECEnv):
+        if not made.metadata.get("is_parallelizable"):
+            made.close()
+            raise ReferenceFault(f"World {name!r} is turn-based (an AECEnv). Prowl needs a parallel environment.")
+        return aec_to_parallel(made)
+    if not all(hasattr(made, each) for each in ("reset", "step", "observation_space", "action_space", "close")):
+        raise ReferenceFault(f"World {name!r} gave a {type(made).__name__}, not a PettingZoo or Gymnasium environment.")
+    return made
+
+
+def build_adapter(choice: str, env: Any, kwargs: Mapping[str, Any], folder: Path) -> EntityAdapter | None:
+    """`auto` takes the environment's own `entity_adapter` attribute, or a built-in adapter that fits."""
+    if choice == "none":
+        return None
+    if choice == "auto":
+        inner = env.env.unwrapped if isinstance(env, SingleAgentEnv) else getattr(env, "unwrapped", env)
+        is_tag = type(inner).__module__ == "mpe2.simple_tag.simple_tag" and set(kwargs) <= tag.SUPPORTED_KWARGS
+        return tag.TagAdapter() if is_tag else getattr(inner, "entity_adapter", None)
+    if ":" not in choice:
+        raise ReferenceFault(f"world.adapter is {choice!r}. It must be auto, none or module:callable.")
+    with user_folder(folder):
+        try:
+            return _attribute(choice)()
+        except ReferenceFault:
+            raise
+        except Exception as error:
+            raise ReferenceFault(f"Building adapter {choice!r} failed: {type(error).__name__}: {error}") from error
+
+
+def _factory(name: str) -> Callable[..., Any]:
+    if ":" in name:
+        module, _, rest = name.partition(":")
+        if all(part.isidentifier() for part in rest.split(".")):
+            return _attribute(name)
+        _import(module)  # Gymnasium's `module:Id-v0`: importing it registers the id
+        name = rest
+    if name in gymnasium.registry:
+        return lambda **kwargs: gymnasium.make(name, **kwargs)
+    if all(part.isidentifier() for part in name.split(".")) and _exists(name):
+        found = _import(name)
+        for attribute in ("parallel_env", "env"):
+            if callable(getattr(found, attribute, None)):
+                return getattr(found, attribute)
+        raise ReferenceFault(f"Module {name!r} has no parallel_env(). Name its factory, as in {name}:make_env.")
+    try:
+        pettingzoo.spec("parallel", name)
+    except (PettingZooRegistryError, ValueError):
+        raise ReferenceFault(f"There is no world {name!r}.{_suggestion(name)} world.name takes {_FORMS}.") from None
+    return lambda **kwargs: pettingzoo.make("parallel", name, **kwargs)
+
+
+def _suggestion(name: str) -> str:
+    known = [*gymnasium.registry, *pettingzoo.parallel_registry]
+    package = name.rpartition(".")[0]
+    if package and _exists(package):
+        known += [f"{package}.{each.name}" for each in pkgutil.iter_modules(getattr(_import(package), "__path__", []))]
+    close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def _exists(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def _import(module: str) -> Any:
+    if not _exists(module):
+        raise ReferenceFault(f"There is no module {module!r} in the current folder, on PYTHONPATH or installed.")
+    return importlib.import_module(module)
+
+
+def _attribute(target: str) -> Any:
+    module, _, path = target.partition(":")
+    found = _import(module)
+    for part in path.split("."):
+        if not hasattr(found, part):
+            raise ReferenceFault(f"Module {module!r} has no {path!r}.")
+        found = getattr(found, part)
+    return found

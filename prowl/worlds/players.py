@@ -1,0 +1,69 @@
+"""Who can choose actions in the reference."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from agents.team import Team, find_mask
+from prowl.worlds.reference import Frame
+from world_model.spec import AgentId, WorldSpec
+
+
+class Player(Protocol):
+    def begin(self, seed: int) -> None:
+        """Starts an episode."""
+
+    def act(self, frame: Frame) -> Mapping[AgentId, Any]:
+        """An action for every agent in `frame.observations`."""
+
+
+class RandomPlayer:
+    """Uniform among the legal actions."""
+
+    def __init__(self, spec: WorldSpec) -> None:
+        self._spec = spec
+        self._spaces = {name: role.actions.to_gymnasium() for name, role in spec.role_of.items()}
+
+    def begin(self, seed: int) -> None:
+        for space, own in zip(
+            self._spaces.values(), np.random.SeedSequence(seed).generate_state(len(self._spaces)), strict=True
+        ):
+            space.seed(int(own))
+
+    def act(self, frame: Frame) -> dict[AgentId, Any]:
+        actions = {}
+        for name, observation in frame.observations.items():
+            space, mask = self._spec.role_of[name].actions, find_mask(observation, frame.infos.get(name))
+            legal = space.unflatten_mask(space.flatten_mask(mask)) if mask is not None and space.type != "Box" else None
+            actions[name] = self._spaces[name].sample(legal)
+        return actions
+
+
+class TeamPlayer:
+    """Trained agents. They sample their actions when they `explore`, and otherwise take the likeliest."""
+
+    def __init__(self, team: Team, *, explore: bool = False) -> None:
+        self._team, self._explore = team, explore
+
+    def begin(self, seed: int) -> None:
+        self._team.reset(seed if self._explore else None)
+
+    def act(self, frame: Frame) -> dict[AgentId, Any]:
+        return self._team.act(frame.observations, frame.infos)
+
+
+class Lineup:
+    """One player for a team, and another for everyone else."""
+
+    def __init__(self, spec: WorldSpec, team: str, player: Player, others: Player) -> None:
+        self._members = {spec.entities[slot].name for slot in spec.teams[team]}
+        self._player, self._others = player, others
+
+    def begin(self, seed: int) -> None:
+        self._player.begin(seed)
+        self._others.begin(seed)
+
+    def act(self, frame: Frame) -> dict[AgentId, Any]:
+        own, others = self._player.act(frame), self._others.act(frame)
+        return {name: (own if name in self._members else others)[name] for name in frame.observations}

@@ -1,0 +1,174 @@
+"""The reference behind one door: every real step passes through here, and is counted."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents.team import find_mask
+from prowl.config.schema import WorldConfig
+from prowl.errors import EXPECTED, ReferenceFault
+from prowl.worlds import describing
+from prowl.worlds.loading import build_adapter, build_env
+from prowl.worlds.single_agent import SingleAgentEnv
+from world_model.spec import AgentId, WorldSpec
+from world_model.state import State
+from world_model.views import views_of
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The reference at one moment: as its agents see it, and as the shared state."""
+
+    observations: dict[AgentId, Any]  # of the agents that act next
+    infos: Mapping[AgentId, Any]
+    values: np.ndarray  # [N, F]
+    alive: np.ndarray  # [N]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    frame: Frame
+    rewards: np.ndarray  # [P]
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+@contextmanager
+def open_reference(config: WorldConfig, folder: Path) -> Iterator["Reference"]:
+    """Builds and describes the reference without a real step, and always closes it."""
+    env = build_env(config.name, config.kwargs, folder)
+    try:
+        yield Reference(env, config, folder)
+    finally:
+        env.close()
+
+
+class Reference:
+    def __init__(self, env: Any, config: WorldConfig, folder: Path) -> None:
+        self.env, self.name = env, config.name
+        self._adapted = env.env if isinstance(env, SingleAgentEnv) else env
+        with self._blamed("its spaces"):
+            spaces = describing.agent_spaces(env)
+        team_of = describing.declared_teams(config.teams, list(spaces))
+        self.adapter = build_adapter(config.adapter, env, config.kwargs, folder)
+        with self._blamed("reset"):
+            observations, infos = env.reset(seed=0)
+            masked = {name for name in spaces if find_mask(observations.get(name), infos.get(name)) is not None}
+            masked |= {name for name, (seen, _) in spaces.items() if describing.MASK in seen.keys}
+        with self._blamed("its adapter"):
+            layout = (
+                self.adapter.layout(self._adapted) if self.adapter else describing.observation_layout(spaces, team_of)
+            )
+        own_limit = getattr(getattr(env, "unwrapped", env), "max_cycles", None)
+        limit = min(config.max_steps, own_limit) if isinstance(own_limit, int) and own_limit > 0 else config.max_steps
+        self.spec: WorldSpec = describing.describe(layout, spaces, masked, team_of, limit)
+        self._views = views_of(self.spec)
+        self._slot = {entity.name: slot for slot, entity in enumerate(self.spec.entities)}
+        self._spans = {
+            kind.name: {each.name: _as_slice(self.spec.span(kind.name, each.name)) for each in kind.properties}
+            for kind in self.spec.kinds
+        }
+        self._frame = self.reset(0)
+
+    def reset(self, seed: int) -> Frame:
+        with self._blamed("reset"):
+            observations, infos = self.env.reset(seed=seed)
+            blank = np.zeros((len(self.spec.entities), len(self.spec.columns)), np.float32)
+            self._frame = self._read(observations, infos, list(self.env.agents), blank)
+            if not self._frame.observations:
+                raise ValueError("no agent is present")
+        self.check_views(self._frame)
+        return self._frame
+
+    def step(self, actions: Mapping[AgentId, Any], count: Callable[[], None]) -> Outcome:
+        """`count` is called first, so a step that fails has still been paid for."""
+        count()
+        with self._blamed("step"):
+            observations, rewards, terminations, truncations, infos = self.env.step(dict(actions))
+            names = [entity.name for entity in self.spec.participants]
+            acted = np.array([name in actions for name in names])
+            terminated = acted & np.array([bool(terminations.get(name)) for name in names])
+            truncated = acted & ~terminated & np.array([bool(truncations.get(name)) for name in names])
+            present = set(self.env.agents)
+            acting = [
+                name for name, ended in zip(names, terminated | truncated, strict=True) if name in present and not ended
+            ]
+            terminated |= acted & ~truncated & np.array([name not in present for name in names])
+            paid = acted * np.array([np.asarray(rewards.get(name, 0.0)).item() for name in names], np.float32)
+            if not np.isfinite(paid).all():
+                raise ValueError(f"the reward of {names[int(np.argmin(np.isfinite(paid)))]!r} is NaN or infinite")
+            self._frame = self._read(observations, infos, acting, self._frame.values)
+        return Outcome(self._frame, paid, terminated, truncated)
+
+    def check_views(self, frame: Frame) -> None:
+        """Agents learn from the declared views, so those must equal what the reference shows them."""
+        if not self.adapter:
+            return
+        state = State.first(self.spec, frame.values[None], frame.alive[None])
+        for view in self._views:
+            for slot, computed in zip(view.role.slots, view(state)[0].numpy(), strict=True):
+                name = self.spec.entities[slot].name
+                if name in frame.observations:
+                    real = view.role.observations.flatten(frame.observations[name])
+                    if wrong := np.flatnonzero(~np.isclose(computed, real, rtol=1e-3, atol=1e-3)).tolist():
+                        raise ReferenceFault(
+                            f"The adapter's view for {name!r} differs from its observation at number {wrong[0]}: "
+                            f"{computed[wrong[0]]:.4g}, not {real[wrong[0]]:.4g}. "
+                            "Mend the view, or set world.adapter=none."
+                        )
+
+    def _read(self, observations: Any, infos: Any, acting: list[AgentId], before: np.ndarray) -> Frame:
+        """An entity that isn't reported keeps its last values."""
+        values, alive = before.copy(), np.zeros(len(before), dtype=bool)
+        for name, properties in self.adapter.read(self._adapted).items() if self.adapter else ():
+            slot = self._slot[name]
+            alive[slot] = slot >= len(self.spec.participants)
+            for key, columns in self._spans[self.spec.entities[slot].kind].items():
+                if key != describing.MASK:
+                    values[slot, columns] = properties[key]
+        for name, role in self.spec.role_of.items():
+            slot = self._slot[name]
+            if name not in observations:
+                continue
+            try:
+                if not self.adapter:
+                    values[slot, self._own_columns(role.name)] = role.observations.flatten(observations[name])
+                if role.mask:
+                    mask = find_mask(observations[name], infos.get(name))
+                    values[slot, self._spans[role.name][role.mask]] = (
+                        1 if mask is None else role.actions.flatten_mask(mask)
+                    )
+            except (ValueError, TypeError, KeyError, IndexError) as error:
+                raise ValueError(f"the observation of {name!r} doesn't fit its space: {error}") from error
+        if not np.isfinite(values).all():
+            slot, column = np.argwhere(~np.isfinite(values))[0]
+            raise ValueError(
+                f"{self.spec.columns[column].name} of {self.spec.entities[slot].name!r} is NaN or infinite"
+            )
+        if missing := [name for name in acting if name not in observations]:
+            raise ValueError(f"the agents {missing} are present but have no observation")
+        alive[[self._slot[name] for name in acting]] = True
+        return Frame({name: observations[name] for name in acting}, infos, values, alive)
+
+    def _own_columns(self, kind: str) -> list[int]:
+        spans = self._spans[kind]
+        return [
+            column for key in spans if key != describing.MASK for column in range(spans[key].start, spans[key].stop)
+        ]
+
+    @contextmanager
+    def _blamed(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except EXPECTED:
+            raise
+        except Exception as error:
+            raise ReferenceFault(f"World {self.name!r} failed in {doing}: {type(error).__name__}: {error}") from error
+
+
+def _as_slice(span: range) -> slice:
+    return slice(span.start, span.stop)

@@ -1,0 +1,35 @@
+"""A Gymnasium environment as a world of one."""
+
+from typing import Any
+
+import gymnasium
+from pettingzoo import ParallelEnv
+
+AGENT = "agent_0"
+
+
+class SingleAgentEnv(ParallelEnv[str, Any, Any]):
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        self.env = env
+        self.possible_agents = [AGENT]
+        self.agents: list[str] = []
+        self.max_cycles = env.spec.max_episode_steps if env.spec else None
+
+    def observation_space(self, agent: str) -> gymnasium.Space[Any]:
+        return self.env.observation_space
+
+    def action_space(self, agent: str) -> gymnasium.Space[Any]:
+        return self.env.action_space
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self.agents = [AGENT]
+        return tuple({AGENT: part} for part in self.env.reset(seed=seed, options=options))
+
+    def step(self, actions: dict[str, Any]) -> Any:
+        parts = self.env.step(actions[AGENT])
+        if parts[2] or parts[3]:
+            self.agents = []
+        return tuple({AGENT: part} for part in parts)
+
+    def close(self) -> None:
+        self.env.close()

@@ -1,0 +1,36 @@
+"""The entity adapter for `mpe2.simple_tag_v4`, and a model for your own."""
+
+from typing import Any
+
+from prowl.worlds.adapter import Entities, Entity, Kind, Layout, Others, Own, Property
+
+# With other arguments tag's observations are partial, and the view below wouldn't match them.
+SUPPORTED_KWARGS = {"num_good", "num_adversaries", "num_obstacles", "max_cycles", "continuous_actions", "render_mode"}
+
+
+class TagAdapter:
+    def layout(self, env: Any) -> Layout:
+        world = env.unwrapped.world
+        body = (Property("position", size=2), Property("velocity", size=2))
+        view = (
+            Own("velocity"),
+            Own("position"),
+            Others(("obstacle",), "position", relative=True),
+            Others(("chaser", "runner"), "position", relative=True),
+            Others(("runner",), "velocity"),
+        )
+        kinds = (
+            Kind("chaser", body, view),
+            Kind("runner", body, view),
+            Kind("obstacle", (Property("position", size=2, static=True),)),
+        )
+        agents = [
+            Entity(agent.name, "chaser", "chasers") if agent.adversary else Entity(agent.name, "runner", "runners")
+            for agent in world.agents
+        ]
+        obstacles = [Entity(landmark.name, "obstacle") for landmark in world.landmarks]
+        return Layout(kinds, (*agents, *obstacles), position="position")
+
+    def read(self, env: Any) -> Entities:
+        entities = env.unwrapped.world.entities
+        return {each.name: {"position": each.state.p_pos, "velocity": each.state.p_vel} for each in entities}
