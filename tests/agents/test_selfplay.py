@@ -1,0 +1,98 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from harness import captures, learned, reference
+
+from agents import advantages
+from agents.module import module_id, module_specs
+from agents.selfplay import algorithm, self_play
+from agents.settings import AgentsConfig
+from agents.team import Team, TeamSettings
+from prowl.worlds.players import TeamPlayer
+from prowl.worlds.recording import record
+from world_model.state import ALIVE, TERMINATED, TRUNCATED
+
+SETTINGS = AgentsConfig(width=32, seats=128, horizon=12, minibatch_size=512)
+
+
+@pytest.fixture(scope="module")
+def homing():
+    return learned(*captures("toy_worlds:Homing", 80), steps=200)
+
+
+def new_team(world):
+    team = Team(world.model.spec, TeamSettings(32, return_scale=3.0))
+    team.calibrate(world.starts)
+    return team
+
+
+@pytest.mark.parametrize(("last", "expected"), [(ALIVE, 1 + 5 - 2), (TRUNCATED, 1 + 5 - 2), (TERMINATED, 1 - 2)])
+def test_only_termination_drops_the_next_value(last, expected):
+    status = torch.tensor([[ALIVE], [last]])
+    found = advantages.estimate(torch.tensor([[1.0]]), torch.tensor([[2.0], [10.0]]), status, gamma=0.5, lambda_=1.0)
+    assert found.item() == expected
+
+
+def test_nothing_after_an_ending_reaches_back():
+    status = torch.tensor([[ALIVE], [TRUNCATED], [TRUNCATED]])
+    found = advantages.estimate(torch.tensor([[0.0], [99.0]]), torch.zeros(3, 1), status, gamma=1.0, lambda_=1.0)
+    assert found[0].item() == 0
+
+
+def test_agents_trained_only_in_imagination_do_well_in_the_reference(homing, ray_session):
+    def real_return(settings):
+        trained = self_play(new_team(homing), homing.to_checkpoint(), settings, 20_000, 0, lambda steps: None).team
+        with reference("toy_worlds:Homing") as opened:
+            return np.mean(
+                [record(opened, TeamPlayer(trained), seed, 99, lambda: None).mean_return() for seed in range(30)]
+            )
+
+    assert real_return(SETTINGS) > -2.5
+    assert real_return(replace(SETTINGS, learning_rate=0.0)) < -5
+
+
+@pytest.mark.parametrize("learners", [0, 1])
+def test_a_remote_runner_always_has_the_learners_weights(homing, ray_session, learners):
+    team = new_team(homing)
+    with algorithm(
+        team, homing.to_checkpoint(), replace(SETTINGS, runners=1, learners=learners), 10_000, seed=0
+    ) as ppo:
+
+        def remote():
+            (state,) = ppo.env_runner_group.foreach_env_runner(
+                lambda runner: runner.module.get_state(), local_env_runner=False
+            )
+            return state[module_id(0)]
+
+        first = remote()
+        np.testing.assert_equal(
+            first, {f"network.{key}": each.numpy() for key, each in team.networks[0].state_dict().items()}
+        )
+        ppo.train()
+        np.testing.assert_equal(remote(), dict(ppo.learner_group.get_weights()[module_id(0)]))
+        assert not np.array_equal(remote()["network.critic.0.weight"], first["network.critic.0.weight"])
+
+
+def test_the_runner_and_rllib_agree_on_probabilities():
+    team = new_team(learned(*captures("toy_worlds:Zoo", 4), steps=0))
+    generator = torch.Generator().manual_seed(0)
+    for network, spec in zip(team.networks, module_specs(team).values(), strict=True):
+        inputs = torch.randn(network.distribution(torch.zeros(8, network.input_width)).shape, generator=generator)
+        drawn = network.draw(inputs, generator)
+        theirs = spec.build().get_train_action_dist_cls().from_logits(inputs)
+        expected = theirs.logp(drawn[:, 0] if len(network.choices) == 1 else drawn)
+        torch.testing.assert_close(network.log_probability(inputs, drawn), expected)
+
+
+def test_a_reloaded_team_keeps_its_normaliser(homing):
+    team, raw = new_team(homing), torch.linspace(-3, 3, 7)[:, None]
+    reloaded = Team.from_checkpoint(team.to_checkpoint())
+    assert team.networks[0].encoder.std.item() != 1
+    assert torch.equal(reloaded.networks[0].distribution(raw), team.networks[0].distribution(raw))
+
+
+def test_a_wrong_observation_is_named(homing):
+    with pytest.raises(ValueError, match="'walker_0' doesn't fit"):
+        new_team(homing).act({"walker_0": np.zeros(3)})

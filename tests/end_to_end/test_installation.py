@@ -1,0 +1,51 @@
+"""Prowl installed outside the checkout. Its dependencies are borrowed from this environment."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+from harness import REPOSITORY, TINY
+
+SIMULATOR = "import gymnasium\n\ndef make():\n    return gymnasium.make('CartPole-v1')\n"
+
+
+def install(folder, requirement):
+    venv.create(folder)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
+    command = ["install", "--no-deps", "--no-build-isolation", "--ignore-installed", requirement]
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    subprocess.run([folder / "bin" / "python", "-m", "pip", *command], check=True)
+    return {each.relative_to(packages): each.read_bytes() for each in packages.rglob("*.py")}
+
+
+def test_a_wheel_and_a_git_url_work_beside_a_users_agents_module(tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(
+        REPOSITORY, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "prowl-workspace", "build")
+    )
+    for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.com commit -q -m test"):
+        subprocess.run(["git", *command.split()], cwd=source, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source], check=True
+    )
+    from_wheel = install(tmp_path / "wheel", next(tmp_path.glob("*.whl")))
+    assert install(tmp_path / "git", f"git+{source.as_uri()}") == from_wheel
+    assert {path.parts[0] for path in from_wheel} == {"agents", "infra", "pipelines", "prowl", "world_model"}
+
+    (home := tmp_path / "home").mkdir()
+    (home / "agents.py").write_text(SIMULATOR)
+    command = [
+        tmp_path / "wheel" / "bin" / "prowl",
+        "run",
+        "--preset",
+        "smoke",
+        *TINY,
+        "world.name=agents:make",
+        "agents.runners=1",
+    ]
+    done = subprocess.run(command, cwd=home, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Cycle 1 complete" in done.stderr

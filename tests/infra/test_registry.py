@@ -1,0 +1,97 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from infra.errors import InfraError, NotFound, Refused
+from infra.registry import versions
+from infra.registry.database import VERSION_TABLE, Database
+from infra.registry.tables import Judgement, LogEntry, Row, Version
+
+
+@pytest.fixture
+def registry(tmp_path):
+    """Has v1 as champion; v2 and v3 passed against it, and v4 failed."""
+    database = Database(tmp_path / "registry.db", "one")
+    with database.transaction() as tx:
+        for number, (against, verdict) in enumerate([(0, "passed"), (1, "passed"), (1, "passed"), (1, "failed")], 1):
+            versions.register(tx, "agents", number, f"digest{number}", "manifest", {}, {})
+            tx.add(
+                Judgement(name="agents", version=number, against=against, verdict=verdict, evidence={"summary": "why"})
+            )
+    promote(database, 1)
+    yield database
+    database.close()
+
+
+def promote(registry, number, **options):
+    with registry.transaction() as tx:
+        return versions.promote(tx, versions.resolve(tx, f"agents@v{number}"), "tester", **options)
+
+
+def roll_back(registry):
+    with registry.transaction() as tx:
+        versions.roll_back(tx, "agents", "tester")
+        return [versions.aliased(tx, "agents", alias) for alias in ("champion", "latest")]
+
+
+def test_migrations_and_tables_agree(registry):
+    with registry.engine.connect() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        assert compare_metadata(context, Row.metadata) == []
+
+
+def test_a_newer_schema_is_refused(registry, tmp_path):
+    with registry.engine.begin() as connection:
+        connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+    with pytest.raises(InfraError, match="Upgrade Prowl"):
+        Database(tmp_path / "registry.db", "one")
+
+
+def test_workspaces_do_not_see_each_other(registry, tmp_path):
+    with Database(tmp_path / "registry.db", "two").transaction() as tx:
+        assert tx.all(Version) == []
+        assert versions.register(tx, "agents", 0, "digest", "manifest", {}, {}).version == 1
+
+
+def test_a_failed_rule_needs_force_and_a_reason(registry):
+    with pytest.raises(Refused, match="didn't pass"):
+        promote(registry, 4)
+    with pytest.raises(Refused, match="needs a reason"):
+        promote(registry, 4, force=True, reason=" ")
+    entry = promote(registry, 4, force=True, reason="'; DROP TABLE prowl_versions; --")
+    assert (entry.action, entry.version, entry.previous) == ("force", 4, 1)
+
+
+def test_of_two_racing_promotions_one_wins(registry):
+    with ThreadPoolExecutor() as pool:
+        errors = [each.exception() for each in [pool.submit(promote, registry, number) for number in (2, 3)]]
+    assert sorted(type(each).__name__ for each in errors) == ["NoneType", "Refused"]
+
+
+def test_rollbacks_unwind_in_order_and_are_logged(registry):
+    promote(registry, 2)
+    promote(registry, 4, force=True, reason="trying it")
+    assert roll_back(registry) == [2, 2]
+    assert roll_back(registry) == [1, 1]
+    with pytest.raises(Refused, match="no earlier champion"):
+        roll_back(registry)
+    with pytest.raises(Refused, match="withdrawn"):
+        promote(registry, 2)
+    with registry.transaction() as tx:
+        assert [each.action for each in tx.all(LogEntry)] == ["promote", "promote", "force", "rollback", "rollback"]
+
+
+@pytest.mark.parametrize(
+    ("ref", "message"),
+    [
+        ("agents", "isn't a REF"),
+        ("agents@v9", "v1 to v4"),
+        ("agents@best", "champion, latest"),
+        ("agent@v1", "Models: agents"),
+    ],
+)
+def test_a_bad_ref_says_what_exists(registry, ref, message):
+    with registry.transaction() as tx, pytest.raises(NotFound, match=message):
+        versions.resolve(tx, ref)

@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from harness import captures, learned, reference
+
+from prowl.config.schema import BufferConfig
+from prowl.finetuning import mixture
+from prowl.mining.failures import diagnose
+from prowl.mining.pat import Entry, PatBuffer
+from prowl.mining.replay import ReplayPlayer
+from prowl.promotion.verdicts import paired
+from prowl.worlds.players import RandomPlayer
+from prowl.worlds.recording import record
+from world_model import regret
+from world_model.timeline import Timeline
+
+
+@pytest.fixture(scope="module")
+def homing():
+    spec, episodes = captures("toy_worlds:Homing", 60)
+    return learned(spec, episodes, steps=300).model, [replace(each, id=index) for index, each in enumerate(episodes)]
+
+
+def buffer(*regrets, **settings):
+    return PatBuffer(BufferConfig(**settings)).admit(
+        Entry(index, 1, each, 0.0, each, 0) for index, each in enumerate(regrets)
+    )
+
+
+def test_the_score_adds_regret_motion_and_change():
+    entries = (Entry(0, 1, regret=1.0, motion=5.0, previous_regret=1.5, last_drawn=0), Entry(1, 1, 3.0, 1.0, 3.0, 0))
+    assert PatBuffer(BufferConfig(motion_weight=0.2), entries).scores() == pytest.approx([-1 + 0.2 - 0.5, 1 - 0.2])
+
+
+def test_a_solved_failure_sinks_and_is_evicted():
+    full = buffer(0.9, 0.1, 0.5, 0.4, capacity=3)
+    assert [each.episode for each in full.entries] == [0, 2, 3]
+    rescored = full.rescore({0: (0.01, 0.0), 2: (0.5, 0.0), 3: (0.4, 0.0)})
+    assert rescored.chances(2).argmin() == 0
+    assert [each.episode for each in rescored.admit([Entry(9, 2, 0.2, 0.0, 0.2, 1)]).entries] == [2, 3, 9]
+
+
+def test_an_undrawn_failure_grows_likelier():
+    drawn, after = buffer(*np.linspace(1, 2, 40)).draw(cycle=5, seed=0)
+    passed_over = next(index for index in range(40) if index not in drawn)
+    assert after.chances(6)[passed_over] > buffer(*np.linspace(1, 2, 40)).chances(6)[passed_over]
+    assert PatBuffer.from_json(after.settings, after.to_json()) == after
+    assert buffer().draw(1, 0)[0] == {}
+
+
+def test_a_failure_names_its_first_wrong_step_entity_and_property(homing):
+    model, episodes = homing
+    values = episodes[0].values.copy()
+    values[4:, 1] -= 2
+    shoved = replace(episodes[0], values=values)
+    ordinary, wrong = regret.compare(model, [episodes[0], shoved])
+    failure = diagnose(model.spec, shoved, wrong, tolerance=0.5)
+    assert wrong.regret > 10 * ordinary.regret
+    assert (failure.diverged_at, [(each.entity, each.property) for each in failure.faults]) == (
+        4,
+        [("walker_1", "observation")],
+    )
+
+
+def test_a_replay_follows_its_script_until_the_reference_departs(homing):
+    model, (episode, *_) = homing
+    imagined = episode.values.copy()
+    imagined[7:] += 3
+    with reference("toy_worlds:Homing") as opened:
+        player = ReplayPlayer(
+            model, episode.actions, imagined, episode.alive.astype(int), 0.1, RandomPlayer(model.spec)
+        )
+        replayed = record(opened, player, episode.seed, 99, lambda: None)
+        assert (player.replayed, len(replayed)) == (7, 12)
+        np.testing.assert_array_equal(replayed.values[:8], episode.values[:8])
+        record(opened, player, episode.seed + 1, 99, lambda: None)
+        assert player.replayed == 0
+
+
+def test_failures_get_their_share_of_fine_tuning_but_a_lone_one_does_not(homing):
+    model, episodes = homing
+    timeline = Timeline(model.spec, episodes)
+
+    def share_of(ids):
+        chances = mixture(model, timeline, episodes, dict.fromkeys(ids, 1), share=0.5)
+        return float(chances[torch.isin(timeline.episode[timeline.transitions], torch.tensor(ids))].sum())
+
+    assert share_of(range(12)) == pytest.approx(0.5 + 0.5 * 12 / 60)
+    assert 1 / 60 < share_of([3]) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("gains", "verdict"),
+    [
+        ([1, 1.2, 0.9], "passed"),
+        ([-1, -1.2, -0.9], "failed"),
+        ([3, -2, 0.5], "inconclusive"),
+        ([9, 9], "inconclusive"),
+        ([0, 0, 0], "inconclusive"),
+        ([], "inconclusive"),
+    ],
+)
+def test_a_verdict_needs_evidence(gains, verdict):
+    assert paired("rule", gains, confidence=0.9, min_pairs=3).verdict == verdict

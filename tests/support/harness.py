@@ -1,0 +1,115 @@
+"""Shortcuts for building the real things at a small size."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from prowl import cycles, preparing
+from prowl.config.reading import read_overrides
+from prowl.config.schema import WorldConfig
+from prowl.runtime import open_runtime
+from prowl.stages import base, cycle
+from prowl.worlds.describing import complete
+from prowl.worlds.players import RandomPlayer
+from prowl.worlds.recording import record
+from prowl.worlds.reference import open_reference
+from world_model.checkpoint import LearnedWorld, load_model, new_model, pack
+from world_model.settings import FinetuneConfig, ModelSize
+from world_model.timeline import Timeline
+from world_model.trainer import TrainingJob, train
+
+SUPPORT = Path(__file__).parent
+REPOSITORY = SUPPORT.parent.parent
+PROWL = str(Path(sys.executable).with_name("prowl"))
+SMALL = ModelSize(width=32, pair_width=16, layers=1)
+TINY = [
+    "store.url=folder",
+    "budget.per_cycle=600",
+    "finetune.base_steps=20",
+    "finetune.steps=20",
+    "agents.base_steps=1000",
+    "agents.steps=1000",
+    "test.episodes=2",
+]
+
+
+def reference(name, **settings):
+    return open_reference(WorldConfig(name=name, **settings), SUPPORT)
+
+
+def captures(name, count, **settings):
+    with reference(name, **settings) as opened:
+        player = RandomPlayer(opened.spec)
+        episodes = [record(opened, player, seed, 100, lambda: None) for seed in range(count)]
+        return complete(opened.spec, episodes, 100), episodes
+
+
+def learned(spec, episodes, steps, **settings):
+    timeline, model = Timeline(spec, episodes), new_model(spec, SMALL, seed=0)
+    model.calibrate(timeline.windows(timeline.transitions, 1))
+    if steps:
+        chances, settings = (
+            torch.ones(len(timeline.transitions)),
+            FinetuneConfig(batch_size=64 * len(spec.entities), **settings),
+        )
+        job = TrainingJob(spec, SMALL, pack(model.state_dict()), timeline, chances, steps, settings, seed=0)
+        model = load_model(spec, SMALL, train(job, torch.device("cpu"), lambda step: None).weights)
+    return LearnedWorld(model, timeline.states(timeline.transitions))
+
+
+@contextmanager
+def runtime(path, *overrides):
+    choices = preparing.choose(path, "smoke", read_overrides([*TINY, *overrides]))
+    with open_runtime(path, choices, print) as opened:
+        yield opened
+
+
+def run_stages(opened):
+    """The stages of every cycle, without Dagster."""
+    for stage in (base.captures, base.base_world_model, base.base_agents):
+        stage(opened, cycles.BASE)
+    while (number := cycles.next_id(opened.workspace)) <= opened.config.cycles:
+        for stage in (cycle.failure_set, cycle.world_model, cycle.agents, cycle.evaluation, cycle.promotion):
+            stage(opened, number)
+
+
+def environment(workspace, **extra):
+    return os.environ | {"PROWL_WORKSPACE": str(workspace), "PYTHONPATH": str(SUPPORT)} | extra
+
+
+def prowl(workspace, *arguments, code=0, **extra):
+    command = [PROWL, *map(str, arguments)]
+    done = subprocess.run(
+        command, env=environment(workspace, **extra), cwd=workspace.parent, capture_output=True, text=True
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def prowl_json(workspace, *arguments, **options):
+    return json.loads(prowl(workspace, *arguments, "--json", **options).stdout)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return found
+
+
+def survivors(processes):
+    alive = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                alive.append(process)
+    return alive
