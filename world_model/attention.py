@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import hardswish
 
 from world_model.encoding import constant, indices
+from world_model.geometry import square, square_index
 from world_model.spec import WorldSpec
 
 _RADII = 4  # learned distances for each pair of kinds
@@ -20,7 +21,7 @@ class Pairs:
 
     index_BNK: Tensor
     present_BNK: Tensor
-    features_ED: Tensor  # one row for each pair
+    features_ED: Tensor  # one row for each pair or, on a grid, the index of its offset
     direction_BNKD: Tensor | None
 
 
@@ -28,14 +29,15 @@ def pick(values_BND: Tensor, index_BNK: Tensor) -> Tensor:
     """[B, N, K, D]: the rows of `values_BND` that `index_BNK` names."""
     batch, count, width = values_BND.shape
     rows = index_BNK + count * torch.arange(batch, device=index_BNK.device)[:, None, None]
-    return values_BND.reshape(-1, width).index_select(0, rows.reshape(-1)).view(*index_BNK.shape, width)
+    return values_BND.flatten(0, 1).index_select(0, rows.reshape(-1)).view(*index_BNK.shape, width)
 
 
 class Neighbourhood(nn.Module):
     """Chooses neighbours and describes each pair.
 
     With positions, a pair is described now and where the linear prior would put it next, against radii
-    learned for its two kinds. Without them, neighbours are the closest slots and known by rank.
+    learned for its two kinds. On a grid it is known by its offset in cells. Without positions,
+    neighbours are the closest slots and known by rank.
     """
 
     def __init__(self, spec: WorldSpec, neighbours: int) -> None:
@@ -45,12 +47,13 @@ class Neighbourhood(nn.Module):
         self.dimensions = len(spec.position_columns)
         self.width = 3 * self.dimensions + 4 * _RADII + 2 if self.dimensions else _RANKS
         self.kinds = kinds
-        self.kind_N = constant(indices([spec.kinds.index(spec.kind(each.kind)) for each in spec.entities]))
+        self.cell_radius = max(spec.grid.reach, 2) + 1 if spec.grid else 0  # its edge stands for all beyond
+        self.kind_N = constant(indices(spec.kind_indices))
         gap_NN = (torch.arange(count)[:, None] - torch.arange(count)).abs().float().fill_diagonal_(torch.inf)
         self.by_slot_NK = constant(gap_NN.argsort(dim=1, stable=True)[:, : self.neighbours].sort(1).values)
         self.self_NN = constant(torch.eye(count) * 1e9)
         self.length: Tensor = nn.Buffer(torch.ones(()))  # the usual distance to the nearest neighbour
-        if self.dimensions:
+        if self.dimensions and not self.cell_radius:
             self.log_radii = nn.Parameter(torch.linspace(-1.6, 0.2, _RADII).repeat_interleave(kinds * kinds))
 
     def fit(self, position_BND: Tensor, alive_BN: Tensor) -> None:
@@ -80,6 +83,10 @@ class Neighbourhood(nn.Module):
                 index_BNK, present_BNK, nn.functional.one_hot(rank_K, _RANKS).float().repeat(alive_BN.numel(), 1), None
             )
 
+        if self.cell_radius:
+            offset_BNKD = pick(position_BND, index_BNK) - position_BND[:, :, None]
+            return Pairs(index_BNK, present_BNK, square_index(offset_BNKD, self.cell_radius).flatten(), None)
+
         # Features lead here, so that each operation runs along the long axis of all pairs. X is now or planned.
         both_BND = torch.cat([position_BND, planned_BND], -1) / self.length
         offset_XDE = (
@@ -105,15 +112,27 @@ class PairAttention(nn.Module):
     def __init__(self, width: int, pair_width: int, neighbourhood: Neighbourhood) -> None:
         super().__init__()
         self.ends = nn.Linear(width, 2 * pair_width)
-        self.geometry = nn.Linear(neighbourhood.width, pair_width, bias=False)
+        self.on_grid = bool(neighbourhood.cell_radius)
+        self.geometry: nn.Module
+        if self.on_grid:
+            self.geometry = nn.Embedding(len(square(neighbourhood.cell_radius)), 3 * pair_width)
+            nn.init.normal_(self.geometry.weight, std=0.5)
+        else:
+            self.geometry = nn.Linear(neighbourhood.width, pair_width, bias=False)
         self.mix = nn.Linear(pair_width, pair_width)
         self.weigh = nn.Linear(pair_width, 1 + _VECTORS)
-        self.width = pair_width + _VECTORS * neighbourhood.dimensions
+        self.width = pair_width + _VECTORS * neighbourhood.dimensions * (not self.on_grid)
 
     def forward(self, hidden_BND: Tensor, pairs: Pairs) -> Tensor:
         own_BND, other_BND = self.ends(hidden_BND).chunk(2, -1)
         geometry_BNKD = self.geometry(pairs.features_ED).view(*pairs.index_BNK.shape, -1)
-        pair_BNKD = pick(other_BND, pairs.index_BNK) + own_BND[:, :, None] + geometry_BNKD
+        if self.on_grid:  # the offset chooses which features of each end matter, such as a move toward the other
+            own_gain, other_gain, bias = geometry_BNKD.chunk(3, -1)
+            pair_BNKD = bias.addcmul(own_gain, own_BND[:, :, None]).addcmul(
+                other_gain, pick(other_BND, pairs.index_BNK)
+            )
+        else:
+            pair_BNKD = pick(other_BND, pairs.index_BNK) + own_BND[:, :, None] + geometry_BNKD
         pair_BNKD = self.mix(hardswish(pair_BNKD)).relu_()
         gate, strengths = self.weigh(pair_BNKD).split([1, _VECTORS], -1)
         gate = torch.sigmoid(gate) * pairs.present_BNK[..., None]

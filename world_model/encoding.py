@@ -14,6 +14,11 @@ def indices(values: Sequence[int]) -> Tensor:
     return torch.tensor(list(values), dtype=torch.long)
 
 
+def columns_at(values: Tensor, columns: Tensor) -> Tensor:
+    """`values[..., columns]`, several times faster."""
+    return values.gather(-1, columns.expand(*values.shape[:-1], -1))
+
+
 def constant(tensor: Tensor) -> Tensor:
     """A tensor that follows from the spec: it moves with its module, and stays out of checkpoints."""
     return nn.Buffer(tensor, persistent=False)
@@ -38,27 +43,28 @@ class ColumnEncoder(nn.Module):
     def __init__(self, columns: Sequence[Column]) -> None:
         super().__init__()
         continuous = [index for index, column in enumerate(columns) if not column.classes]
-        one_hot = [(index, value) for index, column in enumerate(columns) for value in range(column.classes)]
+        classes = indices([column.classes for column in columns if column.classes])
         self.continuous = constant(indices(continuous))
-        self.hot_columns = constant(indices([index for index, _ in one_hot]))
-        self.hot_values = constant(torch.tensor([float(value) for _, value in one_hot]))
+        self.categorical = constant(indices([index for index, column in enumerate(columns) if column.classes]))
+        self.first_feature = constant(len(continuous) + classes.cumsum(0) - classes)
+        self.last_feature = constant(self.first_feature + classes - 1)
+        self.sources = constant(torch.cat([self.continuous, self.categorical.repeat_interleave(classes)]))  # by feature
         self.mean: Tensor = nn.Buffer(torch.zeros(len(continuous)))
         self.std: Tensor = nn.Buffer(torch.ones(len(continuous)))
-        self.width = len(continuous) + len(one_hot)
-
-    @property
-    def sources(self) -> Tensor:
-        """The column behind each feature."""
-        return torch.cat([self.continuous, self.hot_columns])
+        self.width = len(self.sources)
 
     def fit(self, values_BF: Tensor, mask_BF: Tensor) -> None:
         self.mean, self.std = masked_moments(values_BF[:, self.continuous], mask_BF[:, self.continuous])
 
     def forward(self, values: Tensor) -> Tensor:
-        if not len(self.hot_columns):
+        if not len(self.categorical):
             return (values - self.mean) / self.std
-        hot = (values[..., self.hot_columns] == self.hot_values).to(values.dtype)
-        return torch.cat([(values[..., self.continuous] - self.mean) / self.std, hot], -1)
+        hot = (columns_at(values, self.categorical).long() + self.first_feature).clamp_(
+            self.first_feature, self.last_feature
+        )
+        features = values.new_zeros(*values.shape[:-1], self.width).scatter_(-1, hot, 1.0)
+        features[..., : len(self.continuous)] = (columns_at(values, self.continuous) - self.mean) / self.std
+        return features
 
 
 def action_range(columns: Sequence[Column]) -> tuple[Tensor, Tensor]:

@@ -25,6 +25,7 @@ class Episode:
     rewards: np.ndarray  # [T, P] float32
     terminated: np.ndarray  # [T, P] bool
     truncated: np.ndarray  # [T, P] bool
+    tiles: np.ndarray  # [X, Y] uint8, or 0 by 0 in a world without a grid
     id: int = 0
     seed: int = 0  # resets the reference to the first state
     source: str = ""  # who chose or played it
@@ -45,17 +46,22 @@ _LABELS = ("id", "seed", "source", "validation")
 
 
 def episodes_to_parquet(episodes: Sequence[Episode]) -> bytes:
-    """One row for each state. The last row of an episode has no step, and holds zeros in its place."""
+    """One row for each state. The last row of an episode has no step, and holds zeros in its place.
+
+    The map is on an episode's first row.
+    """
     rows = [len(episode) + 1 for episode in episodes]
     columns = {name: pa.array(np.repeat([getattr(each, name) for each in episodes], rows)) for name in _LABELS}
     columns["step"] = pa.array(np.concatenate([np.arange(count) for count in rows]))
+    maps = [tiles for each in episodes for tiles in (each.tiles.tobytes(), *[None] * len(each))]
+    columns["tiles"] = pa.array(maps, pa.binary())
     shapes = {}
     for name in _STATE_FIELDS + _STEP_FIELDS:
         arrays = [getattr(episode, name) for episode in episodes]
         table = np.concatenate([pad_last_step(array) for array in arrays] if name in _STEP_FIELDS else arrays)
         shapes[name] = table.shape[1:]
         columns[name] = pa.FixedSizeListArray.from_arrays(pa.array(table.reshape(-1)), table[0].size)
-    header = {"format": formats.current("episodes"), "shapes": shapes}
+    header = {"format": formats.current("episodes"), "shapes": shapes, "tiles": episodes[0].tiles.shape}
     sink = pa.BufferOutputStream()
     pq.write_table(pa.table(columns, metadata={"prowl": json.dumps(header)}), sink, compression="zstd")
     return sink.getvalue().to_pybytes()
@@ -70,11 +76,12 @@ def episodes_from_parquet(data: bytes) -> list[Episode]:
         for name, shape in header["shapes"].items()
     }
     firsts = np.flatnonzero(table["step"].to_numpy() == 0)
-    labels = table.select(_LABELS).take(firsts).to_pylist()
+    labels = table.select([*_LABELS, "tiles"]).take(firsts).to_pylist()
     return [
         Episode(
             **{name: arrays[name][first:end] for name in _STATE_FIELDS},
             **{name: arrays[name][first : end - 1] for name in _STEP_FIELDS},
+            tiles=np.frombuffer(label.pop("tiles"), np.uint8).reshape(header["tiles"]).copy(),
             **label,
         )
         for first, end, label in zip(firsts, [*firsts[1:], len(table)], labels, strict=True)

@@ -28,7 +28,7 @@ class LinearPrior(nn.Module):
         with_peers = not spec.position and count <= _MAX_PEERS + 1 and count * features <= _MAX_INPUTS
         seen = [[slot, *(other for other in range(count) if with_peers and other != slot)] for slot in range(count)]
         self.seen_NK = constant(torch.tensor(seen))
-        self.kind_N = constant(indices([spec.kinds.index(spec.kind(each.kind)) for each in spec.entities]))
+        self.kind_N = constant(indices(spec.kind_indices))
         self.weight = nn.Buffer(torch.zeros(len(spec.kinds), len(seen[0]) * features, outputs))
         self.bias = nn.Buffer(torch.zeros(len(spec.kinds), outputs))
 

@@ -50,11 +50,11 @@ class WorldServer:
     ) -> Step:
         """One imagined step of every world. Without a generator, each outcome is the likeliest."""
         model = self.model
-        prediction = model(state, actions_BPA, members=uncertainty)
+        prediction = model(state, actions_BPA, opinions=uncertainty)
         continuous_BNC = prediction.continuous_BNC
         if not torch.isfinite(continuous_BNC.sum() + prediction.reward_BP.sum() + prediction.status_logits_BND.sum()):
             raise NotFinite("The simulation model predicted NaN or infinity.")
-        if generator is not None and self._noisy:
+        if generator is not None and self._noisy and prediction.log_error_BNC is not None:
             noise_BNC = torch.randn(continuous_BNC.shape, generator=generator, device=continuous_BNC.device)
             deviation_BNC = 1.2533 * prediction.log_error_BNC.exp() * model.change_scale  # from mean absolute error
             continuous_BNC = continuous_BNC + noise_BNC * deviation_BNC * model.random_C
@@ -64,6 +64,12 @@ class WorldServer:
         if prediction.class_logits:
             classes = [_outcome(logits, generator) for logits in prediction.class_logits]
             values_BNF[..., model.classes.columns] = torch.cat(classes, -1).float()
+        if model.moves and prediction.move_logits_BND is not None:
+            cells_BNKD = model.moves.cells(model.placed(state)[..., model.position], state.values_BNF)
+            chosen_BN1D = _outcome(prediction.move_logits_BND, generator)[..., None, None].expand(-1, -1, 1, 2)
+            for axis, column in enumerate(self.spec.position_columns):
+                cell_BN = cells_BNKD.gather(2, chosen_BN1D)[:, :, 0, axis]
+                values_BNF[..., column] = cell_BN.clamp(0, state.tiles_BXY.shape[1 + axis] - 1)
         status_BN = _outcome(prediction.status_logits_BND.masked_fill(~self._possible(state), -1e9), generator)
         changes_BN = (state.alive_BN | (status_BN == ALIVE)) & (status_BN != ABSENT)
         values_BNF = torch.where(changes_BN[..., None] & model.dynamic_NF, values_BNF, state.values_BNF)
@@ -82,18 +88,32 @@ class WorldServer:
     def _uncertainty(self, prediction: Prediction, state: State) -> tuple[Tensor, Tensor]:
         """Both are sums over an entity's columns, in units of a typical step's change."""
         model = self.model
-        assert prediction.members_DBNC is not None
-        spread_BNC = (prediction.members_DBNC - prediction.members_DBNC.mean(0)).abs().mean(0) / model.change_scale
-        error_BN = (prediction.log_error_BNC.exp() * model.dynamic_NC).sum(-1)
-        error_BN += 1 - prediction.status_logits_BND.softmax(-1).amax(-1)
+        assert prediction.opinions is not None
+        continuous_MBNC, changes_MBND = prediction.opinions.continuous_MBNC, prediction.opinions.changes_MBND
+        spread_BN = ((continuous_MBNC - continuous_MBNC.mean(0)).abs().mean(0) / model.change_scale).sum(-1)
+        spread_BN += (
+            (changes_MBND - changes_MBND.mean(0)).abs().mean(0) * model.dynamic_NF[:, model.discrete_columns]
+        ).sum(-1)
+        error_BN = _doubt(prediction.status_logits_BND)
+        if prediction.log_error_BNC is not None:
+            error_BN += (prediction.log_error_BNC.exp() * model.regressed_NC).sum(-1)
         if prediction.class_logits:
-            doubt = torch.cat([1 - logits.softmax(-1).amax(-1) for logits in prediction.class_logits], -1)
-            error_BN += (doubt * model.dynamic_NF[:, model.classes.columns]).sum(-1)
-        return spread_BNC.sum(-1) * state.alive_BN, error_BN * state.alive_BN
+            doubt_BND = torch.cat([_doubt(logits) for logits in prediction.class_logits], -1)
+            error_BN += (doubt_BND * model.dynamic_NF[:, model.classes.columns]).sum(-1)
+        if model.moves and prediction.move_logits_BND is not None:
+            error_BN += _doubt(prediction.move_logits_BND) * model.moves.moves_N
+        return spread_BN * state.alive_BN, error_BN * state.alive_BN
+
+
+def _doubt(logits: Tensor) -> Tensor:
+    return 1 - logits.softmax(-1).amax(-1)
 
 
 def _outcome(logits: Tensor, generator: torch.Generator | None) -> Tensor:
     """A softmax is never exactly zero, and over thousands of draws its tail would invent events."""
+    best, chosen = logits.max(-1, keepdim=True)
     if generator is not None:
-        logits = logits.masked_fill(logits < logits.amax(-1, keepdim=True) - _LONG_ODDS, -1e9)
-    return choose(logits, generator)
+        likely = logits >= best - _LONG_ODDS
+        open_ = likely.sum(-1) > 1  # most outcomes are certain, and need no draw
+        chosen[open_] = choose(logits[open_].masked_fill(~likely[open_], -1e9), generator)[:, None]
+    return chosen[..., 0]

@@ -47,6 +47,10 @@ class Space:
         whole = np.dtype(self.dtype).kind in "iub"
         return whole and classes <= _MAX_BOX_CLASSES and classes * self.width <= MAX_FEATURES // 4
 
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return np.array([self.low, self.high])
+
     def properties(self, name: str) -> tuple[Property, ...]:
         """The properties that hold a value of this space, in the order of `flatten`."""
         if self.parts:
@@ -68,9 +72,10 @@ class Space:
         if row.size != self.width:
             raise ValueError(f"got {row.size} numbers for a {self.type} of shape {self.shape}")
         if self.categorical:
-            if (row < self.low).any() or (row > self.high).any():
+            low, high = self._bounds
+            if np.count_nonzero((row < low) | (row > high)):
                 raise ValueError(f"{row.tolist()} is outside its {self.type}")
-            row = row - self.low
+            row = row - low
         return row.astype(np.float32)
 
     def unflatten(self, row: np.ndarray) -> Any:
@@ -79,7 +84,8 @@ class Space:
             pieces = np.split(row, np.cumsum([part.width for part in self.parts])[:-1])
             values = [part.unflatten(piece) for part, piece in zip(self.parts, pieces, strict=True)]
             return tuple(values) if self.type == "Tuple" else dict(zip(self.keys, values, strict=True))
-        numbers = np.clip(row + np.asarray(self.low) if self.categorical else row, self.low, self.high)
+        low, high = self._bounds
+        numbers = np.minimum(np.maximum(row + low if self.categorical else row, low), high)
         if np.dtype(self.dtype).kind != "f":
             numbers = np.rint(numbers)
         return int(numbers[0]) if self.type == "Discrete" else numbers.astype(self.dtype).reshape(self.shape)

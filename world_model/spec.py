@@ -3,41 +3,18 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
+from world_model.declarations import Grid, Invariant, Nearest, Others, Own, Range, ViewTerm
 from world_model.errors import SpecError
 from world_model.properties import Column, Property, columns_of
 from world_model.spaces import Space
 
 AgentId = str | int
 MAX_ENTITIES = 512
-
-
-@dataclass(frozen=True)
-class Own:
-    """View term: a property of the observer."""
-
-    property: str
-    term: Literal["own"] = "own"
-
-
-@dataclass(frozen=True)
-class Others:
-    """View term: a property of every other entity of these kinds, in slot order.
-
-    With `relative`, the observer's own value is subtracted. An absent entity shows as zeros.
-    """
-
-    kinds: tuple[str, ...]
-    property: str
-    relative: bool = False
-    term: Literal["others"] = "others"
-
-
-ViewTerm = Own | Others
 
 
 @dataclass(frozen=True)
@@ -50,6 +27,8 @@ class Kind:
     observations: Space | None = None
     actions: Space | None = None
     mask: str | None = None  # the flag property that says which actions are legal
+    shown: Range | None = None  # outside it, an entity is hidden from `Nearest` and ignored by `Apart`
+    home: str | None = None  # the property with a cell of the grid that it can jump to
 
 
 @dataclass(frozen=True)
@@ -59,6 +38,18 @@ class Entity:
     name: AgentId
     kind: str
     team: str | None = None
+    owner: AgentId | None = None  # it appears at this entity, and what it does can pay this entity
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Where the rows of a `Nearest` term lie in an observation."""
+
+    start: int
+    width: int
+    row_width: int
+    dimensions: int
+    radius: float
 
 
 @dataclass(frozen=True)
@@ -70,6 +61,7 @@ class Role:
     observations: Space
     actions: Space
     mask: str | None
+    listings: tuple[Listing, ...]
 
 
 @dataclass(frozen=True)
@@ -82,6 +74,8 @@ class WorldSpec:
     history: int = 1  # past steps that the simulation model sees
     max_steps: int = 1000  # an episode is truncated here
     clocked: bool = False  # whether agents come and go by the step number
+    grid: Grid | None = None
+    invariants: tuple[Invariant, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.entities) > MAX_ENTITIES:
@@ -92,6 +86,10 @@ class WorldSpec:
             raise SpecError("Participants must come before all other entities.")
         if self.position and len({self.span(kind.name, self.position) for kind in self.kinds}) > 1:
             raise SpecError(f"Every kind must declare {self.position!r} in the same way, apart from `static`.")
+        if self.grid and len(self.position_columns) != 2:
+            raise SpecError("A world with a grid needs a `position` property of size 2.")
+        if strays := {entity.owner for entity in self.entities} - {None, *(entity.name for entity in self.entities)}:
+            raise SpecError(f"The owner {strays.pop()!r} isn't an entity.")
 
     def kind(self, name: str) -> Kind:
         for kind in self.kinds:
@@ -113,7 +111,7 @@ class WorldSpec:
     @cached_property
     def roles(self) -> tuple[Role, ...]:
         return tuple(
-            Role(kind.name, slots, kind.observations, kind.actions, kind.mask)
+            Role(kind.name, slots, kind.observations, kind.actions, kind.mask, self._listings(kind))
             for kind in self.kinds
             if kind.observations and kind.actions and (slots := self.slots(kind.name))
         )
@@ -138,6 +136,51 @@ class WorldSpec:
     @cached_property
     def position_columns(self) -> list[int]:
         return list(self.span(self.kinds[0].name, self.position)) if self.position else []
+
+    @cached_property
+    def cell_columns(self) -> list[int]:
+        """The columns that hold cells of the grid: positions and homes."""
+        homes = {column for kind in self.kinds if kind.home for column in self.span(kind.name, kind.home)}
+        return [*self.position_columns, *sorted(homes)] if self.grid else []
+
+    @cached_property
+    def kind_indices(self) -> list[int]:
+        return [self.kinds.index(self.kind(entity.kind)) for entity in self.entities]
+
+    @cached_property
+    def owners(self) -> list[int]:
+        """The slot of each entity's owner, or its own."""
+        slot_of = {entity.name: slot for slot, entity in enumerate(self.entities)}
+        return [slot_of[entity.name if entity.owner is None else entity.owner] for entity in self.entities]
+
+    def shared_span(self, kinds: tuple[str, ...], name: str) -> range:
+        """The columns of a property that some of these kinds have."""
+        spans = {
+            self.span(kind, name) for kind in kinds if any(each.name == name for each in self.kind(kind).properties)
+        }
+        if len(spans) != 1:
+            raise SpecError(f"Some of the kinds {', '.join(kinds)} must have {name!r}, and all in the same way.")
+        return spans.pop()
+
+    def term_width(self, kind: str, term: ViewTerm) -> int:
+        if isinstance(term, Own):
+            return len(self.span(kind, term.property))
+        if isinstance(term, Others):
+            return len(self.shared_span(term.kinds, term.property)) * (
+                len(self.slots(*term.kinds)) - (kind in term.kinds)
+            )
+        if isinstance(term, Nearest):
+            facts = sum(len(self.shared_span(term.kinds, name)) for name in term.properties)
+            return term.count * (1 + len(self.position_columns) + len(term.kinds) + facts)
+        return (2 * term.radius + 1) ** 2
+
+    def _listings(self, kind: Kind) -> tuple[Listing, ...]:
+        widths = [self.term_width(kind.name, term) for term in kind.view]
+        return tuple(
+            Listing(sum(widths[:index]), width, width // term.count, len(self.position_columns), term.radius)
+            for index, (term, width) in enumerate(zip(kind.view, widths, strict=True))
+            if isinstance(term, Nearest)
+        )
 
     def slots(self, *kinds: str) -> tuple[int, ...]:
         return tuple(slot for slot, entity in enumerate(self.entities) if entity.kind in kinds)

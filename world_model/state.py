@@ -1,6 +1,6 @@
 """A batch of shared states, each with the short history that the simulation model sees."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -20,6 +20,7 @@ class State:
     past_values_BHNF: Tensor  # most recent first; the first state repeats where the past runs out
     past_actions_BHPA: Tensor
     step_B: Tensor
+    tiles_BXY: Tensor
 
     def __len__(self) -> int:
         return len(self.step_B)
@@ -49,11 +50,12 @@ class State:
             torch.cat([self.values_BNF[:, None], self.past_values_BHNF], 1)[:, :history],
             torch.cat([actions_BPA[:, None], self.past_actions_BHPA], 1)[:, :history],
             self.step_B + 1,
+            self.tiles_BXY,
         )
 
     @staticmethod
-    def first(spec: WorldSpec, values: np.ndarray, alive: np.ndarray) -> "State":
-        """States with no past, from [B, N, F] values and [B, N] flags."""
+    def first(spec: WorldSpec, values: np.ndarray, alive: np.ndarray, tiles: np.ndarray) -> "State":
+        """States with no past, from [B, N, F] values, [B, N] flags and [B, X, Y] tiles."""
         values_BNF = torch.from_numpy(values)
         return State(
             values_BNF,
@@ -61,9 +63,5 @@ class State:
             values_BNF[:, None].expand(-1, spec.history, -1, -1),
             torch.zeros(len(values), spec.history, len(spec.participants), spec.action_width),
             torch.zeros(len(values), dtype=torch.long),
+            torch.from_numpy(tiles),
         )
-
-    @staticmethod
-    def join(states: Sequence["State"]) -> "State":
-        parts = [state.tensors() for state in states]
-        return State(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]})

@@ -41,6 +41,7 @@ class Timeline:
         self.rewards = joined([pad_last_step(episode.rewards) for episode in episodes])
         self.step = joined([np.arange(len(episode) + 1) for episode in episodes])
         self.remaining = joined([np.arange(len(episode), -1, -1) for episode in episodes])
+        self.tiles = joined([episode.tiles[None] for episode in episodes])
         self.episode = (self.step == 0).cumsum(0) - 1
         self.transitions = torch.nonzero(self.remaining > 0)[:, 0]  # the rows that have a next state
         self.firsts = torch.nonzero(self.step == 0)[:, 0]
@@ -50,7 +51,14 @@ class Timeline:
         past_BH = rows_B[:, None] - torch.minimum(torch.arange(1, self.history + 1), step_B[:, None])
         happened_BH = torch.arange(self.history) < step_B[:, None]
         past_actions_BHPA = self.actions[past_BH] * happened_BH[..., None, None]
-        return State(self.values[rows_B], self.status[rows_B], self.values[past_BH], past_actions_BHPA, step_B)
+        return State(
+            self.values[rows_B],
+            self.status[rows_B],
+            self.values[past_BH],
+            past_actions_BHPA,
+            step_B,
+            self.tiles[self.episode[rows_B]],
+        )
 
     def windows(self, rows_B: Tensor, steps: int) -> Windows:
         remaining_B1 = self.remaining[rows_B][:, None]

@@ -60,7 +60,7 @@ def train(job: TrainingJob, device: torch.device, report: Callable[[int], None])
         for step in range(job.steps):
             for group in engine.optimizer.param_groups:
                 group["lr"] = job.settings.learning_rate * _schedule(step, job.steps)
-            horizon = job.settings.horizon if step % _UNROLL_EVERY == _UNROLL_EVERY - 1 else 1
+            horizon = job.settings.horizon if model.regresses and step % _UNROLL_EVERY == _UNROLL_EVERY - 1 else 1
             draws = (
                 torch.rand(math.ceil(batch_size / horizon), generator=generator, dtype=torch.float64) * cumulative[-1]
             )
@@ -152,6 +152,6 @@ def _mark_random_columns(model: SimulationModel, timeline: Timeline) -> None:
     steps = timeline.windows(timeline.transitions[::stride], 1)
     predicted_BNC = model(steps.start, steps.actions_BTPA[:, 0]).continuous_BNC
     error_BNC = (predicted_BNC - steps.values_BTNF[:, 0][..., model.encoder.continuous]).abs() / model.change_scale
-    error_BNC[~(steps.start.alive_BN[..., None] & model.dynamic_NC)] = torch.nan
+    error_BNC[~(steps.start.alive_BN[..., None] & model.regressed_NC)] = torch.nan
     if error_BNC.numel():
         model.random_C = (error_BNC.flatten(0, 1).nanmedian(0).values > _NOISY_SHARE).float()

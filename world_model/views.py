@@ -1,11 +1,17 @@
 """Views: what each participant observes, computed in batch from the shared state."""
 
+import itertools
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
+from world_model.attention import pick
+from world_model.declarations import Nearest, Others, Own, Surroundings
 from world_model.encoding import constant, indices
 from world_model.errors import SpecError
-from world_model.spec import Others, Own, Role, WorldSpec
+from world_model.geometry import LineOfSight, Shown, square, square_index, tiles_around
+from world_model.spec import Role, WorldSpec
 from world_model.state import ABSENT, State
 
 
@@ -14,20 +20,34 @@ class View(nn.Module):
 
     def __init__(self, spec: WorldSpec, role: Role) -> None:
         super().__init__()
-        self.role = role
+        self.role, self.position_columns = role, spec.position_columns
         self.slots = constant(indices(role.slots))
-        terms = [_Lookup(spec, role, spec.kind(role.name).view)]
-        self.terms = nn.ModuleList(terms)
         self.mask_columns = constant(indices(spec.span(role.name, role.mask) if role.mask else ()))
-        width = sum(term.width for term in terms)
+        declared = spec.kind(role.name).view
+        width = sum(spec.term_width(role.name, term) for term in declared)
         if width != role.observations.width:
             raise SpecError(
                 f"The view of {role.name!r} has {width} numbers, and its space has {role.observations.width}."
             )
+        radii = [int(term.radius) for term in declared if isinstance(term, Nearest | Surroundings)]
+        self.sight = LineOfSight(spec, max(radii)) if spec.grid and radii else None
+        self.terms = nn.ModuleList()
+        for spatial, run in itertools.groupby(declared, lambda term: isinstance(term, Nearest | Surroundings)):
+            terms = list(run)
+            if not spatial:
+                self.terms.append(_Lookup(spec, role, [term for term in terms if isinstance(term, Own | Others)]))
+            for term in terms:
+                if isinstance(term, Nearest):
+                    self.terms.append(_NearestRows(spec, role, term, max(radii)))
+                elif isinstance(term, Surroundings):
+                    self.terms.append(_Tiles(spec, role, term, max(radii)))
 
     def forward(self, state: State) -> Tensor:
         """[B, G, O]"""
-        parts = [term(state) for term in self.terms]
+        visible_BGD = None
+        if self.sight:
+            visible_BGD = self.sight(state.tiles_BXY, state.values_BNF[:, self.slots][..., self.position_columns])
+        parts = [term(state, visible_BGD) for term in self.terms]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def mask(self, state: State) -> Tensor:
@@ -38,18 +58,17 @@ class View(nn.Module):
 class _Lookup(nn.Module):
     """A run of terms that copy or subtract cells of the state, as two gathers."""
 
-    def __init__(self, spec: WorldSpec, role: Role, terms: tuple[Own | Others, ...]) -> None:
+    def __init__(self, spec: WorldSpec, role: Role, terms: Sequence[Own | Others]) -> None:
         super().__init__()
         cells = [[cell for term in terms for cell in _cells(spec, role, slot, term)] for slot in role.slots]
         table = torch.tensor(cells, dtype=torch.long).view(len(role.slots), -1, 3)
-        self.width = table.shape[1]
         self.entity_GO = constant(table[..., 0])
         self.cell_GO = constant(table[..., 0] * len(spec.columns) + table[..., 1])
         self.origin_GO = constant(indices(role.slots)[:, None] * len(spec.columns) + table[..., 2].clamp(min=0))
         self.relative_GO = constant((table[..., 2] >= 0).float())
         self.sees_others = any(isinstance(term, Others) for term in terms)
 
-    def forward(self, state: State) -> Tensor:
+    def forward(self, state: State, visible_BGD: Tensor | None) -> Tensor:
         flat = state.values_BNF.flatten(1)
         if not self.sees_others:
             return flat[:, self.cell_GO]
@@ -67,6 +86,58 @@ def _cells(spec: WorldSpec, role: Role, slot: int, term: Own | Others) -> list[t
         if other != slot
         for index, column in enumerate(spec.span(spec.entities[other].kind, term.property))
     ]
+
+
+class _NearestRows(nn.Module):
+    """S counts the entities of the term's kinds."""
+
+    def __init__(self, spec: WorldSpec, role: Role, term: Nearest, sight_radius: int) -> None:
+        super().__init__()
+        self.term, self.sight_radius, self.position_columns = term, sight_radius, spec.position_columns
+        self.shown = Shown(spec)
+        self.observers, self.subjects = constant(indices(role.slots)), constant(indices(spec.slots(*term.kinds)))
+        self.other_GS = constant(self.observers[:, None] != self.subjects)
+        self.kind_SD = constant(
+            torch.tensor([[float(each.kind == kind) for kind in term.kinds] for each in spec.entities])[self.subjects]
+        )
+        self.columns = constant(
+            indices([column for name in term.properties for column in spec.shared_span(term.kinds, name)])
+        )
+
+    def forward(self, state: State, visible_BGD: Tensor | None) -> Tensor:
+        position_DBN = state.values_BNF.permute(2, 0, 1)[self.position_columns]
+        offset_DBGS = position_DBN[:, :, None, self.subjects] - position_DBN[:, :, self.observers, None]
+        seen_BGS = (
+            self.shown(state)[:, None, self.subjects] & self.other_GS & (offset_DBGS.abs().amax(0) <= self.term.radius)
+        )
+        if visible_BGD is not None:
+            seen_BGS &= visible_BGD.gather(-1, square_index(offset_DBGS.permute(1, 2, 3, 0), self.sight_radius))
+        distance_BGS = offset_DBGS.square().sum(0).masked_fill_(~seen_BGS, torch.inf)
+        order_BGK = distance_BGS.argsort(dim=-1, stable=True)[..., : self.term.count]
+
+        facts_BSD = torch.cat(
+            [self.kind_SD.expand(len(state), -1, -1), state.values_BNF[:, self.subjects][..., self.columns]], -1
+        )
+        present_BGK1 = seen_BGS.gather(-1, order_BGK)[..., None].float()
+        offset_BGKD = offset_DBGS.gather(-1, order_BGK.expand(len(offset_DBGS), -1, -1, -1)).permute(1, 2, 3, 0)
+        rows_BGKD = torch.cat([present_BGK1, offset_BGKD, pick(facts_BSD, order_BGK)], -1) * present_BGK1
+        return nn.functional.pad(rows_BGKD, (0, 0, 0, self.term.count - order_BGK.shape[-1])).flatten(2)
+
+
+class _Tiles(nn.Module):
+    def __init__(self, spec: WorldSpec, role: Role, term: Surroundings, sight_radius: int) -> None:
+        super().__init__()
+        if spec.grid is None:
+            raise SpecError(f"The view of {role.name!r} has Surroundings, and the world has no grid.")
+        self.radius, self.unseen, self.position_columns = term.radius, len(spec.grid.tiles), spec.position_columns
+        self.observers = constant(indices(role.slots))
+        self.in_sight = constant(square_index(square(term.radius), sight_radius))
+
+    def forward(self, state: State, visible_BGD: Tensor) -> Tensor:
+        tiles_BGD = tiles_around(
+            state.tiles_BXY, state.values_BNF[:, self.observers][..., self.position_columns], self.radius
+        )
+        return torch.where(visible_BGD[..., self.in_sight], tiles_BGD, self.unseen).float()
 
 
 def views_of(spec: WorldSpec, device: torch.device | str = "cpu") -> list[View]:
