@@ -23,6 +23,14 @@ class Decisions:
 
 
 @dataclass(frozen=True)
+class Opponents:
+    """Frozen policies, and the seats that they hold."""
+
+    networks: Sequence[PolicyNetwork]
+    seats_BP: Tensor
+
+
+@dataclass(frozen=True)
 class Rollout:
     start: State
     steps: list[Step]
@@ -55,6 +63,7 @@ class Imagination:
         *,
         explore: bool = True,
         uncertainty: bool = False,
+        opponents: Opponents | None = None,
     ) -> Rollout:
         """Plays for `horizon` steps, or until every participant of every world has ended."""
         participants = len(self.spec.participants)
@@ -62,13 +71,18 @@ class Imagination:
         steps: list[Step] = []
         records: list[tuple[list[Tensor], list[Tensor], list[Tensor]]] = [([], [], []) for _ in networks]
         while True:
-            for view, (inputs, _, _) in zip(self.views, records, strict=True):
-                inputs.append(torch.cat([view(state), view.mask(state)], -1))
+            for network, view, (inputs, _, _) in zip(networks, self.views, records, strict=True):
+                seen_BGO = view(state)
+                inputs.append(network.inputs(seen_BGO, inputs[-1] if inputs else seen_BGO, view.mask(state)))
             if len(steps) == horizon or not state.alive_BN[:, :participants].any():
                 break
             actions_BPA = state.values_BNF.new_zeros(len(state), participants, self.spec.action_width)
-            for network, view, (inputs, distributions, drawn) in zip(networks, self.views, records, strict=True):
+            for index, (network, view, (inputs, distributions, drawn)) in enumerate(
+                zip(networks, self.views, records, strict=True)
+            ):
                 distributions.append(network.distribution(inputs[-1]))
+                if opponents and (held_BG := opponents.seats_BP[:, view.slots]).any():
+                    distributions[-1][held_BG] = opponents.networks[index].distribution(inputs[-1][held_BG])
                 drawn.append(network.draw(distributions[-1], generator if explore else None))
                 actions_BPA[:, view.slots, : network.role.actions.width] = network.action_columns(drawn[-1])
             joint_actions.append(actions_BPA * state.alive_BN[:, :participants, None])

@@ -1,27 +1,29 @@
 """One kind's policy and critic, in plain torch so that a trained team runs without Ray."""
 
+import itertools
 import math
 
 import torch
 from torch import Tensor, nn
 
+from agents.entity_encoder import EntityEncoder
 from world_model.categorical import choose
-from world_model.encoding import ColumnEncoder, action_range, constant, squash
+from world_model.encoding import ColumnEncoder, action_range, columns_at, constant, squash
 from world_model.spec import Role
 
 _ILLEGAL = -1e4
 
 
-def _perceptron(inputs: int, width: int, outputs: int, gain: float) -> nn.Sequential:
-    layers = [nn.Linear(inputs, width), nn.Linear(width, width), nn.Linear(width, outputs)]
-    for layer, scale in zip(layers, (1.4, 1.4, gain), strict=True):
-        nn.init.orthogonal_(layer.weight, scale)
+def _perceptron(sizes: list[int], gain: float) -> nn.Sequential:
+    layers = [nn.Linear(inputs, outputs) for inputs, outputs in itertools.pairwise(sizes)]
+    for layer in layers:
+        nn.init.orthogonal_(layer.weight, gain if layer is layers[-1] else 1.4)
         nn.init.zeros_(layer.bias)
-    return nn.Sequential(layers[0], nn.Hardswish(), layers[1], nn.Hardswish(), layers[2])
+    return nn.Sequential(*(each for layer in layers[:-1] for each in (layer, nn.Hardswish())), layers[-1])
 
 
 class PolicyNetwork(nn.Module):
-    """Takes raw observation rows, followed by the action mask where there is one.
+    """Takes the rows that `inputs` builds from raw observations.
 
     Its outputs are the inputs of an action distribution: logits, or a Gaussian's means and log
     deviations over actions scaled to [-1, 1].
@@ -31,24 +33,32 @@ class PolicyNetwork(nn.Module):
         super().__init__()
         self.role = role
         self.choices = [column.classes for column in role.actions.columns] if role.actions.categorical else []
-        self.input_width = role.observations.width + (sum(self.choices) if role.mask else 0)
-        self.encoder = ColumnEncoder(role.observations.columns)
-        self.actor = _perceptron(self.encoder.width, width, sum(self.choices) or role.actions.width, gain=0.01)
-        self.critic = _perceptron(self.encoder.width, width, 1, gain=0.5)
+        self.seen_width = role.observations.width + sum(listing.width for listing in role.listings)
+        self.input_width = self.seen_width + (sum(self.choices) if role.mask else 0)
+        self.encoder = EntityEncoder(role, width) if role.listings else ColumnEncoder(role.observations.columns)
+        hidden = [self.encoder.width, width] if role.listings else [self.encoder.width, width, width]
+        self.actor = _perceptron([*hidden, sum(self.choices) or role.actions.width], gain=0.01)
+        self.critic = _perceptron([*hidden, 1], gain=0.5)
         if not self.choices:
             self.log_std = nn.Parameter(torch.full((role.actions.width,), -0.5))
             centre, half = action_range(role.actions.columns)
             self.centre, self.half_width = constant(centre), constant(half)
             self.low, self.high = constant(torch.tensor(role.actions.low)), constant(torch.tensor(role.actions.high))
 
+    def inputs(self, observation: Tensor, earlier: Tensor, mask: Tensor) -> Tensor:
+        """`earlier` is the observation or inputs of the step before, of which only listed entities are remembered."""
+        remembered = [columns_at(earlier, self.encoder.remembered)] if isinstance(self.encoder, EntityEncoder) else []
+        return torch.cat([observation, *remembered, mask], -1)
+
     def features(self, inputs: Tensor) -> Tensor:
-        return squash(self.encoder(inputs[..., : self.role.observations.width]))
+        encoded = self.encoder(inputs[..., : self.seen_width])
+        return encoded if self.role.listings else squash(encoded)
 
     def distribution(self, inputs: Tensor, features: Tensor | None = None) -> Tensor:
         outputs = self.actor(self.features(inputs) if features is None else features)
         if not self.choices:
             return torch.cat([outputs, self.log_std.clamp(-3, 1).expand_as(outputs)], -1)
-        mask = inputs[..., self.role.observations.width :]
+        mask = inputs[..., self.seen_width :]
         return outputs + (1 - mask) * _ILLEGAL if mask.shape[-1] else outputs
 
     def value(self, features: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """An RLlib EnvRunner that samples tensors: no episode objects, and no loop over worlds."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +13,10 @@ from ray.rllib.env.env_runner import EnvRunner
 from torch import Tensor
 
 from agents import advantages
-from agents.imagination import Decisions, Imagination
+from agents.imagination import Decisions, Imagination, Opponents
 from agents.module import module_id
 from agents.network import PolicyNetwork
+from agents.team import Team
 from world_model.checkpoint import Checkpoint, LearnedWorld
 from world_model.state import ALIVE
 
@@ -25,6 +28,8 @@ class RunnerJob:
     horizon: int
     reset_share: float  # of starts; the rest are from the middle of real episodes
     return_scale: float
+    league: Sequence[tuple[Checkpoint, float]]  # frozen members, each with its chance of being played
+    league_share: float  # of worlds
 
 
 @dataclass(frozen=True)
@@ -48,22 +53,49 @@ class TensorEnvRunner(EnvRunner):
         self.imagination = Imagination(world.model)
         self.module = config.rl_module_spec.build()
         self.module.foreach_module(lambda name, module: module.to(self.device))
+        self.league = [
+            [each.to(self.device) for each in Team.from_checkpoint(member).networks] for member, _ in self.job.league
+        ]
         self.generator = torch.Generator(self.device).manual_seed(self._seed or 0)
 
     @torch.no_grad()
     def sample(self, **kwargs: Any) -> Sample:
         networks = [self.module[module_id(index)].network for index in range(len(self.imagination.views))]
-        rollout = self.imagination.play(networks, self.starts[self._start_rows()], self.job.horizon, self.generator)
+        starts, opponents = self.starts[self._start_rows()], self._opponents()
+        rollout = self.imagination.play(networks, starts, self.job.horizon, self.generator, opponents=opponents)
         status_TBN, rewards_TBP = rollout.status_TBN, rollout.rewards_TBP
+        learns_BP = ~opponents.seats_BP if opponents else torch.ones_like(rewards_TBP[0], dtype=torch.bool)
         columns, returns = {}, {}
         for index, (network, decisions) in enumerate(zip(networks, rollout.decisions, strict=True)):
             slots = list(network.role.slots)
-            returns[module_id(index)] = float(rewards_TBP[..., slots].sum(0).mean())
+            # RLlib takes as many gradient steps as the largest kind needs, so no kind brings more than an even share.
+            chosen_BG = self._some(learns_BP[:, slots], math.ceil(int(learns_BP.sum()) / len(networks)))
+            returns[module_id(index)] = float(rewards_TBP[..., slots].sum(0)[chosen_BG].mean())
+            kept = Decisions(*(each[:, chosen_BG] for each in vars(decisions).values()))
             columns[module_id(index)] = self._columns(
-                network, decisions, rewards_TBP[..., slots], status_TBN[..., slots]
+                network, kept, rewards_TBP[..., slots][:, chosen_BG], status_TBN[..., slots][:, chosen_BG]
             )
         joint_steps = int((status_TBN[:-1, :, : rewards_TBP.shape[-1]] == ALIVE).any(-1).sum())
         return Sample(columns, joint_steps, returns, self.device.type)
+
+    def _opponents(self) -> Opponents | None:
+        """One member for each sample. In its share of the worlds, the learners hold one team and it holds the rest."""
+        if not self.league:
+            return None
+        chances = torch.tensor([chance for _, chance in self.job.league], device=self.device)
+        member, spec = int(torch.multinomial(chances, 1, generator=self.generator)), self.imagination.spec
+        seats_BP = torch.zeros(self.job.worlds, len(spec.participants), dtype=torch.bool, device=self.device)
+        shuffled = torch.randperm(self.job.worlds, generator=self.generator, device=self.device)
+        worlds = shuffled[: min(int(self.job.worlds * self.job.league_share), self.job.worlds - 1)]
+        for rows, slots in zip(worlds.tensor_split(len(spec.teams)), spec.teams.values(), strict=True):
+            seats_BP[rows] = torch.tensor([slot not in slots for slot in range(seats_BP.shape[1])], device=self.device)
+        return Opponents(self.league[member], seats_BP)
+
+    def _some(self, seats_BG: Tensor, most: int) -> Tensor:
+        if seats_BG.sum() <= most:
+            return seats_BG
+        lots_BG = torch.rand(seats_BG.shape, generator=self.generator, device=self.device) + ~seats_BG
+        return lots_BG <= lots_BG.flatten().kthvalue(most).values
 
     def _start_rows(self) -> Tensor:
         def draw(limit: int, count: int) -> Tensor:
@@ -73,22 +105,22 @@ class TensorEnvRunner(EnvRunner):
         return torch.cat([self.resets[draw(len(self.resets), fresh)], draw(len(self.starts), self.job.worlds - fresh)])
 
     def _columns(
-        self, network: PolicyNetwork, decisions: Decisions, rewards_TBG: Tensor, status_TBG: Tensor
+        self, network: PolicyNetwork, decisions: Decisions, rewards_TB: Tensor, status_TB: Tensor
     ) -> dict[str, np.ndarray]:
-        """The steps on which an agent of this kind acted, shuffled."""
-        values_TBG = network.value(network.features(decisions.inputs_TBGO))
-        scaled_TBG = rewards_TBG / self.job.return_scale
-        advantages_TBG = advantages.estimate(scaled_TBG, values_TBG, status_TBG, self.config.gamma, self.config.lambda_)
-        rows = torch.nonzero((status_TBG[:-1] == ALIVE).flatten())[:, 0]
+        """The steps on which the chosen agents acted, shuffled. Here B counts those agents."""
+        values_TB = network.value(network.features(decisions.inputs_TBGO))
+        scaled_TB = rewards_TB / self.job.return_scale
+        advantages_TB = advantages.estimate(scaled_TB, values_TB, status_TB, self.config.gamma, self.config.lambda_)
+        rows = torch.nonzero((status_TB[:-1] == ALIVE).flatten())[:, 0]
         rows = rows[torch.randperm(len(rows), generator=self.generator, device=self.device)]
 
         def taken(tensor: Tensor) -> Tensor:
-            return tensor.flatten(0, 2).index_select(0, rows)
+            return tensor.flatten(0, 1).index_select(0, rows)
 
         distribution, drawn, advantage = (
             taken(decisions.distribution_TBGD),
             taken(decisions.drawn_TBGA),
-            taken(advantages_TBG),
+            taken(advantages_TB),
         )
         spread = advantage.std() + 1e-6 if len(rows) > 1 else 1.0
         batch = {
@@ -97,7 +129,7 @@ class TensorEnvRunner(EnvRunner):
             Columns.ACTION_DIST_INPUTS: distribution,
             Columns.ACTION_LOGP: network.log_probability(distribution, drawn),
             Columns.ADVANTAGES: (advantage - advantage.mean()) / spread,
-            Columns.VALUE_TARGETS: advantage + taken(values_TBG),
+            Columns.VALUE_TARGETS: advantage + taken(values_TB),
         }
         return {name: tensor.cpu().numpy() for name, tensor in batch.items()}
 

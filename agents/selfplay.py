@@ -1,7 +1,7 @@
 """Self-play: RLlib's PPO, fed by the tensor runner."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +22,8 @@ from agents.team import Team
 from world_model.checkpoint import Checkpoint
 from world_model.errors import NotFinite
 from world_model.optimizer import Soap
+
+League = Sequence[tuple[Checkpoint, float]]  # frozen members, each with its chance of being played
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,9 @@ class ImaginedPPO(PPO):
 
 
 @contextmanager
-def algorithm(team: Team, world: Checkpoint, settings: AgentsConfig, steps: int, seed: int) -> Iterator[ImaginedPPO]:
+def algorithm(
+    team: Team, world: Checkpoint, settings: AgentsConfig, steps: int, seed: int, league: League = ()
+) -> Iterator[ImaginedPPO]:
     """PPO that continues from the team's weights, with its rates scheduled over `steps` imagined joint steps."""
     worlds = settings.worlds(len(team.spec.participants))
     job = RunnerJob(
@@ -88,8 +92,10 @@ def algorithm(team: Team, world: Checkpoint, settings: AgentsConfig, steps: int,
         horizon=settings.horizon,
         reset_share=settings.reset_share,
         return_scale=team.settings.return_scale,
+        league=league,
+        league_share=settings.league_share,
     )
-    specs = module_specs(team)
+    specs, entropy = module_specs(team), settings.entropy_bonus(team.mixed)
     config = (
         PPOConfig(ImaginedPPO)
         .environment(env_config={"job": job})
@@ -110,7 +116,7 @@ def algorithm(team: Team, world: Checkpoint, settings: AgentsConfig, steps: int,
             gamma=settings.discount(team.spec.max_steps),
             lambda_=settings.gae_lambda,
             lr=[[0, settings.learning_rate], [steps, settings.learning_rate / 10]],
-            entropy_coeff=[[0, settings.entropy], [steps, settings.entropy / 4]],
+            entropy_coeff=[[0, entropy], [steps, entropy / 4]],
             num_epochs=settings.epochs,
             minibatch_size=settings.minibatch_size,
             train_batch_size_per_learner=max(settings.minibatch_size, worlds * settings.horizon),
@@ -132,11 +138,17 @@ def algorithm(team: Team, world: Checkpoint, settings: AgentsConfig, steps: int,
 
 
 def self_play(
-    team: Team, world: Checkpoint, settings: AgentsConfig, steps: int, seed: int, report: Callable[[int], None]
+    team: Team,
+    world: Checkpoint,
+    settings: AgentsConfig,
+    steps: int,
+    seed: int,
+    report: Callable[[int], None],
+    league: League = (),
 ) -> SelfPlayResult:
     """Trains a copy of the team for at least `steps` imagined joint steps."""
     curves: dict[str, dict[str, list[float]]] = {role.name: {} for role in team.spec.roles}
-    with algorithm(team, world, settings, steps, seed) as ppo:
+    with algorithm(team, world, settings, steps, seed, league) as ppo:
         while ppo.imagined_steps < steps:
             ppo.train()
             for index, curve in enumerate(curves.values()):

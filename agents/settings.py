@@ -10,16 +10,21 @@ from world_model.settings import setting
 class AgentsConfig:
     width: int = setting(96, "Width of the two hidden layers of each policy and critic.", 4, 4096)
     base_steps: int = setting(
-        1_200_000, "Imagined agent steps (joint steps times agents) for the base agents.", 1, 10**12
+        500_000, "Imagined agent steps (joint steps times agents) for the base agents.", 1, 10**12
     )
-    steps: int = setting(1_200_000, "Imagined agent steps in each cycle.", 1, 10**12)
+    steps: int = setting(750_000, "Imagined agent steps in each cycle.", 1, 10**12)
     seats: int = setting(1024, "Agents that play at once, over all worlds and runners.", 1, 10**6)
     horizon: int = setting(25, "Steps imagined from each start.", 1, 1000)
     reset_share: float = setting(0.5, "Share of starts that are resets. The rest are from mid-episode.", 0, 1)
+    league_share: float = setting(
+        0.5, "In a competitive world, the share of worlds played against a past version.", 0, 1
+    )
     epochs: int = setting(2, "PPO's passes over each batch.", 1, 100)
     minibatch_size: int = setting(2048, "Rows for each policy in a gradient step.", 2, 10**7)
     learning_rate: float = setting(1e-2, "Learning rate at a stage's start. It falls to a tenth.", 0, 1.0)
-    entropy: float = setting(0.01, "Entropy bonus at a stage's start. It falls to a quarter.", 0, 10)
+    entropy: float | None = setting(
+        None, "Entropy bonus. It falls to a quarter in a stage. Unset: 0.01, or 0.08 with several teams.", 0, 10
+    )
     gamma: float | None = setting(None, "Discount. Unset, it follows the episode length, from 0.9 to 0.97.", 0, 1)
     gae_lambda: float = setting(0.8, "Lambda of generalised advantage estimation.", 0, 1)
     runners: int = setting(0, "Remote RLlib runners. With 0, sampling is in-process.", 0, 1024)
@@ -30,6 +35,10 @@ class AgentsConfig:
     def worlds(self, participants: int) -> int:
         """Effort is set by agents and not by worlds, so that it costs about the same in any world."""
         return math.ceil(self.seats / participants)
+
+    def entropy_bonus(self, competitive: bool) -> float:
+        """Against opponents, policies that settle early stay exploitable and stop finding new tactics."""
+        return (0.08 if competitive else 0.01) if self.entropy is None else self.entropy
 
     def discount(self, episode_steps: int) -> float:
         return min(max(1 - 2.5 / episode_steps, 0.9), 0.97) if self.gamma is None else self.gamma

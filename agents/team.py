@@ -38,7 +38,8 @@ class Team:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self.networks = [PolicyNetwork(role, settings.width) for role in spec.roles]
-        self._generator: torch.Generator | None = None
+        self._generator, self._samples = torch.Generator().manual_seed(seed), self.mixed
+        self._earlier: dict[AgentId, np.ndarray] = {}
 
     def calibrate(self, states: State) -> None:
         """Fits each policy's normaliser to what its kind sees in these real states."""
@@ -46,9 +47,17 @@ class Team:
             seen_BO = view(states)[states.alive_BN[:, view.slots]]
             network.encoder.fit(seen_BO, torch.ones_like(seen_BO, dtype=torch.bool))
 
+    @property
+    def mixed(self) -> bool:
+        """Against opponents a predictable policy is a weak one, so in a competitive world actions are sampled."""
+        return len(self.spec.teams) > 1
+
     def reset(self, seed: int | None = None) -> None:
-        """Starts an episode. With a seed the agents sample their actions; without, they take the likeliest."""
-        self._generator = None if seed is None else torch.Generator().manual_seed(seed)
+        """Starts an episode. Given a seed, or when `mixed`, agents sample actions and don't take the likeliest."""
+        self._earlier.clear()
+        self._samples = self.mixed or seed is not None
+        if seed is not None:
+            self._generator.manual_seed(seed)
 
     @torch.no_grad()
     def act(
@@ -60,8 +69,13 @@ class Team:
             role = network.role
             names = [name for slot in role.slots if (name := self.spec.entities[slot].name) in observations]
             if names:
-                rows = [_inputs(network, name, observations[name], (infos or {}).get(name)) for name in names]
-                drawn = network.draw(network.distribution(torch.from_numpy(np.stack(rows))), self._generator)
+                rows, masks = zip(
+                    *(_read(network, name, observations[name], (infos or {}).get(name)) for name in names), strict=True
+                )
+                earlier = [self._earlier.get(name, row) for name, row in zip(names, rows, strict=True)]
+                self._earlier.update(zip(names, rows, strict=True))
+                inputs = network.inputs(*(torch.from_numpy(np.stack(each)) for each in (rows, earlier, masks)))
+                drawn = network.draw(network.distribution(inputs), self._generator if self._samples else None)
                 actions.update(
                     zip(names, map(role.actions.unflatten, network.action_columns(drawn).numpy()), strict=True)
                 )
@@ -84,7 +98,7 @@ class Team:
         return team
 
 
-def _inputs(network: PolicyNetwork, name: AgentId, observation: Any, info: Any) -> np.ndarray:
+def _read(network: PolicyNetwork, name: AgentId, observation: Any, info: Any) -> tuple[np.ndarray, np.ndarray]:
     role = network.role
     try:
         row = role.observations.flatten(observation)
@@ -92,4 +106,4 @@ def _inputs(network: PolicyNetwork, name: AgentId, observation: Any, info: Any) 
         legal = np.ones(sum(network.choices), np.float32) if mask is None else role.actions.flatten_mask(mask)
     except (ValueError, TypeError, KeyError, IndexError) as error:
         raise ValueError(f"The observation of {name!r} doesn't fit its space: {error}.") from None
-    return np.concatenate([row, legal])
+    return row, legal
