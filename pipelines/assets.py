@@ -47,7 +47,7 @@ def _asset(
 
 
 BASE = [
-    _asset("base", "captures", [], "Random play in the reference: the passive data."),
+    _asset("base", "captures", [], "Scripted or random play in the reference: the passive data."),
     _asset(
         "base", "base_world_model", ["captures"], "The simulation model, trained on the captures.", ["beats_no_change"]
     ),
@@ -70,7 +70,7 @@ CYCLE = [
         "evaluation",
         ["agents"],
         "The candidates against the champions, by the promotion rules.",
-        ["better_overall", "keeps_captures", "beats_champion"],
+        ["better_overall", "keeps_captures", "beats_champion", "holds_against_fixed"],
     ),
     _asset("cycle", "promotion", ["evaluation"], "Moves the champion aliases to the candidates that passed."),
 ]

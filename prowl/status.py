@@ -62,6 +62,8 @@ def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document
         "state": cycle.state,
         "real_steps": steps,
         "model_error": model.get("error"),
+        "base_error": model.get("error" if base else "base_error"),
+        "rating": results.get("base_agents" if base else "agents", {}).get("rating"),
         "failures": results.get("failure_set", {}).get("failures"),
         "imagined_return": played.get("imagined_return"),
         "real_return": played.get("real_return"),

@@ -7,6 +7,7 @@ import numpy as np
 from prowl import cycles, ledger, models
 from prowl.models import AGENTS, WORLD_MODEL
 from prowl.runtime import Runtime
+from prowl.stages.base import train_base
 from prowl.stages.common import champion
 from prowl.stages.report import play_tests
 from prowl.worlds.players import Lineup, Player, RandomPlayer, TeamPlayer
@@ -14,8 +15,11 @@ from world_model import regret
 from world_model.episode import Episode
 
 
-def measure(runtime: Runtime, count: int) -> dict[str, float]:
-    """Returns are per agent. With several teams, each also plays against random opponents."""
+def measure(runtime: Runtime, count: int, longer_base: int) -> dict[str, float]:
+    """Returns are per agent. With several teams, each also plays against random opponents.
+
+    With `longer_base`, the base model is trained again for that many steps, to show whether it had converged.
+    """
     spec, cycle = runtime.spec, cycles.completed(runtime.workspace)
     agents, world = champion(runtime, AGENTS), champion(runtime, WORLD_MODEL)
     trained, random = TeamPlayer(runtime.team(agents)), RandomPlayer(spec)
@@ -36,11 +40,13 @@ def measure(runtime: Runtime, count: int) -> dict[str, float]:
         "base_error": base_error,
         "error_ratio": error / base_error if base_error else 1.0,
     }
+    if longer_base:
+        figures["longer_base_error"] = regret.mean_error(regret.compare(train_base(runtime, longer_base)[0].model, own))
     for team, slots in spec.teams.items():
         prefix = f"{team}_" if len(spec.teams) > 1 else ""
         figures |= _returns(f"{prefix}return", own, slots) | _returns(f"{prefix}random_return", by_chance, slots)
         if prefix:
-            figures |= _returns(f"{prefix}return_against_random", play(Lineup(spec, team, trained, random)), slots)
+            figures |= _returns(f"{prefix}return_against_random", play(Lineup(spec, slots, trained, random)), slots)
     return figures
 
 

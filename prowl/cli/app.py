@@ -91,6 +91,32 @@ def verify(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> No
 
 
 @app.command()
+def animate(
+    file: Annotated[Path, typer.Argument(help="The GIF to write.")],
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the map.")] = 0,
+    steps: Annotated[int, typer.Option(min=1, max=200, help="Steps to show.")] = 50,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Draw the arena beside its learned copy, as the champions play it."""
+    from prowl import exports, models
+    from prowl.cli import launch, output
+    from prowl.errors import ProwlError
+    from prowl.workspace import open_workspace
+
+    if file.suffix.lower() != ".gif":
+        raise ProwlError(f"The animation is a GIF, so {file} should end in .gif.")
+    with open_workspace(workspace) as opened:
+        launch.require_arena(opened.record.choices, "animate")
+        models.find(opened, "agents@champion")
+    with launch.watched_runtime(opened.path, opened.record.choices) as (runtime, _):
+        from prowl import animation
+
+        exports.write_file(file, animation.animate(runtime, seed, steps))
+    output.emit_files([file], as_json)
+
+
+@app.command()
 def settings(
     overrides: Overrides = None,
     preset: PresetOption = None,

@@ -1,7 +1,7 @@
 """`prowl bench`"""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +10,7 @@ import typer
 
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
-app = group("Measure Prowl on this machine.")
+app = group("Measure Prowl on this machine. All but selfplay first finish the workspace's run, or start one.")
 
 
 @app.command()
@@ -20,18 +20,17 @@ def selfplay(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Joint steps a second of self-play in a learned tag, against stock RLlib PPO on tag itself."""
+    """Self-play's speed, against stock RLlib PPO. It uses a scratch workspace on tag."""
     from prowl.cli import launch
 
     # Speed depends on the model's size and not on its training, which is kept short.
     fixed = ["world.name=mpe2.simple_tag_v4", "store.url=folder", "budget.per_cycle=1000", "finetune.base_steps=200"]
-    with (
-        _scratch() as path,
-        launch.watched_runtime(path, launch.choices(path, None, None, fixed + (overrides or []))) as (runtime, _),
-    ):
-        from prowl.bench.selfplay import measure
+    with tempfile.TemporaryDirectory(prefix="prowl-bench-") as folder:
+        chosen = launch.choices(Path(folder), None, None, fixed + (overrides or []))
+        with launch.watched_runtime(Path(folder), chosen) as (runtime, _):
+            from prowl.bench.selfplay import measure
 
-        figures = measure(runtime, seconds)
+            figures = measure(runtime, seconds)
     _emit("selfplay", figures, as_json)
 
 
@@ -40,31 +39,75 @@ def learning(
     overrides: Overrides = None,
     preset: PresetOption = None,
     episodes: Annotated[int, typer.Option(min=2, help="Test episodes for each figure.")] = 200,
+    longer_base: Annotated[
+        int, typer.Option(min=0, metavar="STEPS", help="Also score a base model trained for this many steps.")
+    ] = 0,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Finish the workspace's run, then score its champions on new test episodes, beside baselines."""
+    """The champions' return and error, beside random play and the base model."""
+    with _trained(workspace, preset, overrides) as runtime:
+        from prowl.bench.learning import measure
+
+        figures = measure(runtime, episodes, longer_base)
+    _emit("learning", figures, as_json)
+
+
+@app.command()
+def fidelity(
+    overrides: Overrides = None,
+    preset: PresetOption = None,
+    episodes: Annotated[int, typer.Option(min=1, help="Test episodes, each on a new map.")] = 30,
+    long_steps: Annotated[int, typer.Option(min=1, help="Steps of the one long imagined episode.")] = 10_000,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The learned arena's accuracy, stability and cost."""
+    with _trained(workspace, preset, overrides, arena_for="bench fidelity") as runtime:
+        from prowl.bench.fidelity import measure
+
+        figures = measure(runtime, episodes, long_steps)
+    _emit("fidelity", figures, as_json)
+
+
+@app.command()
+def skills(
+    overrides: Overrides = None,
+    preset: PresetOption = None,
+    trials: Annotated[int, typer.Option(min=1, help="Trials of each scenario.")] = 48,
+    matches: Annotated[int, typer.Option(min=1, help="Matches of the last league member against the first.")] = 20,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The agents in fixed arena scenarios, beside random and scripted players."""
+    with _trained(workspace, preset, overrides, arena_for="bench skills") as runtime:
+        from prowl.bench.skills import measure
+
+        figures = measure(runtime, trials, matches)
+    _emit("skills", figures, as_json)
+
+
+@contextmanager
+def _trained(
+    workspace: Path | None, preset: str | None, overrides: list[str] | None, arena_for: str | None = None
+) -> Iterator[Any]:
     from prowl.cli import launch
     from prowl.paths import workspace_path
 
     path = workspace_path(workspace)
-    with launch.watched_runtime(path, launch.choices(path, preset, None, overrides)) as (runtime, terminal):
-        from prowl.bench.learning import measure
-
+    chosen = launch.choices(path, preset, None, overrides)
+    if arena_for:
+        launch.require_arena(chosen, arena_for)
+    with launch.watched_runtime(path, chosen) as (runtime, terminal):
         launch.run_cycles(runtime, terminal)
-        figures = measure(runtime, episodes)
-    _emit("learning", figures, as_json)
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="prowl-bench-") as folder:
-        yield Path(folder)
+        yield runtime
 
 
 def _emit(name: str, figures: dict[str, Any], as_json: bool) -> None:
     from prowl.bench.machine import describe
     from prowl.cli.output import emit, table
 
-    show: Callable[[Any, Any], None] = lambda console, _: console.print(table(("figure", "value"), figures.items()))  # noqa: E731
+    def show(console: Any, report: dict[str, Any]) -> None:
+        console.print(table(("figure", "value"), ((key, f"{value:.5g}") for key, value in report["figures"].items())))
+
     emit({"name": name, "figures": figures, "machine": describe()}, as_json, show)

@@ -13,6 +13,7 @@ from prowl.cli.summary import cycle_line
 from prowl.cli.terminal import Terminal, quiet
 from prowl.config.layers import Choices
 from prowl.config.reading import read_file, read_overrides
+from prowl.errors import ProwlError
 from prowl.status import status
 
 if TYPE_CHECKING:
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
 
 def choices(path: Path, preset: str | None, file: Path | None, overrides: list[str] | None) -> Choices:
     return preparing.choose(path, preset, read_file(file) if file else {}, read_overrides(overrides or []))
+
+
+def require_arena(chosen: Choices, command: str) -> None:
+    if (name := chosen.resolve().world.name) != "arena":
+        raise ProwlError(f"`prowl {command}` is for the arena, and this workspace's world is {name}.")
 
 
 @contextmanager

@@ -44,14 +44,22 @@ def list_versions(workspace: WorkspaceOption = None, as_json: JsonOption = False
 def show(ref: Ref, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Show a version's metrics, lineage, judgements and promotions."""
     from prowl import models
-    from prowl.cli.output import cell, emit
+    from prowl.cli.output import cell, emit, table
     from prowl.workspace import open_workspace
 
     def print_version(console: Any, version: dict[str, Any]) -> None:
         console.print(f"{version['name']}@v{version['version']}  {cell(version['aliases'] + _notes(version))}")
         for key, value in {"digest": version["digest"], **version["lineage"], **version["metrics"]}.items():
-            if key not in ("config", "curves", "losses", "flagged"):
+            if key not in ("config", "curves", "losses", "flagged", "league"):
                 console.print(f"  {key.replace('_', ' ')}: {cell(value) or '-'}")
+        if league := version["metrics"].get("league"):
+            console.print("\nAgainst the league, in imagined matches")
+            console.print(
+                table(
+                    ("member", "rating", "share won"),
+                    ((f"v{each['version']}", each["rating"], each["win_share"]) for each in league),
+                )
+            )
         for judgement in version["judgements"]:
             _print_judgement(console, judgement)
         console.print()

@@ -8,26 +8,35 @@ from rich.console import Console
 from prowl.cli.output import cell, table
 from prowl.paths import workspace_path
 
-_HEADERS = ("cycle", "real\nsteps", "model\nerror", "failures\nmined", "imagined\nreturn", "real\nreturn", "promotion")
+_COLUMNS = {
+    "real_steps": "real\nsteps",
+    "model_error": "model\nerror",
+    "base_error": "base\nerror",
+    "failures": "failures\nmined",
+    "imagined_return": "imagined\nreturn",
+    "real_return": "real\nreturn",
+    "rating": "league\nrating",
+}
 
 
 def show_status(console: Console, status: dict[str, Any]) -> None:
     steps = status["real_steps"]
     console.print(f"\n{status['world']} in {status['workspace']} (store: {status['store']})\n")
-    keys = ("real_steps", "model_error", "failures", "imagined_return", "real_return")
+    cycles = [each for each in (status["base"], *status["cycles"]) if each]
+    keys = [key for key in _COLUMNS if key != "rating" or any(each[key] for each in cycles)]
     rows = [
         (
             each["id"] or "base",
             *(each[key] for key in keys),
             each["promotion"] if each["state"] == "complete" else "unfinished",
         )
-        for each in (status["base"], *status["cycles"])
-        if each
+        for each in cycles
     ]
-    console.print(table(_HEADERS, rows))
+    console.print(table(("cycle", *(_COLUMNS[key] for key in keys), "promotion"), rows))
     console.print(
-        "\nModel error is after 10 open-loop steps, on the validation episodes so far. Returns are per agent."
+        "\nErrors are after 10 open-loop steps, on all validation episodes up to that cycle: compare along a row."
     )
+    console.print("Returns are per agent, with the cycle's agents in every seat.")
     if status["base"] and "flagged" in status["base"]["promotion"].values():
         console.print("Flagged: a first version that wasn't shown to beat a trivial baseline.")
     console.print(
@@ -57,7 +66,8 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
 
 def cycle_line(cycle: dict[str, Any]) -> str:
     return (
-        f"Cycle {cycle['id']} complete: {cycle['failures']} failures mined, model error {cell(cycle['model_error'])}, "
+        f"Cycle {cycle['id']} complete: {cycle['failures']} failures mined, model error {cell(cycle['model_error'])} "
+        f"(base {cell(cycle['base_error'])}), "
         f"real return {_inline(cycle['real_return'])}; {_inline(cycle['promotion'])}."
     )
 

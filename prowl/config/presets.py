@@ -16,12 +16,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "quick": {},
     "full": {
-        "cycles": 8,
-        "budget": {"per_cycle": 12_000},
-        "model": {"width": 128},
-        "finetune": {"base_steps": 8000, "steps": 4000},
-        "agents": {"base_steps": 2_500_000, "steps": 2_500_000},
-        "test": {"episodes": 200},
+        "cycles": 5,
+        "budget": {"per_cycle": 9000},
+        "model": {"neighbours": 8},
+        "finetune": {"base_steps": 2500, "steps": 1000},
+        "agents": {"base_steps": 1_000_000, "steps": 3_600_000},
+        "test": {"episodes": 50},
     },
     "gpu": {
         "cycles": 12,

@@ -10,7 +10,7 @@ from world_model.settings import FinetuneConfig, ModelSize, setting
 @dataclass
 class WorldConfig:
     name: str = setting(
-        "mpe2.simple_tag_v4", "The reference: an environment module, a PettingZoo or Gymnasium id, or module:callable."
+        "arena", "The reference: arena, an environment module, a PettingZoo or Gymnasium id, or module:callable."
     )
     kwargs: dict[str, Any] = setting({}, "Arguments for building the reference.")
     adapter: str = setting("auto", "The entity adapter: auto, none or module:callable.")
@@ -22,7 +22,7 @@ class WorldConfig:
 class BudgetConfig:
     real_steps: int | None = setting(None, "The cap on real steps. Unset, it is per_cycle times cycles.", 1, 10**12)
     per_cycle: int = setting(
-        8000, "Real steps that each cycle adds to the budget, while real_steps is unset.", 1, 10**12
+        7000, "Real steps that each cycle adds to the budget, while real_steps is unset.", 1, 10**12
     )
     captures_share: float = setting(1 / 3, "Share of the first budget that goes to captures.", 0.05, 0.8)
 
@@ -33,7 +33,9 @@ class MiningConfig:
     tries: int = setting(4, "Episodes imagined from each start.", 1, 100)
     random_share: float = setting(0.25, "Share of replays chosen at random, not by the screen.", 0, 1)
     max_steps: int = setting(100, "The longest episode that the miner plays.", 1, 100_000)
-    quantile: float = setting(0.75, "A failure's regret is above this quantile of validation episodes' regret.", 0, 1)
+    quantile: float = setting(
+        0.75, "A failure's regret is above this quantile, of the replays or of validation episodes.", 0, 1
+    )
     min_regret: float = setting(0.02, "Regret below this is never a failure.", 0, 100)
     tolerance: float = setting(0.1, "The error, in standard deviations, at which a prediction has diverged.", 1e-6, 10)
 
@@ -61,7 +63,7 @@ class PromotionConfig:
 @dataclass
 class TestConfig:
     episodes: int = setting(
-        50, "Episodes for the closing report. They are outside the budget and steer nothing.", 0, 10**6
+        20, "Episodes for the closing report. They are outside the budget and steer nothing.", 0, 10**6
     )
 
 

@@ -36,10 +36,10 @@ class Failure:
     faults: tuple[Fault, ...]  # in that state, worst first
 
 
-def threshold(settings: MiningConfig, ordinary: Sequence[Comparison]) -> float:
-    """The regret above which an episode is a failure."""
-    usual = np.quantile([each.regret for each in ordinary], settings.quantile) if ordinary else 0.0
-    return max(settings.min_regret, float(usual))
+def threshold(settings: MiningConfig, *groups: Sequence[Comparison]) -> float:
+    """The regret above which an episode is a failure: unusual for any of the groups, and not negligible."""
+    usual = [float(np.quantile([each.regret for each in group], settings.quantile)) for group in groups if group]
+    return max(settings.min_regret, min(usual, default=0.0))
 
 
 def diagnose(spec: WorldSpec, episode: Episode, comparison: Comparison, tolerance: float) -> Failure:

@@ -1,5 +1,6 @@
 """Cheap signs that an imagined episode is wrong. Each scores every episode of a rollout; higher is worse.
 
+A screen returns None where it doesn't apply.
 To add a screen, write a function like these and list it in `SCREENS`. Its name is recorded as the finder.
 """
 
@@ -11,11 +12,14 @@ import torch
 from torch import Tensor
 
 from agents.imagination import Rollout
+from world_model import invariants
 from world_model.episode import Episode
+from world_model.spec import WorldSpec
 
 
 @dataclass(frozen=True)
 class Evidence:
+    spec: WorldSpec
     imagined: Rollout
     real: Sequence[Episode]  # recent ones
 
@@ -38,8 +42,20 @@ def implausible_return(evidence: Evidence) -> Tensor:
     return ((returns_BP - real_BP.mean(0)) / (real_BP.std(0, correction=0) + 1e-6)).amax(-1)
 
 
+def broken_invariants(evidence: Evidence) -> Tensor | None:
+    """The imagined state is one that the spec says can't be."""
+    if not evidence.spec.invariants:
+        return None
+    return _total([invariants.broken(evidence.spec, step.state).float() for step in evidence.imagined.steps])
+
+
 def _total(by_step: list[Tensor | None]) -> Tensor:
     return torch.stack([each for each in by_step if each is not None]).sum((0, 2))
 
 
-SCREENS: tuple[Callable[[Evidence], Tensor], ...] = (disagreement, uncertainty, implausible_return)
+SCREENS: tuple[Callable[[Evidence], Tensor | None], ...] = (
+    disagreement,
+    uncertainty,
+    implausible_return,
+    broken_invariants,
+)

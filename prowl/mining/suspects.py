@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 
 from agents.imagination import Imagination
@@ -15,12 +14,13 @@ from prowl.mining.replay import ReplayPlayer
 from prowl.mining.screens import SCREENS, Evidence
 from prowl.runtime import Runtime
 from prowl.worlds.players import TeamPlayer
+from prowl.worlds.reference import first_states
 from world_model.model import SimulationModel
-from world_model.state import State
 
 RANDOM = "random"
 _MAX_ROUND = 48  # replays chosen at a time
 _RECENT_EPISODES = 200
+_AGENT_STEPS = 250_000  # imagined in a round: a large world gets fewer tries
 
 
 def suspects(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team) -> Iterator[Game]:
@@ -28,6 +28,8 @@ def suspects(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team)
     settings, allowance = runtime.config.mining, cycle.plan["steps"]["mining"]
     limit = min(settings.max_steps, model.spec.max_steps)
     picks = min(_MAX_ROUND, math.ceil(allowance / limit))
+    affordable = _AGENT_STEPS // (picks * settings.candidates * limit * len(model.spec.participants))
+    tries = max(1, min(settings.tries, affordable))
     earlier = [episode for number in range(cycle.id) for episode in runtime.episodes.training(cycle=number)]
     imagination, agents = Imagination(model), TeamPlayer(team, explore=True)
     generator = torch.Generator().manual_seed(runtime.seed(cycle.id, "screen"))
@@ -36,13 +38,11 @@ def suspects(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team)
     while True:
         round_seeds = list(itertools.islice(seeds, picks * settings.candidates))
         frames = [runtime.reference.reset(seed) for seed in round_seeds]
-        starts = State.first(
-            model.spec, np.stack([each.values for each in frames]), np.stack([each.alive for each in frames])
-        )
-        start_of = torch.arange(len(starts)).repeat_interleave(settings.tries)
+        starts = first_states(model.spec, frames)
+        start_of = torch.arange(len(starts)).repeat_interleave(tries)
         rollout = imagination.play(team.networks, starts[start_of], limit, generator, uncertainty=True)
-        evidence = Evidence(rollout, earlier[-_RECENT_EPISODES:])
-        scores = {screen: screen(evidence) for screen in SCREENS}
+        evidence = Evidence(model.spec, rollout, earlier[-_RECENT_EPISODES:])
+        scores = {screen: score for screen in SCREENS if (score := screen(evidence)) is not None}
         values_TBNF = torch.stack([rollout.start.values_BNF, *(step.state.values_BNF for step in rollout.steps)])
         status_TBN = rollout.status_TBN
 
@@ -51,7 +51,7 @@ def suspects(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team)
             if torch.rand((), generator=generator) < settings.random_share:
                 finder, score_B = RANDOM, torch.rand(len(start_of), generator=generator)
             else:
-                screen = next(turns)
+                screen = next(each for each in turns if each in scores)
                 finder, score_B = screen.__name__, scores[screen]
             chosen = int(score_B.masked_fill(taken, -torch.inf).argmax())
             taken |= start_of == start_of[chosen]

@@ -1,19 +1,19 @@
-"""The promotion rule for agents: paired play in the reference.
+"""The promotion rules for agents: paired play in the reference.
 
 Each round has one seed. In a world of one team, the candidate and its rival each play it. With
 several teams, return against oneself says nothing, so the candidate also takes each team in turn
-against the rival's others, and is compared with what the rival's own team earned there.
+against the rival's others, and is compared with what the rival's own team earned there. Each
+also plays the fixed opponent, with the team changing from round to round.
 """
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from infra.registry.tables import Cycle
 from prowl.collecting import Game, collect
-from prowl.promotion.verdicts import Finding, paired
+from prowl.promotion.verdicts import Finding, not_worse, paired
 from prowl.runtime import Runtime
 from prowl.worlds.players import Lineup, Player
 from world_model.episode import Episode
@@ -23,40 +23,53 @@ CANDIDATE, RIVAL = "candidate", "rival"
 
 @dataclass(frozen=True)
 class Duel:
-    finding: Finding
+    findings: list[Finding]
     own_play: list[Episode]  # the candidate in every seat
     limit: int  # steps in an episode
 
 
-def duel(runtime: Runtime, cycle: Cycle, rule: str, candidate: Player, rival: Player) -> Duel:
+def duel(
+    runtime: Runtime, cycle: Cycle, rule: str, candidate: Player, rival: Player, fixed: Player | None = None
+) -> Duel:
+    """`fixed` is the fixed opponent, which is used only where there are several teams."""
     spec, settings = runtime.spec, runtime.config.promotion
-    lineups = {CANDIDATE: candidate, RIVAL: rival}
-    trial_of = dict.fromkeys(spec.teams, CANDIDATE)
-    if len(spec.teams) > 1:
-        trial_of = {team: f"{CANDIDATE} as {team}" for team in spec.teams}
-        lineups |= {name: Lineup(spec, team, candidate, rival) for team, name in trial_of.items()}
+    teams, competitive = list(spec.teams.items()), len(spec.teams) > 1
+
+    def lineups(number: int) -> dict[str, Player]:
+        games = {CANDIDATE: candidate, RIVAL: rival}
+        if competitive:
+            games |= {f"{CANDIDATE} as {team}": Lineup(spec, slots, candidate, rival) for team, slots in teams}
+        if competitive and fixed:
+            slots = teams[number % len(teams)][1]
+            games |= {f"{name} against fixed": Lineup(spec, slots, games[name], fixed) for name in (CANDIDATE, RIVAL)}
+        return games
+
     # Long episodes are cut short, so that the allowance buys enough rounds for a verdict.
-    limit = max(1, min(spec.max_steps, cycle.plan["steps"]["evaluation"] // (len(lineups) * settings.min_pairs)))
+    size = len(lineups(0))
+    limit = max(1, min(spec.max_steps, cycle.plan["steps"]["evaluation"] // (size * settings.min_pairs)))
+    games = (
+        Game(player, runtime.seed(cycle.id, "evaluation", number), limit, name, needs=(size - index) * limit)
+        for number in itertools.count()
+        for index, (name, player) in enumerate(lineups(number).items())
+    )
+    episodes = collect(runtime, cycle, "evaluation", games)
 
-    def games() -> Iterator[Game]:
-        for number in itertools.count():
-            seed = runtime.seed(cycle.id, "evaluation", number)
-            for index, (name, player) in enumerate(lineups.items()):
-                yield Game(player, seed, limit, name, needs=(len(lineups) - index) * limit)
-
-    episodes = collect(runtime, cycle, "evaluation", games())
-    rounds = [{each.source: each for each in group} for _, group in itertools.groupby(episodes, lambda each: each.seed)]
-    gains = [
-        float(
-            np.mean(
-                [
-                    played[trial_of[team]].mean_return(slots) - played[RIVAL].mean_return(slots)
-                    for team, slots in spec.teams.items()
-                ]
+    gains, fixed_gains = [], []
+    for number in range(len(episodes) // size):
+        played = {each.source: each for each in episodes[number * size : (number + 1) * size]}
+        by_team = [
+            played[f"{CANDIDATE} as {team}" if competitive else CANDIDATE].mean_return(slots)
+            - played[RIVAL].mean_return(slots)
+            for team, slots in teams
+        ]
+        gains.append(float(np.mean(by_team)))
+        if competitive and fixed:
+            own, rivals = (
+                played[f"{name} against fixed"].mean_return(teams[number % len(teams)][1])
+                for name in (CANDIDATE, RIVAL)
             )
-        )
-        for played in rounds
-        if played.keys() == lineups.keys()
-    ]
-    finding = paired(rule, gains, settings.agents_confidence, settings.min_pairs)
-    return Duel(finding, [each for each in episodes if each.source == CANDIDATE], limit)
+            fixed_gains.append(own - rivals)
+    findings = [paired(rule, gains, settings.agents_confidence, settings.min_pairs)]
+    if competitive and fixed:
+        findings.append(not_worse("holds_against_fixed", fixed_gains, settings.confidence, settings.min_pairs))
+    return Duel(findings, [each for each in episodes if each.source == CANDIDATE], limit)

@@ -1,7 +1,7 @@
 """Paired comparisons, and what they add up to."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -32,6 +32,12 @@ def paired(rule: str, gains: Sequence[float] | np.ndarray, confidence: float, mi
     margin = float(stdtrit(len(gains) - 1, confidence) * np.std(gains, ddof=1) / np.sqrt(len(gains)))
     verdict: Verdict = "passed" if gain - margin > 0 else "failed" if gain + margin < 0 else "inconclusive"
     return Finding(rule, verdict, len(gains), gain, gain - margin, gain + margin)
+
+
+def not_worse(rule: str, gains: Sequence[float], confidence: float, min_pairs: int) -> Finding:
+    """A guard: given enough pairs, it passes unless the candidate is shown to be worse."""
+    finding = paired(rule, gains, confidence, min_pairs)
+    return replace(finding, verdict="passed") if finding.high is not None and finding.high >= 0 else finding
 
 
 def overall(findings: Sequence[Finding]) -> Verdict:

@@ -13,7 +13,7 @@ from prowl.config.schema import Config
 from prowl.episode_log import EpisodeLog
 from prowl.promotion.verdicts import Finding, paired
 from world_model import regret
-from world_model.checkpoint import new_model
+from world_model.calibration import no_change_baseline
 from world_model.episode import Episode
 from world_model.model import SimulationModel
 
@@ -53,11 +53,7 @@ def judge(contest: Contest) -> list[Finding]:
 
 
 def beats_no_change(model: SimulationModel, episodes: EpisodeLog, config: Config) -> Finding:
-    """The trivial baseline predicts that nothing changes, and that every reward is the mean."""
-    still = new_model(model.spec, model.size, seed=0)
-    still.load_state_dict(dict(model.named_buffers()), strict=False)
-    still.predict_no_change()
-    contest = Contest(model, still, episodes, config)
+    contest = Contest(model, no_change_baseline(model), episodes, config)
     candidate, trivial = contest.regrets(episodes.validation())
     return contest.finding("beats_no_change", trivial - candidate)
 

@@ -12,29 +12,33 @@ from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
 from prowl import finetuning, models
 from prowl.collecting import Game, collect
+from prowl.cycles import BASE
 from prowl.drafts import Draft
 from prowl.errors import BudgetSpent
 from prowl.models import AGENTS, WORLD_MODEL
+from prowl.practice import practise
 from prowl.promotion import verdicts, world_rules
 from prowl.promotion.duel import duel
 from prowl.runtime import Runtime
 from prowl.stages import common
 from prowl.stages.once import stage
 from prowl.worlds import describing
-from prowl.worlds.players import RandomPlayer, TeamPlayer
-from world_model.checkpoint import new_model
+from prowl.worlds.players import RandomPlayer, TeamPlayer, fixed_player
+from world_model.calibration import calibrate
+from world_model.checkpoint import LearnedWorld, new_model
 from world_model.timeline import Timeline
+from world_model.trainer import TrainingResult
 
 _CALIBRATION_NUMBERS = 8_000_000
 
 
 @stage
 def captures(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    """Random play. Long episodes are cut, so that there are several starts and some to validate on."""
+    """Scripted or random play. Long episodes are cut, so that there are several starts and some to validate on."""
     allowance, spec = cycle.plan["steps"]["captures"], runtime.reference.spec
     limit = min(spec.max_steps, max(allowance // 40, min(100, allowance // 8)))
-    player = RandomPlayer(spec)
-    games = (Game(player, runtime.seed(cycle.id, "captures", index), limit, "random") for index in itertools.count())
+    source, player = fixed_player(runtime.reference)
+    games = (Game(player, runtime.seed(cycle.id, "captures", index), limit, source) for index in itertools.count())
     episodes = collect(runtime, cycle, "captures", games)
     if not episodes:
         raise BudgetSpent("Interrupted runs have spent the budget. Raise budget.real_steps to go on.")
@@ -49,11 +53,7 @@ def captures(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 @stage
 def base_world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     common.earlier(runtime, cycle.id, "captures")
-    timeline = Timeline(runtime.spec, runtime.episodes.training(purpose="captures"))
-    model = new_model(runtime.spec, runtime.config.model, runtime.seed(cycle.id, "weights"))
-    model.calibrate(timeline.windows(_sample(timeline), 1))
-    evenly = torch.ones(len(timeline.transitions))
-    world, training = finetuning.fit(runtime, cycle.id, model, timeline, evenly, runtime.config.finetune.base_steps)
+    world, training = train_base(runtime, runtime.config.finetune.base_steps)
 
     finding = world_rules.beats_no_change(world.model, runtime.episodes, runtime.config)
     metrics = common.model_metrics(runtime, world.model, training) | {
@@ -80,15 +80,22 @@ def base_agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     )
     team = Team(spec, TeamSettings(settings.width, return_scale), runtime.seed(cycle.id, "policies"))
     team.calibrate(timeline.states(_sample(timeline)))
-    team, metrics = common.practise(runtime, cycle, team, world, settings.base_steps)
+    team, metrics = practise(runtime, cycle.id, team, world, settings.base_steps, [])
 
     played = duel(runtime, cycle, "beats_random", TeamPlayer(team), RandomPlayer(spec))
-    metrics["flagged"] = played.finding.verdict != "passed"
+    metrics["flagged"] = played.findings[0].verdict != "passed"
     lineage = common.lineage(runtime, cycle, AGENTS, world_model=world.version)
     version = models.register(draft, AGENTS, cycle.id, team.to_checkpoint(), metrics, lineage)
-    _crown_first(draft, AGENTS, played.finding)
+    _crown_first(draft, AGENTS, played.findings[0])
     common.finish(draft, cycle)
     return {"version": version, **metrics, **common.returns(runtime, cycle, team, world, played)}
+
+
+def train_base(runtime: Runtime, steps: int) -> tuple[LearnedWorld, TrainingResult]:
+    timeline = Timeline(runtime.spec, runtime.episodes.training(purpose="captures"))
+    model = new_model(runtime.spec, runtime.config.model, runtime.seed(BASE, "weights"))
+    calibrate(model, timeline.windows(_sample(timeline), 1))
+    return finetuning.fit(runtime, BASE, model, timeline, torch.ones(len(timeline.transitions)), steps)
 
 
 def _sample(timeline: Timeline) -> torch.Tensor:

@@ -1,6 +1,5 @@
 """Steps that the base and the cycles share."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -45,33 +44,21 @@ def lineage(runtime: Runtime, cycle: Cycle, name: str, **sources: object) -> Doc
     }
 
 
+def validation_error(runtime: Runtime, model: SimulationModel) -> float | None:
+    """Validation episodes grow harder as the agents improve, so only errors measured together can be compared."""
+    episodes = runtime.episodes.validation()
+    return regret.mean_error(regret.compare(model, episodes)) if episodes else None
+
+
 def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingResult) -> Document:
-    comparisons = regret.compare(model, runtime.episodes.validation())
     return {
-        "error": regret.mean_error(comparisons) if comparisons else None,
-        "regret": float(np.mean([each.regret for each in comparisons])) if comparisons else None,
-        "validation_episodes": len(comparisons),
+        "error": validation_error(runtime, model),
+        "validation_episodes": len(runtime.episodes.validation()),
         "losses": training.losses,
         "device": training.device,
         "ranks": training.ranks,
         "zero_stage": training.zero_stage,
     }
-
-
-def practise(runtime: Runtime, cycle: Cycle, team: Team, world: Version, agent_steps: int) -> tuple[Team, Document]:
-    """Self-play in a version of the learned world."""
-    task = f"{cycle_name(cycle.id)}: imagined steps of self-play"
-    steps = math.ceil(agent_steps / len(runtime.spec.participants))
-    runtime.progress(task, 0, steps)
-    from agents.selfplay import self_play
-
-    settings = runtime.config.agents
-    gpus = settings.runners * settings.gpus_per_runner + settings.learners * settings.gpus_per_learner
-    runtime.need_ray("Self-play (agents.runners and agents.learners)", settings.runners + settings.learners, gpus)
-    checkpoint = models.checkpoint_of(runtime.workspace, world)
-    seed = runtime.seed(cycle.id, "self-play")
-    result = self_play(team, checkpoint, settings, steps, seed, lambda done: runtime.progress(task, done, steps))
-    return result.team, {"imagined_steps": result.imagined_steps, "curves": result.curves, "device": result.device}
 
 
 def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Duel) -> Document:
@@ -82,7 +69,7 @@ def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Du
         generator = torch.Generator().manual_seed(runtime.seed(cycle.id, "imagined return"))
         imagination = Imagination(runtime.world(world).model)
         rollout = imagination.play(
-            team.networks, timeline.states(timeline.firsts), duel.limit, generator, explore=False
+            team.networks, timeline.states(timeline.firsts), duel.limit, generator, explore=team.mixed
         )
         imagined = {name: float(rollout.rewards_TBP[..., slots].sum(0).mean()) for name, slots in spec.teams.items()}
     return {
@@ -90,7 +77,7 @@ def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Du
         "episode_limit": duel.limit,
         "real_return": team_returns(runtime, duel.own_play),
         "imagined_return": imagined,
-        "agents_findings": [asdict(duel.finding)],
+        "agents_findings": [asdict(each) for each in duel.findings],
     }
 
 

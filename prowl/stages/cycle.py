@@ -16,12 +16,13 @@ from prowl.mining import failures
 from prowl.mining.pat import Entry, PatBuffer
 from prowl.mining.suspects import suspects
 from prowl.models import AGENTS, WORLD_MODEL
+from prowl.practice import league_after, practise
 from prowl.promotion import verdicts, world_rules
 from prowl.promotion.duel import duel
 from prowl.runtime import Runtime
 from prowl.stages import common
 from prowl.stages.once import stage
-from prowl.worlds.players import TeamPlayer
+from prowl.worlds.players import TeamPlayer, fixed_player
 from world_model import regret
 from world_model.timeline import Timeline
 
@@ -34,11 +35,12 @@ def failure_set(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     model, team = runtime.world(world).model, runtime.team(models.numbered(workspace, AGENTS, parents[AGENTS]))
     replayed = collect(runtime, cycle, "mining", suspects(runtime, cycle, model, team))
 
-    threshold = failures.threshold(settings, regret.compare(model, runtime.episodes.validation()))
     episodes = [each for each in replayed if not each.validation]
+    comparisons = regret.compare(model, episodes)
+    threshold = failures.threshold(settings, comparisons, regret.compare(model, runtime.episodes.validation()))
     found = [
         (failures.diagnose(model.spec, episode, comparison, settings.tolerance), episode, comparison)
-        for episode, comparison in zip(episodes, regret.compare(model, episodes), strict=True)
+        for episode, comparison in zip(episodes, comparisons, strict=True)
         if comparison.regret > threshold
     ]
     found.sort(key=lambda each: -each[0].regret)
@@ -73,6 +75,8 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     before = runtime.world(models.newest_sound_world(workspace, parent)).model
     change = world_rules.better_overall(world_rules.Contest(world.model, before, runtime.episodes, runtime.config))
     metrics = common.model_metrics(runtime, world.model, training) | {"regressed": change.verdict == "failed"}
+    base = runtime.world(models.numbered(workspace, WORLD_MODEL, 1)).model
+    metrics["base_error"] = common.validation_error(runtime, base)
     sets = sorted({entry.failure_set for entry in buffer.entries if entry.episode in drawn})
     lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=sets)
     return {
@@ -84,11 +88,13 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 
 @stage
 def agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    """Self-play in the newest world that didn't regress."""
+    """Self-play, and play against the league, in the newest world that didn't regress."""
     workspace = runtime.workspace
     world = models.newest_sound_world(workspace, common.earlier(runtime, cycle.id, "world_model")["version"])
-    team = runtime.team(models.numbered(workspace, AGENTS, cycle.plan["parents"][AGENTS]))
-    team, metrics = common.practise(runtime, cycle, team, world, runtime.config.agents.steps)
+    parent = models.numbered(workspace, AGENTS, cycle.plan["parents"][AGENTS])
+    team, metrics = practise(
+        runtime, cycle.id, runtime.team(parent), world, runtime.config.agents.steps, league_after(parent)
+    )
     lineage = common.lineage(runtime, cycle, AGENTS, world_model=world.version)
     version = models.register(draft, AGENTS, cycle.id, team.to_checkpoint(), metrics, lineage)
     return {"version": version, "world_model": world.version, **metrics}
@@ -101,13 +107,14 @@ def evaluation(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     new_world = models.numbered(workspace, WORLD_MODEL, common.earlier(runtime, cycle.id, "world_model")["version"])
     champions = {name: common.champion(runtime, name) for name in (WORLD_MODEL, AGENTS)}
     team = runtime.team(models.numbered(workspace, AGENTS, trained["version"]))
-    played = duel(runtime, cycle, "beats_champion", TeamPlayer(team), TeamPlayer(runtime.team(champions[AGENTS])))
+    rival, (_, fixed) = TeamPlayer(runtime.team(champions[AGENTS])), fixed_player(runtime.reference)
+    played = duel(runtime, cycle, "beats_champion", TeamPlayer(team), rival, fixed)
     pair = runtime.world(new_world).model, runtime.world(champions[WORLD_MODEL]).model
     findings = world_rules.judge(world_rules.Contest(*pair, runtime.episodes, runtime.config))
 
     judgements = [
         verdicts.judgement(WORLD_MODEL, new_world.version, champions[WORLD_MODEL].version, findings),
-        verdicts.judgement(AGENTS, trained["version"], champions[AGENTS].version, [played.finding]),
+        verdicts.judgement(AGENTS, trained["version"], champions[AGENTS].version, played.findings),
     ]
 
     def record(tx: Transaction) -> None:

@@ -6,10 +6,38 @@ from typing import Any, Protocol
 
 from numpy.typing import ArrayLike
 
+from world_model.declarations import (
+    Apart,
+    Grid,
+    InRange,
+    Invariant,
+    Nearest,
+    OffTiles,
+    Others,
+    Own,
+    Range,
+    Surroundings,
+)
 from world_model.properties import Property
-from world_model.spec import AgentId, Entity, Kind, Others, Own
+from world_model.spec import AgentId, Entity, Kind
 
-__all__ = ["Entities", "Entity", "EntityAdapter", "Kind", "Layout", "Others", "Own", "Property"]
+__all__ = [
+    "Apart",
+    "Entities",
+    "Entity",
+    "EntityAdapter",
+    "Grid",
+    "InRange",
+    "Kind",
+    "Layout",
+    "Nearest",
+    "OffTiles",
+    "Others",
+    "Own",
+    "Property",
+    "Range",
+    "Surroundings",
+]
 
 Entities = Mapping[AgentId, Mapping[str, ArrayLike]]
 
@@ -25,10 +53,15 @@ class Layout:
     entities: tuple[Entity, ...]
     position: str | None = None  # the property that places entities in space
     history: int = 0  # past steps that the model needs, if the properties leave something hidden
+    grid: Grid | None = None
+    invariants: tuple[Invariant, ...] = ()
 
 
 class EntityAdapter(Protocol):
-    """Both methods get the environment as `world.name` built it."""
+    """Its methods get the environment as `world.name` built it.
+
+    With a grid it also needs `read_tiles(env)`: the map as an [x, y] array of tile classes, read after each reset.
+    """
 
     def layout(self, env: Any) -> Layout:
         """Called once, after a reset."""

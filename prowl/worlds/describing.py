@@ -10,10 +10,11 @@ import numpy as np
 
 from prowl.errors import ConfigError, ReferenceFault
 from prowl.worlds.adapter import Layout
+from world_model.declarations import Own
 from world_model.episode import Episode
 from world_model.properties import Property
 from world_model.spaces import Space, describe_actions, describe_observations
-from world_model.spec import MAX_ENTITIES, AgentId, Entity, Kind, Own, WorldSpec
+from world_model.spec import MAX_ENTITIES, AgentId, Entity, Kind, WorldSpec
 
 MASK = "action_mask"
 OBSERVATION = "observation"
@@ -93,7 +94,15 @@ def describe(
         kinds.append(kind)
     participants = [replace(by_name[name], team=team_of.get(name, by_name[name].team)) for name in spaces]
     others = [entity for entity in layout.entities if entity.name not in spaces]
-    return WorldSpec(tuple(kinds), (*participants, *others), layout.position, layout.history, max_steps)
+    return WorldSpec(
+        tuple(kinds),
+        (*participants, *others),
+        layout.position,
+        layout.history,
+        max_steps,
+        grid=layout.grid,
+        invariants=layout.invariants,
+    )
 
 
 def complete(spec: WorldSpec, captures: Sequence[Episode], cut_at: int) -> WorldSpec:

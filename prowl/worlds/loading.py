@@ -19,7 +19,9 @@ from prowl.worlds import tag
 from prowl.worlds.adapter import EntityAdapter
 from prowl.worlds.single_agent import SingleAgentEnv
 
-_FORMS = "an environment module (mpe2.simple_tag_v4), a PettingZoo or Gymnasium id (CartPole-v1), or module:callable"
+_FORMS = (
+    "arena, an environment module (mpe2.simple_tag_v4), a PettingZoo or Gymnasium id (CartPole-v1), or module:callable"
+)
 
 
 def build_env(name: str, kwargs: Mapping[str, Any], folder: Path) -> Any:
@@ -64,6 +66,8 @@ def build_adapter(choice: str, env: Any, kwargs: Mapping[str, Any], folder: Path
 
 
 def _factory(name: str) -> Callable[..., Any]:
+    if name == "arena":
+        return importlib.import_module("prowl.worlds.arena").parallel_env
     if ":" in name:
         module, _, rest = name.partition(":")
         if all(part.isidentifier() for part in rest.split(".")):
@@ -86,7 +90,7 @@ def _factory(name: str) -> Callable[..., Any]:
 
 
 def _suggestion(name: str) -> str:
-    known = [*gymnasium.registry, *pettingzoo.parallel_registry]
+    known = ["arena", *gymnasium.registry, *pettingzoo.parallel_registry]
     package = name.rpartition(".")[0]
     if package and _exists(package):
         known += [f"{package}.{each.name}" for each in pkgutil.iter_modules(getattr(_import(package), "__path__", []))]

@@ -1,12 +1,12 @@
 """Who can choose actions in the reference."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
 from agents.team import Team, find_mask
-from prowl.worlds.reference import Frame
+from prowl.worlds.reference import Frame, Reference
 from world_model.spec import AgentId, WorldSpec
 
 
@@ -40,24 +40,45 @@ class RandomPlayer:
         return actions
 
 
+class ScriptedPlayer:
+    """The reference's own players: `env.scripted_players(seed)` returns a function that gives their actions."""
+
+    def __init__(self, reference: Reference, **options: Any) -> None:
+        self._env, self._options = reference.env, options
+
+    def begin(self, seed: int) -> None:
+        self._actions = self._env.scripted_players(seed, **self._options)
+
+    def act(self, frame: Frame) -> Mapping[AgentId, Any]:
+        actions = self._actions()
+        return {name: actions[name] for name in frame.observations}
+
+
+def fixed_player(reference: Reference) -> tuple[str, Player]:
+    """Who records the captures and stands as the fixed opponent, with a name: the scripted players if there are any."""
+    if hasattr(reference.env, "scripted_players"):
+        return "scripted", ScriptedPlayer(reference)
+    return "random", RandomPlayer(reference.spec)
+
+
 class TeamPlayer:
-    """Trained agents. They sample their actions when they `explore`, and otherwise take the likeliest."""
+    """Trained agents. With `explore` they sample their actions even where they would take the likeliest."""
 
     def __init__(self, team: Team, *, explore: bool = False) -> None:
         self._team, self._explore = team, explore
 
     def begin(self, seed: int) -> None:
-        self._team.reset(seed if self._explore else None)
+        self._team.reset(seed if self._explore or self._team.mixed else None)
 
     def act(self, frame: Frame) -> dict[AgentId, Any]:
         return self._team.act(frame.observations, frame.infos)
 
 
 class Lineup:
-    """One player for a team, and another for everyone else."""
+    """One player for some seats, and another for everyone else."""
 
-    def __init__(self, spec: WorldSpec, team: str, player: Player, others: Player) -> None:
-        self._members = {spec.entities[slot].name for slot in spec.teams[team]}
+    def __init__(self, spec: WorldSpec, seats: Iterable[int], player: Player, others: Player) -> None:
+        self._members = {spec.entities[slot].name for slot in seats}
         self._player, self._others = player, others
 
     def begin(self, seed: int) -> None:

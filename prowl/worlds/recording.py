@@ -1,6 +1,7 @@
 """Playing one episode in the reference, and writing it down."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,18 @@ from world_model.episode import Episode
 _CHECK_VIEWS_EVERY = 10
 
 
-def record(reference: Reference, player: Player, seed: int, limit: int, count: Callable[[], None]) -> Episode:
+def record(
+    reference: Reference,
+    player: Player,
+    seed: int,
+    limit: int,
+    count: Callable[[], None],
+    options: dict[str, Any] | None = None,
+) -> Episode:
     """Plays from the reset of `seed` until the episode ends, or truncates it after `limit` steps."""
     spec = reference.spec
     participants = len(spec.participants)
-    frame = reference.reset(seed)
+    frame = reference.reset(seed, options)
     player.begin(seed)
     frames, joint_actions = [frame], []
     outcomes: list[Outcome] = []
@@ -44,5 +52,6 @@ def record(reference: Reference, player: Player, seed: int, limit: int, count: C
         rewards=np.stack([each.rewards for each in outcomes]),
         terminated=np.stack([each.terminated for each in outcomes]),
         truncated=truncated,
+        tiles=frame.tiles,
         seed=seed,
     )

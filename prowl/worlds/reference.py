@@ -1,6 +1,6 @@
 """The reference behind one door: every real step passes through here, and is counted."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +27,14 @@ class Frame:
     infos: Mapping[AgentId, Any]
     values: np.ndarray  # [N, F]
     alive: np.ndarray  # [N]
+    tiles: np.ndarray  # [X, Y]
+
+
+def first_states(spec: WorldSpec, frames: Sequence[Frame]) -> State:
+    """Frames as states with no past."""
+    return State.first(
+        spec, *(np.stack([getattr(each, name) for each in frames]) for name in ("values", "alive", "tiles"))
+    )
 
 
 @dataclass(frozen=True)
@@ -72,11 +80,13 @@ class Reference:
             kind.name: {each.name: _as_slice(self.spec.span(kind.name, each.name)) for each in kind.properties}
             for kind in self.spec.kinds
         }
+        self._tiles: np.ndarray | None = None
         self._frame = self.reset(0)
 
-    def reset(self, seed: int) -> Frame:
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> Frame:
         with self._blamed("reset"):
-            observations, infos = self.env.reset(seed=seed)
+            observations, infos = self.env.reset(seed=seed, options=options) if options else self.env.reset(seed=seed)
+            self._tiles = self._read_tiles()
             blank = np.zeros((len(self.spec.entities), len(self.spec.columns)), np.float32)
             self._frame = self._read(observations, infos, list(self.env.agents), blank)
             if not self._frame.observations:
@@ -108,7 +118,7 @@ class Reference:
         """Agents learn from the declared views, so those must equal what the reference shows them."""
         if not self.adapter:
             return
-        state = State.first(self.spec, frame.values[None], frame.alive[None])
+        state = first_states(self.spec, [frame])
         for view in self._views:
             for slot, computed in zip(view.role.slots, view(state)[0].numpy(), strict=True):
                 name = self.spec.entities[slot].name
@@ -123,6 +133,7 @@ class Reference:
 
     def _read(self, observations: Any, infos: Any, acting: list[AgentId], before: np.ndarray) -> Frame:
         """An entity that isn't reported keeps its last values."""
+        assert self._tiles is not None
         values, alive = before.copy(), np.zeros(len(before), dtype=bool)
         for name, properties in self.adapter.read(self._adapted).items() if self.adapter else ():
             slot = self._slot[name]
@@ -152,7 +163,17 @@ class Reference:
         if missing := [name for name in acting if name not in observations]:
             raise ValueError(f"the agents {missing} are present but have no observation")
         alive[[self._slot[name] for name in acting]] = True
-        return Frame({name: observations[name] for name in acting}, infos, values, alive)
+        return Frame({name: observations[name] for name in acting}, infos, values, alive, self._tiles)
+
+    def _read_tiles(self) -> np.ndarray:
+        if not self.spec.grid:
+            return np.zeros((0, 0), np.uint8)
+        tiles, classes = np.asarray(self.adapter.read_tiles(self._adapted)), len(self.spec.grid.tiles)  # type: ignore[union-attr]
+        if tiles.ndim != 2 or not 0 <= tiles.min() <= tiles.max() < min(classes, 255):
+            raise ValueError(f"its map must be a 2-D array of tile classes from 0 to {classes - 1}")
+        if self._tiles is not None and tiles.shape != self._tiles.shape:
+            raise ValueError(f"its map changed from {self._tiles.shape} to {tiles.shape}. Pad all maps to one size")
+        return tiles.astype(np.uint8)
 
     def _own_columns(self, kind: str) -> list[int]:
         spans = self._spans[kind]

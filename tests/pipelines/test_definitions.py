@@ -23,4 +23,4 @@ def test_a_cli_run_is_recorded_in_the_workspaces_instance(smoke):
         mined = instance.get_latest_materialization_event(dg.AssetKey("failure_set")).asset_materialization.metadata
         assert len(mined["worst_failures"].records) == min(10, mined["failures"].value)
         checks = instance.all_logs(cycle.run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION)
-        assert len(checks) == 6
+        assert len(checks) == 7

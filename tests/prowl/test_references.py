@@ -8,10 +8,9 @@ from harness import captures, reference
 from prowl.config.schema import WorldConfig
 from prowl.errors import ConfigError, ReferenceFault
 from prowl.worlds.players import RandomPlayer
-from prowl.worlds.reference import open_reference
+from prowl.worlds.reference import first_states, open_reference
 from prowl.worlds.tag import TagAdapter
 from world_model.errors import UnsupportedSpace
-from world_model.state import State
 from world_model.views import views_of
 
 
@@ -96,7 +95,7 @@ def test_tags_views_equal_its_observations(kwargs):
         spec, player, frame = opened.spec, RandomPlayer(opened.spec), opened.reset(3)
         assert spec.position == "position"
         while frame.observations:
-            state = State.first(spec, frame.values[None], frame.alive[None])
+            state = first_states(spec, [frame])
             for view in views_of(spec):
                 real = [frame.observations[spec.entities[slot].name] for slot in view.role.slots]
                 np.testing.assert_allclose(view(state)[0], real, atol=1e-5)

@@ -11,15 +11,18 @@ from pathlib import Path
 import psutil
 import torch
 
-from prowl import cycles, preparing
+from prowl import cycles, load_agents, models, preparing
 from prowl.config.reading import read_overrides
 from prowl.config.schema import WorldConfig
+from prowl.practice import league_after
 from prowl.runtime import open_runtime
 from prowl.stages import base, cycle
+from prowl.workspace import open_workspace
 from prowl.worlds.describing import complete
-from prowl.worlds.players import RandomPlayer
+from prowl.worlds.players import fixed_player
 from prowl.worlds.recording import record
 from prowl.worlds.reference import open_reference
+from world_model.calibration import calibrate
 from world_model.checkpoint import LearnedWorld, load_model, new_model, pack
 from world_model.settings import FinetuneConfig, ModelSize
 from world_model.timeline import Timeline
@@ -46,14 +49,14 @@ def reference(name, **settings):
 
 def captures(name, count, **settings):
     with reference(name, **settings) as opened:
-        player = RandomPlayer(opened.spec)
+        _, player = fixed_player(opened)
         episodes = [record(opened, player, seed, 100, lambda: None) for seed in range(count)]
         return complete(opened.spec, episodes, 100), episodes
 
 
 def learned(spec, episodes, steps, **settings):
     timeline, model = Timeline(spec, episodes), new_model(spec, SMALL, seed=0)
-    model.calibrate(timeline.windows(timeline.transitions, 1))
+    calibrate(model, timeline.windows(timeline.transitions, 1))
     if steps:
         chances, settings = (
             torch.ones(len(timeline.transitions)),
@@ -78,6 +81,13 @@ def run_stages(opened):
     while (number := cycles.next_id(opened.workspace)) <= opened.config.cycles:
         for stage in (cycle.failure_set, cycle.world_model, cycle.agents, cycle.evaluation, cycle.promotion):
             stage(opened, number)
+
+
+def league_logits(path, ref):
+    with open_workspace(path) as opened:
+        members = league_after(models.find(opened, ref))
+    networks = {each: load_agents(f"agents@v{each.version}", path).networks[0] for each in members}
+    return {member: each.distribution(torch.ones(each.input_width)).tolist() for member, each in networks.items()}
 
 
 def environment(workspace, **extra):

@@ -1,0 +1,58 @@
+"""What agents trained only in the learned world can do in the arena itself."""
+
+import numpy as np
+
+from agents import league
+from prowl import cycles, ledger, models
+from prowl.bench import scenarios
+from prowl.errors import ProwlError
+from prowl.models import AGENTS
+from prowl.runtime import Runtime
+from prowl.stages.common import champion
+from prowl.stages.report import play_tests
+from prowl.worlds.players import Lineup, Player, RandomPlayer, ScriptedPlayer, TeamPlayer
+
+
+def measure(runtime: Runtime, trials: int, matches: int) -> dict[str, float]:
+    """The scenarios are played by the champion. The matches are the last league member's against the first."""
+    reference, cycle, agents = runtime.reference, cycles.completed(runtime.workspace), champion(runtime, AGENTS)
+    if not {name for names in scenarios.CAST.values() for name in names} <= set(reference.env.roster):
+        raise ProwlError("The scenarios need an arena with at least 3 brutes: world.kwargs.monsters=5 or more.")
+    players: dict[str, Player] = {
+        "": TeamPlayer(runtime.team(agents)),
+        "random_": RandomPlayer(runtime.spec),
+        "scripted_": ScriptedPlayer(reference, skill=1.0),
+    }
+    figures: dict[str, float] = {"agents_version": agents.version}
+    with ledger.metered(runtime.workspace, cycle, ledger.TEST, None) as meter:
+        for name, scenario in scenarios.SCENARIOS.items():
+            for prefix, player in players.items():
+                runtime.progress("Scenarios played", len(figures) - 1, len(players) * len(scenarios.SCENARIOS))
+                figures[prefix + name] = float(
+                    np.mean([_trial(runtime, scenario, player, each, meter) for each in range(trials)])
+                )
+
+    last, first = (
+        TeamPlayer(runtime.team(models.find(runtime.workspace, f"{AGENTS}@{tag}"))) for tag in ("latest", "v1")
+    )
+    for name, rival in (("last_beats_first", first), ("last_beats_scripted", ScriptedPlayer(reference))):
+        games = {
+            seats: play_tests(runtime, cycle, Lineup(runtime.spec, seats, last, rival), matches, name)
+            for seats in league.seatings(runtime.spec)
+        }
+        returns = {seats: np.stack([each.rewards.sum(0) for each in episodes]) for seats, episodes in games.items()}
+        figures[name] = float(np.mean(league.margins(runtime.spec, returns) > 0))
+    return figures
+
+
+def _trial(runtime: Runtime, scenario: scenarios.Scenario, player: Player, trial: int, meter: ledger.Meter) -> bool:
+    reference = runtime.reference
+    board = scenarios.stage(scenario, reference.env.roster, len(reference.env.board.tiles), trial)
+    frame = reference.reset(trial, {"snapshot": board})
+    player.begin(trial)
+    while frame.observations and reference.env.board.step < scenarios.STEPS:
+        own = {scenarios.SUBJECT: player.act(frame)[scenarios.SUBJECT]}
+        frame = reference.step({**scenarios.extras_actions(scenario, reference.env.board), **own}, meter.count).frame
+        if scenarios.achieved(scenario, reference.env.board):
+            return True
+    return False

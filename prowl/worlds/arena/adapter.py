@@ -1,0 +1,86 @@
+"""The arena's entity adapter. It declares what exists and what is seen, and nothing of what happens."""
+
+from typing import Any
+
+import numpy as np
+
+from prowl.worlds.adapter import (
+    Apart,
+    Entities,
+    Entity,
+    Grid,
+    InRange,
+    Kind,
+    Layout,
+    Nearest,
+    OffTiles,
+    Own,
+    Property,
+    Range,
+    Surroundings,
+)
+from prowl.worlds.arena import pieces, sight
+from prowl.worlds.arena.pieces import BREEDS, Board
+
+
+def _count(name: str, highest: int) -> Property:
+    return Property(name, "categorical", classes=highest + 1)
+
+
+_POSITION = Property("position", size=2)
+_FIGHTER = (
+    _POSITION,
+    Property("home", size=2, static=True),
+    _count("health", pieces.MAX_HEALTH),
+    _count("cooldown", pieces.SHOT_COOLDOWN),
+    _count("forced", pieces.STUCK),
+    _count("down", pieces.DOWN_STEPS),
+)
+_BOLT = (_POSITION, _count("heading", 3), _count("fuel", pieces.BOLT_FUEL))
+_POTION = (Property("position", size=2, static=True), _count("refill", pieces.POTION_REFILL))
+
+
+class ArenaAdapter:
+    def layout(self, env: Any) -> Layout:
+        board: Board = env.board
+        standing = Range("health", 1, pieces.MAX_HEALTH)
+        kinds = [Kind(name, _FIGHTER, _view(breed.side), shown=standing, home="home") for name, breed in BREEDS.items()]
+        kinds += [Kind(breed.bolt, _BOLT) for breed in BREEDS.values() if breed.bolt]
+        kinds.append(Kind("potion", _POTION, shown=Range("refill", 0, 0)))
+        fighters = board.fighters.items()
+        entities = [Entity(name, each.kind, each.breed.side) for name, each in fighters]
+        entities += [Entity(bolt_name(name), each.breed.bolt, owner=name) for name, each in fighters if each.breed.bolt]
+        entities += [Entity(f"potion_{index}", "potion") for index in range(len(board.potions))]
+        invariants = (
+            OffTiles(tuple(BREEDS), ("wall", "pit")),
+            OffTiles(("arrow", "hex"), ("wall",)),
+            Apart(tuple(BREEDS)),
+            *(InRange((name,), Range("health", 0, breed.health)) for name, breed in BREEDS.items()),
+        )
+        grid = Grid(pieces.TILES, opaque=("wall",), reach=pieces.BOLT_SPEED)
+        return Layout(tuple(kinds), tuple(entities), "position", grid=grid, invariants=invariants)
+
+    def read(self, env: Any) -> Entities:
+        return entities_of(env.board)
+
+    def read_tiles(self, env: Any) -> np.ndarray:
+        return env.board.tiles
+
+
+def bolt_name(owner: str) -> str:
+    return f"bolt_of_{owner}"
+
+
+def entities_of(board: Board) -> dict[Any, dict[str, Any]]:
+    return (
+        {name: vars(each) for name, each in board.fighters.items()}
+        | {bolt_name(owner): vars(each) for owner, each in board.bolts.items()}
+        | {f"potion_{index}": vars(each) for index, each in enumerate(board.potions)}
+    )
+
+
+def _view(side: str) -> tuple[Nearest | Surroundings | Own, ...]:
+    listed = (
+        Nearest(each.kinds, each.rows, sight.RADIUS, ("health", "cooldown")) for each in sight.LISTINGS[side].values()
+    )
+    return (*listed, Surroundings(sight.GROUND_RADIUS), *map(Own, ("position", "health", "cooldown", "forced")))

@@ -1,0 +1,38 @@
+import pytest
+from harness import TINY, prowl, prowl_json
+from PIL import Image
+
+
+@pytest.fixture(scope="module")
+def arena(tmp_path_factory):
+    workspace = tmp_path_factory.mktemp("arena") / "workspace"
+    done = prowl(workspace, "run", "--preset", "smoke", *TINY, "world.kwargs={heroes: 1, monsters: 5, max_cycles: 30}")
+    assert "arena" in done.stdout and "rating" in done.stdout
+    return workspace
+
+
+def test_the_fidelity_benchmark_scores_model_and_baseline(arena):
+    figures = prowl_json(arena, "bench", "fidelity", "--episodes", 2, "--long-steps", 20)["figures"]
+    assert all(0 <= figures[each] <= 1 for each in ("movement", "blocked", "hit_f1", "death_f1", "invariant_breaks"))
+    assert figures["baseline_movement"] > figures["movement"]  # after 20 gradient steps
+    assert figures["withheld_move_error"] > 0 and figures["step_ms_100_batch"] > 0
+
+
+def test_the_skills_benchmark_scores_all_three_players(arena):
+    figures = prowl_json(arena, "bench", "skills", "--trials", 2, "--matches", 1)["figures"]
+    for name in ("pursuit", "obstacle", "unstuck", "rejoin"):
+        assert figures[f"scripted_{name}"] == 1 >= max(figures[name], figures[f"random_{name}"])
+
+
+def test_an_animation_shows_both_worlds(arena, tmp_path):
+    prowl(arena, "animate", tmp_path / "both.gif", "--steps", 4)
+    with Image.open(tmp_path / "both.gif") as gif:
+        assert gif.n_frames > 4 and gif.width > 1.5 * gif.height
+
+
+def test_the_league_is_shown_with_a_version(arena):
+    assert "share won" in prowl(arena, "models", "show", "agents@v2").stdout
+
+
+def test_arena_commands_refuse_another_world(smoke):
+    assert "is for the arena" in prowl(smoke, "bench", "skills", code=2).stderr
