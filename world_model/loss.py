@@ -49,9 +49,10 @@ class MultiStepLoss(nn.Module):
         if model.moves and prediction.move_logits_BND is not None:
             cells_BNKD = model.moves.cells(model.placed(state)[..., model.position], state.values_BNF)
             right_BNK = (cells_BNKD == values_BNF[:, :, None, model.spec.position_columns]).all(-1)
-            logits_BNK = prediction.move_logits_BND
-            surprise_BN = logits_BNK.logsumexp(-1) - logits_BNK.masked_fill(~right_BNK, -50.0).logsumexp(-1)
-            loss = loss + 4 * _mean(surprise_BN, known_BN & model.moves.moves_N & right_BNK.any(-1))
+            logits_BNK, reachable_BN = prediction.move_logits_BND, right_BNK.any(-1)
+            wrong_BNK = ~right_BNK & reachable_BN[..., None]
+            surprise_BN = logits_BNK.logsumexp(-1) - logits_BNK.masked_fill(wrong_BNK, -torch.inf).logsumexp(-1)
+            loss = loss + 4 * _mean(surprise_BN, known_BN & model.moves.moves_N & reachable_BN)
         if prediction.class_logits:
             groups = zip(prediction.class_logits, model.classes.split(values_BNF), strict=True)
             surprise = torch.cat([_cross_entropy(logits, classes) for logits, classes in groups], -1)

@@ -13,7 +13,9 @@ from world_model import regret
 from world_model.checkpoint import load_model, pack
 from world_model.env import LearnedEnv
 from world_model.episode import episodes_from_parquet, episodes_to_parquet
+from world_model.loss import MultiStepLoss
 from world_model.server import WorldServer
+from world_model.timeline import Timeline
 from world_model.views import views_of
 
 FEW = {"heroes": 3, "monsters": 5, "max_cycles": 40}
@@ -22,7 +24,7 @@ FEW = {"heroes": 3, "monsters": 5, "max_cycles": 40}
 @pytest.fixture(scope="module")
 def trained():
     spec, episodes = captures("arena", 70, kwargs=FEW)
-    return learned(spec, episodes[:60], steps=700), episodes[60:]
+    return learned(spec, episodes[:60], steps=1200), episodes[60:]
 
 
 def test_it_learns_the_interactions_that_the_baseline_misses(trained):
@@ -82,3 +84,12 @@ def test_the_learned_arena_is_a_pettingzoo_environment(trained):
 def test_maps_are_stored_with_their_episodes(trained):
     for before, after in zip(trained[1], episodes_from_parquet(episodes_to_parquet(trained[1])), strict=True):
         np.testing.assert_array_equal(before.tiles, after.tiles)
+
+
+def test_the_loss_cannot_be_lowered_by_shifting_every_move_logit(trained):
+    model = load_model(trained[0].model.spec, SMALL, pack(trained[0].model.state_dict()))
+    timeline = Timeline(model.spec, trained[1])
+    windows = timeline.windows(timeline.transitions[:50], 1)
+    before = MultiStepLoss(model)(windows).item()
+    model.moves.output.bias.data -= 100
+    assert MultiStepLoss(model)(windows).item() == pytest.approx(before, abs=1e-3)
