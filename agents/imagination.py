@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from agents.network import PolicyNetwork
+from world_model.episode import Episode
 from world_model.model import SimulationModel
 from world_model.server import Step, WorldServer
-from world_model.state import State
+from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
 from world_model.views import views_of
 
 
@@ -45,6 +46,24 @@ class Rollout:
     @property
     def rewards_TBP(self) -> Tensor:
         return torch.stack([step.reward_BP for step in self.steps])
+
+    def episodes(self) -> list[Episode]:
+        """Each world's play, up to where its last participant ended."""
+        values = torch.stack([self.start.values_BNF, *(step.state.values_BNF for step in self.steps)]).numpy()
+        status, rewards, actions = self.status_TBN.numpy(), self.rewards_TBP.numpy(), self.actions_TBPA.numpy()
+        acted, after = status[:-1, :, : rewards.shape[-1]] == ALIVE, status[1:, :, : rewards.shape[-1]]
+        return [
+            Episode(
+                values[: length + 1, world],
+                status[: length + 1, world] == ALIVE,
+                actions[:length, world],
+                rewards[:length, world],
+                (acted & (after == TERMINATED))[:length, world],
+                (acted & (after == TRUNCATED))[:length, world],
+                self.start.tiles_BXY[world].numpy(),
+            )
+            for world, length in enumerate(acted.any(-1).sum(0))
+        ]
 
 
 class Imagination:

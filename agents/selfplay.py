@@ -122,7 +122,7 @@ def algorithm(
             train_batch_size_per_learner=max(settings.minibatch_size, worlds * settings.horizon),
             clip_param=0.2,
             vf_clip_param=1e9,  # the default silences every large error
-            use_kl_loss=False,
+            kl_coeff=0.0,  # KL is measured for the curves, and clipping alone bounds the step
             grad_clip=1.0,
         )
         .fault_tolerance(restart_failed_env_runners=False)  # restarting would hide a fault that repeats
@@ -168,7 +168,7 @@ def self_play(
 
 def _figures(ppo: ImaginedPPO, name: str) -> dict[str, float]:
     figures = {"return": float(np.mean([sample.returns[name] for sample in ppo.samples]))}
-    for key in ("policy_loss", "vf_loss", "entropy") if name in ppo.learned else ():
+    for key in ("policy_loss", "vf_loss", "entropy", "mean_kl_loss") if name in ppo.learned else ():
         figures[key] = float(ppo.learned[name][key].peek())
         if not math.isfinite(figures[key]):
             raise NotFinite(f"PPO's {key} became {figures[key]}. Try a lower agents.learning_rate.")

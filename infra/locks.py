@@ -3,13 +3,15 @@
 import fcntl
 import os
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from infra.errors import Busy
 
+_TRIES = 10
 _held: set[tuple[Path, int]] = set()
 
 
@@ -25,17 +27,28 @@ def open_lock(path: Path, mode: int) -> IO[str]:
     return file
 
 
+def is_held(path: Path) -> bool:
+    try:
+        open_lock(path, fcntl.LOCK_SH | fcntl.LOCK_NB).close()
+    except BlockingIOError:
+        return True
+    return False
+
+
 @contextmanager
 def exclusive(path: Path, busy_message: str) -> Iterator[None]:
-    """Refuses at once if another holds the lock. The holder's own thread may enter again."""
+    """Refuses if another holds the lock. The holder's own thread may enter again."""
     key = (path.resolve(), threading.get_ident())
     if key in _held:
         yield
         return
-    try:
-        file = open_lock(path, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise Busy(f"{busy_message} (process {path.read_text().strip() or 'unknown'}).") from None
+    for _ in range(_TRIES):  # `is_held` takes the lock for an instant
+        with suppress(BlockingIOError):
+            file = open_lock(path, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        time.sleep(0.02)
+    else:
+        raise Busy(f"{busy_message} (process {path.read_text().strip() or 'unknown'}).")
     with file:
         file.truncate(0)
         print(os.getpid(), file=file, flush=True)

@@ -28,10 +28,16 @@ def start_kept(command: Sequence[str], users_lock: Path, log: Path, env: Mapping
         )
 
 
+def fetch(url: str, timeout_s: float = 30) -> bytes:
+    """From a local server, so past any proxy."""
+    with _DIRECT.open(url, timeout=timeout_s) as response:
+        return response.read()
+
+
 def answers(url: str) -> bool:
     try:
-        with _DIRECT.open(url, timeout=2):
-            return True
+        fetch(url, timeout_s=2)
+        return True
     except OSError:
         return False
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,7 @@ class Episode:
     seed: int = 0  # resets the reference to the first state
     source: str = ""  # who chose or played it
     validation: bool = False  # never trained on
+    infos: dict[str, float] = field(default_factory=dict)  # the totals of numeric info fields
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -48,12 +49,15 @@ _LABELS = ("id", "seed", "source", "validation")
 def episodes_to_parquet(episodes: Sequence[Episode]) -> bytes:
     """One row for each state. The last row of an episode has no step, and holds zeros in its place.
 
-    The map is on an episode's first row.
+    The map and the infos are on an episode's first row.
     """
     rows = [len(episode) + 1 for episode in episodes]
     columns = {name: pa.array(np.repeat([getattr(each, name) for each in episodes], rows)) for name in _LABELS}
     columns["step"] = pa.array(np.concatenate([np.arange(count) for count in rows]))
     maps = [tiles for each in episodes for tiles in (each.tiles.tobytes(), *[None] * len(each))]
+    columns["infos"] = pa.array(
+        [text for each in episodes for text in (json.dumps(each.infos), *[None] * len(each))], pa.string()
+    )
     columns["tiles"] = pa.array(maps, pa.binary())
     shapes = {}
     for name in _STATE_FIELDS + _STEP_FIELDS:
@@ -76,12 +80,13 @@ def episodes_from_parquet(data: bytes) -> list[Episode]:
         for name, shape in header["shapes"].items()
     }
     firsts = np.flatnonzero(table["step"].to_numpy() == 0)
-    labels = table.select([*_LABELS, "tiles"]).take(firsts).to_pylist()
+    labels = table.select([*_LABELS, "tiles", "infos"]).take(firsts).to_pylist()
     return [
         Episode(
             **{name: arrays[name][first:end] for name in _STATE_FIELDS},
             **{name: arrays[name][first : end - 1] for name in _STEP_FIELDS},
             tiles=np.frombuffer(label.pop("tiles"), np.uint8).reshape(header["tiles"]).copy(),
+            infos=json.loads(label.pop("infos")),
             **label,
         )
         for first, end, label in zip(firsts, [*firsts[1:], len(table)], labels, strict=True)

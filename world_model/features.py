@@ -22,7 +22,7 @@ class EntityFeatures(nn.Module):
         self.has_ND = constant(has_NF[:, self.columns.sources].float())
         self.present_width = self.columns.width + self.actions.width
         self.width = self.present_width * (1 + spec.history) + len(spec.kinds) + 1
-        self.width += bool(spec.history) + _CLOCK_BUMPS * spec.clocked
+        self.width += bool(spec.history) + _CLOCK_BUMPS * bool(spec.clock)
         if spec.grid:
             self.tile_codes = constant(torch.eye(len(spec.grid.tiles)))
             self.width += (2 * spec.grid.reach + 1) ** 2 * len(spec.grid.tiles)
@@ -46,8 +46,8 @@ class EntityFeatures(nn.Module):
             past_BHND = torch.cat([squash(changes_BHND * gain_D), self.actions(state.past_actions_BHPA)], -1)
             context.append((past_BHND * happened_BH[..., None, None]).transpose(1, 2).flatten(2) * alive_BN1)
             context.append(happened_BH[:, :1, None].float().expand(-1, count, -1))
-        if spec.clocked:
-            time_B1 = (state.step_B[:, None] * min(1, _CLOCK_BUMPS / spec.max_steps)).clamp(max=_CLOCK_BUMPS - 1)
+        if spec.clock:
+            time_B1 = (state.step_B[:, None] * min(1, _CLOCK_BUMPS / spec.clock)).clamp(max=_CLOCK_BUMPS - 1)
             bumps_BD = (1 - (time_B1 - torch.arange(_CLOCK_BUMPS, device=device)).abs()).relu()
             context.append(4 * bumps_BD[:, None].expand(-1, count, -1))
         if spec.grid:

@@ -76,6 +76,14 @@ def mean_error(comparisons: Sequence[Comparison]) -> float:
     return float(np.concatenate([each.end_errors for each in comparisons]).mean())
 
 
+def miss_rate(comparisons: Sequence[Comparison], tolerance: float) -> float:
+    """The share of windows that end with some column or status of some entity past the tolerance."""
+    ends = [
+        each.errors[HORIZON - 1 :: HORIZON] if len(each.errors) >= HORIZON else each.errors[-1:] for each in comparisons
+    ]
+    return float((np.concatenate(ends)[..., :-1].max((1, 2)) > tolerance).mean())
+
+
 def _open_loop(server: WorldServer, windows: Windows) -> list[Tensor]:
     """The prediction and its errors, with one row for each real step."""
     model, state = server.model, windows.start

@@ -92,7 +92,7 @@ class Space:
 
     def flatten_mask(self, mask: Any) -> np.ndarray:
         """An action mask as one flag for each class of each column."""
-        row = np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple | list) else np.ravel(mask)
+        row = _flat(mask)
         if row.size != (expected := sum(column.classes for column in self.columns)):
             raise ValueError(f"its action mask has {row.size} flags, and its {self.type} has {expected} choices")
         return (row != 0).astype(np.float32)
@@ -100,7 +100,10 @@ class Space:
     def unflatten_mask(self, row: np.ndarray) -> Any:
         """An action mask in the form that Gymnasium's `sample` takes."""
         parts = np.split(row.astype(np.int8), np.cumsum([column.classes for column in self.columns])[:-1])
-        return parts[0] if self.type == "Discrete" else tuple(parts)
+        nested: list[Any] = list(parts)
+        for length in reversed(self.shape):
+            nested = [tuple(nested[start : start + length]) for start in range(0, len(nested), length)]
+        return nested[0]
 
     def to_gymnasium(self) -> spaces.Space[Any]:
         parts = [part.to_gymnasium() for part in self.parts]
@@ -177,6 +180,10 @@ def _describe(space: spaces.Space[Any], where: str, limit: int, depth: int) -> S
     _check_size(np.size(low), limit, where, space)
     low, high = (tuple(np.asarray(bound, np.float64).reshape(-1).tolist()) for bound in (low, high))
     return Space(name, tuple(space.shape or ()), str(space.dtype), low, high)
+
+
+def _flat(nested: Any) -> np.ndarray:
+    return np.concatenate([_flat(part) for part in nested]) if isinstance(nested, tuple | list) else np.ravel(nested)
 
 
 def _shortest(bounds: tuple[float, ...]) -> tuple[float, ...]:

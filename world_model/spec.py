@@ -15,6 +15,7 @@ from world_model.spaces import Space
 
 AgentId = str | int
 MAX_ENTITIES = 512
+MAX_STATE_NUMBERS = 16_384  # entities times columns
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,18 @@ class WorldSpec:
     position: str | None = None  # the property that places entities in space
     history: int = 1  # past steps that the simulation model sees
     max_steps: int = 1000  # an episode is truncated here
-    clocked: bool = False  # whether agents come and go by the step number
+    clock: int = 0  # if agents come and go by the step number, the steps that the model can tell apart
     grid: Grid | None = None
     invariants: tuple[Invariant, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.entities) > MAX_ENTITIES:
             raise SpecError(f"The world has {len(self.entities)} entities, and the limit is {MAX_ENTITIES}.")
+        if (numbers := len(self.entities) * len(self.columns)) > MAX_STATE_NUMBERS:
+            raise SpecError(
+                f"The world is too large to model: its {len(self.entities)} entities take {numbers:,} numbers, and "
+                f"the limit is {MAX_STATE_NUMBERS:,}. An entity adapter makes the state much smaller."
+            )
         for entity in self.entities:
             self.kind(entity.kind)
         if any(self.kind(entity.kind).actions is None for entity in self.participants):

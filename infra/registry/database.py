@@ -13,7 +13,7 @@ from infra.errors import InfraError, Refused, ServiceError
 from infra.registry.tables import Row
 
 VERSION_TABLE = "prowl_schema"
-HEAD = "0001"
+HEAD = "0002"
 R = TypeVar("R", bound=Row)
 
 
@@ -33,6 +33,10 @@ class Transaction:
         """In the order of their keys."""
         query = sql.select(table).filter_by(workspace=self.workspace, **equal).order_by(*table.__table__.primary_key)
         return list(self.session.scalars(query))
+
+    def count(self, table: type[Row], **equal: Any) -> int:
+        query = sql.select(sql.func.count()).select_from(table).filter_by(workspace=self.workspace, **equal)
+        return self.session.scalar(query) or 0
 
     def one(self, table: type[R], **equal: Any) -> R | None:
         return self.session.scalars(sql.select(table).filter_by(workspace=self.workspace, **equal).limit(1)).first()

@@ -76,6 +76,29 @@ class FailureSet(Row):
     manifest: Mapped[str]
 
 
+class FailureCase(Row):
+    """One failure of a set. Its status follows rescoring, and people may mark it."""
+
+    __tablename__ = "prowl_failure_cases"
+
+    episode: Mapped[int] = mapped_column(primary_key=True)
+    cycle: Mapped[int]
+    finder: Mapped[str]
+    kind: Mapped[str]
+    regret: Mapped[float]  # when it was found
+    threshold: Mapped[float]
+    diverged_at: Mapped[int]
+    x: Mapped[float | None]
+    y: Mapped[float | None]
+    latest_regret: Mapped[float]
+    scored_by: Mapped[int]  # the version of the world model behind `latest_regret`
+    status: Mapped[str] = mapped_column(default="open")  # or "fixed" or "regressed"
+    fixed_in: Mapped[int | None] = mapped_column(default=None)
+    pinned: Mapped[bool] = mapped_column(default=False)
+    dismissed: Mapped[bool] = mapped_column(default=False)
+    note: Mapped[str] = mapped_column(default="")
+
+
 class Version(Row):
     """Immutable."""
 

@@ -12,12 +12,14 @@ LATEST, CHAMPION = "latest", "champion"
 def register(
     tx: Transaction, name: str, cycle: int, digest: str, manifest: str, metrics: Document, lineage: Document
 ) -> Version:
-    """The new version becomes `latest`."""
-    number = len(tx.all(Version, name=name)) + 1
+    """The new version becomes `latest`, unless a rollback has moved that away from its parent meanwhile."""
+    number = tx.count(Version, name=name) + 1
     row = Version(
         name=name, version=number, cycle=cycle, digest=digest, manifest=manifest, metrics=metrics, lineage=lineage
     )
-    _point(tx, name, LATEST, number)
+    latest = aliased(tx, name, LATEST)
+    if lineage.get("parent", latest) == latest:
+        _point(tx, name, LATEST, number)
     return tx.add(row)
 
 
@@ -36,6 +38,14 @@ def resolve(tx: Transaction, ref: str) -> Version:
         aliases = ", ".join(each.alias for each in tx.all(Alias, name=name))
         raise NotFound(f"There is no {ref}. {name} has v1 to v{len(versions)}, and the aliases {aliases}.")
     return versions[number - 1]
+
+
+def record_judgement(tx: Transaction, judgement: Judgement) -> None:
+    """Replaces any earlier judgement of the same two versions."""
+    earlier = tx.one(Judgement, name=judgement.name, version=judgement.version, against=judgement.against) or tx.add(
+        judgement
+    )
+    earlier.verdict, earlier.evidence = judgement.verdict, judgement.evidence
 
 
 def withdrawn(tx: Transaction, name: str) -> set[int]:
@@ -66,7 +76,7 @@ def promote(tx: Transaction, candidate: Version, actor: str, reason: str = "", *
     elif judgement.verdict != "passed":
         objection = f"didn't pass the rules against v{champion} ({judgement.verdict}: {judgement.evidence['summary']})"
     if objection and not force:
-        raise Refused(f"{candidate.ref} {objection}. To override, add --force --reason TEXT.")
+        raise Refused(f"{candidate.ref} {objection}. To override, force it with a reason (--force --reason TEXT).")
     return _crown(tx, name, log, "force" if objection else "promote", candidate.version, actor, reason)
 
 
