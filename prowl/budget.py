@@ -1,7 +1,7 @@
 """Sharing the budget of real steps out, by cycle and purpose.
 
-Two things are never trained on: validation episodes (one in 13) and the last evaluation (at most
-6% of the budget). Together they stay under 15%.
+Two things are never trained on: validation episodes (at most 9% of the budget) and the last
+evaluation (at most 6%).
 """
 
 import math
@@ -12,6 +12,7 @@ from prowl.errors import BudgetSpent, ConfigError
 from prowl.workspace import Workspace
 
 MIN_CAPTURES, MIN_CYCLE = 160, 100
+VALIDATION_SHARE = 0.09  # at most
 _BASE_EVALUATION = 0.04  # of the budget
 _EVALUATION_OF_CYCLE, _EVALUATION_OF_BUDGET = 0.35, 0.06
 
@@ -50,6 +51,8 @@ def allowances(config: Config, cycle: int, spent: int) -> dict[str, int]:
             f"The budget is spent: {spent:,} of {whole:,} real steps, and a cycle needs {MIN_CYCLE}. "
             "Raise budget.real_steps to go on."
         )
-    share = max(MIN_CYCLE, left // max(1, config.cycles - cycle + 1))
+    share = max(
+        MIN_CYCLE, left // (config.cycles - cycle + 1) if cycle <= config.cycles else min(left, config.budget.per_cycle)
+    )
     evaluation = int(min(share * _EVALUATION_OF_CYCLE, whole * _EVALUATION_OF_BUDGET))
     return {"mining": share - evaluation, "evaluation": evaluation}

@@ -25,11 +25,14 @@ class Game:
     needs: int = 1  # it isn't begun with fewer steps left than this
 
 
-def collect(runtime: Runtime, cycle: Cycle, purpose: str, games: Iterable[Game]) -> list[Episode]:
+def collect(runtime: Runtime, cycle: Cycle, purpose: str, allowance: int, games: Iterable[Game]) -> list[Episode]:
     """Plays the games in order until the allowance is used. After an interruption it skips those stored."""
-    log, allowance = runtime.episodes, cycle.plan["steps"][purpose]
+    log = runtime.episodes
     stored = log.read(cycle=cycle.id, purpose=purpose)
     used, ids = sum(map(len, stored)), itertools.count(log.next_id())
+    may_hold_out = int(budget.VALIDATION_SHARE * budget.total(runtime.config, cycle.id)) - sum(
+        map(len, log.validation())
+    )
     waiting: list[Episode] = []
     stored_at = time.monotonic()
     task = f"{cycle_name(cycle.id)}: real steps for {purpose}"
@@ -43,7 +46,9 @@ def collect(runtime: Runtime, cycle: Cycle, purpose: str, games: Iterable[Game])
                     break
                 episode = record(runtime.reference, game.player, game.seed, min(game.limit, left), meter.count)
                 number = next(ids)
-                waiting.append(replace(episode, id=number, source=game.source, validation=is_validation(number)))
+                validation = is_validation(number) and len(episode) <= may_hold_out
+                may_hold_out -= validation * len(episode)
+                waiting.append(replace(episode, id=number, source=game.source, validation=validation))
                 used += len(episode)
                 runtime.progress(task, used, allowance)
                 if time.monotonic() - stored_at > _STORE_EVERY_S:

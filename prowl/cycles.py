@@ -26,7 +26,7 @@ def next_id(workspace: Workspace) -> int:
 
 
 def claim(workspace: Workspace, number: int) -> Cycle:
-    """Opens the cycle, fixing its allowances and the versions that it continues from, or finds it open."""
+    """Finds the cycle, or opens it, which fixes its allowances, its parents and the champions that it must beat."""
     spent = ledger.spent(workspace)
     with workspace.registry.transaction() as tx:
         if cycle := tx.one(Cycle, id=number):
@@ -34,6 +34,7 @@ def claim(workspace: Workspace, number: int) -> Cycle:
         plan = {
             "steps": budget.allowances(workspace.config, number, spent),
             "parents": {name: versions.aliased(tx, name, versions.LATEST) for name in (WORLD_MODEL, AGENTS)},
+            "champions": {name: versions.aliased(tx, name, versions.CHAMPION) for name in (WORLD_MODEL, AGENTS)},
         }
         return tx.add(Cycle(id=number, state=OPEN, plan=plan))
 

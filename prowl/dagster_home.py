@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from infra.files import write_atomically
+from infra.ports import LOOPBACK
+from prowl.paths import CONSOLE_PORT
 
 _SETTINGS = """\
 telemetry:
@@ -12,10 +14,17 @@ nux:
 compute_logs:
   module: dagster.core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
-concurrency:
-  runs:
-    max_concurrent_runs: 1
 """
+
+
+def remember_console(workspace: Path, url: str) -> None:
+    write_atomically(workspace / "dagster" / "console.url", url.encode())
+
+
+def console_url(workspace: Path) -> str:
+    """Where the console was last served, for links from Dagster."""
+    file = workspace / "dagster" / "console.url"
+    return file.read_text() if file.exists() else f"http://{LOOPBACK}:{CONSOLE_PORT}"
 
 
 def prepare(workspace: Path) -> Path:

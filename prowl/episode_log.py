@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import sqlalchemy as sql
+
 from infra.registry.tables import EpisodeBatch
 from prowl.drafts import Draft
 from prowl.workspace import Workspace
@@ -32,6 +34,16 @@ class EpisodeLog:
 
     def validation(self, **where: int | str) -> list[Episode]:
         return [episode for episode in self.read(**where) if episode.validation]
+
+    def one(self, number: int) -> Episode:
+        query = (
+            sql.select(EpisodeBatch)
+            .filter_by(workspace=self._workspace.record.id)
+            .where(EpisodeBatch.first_episode <= number)
+        )
+        with self._workspace.registry.transaction() as tx:
+            batch = tx.session.scalars(query.order_by(EpisodeBatch.first_episode.desc()).limit(1)).one()
+        return self.read(first_episode=batch.first_episode)[number - batch.first_episode]
 
     def next_id(self) -> int:
         return sum(batch.episodes for batch in self._batches())

@@ -14,10 +14,12 @@ from infra.store.base import digest_of
 from prowl.drafts import Draft
 from prowl.errors import ProwlError
 from prowl.exports import write_export
+from prowl.model_card import model_card
 from prowl.workspace import Workspace
 
 if TYPE_CHECKING:
-    from world_model.checkpoint import Checkpoint
+    from agents.team import Team
+    from world_model.checkpoint import Checkpoint, LearnedWorld
 
 WORLD_MODEL, AGENTS = "world_model", "agents"
 MANIFEST = "manifest.json"
@@ -40,10 +42,22 @@ def checkpoint_of(workspace: Workspace, version: Version) -> Checkpoint:
     return Checkpoint(manifest, files)
 
 
+def load_world(workspace: Workspace, version: Version) -> LearnedWorld:
+    from world_model.checkpoint import LearnedWorld
+
+    return LearnedWorld.from_checkpoint(checkpoint_of(workspace, version))
+
+
+def load_team(workspace: Workspace, version: Version) -> Team:
+    from agents.team import Team
+
+    return Team.from_checkpoint(checkpoint_of(workspace, version))
+
+
 def register(draft: Draft, name: str, cycle: int, checkpoint: Checkpoint, metrics: Document, lineage: Document) -> int:
     """The number that the version will have. Only the holder of the workspace's lock registers any."""
     with draft.workspace.registry.transaction() as tx:
-        number = len(tx.all(Version, name=name)) + 1
+        number = tx.count(Version, name=name) + 1
     ref = f"{name}@v{number}"
     files = {file: draft.put(data, f"{ref} {file}") for file, data in checkpoint.files.items()}
     manifest = draft.put_json({**checkpoint.manifest, "files": files}, f"{ref} manifest")
@@ -54,6 +68,9 @@ def register(draft: Draft, name: str, cycle: int, checkpoint: Checkpoint, metric
 def listing(workspace: Workspace) -> list[Document]:
     with workspace.registry.transaction() as tx:
         rows, aliases = tx.all(Version), tx.all(Alias)
+        verdicts = {
+            (each.name, each.version): each.verdict for each in sorted(tx.all(Judgement), key=lambda each: each.created)
+        }
         withdrawn = {name: versions.withdrawn(tx, name) for name in {row.name for row in rows}}
     return [
         {
@@ -62,6 +79,8 @@ def listing(workspace: Workspace) -> list[Document]:
             "aliases": [each.alias for each in aliases if (each.name, each.version) == (row.name, row.version)],
             "digest": row.digest,
             "cycle": row.cycle,
+            "parent": row.lineage["parent"],
+            "verdict": verdicts.get((row.name, row.version)),
             "flagged": row.metrics.get("flagged", False),
             "withdrawn": row.version in withdrawn[row.name],
         }
@@ -108,6 +127,7 @@ def export(workspace: Workspace, ref: str, folder: Path) -> list[Path]:
     files = {f"{name}.safetensors": data for name, data in checkpoint.files.items()}
     digests = {name: digest_of(data) for name, data in checkpoint.files.items()}
     manifest = {"name": version.name, "version": version.version, "files": digests, **checkpoint.manifest}
+    files["README.md"] = model_card(show(workspace, version.ref)).encode()
     return write_export(folder, files | {MANIFEST: json.dumps(manifest, indent=2).encode()})
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from prowl.errors import ProwlError
 
 ENVIRONMENT_VARIABLE = "PROWL_WORKSPACE"
+CODE_VARIABLE = "PROWL_CODE_FOLDER"  # where `prowl up` was started, for the runs that Dagster launches
 DEFAULT = "prowl-workspace"
+DAGSTER_PORT, CONSOLE_PORT = 3000, 3001
 MARKER = "workspace.json"
 
 
@@ -19,6 +21,10 @@ def make_folder(workspace: Path) -> None:
         workspace.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ProwlError(f"The workspace can't be in {workspace}: {error.strerror}.") from None
+
+
+def lock_path(workspace: Path) -> Path:
+    return workspace / "run.lock"
 
 
 def log_path(workspace: Path, name: str) -> Path:

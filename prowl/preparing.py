@@ -1,6 +1,7 @@
 """Everything that is checked before a run spends a real step, or changes a workspace."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -15,7 +16,7 @@ from prowl.config.layers import Choices, refuse_changes
 from prowl.config.reading import Settings
 from prowl.config.schema import Config
 from prowl.errors import ConfigError
-from prowl.paths import make_folder
+from prowl.paths import CODE_VARIABLE, lock_path, make_folder
 from prowl.workspace import Record, Workspace
 
 
@@ -23,7 +24,7 @@ from prowl.workspace import Record, Workspace
 def locked(path: Path) -> Iterator[None]:
     """Keeps the cycles of one workspace apart."""
     make_folder(path)
-    with exclusive(path / "run.lock", f"Another run is using the workspace in {path}"):
+    with exclusive(lock_path(path), f"Another run is using the workspace in {path}"):
         yield
 
 
@@ -41,10 +42,11 @@ def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
 
 def code_folder(path: Path, config: Config) -> Path:
     """Where the user's modules are: where they were last time if they still are, and otherwise here."""
-    record, module = Record.read(path), config.world.name.partition(":")[0].partition(".")[0]
-    if record and any((Path(record.code_folder) / name).exists() for name in (module, f"{module}.py")):
+    record = Record.read(path)
+    modules = [re.split(r"[:.]", each)[0] for each in (config.world.name, config.world.adapter)]
+    if record and any((Path(record.code_folder) / name).exists() for each in modules for name in (each, f"{each}.py")):
         return Path(record.code_folder)
-    return Path.cwd()
+    return Path(os.environ.get(CODE_VARIABLE) or Path.cwd())
 
 
 def require_hardware(config: Config) -> None:
@@ -80,6 +82,8 @@ def save(path: Path, choices: Choices, folder: Path, stack: ExitStack, tell: Cal
     workspace = Workspace(
         path, replace(record, code_folder=str(folder), preset=kept.preset, settings=kept.settings), stack
     )
+    if is_new:
+        workspace.create_registry()
     _ = workspace.registry, workspace.store
     if not is_new:
         budget.require_covers_spending(workspace)

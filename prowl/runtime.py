@@ -49,10 +49,10 @@ class Runtime:
         return WorldSpec.from_json(result["spec"])
 
     def world(self, version: Version) -> LearnedWorld:
-        return LearnedWorld.from_checkpoint(models.checkpoint_of(self.workspace, version))
+        return models.load_world(self.workspace, version)
 
     def team(self, version: Version) -> Team:
-        return Team.from_checkpoint(models.checkpoint_of(self.workspace, version))
+        return models.load_team(self.workspace, version)
 
     def need_ray(self, purpose: str, cpus: float, gpus: float) -> None:
         if not self._ray:
@@ -74,6 +74,14 @@ def open_runtime(path: Path, choices: Choices, tell: Callable[[str], None]) -> I
         if Record.read(path):
             _require_same_world(path, reference)
         yield Runtime(preparing.save(path, choices, folder, stack, tell), reference)
+
+
+@contextmanager
+def open_for_tests(workspace: Workspace) -> Iterator[Runtime]:
+    """Takes no lock, so it is only for work that registers nothing."""
+    with open_reference(workspace.config.world, preparing.code_folder(workspace.path, workspace.config)) as reference:
+        _require_same_world(workspace.path, reference)
+        yield Runtime(workspace, reference)
 
 
 def _require_same_world(path: Path, reference: Reference) -> None:

@@ -1,7 +1,9 @@
-"""`prowl up`: the Dagster UI and daemon, and the workspace's MinIO."""
+"""`prowl up`: the Dagster UI and daemon, the console and the workspace's MinIO."""
 
 import fcntl
 import os
+import secrets
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -10,13 +12,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infra import services
+from infra.conda import find_program
 from infra.locks import exclusive, open_lock
 from infra.minio_server import local_minio
-from infra.ports import LOOPBACK, bindable_port
+from infra.ports import LOOPBACK
 from prowl import dagster_home, paths
+from prowl.console.guard import is_loopback
 from prowl.errors import ProwlError
 from prowl.imports import ROOT
 from prowl.workspace import Record
+
+TOKEN_VARIABLE = "PROWL_CONSOLE_TOKEN"
 
 
 @dataclass(frozen=True)
@@ -27,26 +33,65 @@ class Served:
 
 
 @contextmanager
-def serve(path: Path, port: int) -> Iterator[Served]:
+def serve(path: Path, port: int, console_host: str, console_port: int) -> Iterator[Served]:
     """Everything stops when this ends, or when its process is killed."""
     paths.make_folder(path)
     record, home, log = Record.read(path), dagster_home.prepare(path), paths.log_path(path, "dagster")
     with ExitStack() as stack:
         stack.enter_context(exclusive(home / "up.lock", f"`prowl up` is already serving {path}"))
-        try:
-            port = bindable_port(port)
-        except OSError as error:
-            raise ProwlError(f"Port {port} can't be used: {error.strerror}. Choose another with --port.") from None
-        addresses = {"Dagster UI": f"http://{LOOPBACK}:{port}"}
-        if record and record.store == "minio":
+        listener = stack.enter_context(_listen(console_host, console_port, "--console-port"))
+        with _listen(LOOPBACK, port, "--port") as probe:
+            port = probe.getsockname()[1]
+        console_url = _url(console_host, listener.getsockname()[1])
+        addresses = {"Dagster UI": _url(LOOPBACK, port), "Console": console_url}
+        if record.store == "minio" if record else find_program("minio"):
             addresses["MinIO (S3)"] = stack.enter_context(local_minio(path / "minio")).endpoint
+        dagster_home.remember_console(path, console_url)
+        dagster = stack.enter_context(_dagster(path, home, port, log))
 
-        env = os.environ | {"DAGSTER_HOME": str(home), paths.ENVIRONMENT_VARIABLE: str(path)}
-        command = [sys.executable, "-m", "dagster", "dev", "--host", LOOPBACK, "--port", str(port)]
-        command += ["--module-name", "pipelines.definitions", "--working-directory", str(ROOT)]
-        needed = open_lock(home / "users.lock", fcntl.LOCK_SH)
-        dagster = services.start_kept(command, home / "users.lock", log, env)
-        stack.callback(dagster.wait)
-        stack.callback(needed.close)
+        from prowl.console.app import create_app, serving
+
+        token = os.environ.get(TOKEN_VARIABLE) or None
+        if not token and not is_loopback(console_host):
+            token = secrets.token_urlsafe(24)
+            addresses["Console"] += f"/#token={token}"
+        stack.enter_context(
+            serving(create_app(path, stack.enter_context(ExitStack()), token, addresses["Dagster UI"]), listener)
+        )
         services.wait_until_ready("Dagster", f"{addresses['Dagster UI']}/server_info", dagster, log, timeout_s=180)
         yield Served(addresses, dagster, log)
+
+
+@contextmanager
+def _dagster(path: Path, home: Path, port: int, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    env = os.environ | {
+        "DAGSTER_HOME": str(home),
+        paths.ENVIRONMENT_VARIABLE: str(path),
+        paths.CODE_VARIABLE: str(Path.cwd()),
+    }
+    env["PYTHONPATH"] = os.pathsep.join(
+        os.path.abspath(each) for each in env.get("PYTHONPATH", "").split(os.pathsep) if each
+    )
+    command = [sys.executable, "-m", "dagster", "dev", "--host", LOOPBACK, "--port", str(port)]
+    command += ["--module-name", "pipelines.definitions", "--working-directory", str(ROOT)]
+    with open_lock(home / "users.lock", fcntl.LOCK_SH) as needed:
+        process = services.start_kept(command, home / "users.lock", log, env)
+        try:
+            yield process
+        finally:
+            needed.close()
+            process.wait()
+
+
+def _listen(host: str, port: int, option: str) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise ProwlError(
+            f"Port {port} of {host} can't be used: {os.strerror(error.errno or 0)}. Choose another with {option}."
+        ) from None
+
+
+def _url(host: str, port: int) -> str:
+    name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    return f"http://{name}:{port}"

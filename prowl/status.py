@@ -32,7 +32,7 @@ def status(workspace: Workspace) -> Document:
     reports = [results[row.id]["test_report"] | {"cycle": row.id} for row in rows if "test_report" in results[row.id]]
     return {
         "workspace": str(workspace.path),
-        "world": workspace.record.settings["world"]["name"],
+        "world": workspace.world_name,
         "base": summaries[0] if summaries else None,
         "cycles": summaries[1:],
         "real_steps": {
@@ -63,6 +63,13 @@ def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document
         "real_steps": steps,
         "model_error": model.get("error"),
         "base_error": model.get("error" if base else "base_error"),
+        "miss_rate": model.get("miss_rate"),
+        "infos": played.get("infos", {}),
+        "episode_limit": played.get("episode_limit"),
+        "versions": {
+            "world_model": model.get("version"),
+            "agents": results.get("base_agents" if base else "agents", {}).get("version"),
+        },
         "rating": results.get("base_agents" if base else "agents", {}).get("rating"),
         "failures": results.get("failure_set", {}).get("failures"),
         "imagined_return": played.get("imagined_return"),

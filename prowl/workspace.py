@@ -20,6 +20,8 @@ from prowl.errors import ProwlError
 from prowl.paths import MARKER, workspace_path
 from world_model import formats
 
+_REGISTRY = "registry.db"
+
 
 @dataclass(frozen=True)
 class Record:
@@ -73,9 +75,19 @@ class Workspace:
 
     @cached_property
     def registry(self) -> Database:
-        database = Database(self.plain_config.registry.url or self.path / "registry.db", self.record.id)
+        if not self.plain_config.registry.url and not (self.path / _REGISTRY).exists():
+            raise Damaged(f"{self.path / _REGISTRY} is missing. Restore it from a backup.")
+        database = Database(self.plain_config.registry.url or self.path / _REGISTRY, self.record.id)
         self.stack.callback(database.close)
         return database
+
+    def create_registry(self) -> None:
+        if not self.plain_config.registry.url:
+            (self.path / _REGISTRY).touch()
+
+    @property
+    def world_name(self) -> str:
+        return self.record.settings["world"]["name"]
 
     @property
     def store_url(self) -> str:

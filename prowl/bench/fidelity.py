@@ -43,7 +43,8 @@ def measure(runtime: Runtime, count: int, long_steps: int) -> dict[str, float]:
 
 
 def _accuracy(runtime: Runtime, model: SimulationModel, episodes: Sequence[Episode]) -> dict[str, float]:
-    spec, figures = model.spec, {}
+    spec = model.spec
+    figures: dict[str, float] = {}
     for prefix in ("", "baseline_"):
         for horizon in HORIZONS:
             runtime.progress(

@@ -1,5 +1,7 @@
 """What agents trained only in the learned world can do in the arena itself."""
 
+from typing import Any
+
 import numpy as np
 
 from agents import league
@@ -11,6 +13,8 @@ from prowl.runtime import Runtime
 from prowl.stages.common import champion
 from prowl.stages.report import play_tests
 from prowl.worlds.players import Lineup, Player, RandomPlayer, ScriptedPlayer, TeamPlayer
+
+_FIRST_TRIAL = 1000  # lower numbers are for trying out settings
 
 
 def measure(runtime: Runtime, trials: int, matches: int) -> dict[str, float]:
@@ -29,7 +33,12 @@ def measure(runtime: Runtime, trials: int, matches: int) -> dict[str, float]:
             for prefix, player in players.items():
                 runtime.progress("Scenarios played", len(figures) - 1, len(players) * len(scenarios.SCENARIOS))
                 figures[prefix + name] = float(
-                    np.mean([_trial(runtime, scenario, player, each, meter) for each in range(trials)])
+                    np.mean(
+                        [
+                            _trial(runtime, scenario, player, each, meter)
+                            for each in range(_FIRST_TRIAL, _FIRST_TRIAL + trials)
+                        ]
+                    )
                 )
 
     last, first = (
@@ -51,8 +60,9 @@ def _trial(runtime: Runtime, scenario: scenarios.Scenario, player: Player, trial
     frame = reference.reset(trial, {"snapshot": board})
     player.begin(trial)
     while frame.observations and reference.env.board.step < scenarios.STEPS:
-        own = {scenarios.SUBJECT: player.act(frame)[scenarios.SUBJECT]}
-        frame = reference.step({**scenarios.extras_actions(scenario, reference.env.board), **own}, meter.count).frame
+        own = player.act(frame)[scenarios.SUBJECT]
+        actions: dict[Any, int] = scenarios.extras_actions(scenario, reference.env.board) | {scenarios.SUBJECT: own}
+        frame = reference.step(actions, meter.count).frame
         if scenarios.achieved(scenario, reference.env.board):
             return True
     return False

@@ -36,10 +36,16 @@ def run(
 
 @app.command()
 def up(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The Dagster UI's port. 0 picks a free one.")] = 3000,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The Dagster UI's port. 0 picks a free one.")
+    ] = paths.DAGSTER_PORT,
+    console_port: Annotated[int, typer.Option(min=0, max=65535, help="The console's port.")] = paths.CONSOLE_PORT,
+    console_host: Annotated[
+        str, typer.Option(help="Where the console listens. Beyond loopback it needs a token.")
+    ] = "127.0.0.1",
     workspace: WorkspaceOption = None,
 ) -> None:
-    """Serve the Dagster UI, with its daemon and the local MinIO, until Ctrl-C."""
+    """Serve the Dagster UI, the console and the local MinIO."""
     from infra.errors import ServiceError
     from prowl.serving import serve
 
@@ -47,7 +53,7 @@ def up(
         signal.signal(number, signal.default_int_handler)
     print("Starting...", flush=True)
     try:
-        with serve(paths.workspace_path(workspace), port) as served:
+        with serve(paths.workspace_path(workspace), port, console_host, console_port) as served:
             print(
                 *(f"{name}: {address}" for name, address in served.addresses.items()),
                 "Ctrl-C stops it.",
@@ -91,26 +97,39 @@ def verify(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> No
 
 
 @app.command()
+def evaluate(
+    ref: models.Ref,
+    episodes: Annotated[int, typer.Option(min=2, help="Test episodes. They are outside the budget.")] = 50,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a version in the reference."""
+    from prowl.cli import launch, output
+
+    with launch.watched_tests(workspace) as runtime:
+        from prowl import evaluating
+
+        scores = evaluating.evaluate(runtime, ref, episodes)
+    output.emit(scores, as_json, lambda console, _: console.print(output.table(("figure", "value"), scores.items())))
+
+
+@app.command()
 def animate(
     file: Annotated[Path, typer.Argument(help="The GIF to write.")],
-    seed: Annotated[int, typer.Option(min=0, help="Chooses the map.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the episode.")] = 0,
     steps: Annotated[int, typer.Option(min=1, max=200, help="Steps to show.")] = 50,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Draw the arena beside its learned copy, as the champions play it."""
-    from prowl import exports, models
+    """Draw the reference beside its learned copy."""
+    from prowl import exports
     from prowl.cli import launch, output
     from prowl.errors import ProwlError
-    from prowl.workspace import open_workspace
 
     if file.suffix.lower() != ".gif":
         raise ProwlError(f"The animation is a GIF, so {file} should end in .gif.")
-    with open_workspace(workspace) as opened:
-        launch.require_arena(opened.record.choices, "animate")
-        models.find(opened, "agents@champion")
-    with launch.watched_runtime(opened.path, opened.record.choices) as (runtime, _):
-        from prowl import animation
+    with launch.watched_tests(workspace) as runtime:
+        from prowl.pictures import animation
 
         exports.write_file(file, animation.animate(runtime, seed, steps))
     output.emit_files([file], as_json)

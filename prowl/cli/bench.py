@@ -10,7 +10,9 @@ import typer
 
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
-app = group("Measure Prowl on this machine. All but selfplay first finish the workspace's run, or start one.")
+app = group(
+    "Measure Prowl on this machine. All but selfplay and console first finish the workspace's run, or start one."
+)
 
 
 @app.command()
@@ -21,16 +23,12 @@ def selfplay(
     as_json: JsonOption = False,
 ) -> None:
     """Self-play's speed, against stock RLlib PPO. It uses a scratch workspace on tag."""
-    from prowl.cli import launch
-
     # Speed depends on the model's size and not on its training, which is kept short.
     fixed = ["world.name=mpe2.simple_tag_v4", "store.url=folder", "budget.per_cycle=1000", "finetune.base_steps=200"]
-    with tempfile.TemporaryDirectory(prefix="prowl-bench-") as folder:
-        chosen = launch.choices(Path(folder), None, None, fixed + (overrides or []))
-        with launch.watched_runtime(Path(folder), chosen) as (runtime, _):
-            from prowl.bench.selfplay import measure
+    with _scratch(None, fixed + (overrides or [])) as (runtime, _):
+        from prowl.bench.selfplay import measure
 
-            figures = measure(runtime, seconds)
+        figures = measure(runtime, seconds)
     _emit("selfplay", figures, as_json)
 
 
@@ -85,6 +83,35 @@ def skills(
 
         figures = measure(runtime, trials, matches)
     _emit("skills", figures, as_json)
+
+
+@app.command()
+def console(
+    overrides: Overrides = None,
+    cycles: Annotated[int, typer.Option(min=1, max=10_000)] = 100,
+    failures: Annotated[int, typer.Option(min=1, max=1_000_000)] = 50_000,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The console's answer times with a long history. It uses a scratch workspace."""
+    from prowl.cli import launch
+
+    with _scratch("smoke", ["world.name=arena", "budget.per_cycle=2500", *(overrides or [])]) as (runtime, terminal):
+        from prowl.bench.console import measure
+
+        launch.run_cycles(runtime, terminal)
+        figures = measure(runtime.workspace, cycles, failures)
+    _emit("console", figures, as_json)
+
+
+@contextmanager
+def _scratch(preset: str | None, overrides: list[str]) -> Iterator[tuple[Any, Any]]:
+    from prowl.cli import launch
+
+    with tempfile.TemporaryDirectory(prefix="prowl-bench-") as folder:
+        chosen = launch.choices(Path(folder), preset, None, overrides)
+        with launch.watched_runtime(Path(folder), chosen) as watched:
+            yield watched
 
 
 @contextmanager

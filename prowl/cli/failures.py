@@ -47,9 +47,9 @@ def show(
             f"had regret above {cell(found['threshold'])}."
         )
         if failures:
-            first = Counter(f"{each['faults'][0]['kind']} {each['faults'][0]['property']}" for each in failures)
-            for title, counts in (("First wrong", first), ("Found by", Counter(each["finder"] for each in failures))):
-                console.print(f"{title}: " + ", ".join(f"{name} ({count})" for name, count in counts.most_common()))
+            first = Counter(each["kind"] for each in failures)
+            for title, counts in (("Kinds", first), ("Found by", Counter(each["finder"] for each in failures))):
+                console.print(f"{title}: " + "; ".join(f"{name} ({count})" for name, count in counts.most_common()))
             rows = [failure_sets.summary_row(each) for each in failures[:limit]]
             console.print()
             console.print(table([key.replace("_", " ") for key in rows[0]], (row.values() for row in rows)))
@@ -61,11 +61,11 @@ def show(
 @app.command()
 def export(
     set_id: SetId,
-    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    folder: Annotated[Path, typer.Argument(metavar="TARGET", help="A .csv or .parquet file, or a new folder.")],
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a set's real and predicted episodes as Parquet, with its manifest."""
+    """Write a set's real and predicted episodes as one table, or as stored."""
     from prowl import failure_sets
     from prowl.cli.output import emit_files
     from prowl.workspace import open_workspace

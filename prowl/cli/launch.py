@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from prowl import paths, preparing
+from prowl import models, paths, preparing
 from prowl.cli.summary import cycle_line
 from prowl.cli.terminal import Terminal, quiet
 from prowl.config.layers import Choices
 from prowl.config.reading import read_file, read_overrides
 from prowl.errors import ProwlError
 from prowl.status import status
+from prowl.workspace import open_workspace
 
 if TYPE_CHECKING:
     from prowl.runtime import Runtime
@@ -52,8 +53,21 @@ def watched_runtime(path: Path, chosen: Choices) -> Iterator[tuple["Runtime", Te
             with suppress(OSError):
                 log.unlink()
                 log.parent.rmdir()
-                (path / "run.lock").unlink()
+                paths.lock_path(path).unlink()
                 path.rmdir()
+
+
+@contextmanager
+def watched_tests(workspace: Path | None) -> Iterator["Runtime"]:
+    """For test episodes, which may be played while a cycle runs."""
+    with open_workspace(workspace) as opened:
+        models.find(opened, "agents@champion")
+        with quiet(paths.log_path(opened.path, "run")) as terminal:
+            from prowl.runtime import open_for_tests
+
+            with open_for_tests(opened) as runtime:
+                runtime.watchers.append(terminal.progress)
+                yield runtime
 
 
 def run_cycles(runtime: "Runtime", terminal: Terminal) -> None:

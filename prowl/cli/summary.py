@@ -36,7 +36,9 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
     console.print(
         "\nErrors are after 10 open-loop steps, on all validation episodes up to that cycle: compare along a row."
     )
-    console.print("Returns are per agent, with the cycle's agents in every seat.")
+    limits = " or ".join(map(str, sorted({each["episode_limit"] for each in cycles if each["episode_limit"]})))
+    if limits:
+        console.print(f"Returns are per agent, with the cycle's agents in every seat, over at most {limits} steps.")
     if status["base"] and "flagged" in status["base"]["promotion"].values():
         console.print("Flagged: a first version that wasn't shown to beat a trivial baseline.")
     console.print(
@@ -59,7 +61,7 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
     for command, purpose in (
         *([(f"failures show {mined[-1]}", "what the model got wrong")] if mined else []),
         ("models list", "versions and champions"),
-        ("up", "the runs, in the Dagster UI"),
+        ("up", "the console and the Dagster UI"),
     ):
         console.print(f"  {f'prowl {command}{here}':<{26 + len(here)}}{purpose}")
 

@@ -16,8 +16,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "quick": {},
     "full": {
-        "cycles": 5,
-        "budget": {"per_cycle": 9000},
+        "cycles": 4,
+        "budget": {"per_cycle": 10_000},
         "model": {"neighbours": 8},
         "finetune": {"base_steps": 2500, "steps": 1000},
         "agents": {"base_steps": 1_000_000, "steps": 3_600_000},

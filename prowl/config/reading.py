@@ -5,6 +5,7 @@ Values are typed by the schema and not by YAML, which would read `no` as false a
 
 import codecs
 import difflib
+import json
 import math
 import re
 import types
@@ -74,6 +75,13 @@ def read_overrides(overrides: Sequence[str]) -> Settings:
             raise ConfigError(f"{override!r} isn't a setting. Write key=value, as in cycles=3.")
         structured = text[:1] in tuple("[{\"'")
         _Reader(settings).entry(key, _parse(text) if structured else yaml.ScalarNode("", text))
+    return settings
+
+
+def read_values(values: dict[str, Any]) -> Settings:
+    """Nested values that are already parsed, such as those of Dagster's launchpad."""
+    settings: Settings = {}
+    _Reader(settings).section(_parse(json.dumps(values, ensure_ascii=False)), "")
     return settings
 
 

@@ -61,6 +61,14 @@ class PromotionConfig:
 
 
 @dataclass
+class AutomationConfig:
+    cron: str = setting("0 * * * *", "When the Dagster schedule starts a cycle: five cron fields, in UTC.")
+    patience: int = setting(
+        5, "Automation stops after this many cycles in which nothing passed the promotion rules.", 1, 100_000
+    )
+
+
+@dataclass
 class TestConfig:
     episodes: int = setting(
         20, "Episodes for the closing report. They are outside the budget and steer nothing.", 0, 10**6
@@ -95,6 +103,7 @@ class Config:
     mining: MiningConfig = field(default_factory=MiningConfig)
     buffer: BufferConfig = field(default_factory=BufferConfig)
     promotion: PromotionConfig = field(default_factory=PromotionConfig)
+    automation: AutomationConfig = field(default_factory=AutomationConfig)
     test: TestConfig = field(default_factory=TestConfig)
     store: StoreConfig = field(default_factory=StoreConfig)
     registry: RegistryConfig = field(default_factory=RegistryConfig)

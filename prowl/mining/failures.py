@@ -5,15 +5,17 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from infra.registry.tables import FailureSet, Version
+from infra.registry.tables import FailureCase, FailureSet, Version
 from prowl.config.schema import MiningConfig
 from prowl.drafts import Draft
+from prowl.mining import kinds
 from world_model import formats, regret
 from world_model.episode import Episode, episodes_to_parquet
 from world_model.regret import Comparison
 from world_model.spec import AgentId, WorldSpec
 
 _MAX_FAULTS = 5
+_MATERIAL_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Failure:
     motion: float
     diverged_at: int  # the first state that the prediction has wrong
     faults: tuple[Fault, ...]  # in that state, worst first
+    kind: str
+    place: tuple[float, float] | None
 
 
 def threshold(settings: MiningConfig, *groups: Sequence[Comparison]) -> float:
@@ -42,10 +46,15 @@ def threshold(settings: MiningConfig, *groups: Sequence[Comparison]) -> float:
     return max(settings.min_regret, min(usual, default=0.0))
 
 
+def material(comparison: Comparison, tolerance: float) -> float:
+    """The least error that counts as wrong in this episode. Beside a large error, small ones are noise."""
+    return max(tolerance, _MATERIAL_SHARE * float(comparison.errors.max()))
+
+
 def diagnose(spec: WorldSpec, episode: Episode, comparison: Comparison, tolerance: float) -> Failure:
     """If no single error passes the tolerance, the divergence is put at the largest."""
     worst_T = comparison.errors.max((1, 2))
-    bar = min(tolerance, worst_T.max())
+    bar = min(material(comparison, tolerance), worst_T.max())
     step = int(np.argmax(worst_T >= bar))
     names = [*(column.property for column in spec.columns), "status", "reward"]
     errors: dict[tuple[int, str], float] = {}
@@ -56,8 +65,19 @@ def diagnose(spec: WorldSpec, episode: Episode, comparison: Comparison, toleranc
         Fault(spec.entities[slot].name, spec.entities[slot].kind, name, error)
         for (slot, name), error in sorted(errors.items(), key=lambda item: -item[1])[:_MAX_FAULTS]
     )
+    slot, name = max(errors, key=lambda key: errors[key])
+    kind, place = kinds.kind_of_failure(spec, episode, step, slot, name), kinds.place(spec, episode, step, slot)
     return Failure(
-        episode.id, episode.seed, len(episode), episode.source, comparison.regret, comparison.motion, step + 1, faults
+        episode.id,
+        episode.seed,
+        len(episode),
+        episode.source,
+        comparison.regret,
+        comparison.motion,
+        step + 1,
+        faults,
+        kind,
+        place,
     )
 
 
@@ -87,4 +107,20 @@ def write_set(
         },
     }
     row = FailureSet(id=cycle, cycle=cycle, count=len(found), manifest=draft.put_json(manifest, f"{label} manifest"))
-    draft.on_commit(lambda tx: tx.add(row))
+    rows = [
+        FailureCase(
+            episode=each.episode,
+            cycle=cycle,
+            finder=each.finder,
+            kind=each.kind,
+            regret=each.regret,
+            threshold=bar,
+            diverged_at=each.diverged_at,
+            x=each.place[0] if each.place else None,
+            y=each.place[1] if each.place else None,
+            latest_regret=each.regret,
+            scored_by=world.version,
+        )
+        for each, _, _ in found
+    ]
+    draft.on_commit(lambda tx: [tx.add(each) for each in (row, *rows)])

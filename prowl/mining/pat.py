@@ -1,6 +1,6 @@
 """The PAT (Prioritized Adversarial Trajectory) buffer: the failures that fine-tuning draws from."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -40,6 +40,9 @@ class PatBuffer:
         pooled = replace(self, entries=(*self.entries, *entries))
         kept = np.sort(np.argsort(-pooled.scores(), kind="stable")[: self.settings.capacity])
         return replace(self, entries=tuple(pooled.entries[index] for index in kept))
+
+    def without(self, episodes: Container[int]) -> "PatBuffer":
+        return replace(self, entries=tuple(each for each in self.entries if each.episode not in episodes))
 
     def rescore(self, measured: Mapping[int, tuple[float, float]]) -> "PatBuffer":
         """`measured` is each episode's regret and motion error under a new model. Solved cases sink."""

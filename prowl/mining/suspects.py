@@ -20,16 +20,16 @@ from world_model.model import SimulationModel
 RANDOM = "random"
 _MAX_ROUND = 48  # replays chosen at a time
 _RECENT_EPISODES = 200
-_AGENT_STEPS = 250_000  # imagined in a round: a large world gets fewer tries
+_AGENT_STEPS = 250_000  # imagined in a round: a large world gets fewer tries, and smaller rounds
 
 
 def suspects(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team) -> Iterator[Game]:
     """An endless supply. The screens take turns to pick their worst, and a share is picked at random."""
     settings, allowance = runtime.config.mining, cycle.plan["steps"]["mining"]
     limit = min(settings.max_steps, model.spec.max_steps)
-    picks = min(_MAX_ROUND, math.ceil(allowance / limit))
-    affordable = _AGENT_STEPS // (picks * settings.candidates * limit * len(model.spec.participants))
-    tries = max(1, min(settings.tries, affordable))
+    affordable = max(1, _AGENT_STEPS // (settings.candidates * limit * len(model.spec.participants)))
+    picks = min(_MAX_ROUND, math.ceil(allowance / limit), affordable)
+    tries = min(settings.tries, affordable // picks)
     earlier = [episode for number in range(cycle.id) for episode in runtime.episodes.training(cycle=number)]
     imagination, agents = Imagination(model), TeamPlayer(team, explore=True)
     generator = torch.Generator().manual_seed(runtime.seed(cycle.id, "screen"))

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infra.registry.tables import Cycle
+from agents.team import Team
+from infra.registry.tables import Cycle, Version
 from prowl.collecting import Game, collect
 from prowl.promotion.verdicts import Finding, not_worse, paired
 from prowl.runtime import Runtime
-from prowl.worlds.players import Lineup, Player
+from prowl.worlds.players import Lineup, Player, TeamPlayer, fixed_player
 from world_model.episode import Episode
 
 CANDIDATE, RIVAL = "candidate", "rival"
@@ -28,8 +29,21 @@ class Duel:
     limit: int  # steps in an episode
 
 
+def against_champion(
+    runtime: Runtime, cycle: Cycle, team: Team, champion: Version, purpose: str = "evaluation"
+) -> Duel:
+    rival, (_, fixed) = TeamPlayer(runtime.team(champion)), fixed_player(runtime.reference)
+    return duel(runtime, cycle, "beats_champion", TeamPlayer(team), rival, fixed, purpose)
+
+
 def duel(
-    runtime: Runtime, cycle: Cycle, rule: str, candidate: Player, rival: Player, fixed: Player | None = None
+    runtime: Runtime,
+    cycle: Cycle,
+    rule: str,
+    candidate: Player,
+    rival: Player,
+    fixed: Player | None = None,
+    purpose: str = "evaluation",
 ) -> Duel:
     """`fixed` is the fixed opponent, which is used only where there are several teams."""
     spec, settings = runtime.spec, runtime.config.promotion
@@ -45,14 +59,14 @@ def duel(
         return games
 
     # Long episodes are cut short, so that the allowance buys enough rounds for a verdict.
-    size = len(lineups(0))
-    limit = max(1, min(spec.max_steps, cycle.plan["steps"]["evaluation"] // (size * settings.min_pairs)))
+    size, allowance = len(lineups(0)), cycle.plan["steps"]["evaluation"]
+    limit = max(1, min(spec.max_steps, allowance // (size * settings.min_pairs)))
     games = (
-        Game(player, runtime.seed(cycle.id, "evaluation", number), limit, name, needs=(size - index) * limit)
+        Game(player, runtime.seed(cycle.id, purpose, number), limit, name, needs=(size - index) * limit)
         for number in itertools.count()
         for index, (name, player) in enumerate(lineups(number).items())
     )
-    episodes = collect(runtime, cycle, "evaluation", games)
+    episodes = collect(runtime, cycle, purpose, allowance, games)
 
     gains, fixed_gains = [], []
     for number in range(len(episodes) // size):

@@ -11,7 +11,9 @@ import numpy as np
 
 from prowl.config.schema import Config
 from prowl.episode_log import EpisodeLog
+from prowl.mining import cases
 from prowl.promotion.verdicts import Finding, paired
+from prowl.workspace import Workspace
 from world_model import regret
 from world_model.calibration import no_change_baseline
 from world_model.episode import Episode
@@ -23,7 +25,11 @@ class Contest:
     candidate: SimulationModel
     champion: SimulationModel
     episodes: EpisodeLog
-    config: Config
+    workspace: Workspace
+
+    @property
+    def config(self) -> Config:
+        return self.workspace.plain_config
 
     def regrets(self, episodes: Sequence[Episode]) -> tuple[np.ndarray, np.ndarray]:
         """Of the candidate and of the champion, by window."""
@@ -42,18 +48,34 @@ def keeps_captures(contest: Contest) -> Finding:
     """Learning the hard cases mustn't cost the ordinary ones more than the margin."""
     candidate, champion = contest.regrets(contest.episodes.validation(purpose="captures"))
     margin = contest.config.promotion.captures_margin * np.maximum(champion, contest.config.mining.min_regret)
-    return contest.finding("keeps_captures", champion + margin - candidate)
+    # Captures never grow, so a small first budget mustn't leave this rule inconclusive for ever.
+    return paired("keeps_captures", champion + margin - candidate, contest.config.promotion.confidence, min_pairs=2)
 
 
-RULES: tuple[Callable[[Contest], Finding], ...] = (better_overall, keeps_captures)
+def keeps_pinned(contest: Contest) -> Finding | None:
+    """A pinned failure must be fixed, or no worse than under the champion. `gain` is the least room to spare."""
+    pinned = cases.marked(contest.workspace, "pinned")
+    if not pinned:
+        return None
+    episodes = [contest.episodes.one(number) for number in pinned]
+    scored = zip(
+        pinned.values(),
+        *(regret.compare(each, episodes) for each in (contest.candidate, contest.champion)),
+        strict=True,
+    )
+    room = min(max(case.threshold, champion.regret) - candidate.regret for case, candidate, champion in scored)
+    return Finding("keeps_pinned", "passed" if room >= 0 else "failed", len(pinned), room)
+
+
+RULES: tuple[Callable[[Contest], Finding | None], ...] = (better_overall, keeps_captures, keeps_pinned)
 
 
 def judge(contest: Contest) -> list[Finding]:
-    return [rule(contest) for rule in RULES]
+    return [finding for rule in RULES if (finding := rule(contest))]
 
 
-def beats_no_change(model: SimulationModel, episodes: EpisodeLog, config: Config) -> Finding:
-    contest = Contest(model, no_change_baseline(model), episodes, config)
+def beats_no_change(model: SimulationModel, episodes: EpisodeLog, workspace: Workspace) -> Finding:
+    contest = Contest(model, no_change_baseline(model), episodes, workspace)
     candidate, trivial = contest.regrets(episodes.validation())
     return contest.finding("beats_no_change", trivial - candidate)
 

@@ -39,7 +39,7 @@ def captures(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     limit = min(spec.max_steps, max(allowance // 40, min(100, allowance // 8)))
     source, player = fixed_player(runtime.reference)
     games = (Game(player, runtime.seed(cycle.id, "captures", index), limit, source) for index in itertools.count())
-    episodes = collect(runtime, cycle, "captures", games)
+    episodes = collect(runtime, cycle, "captures", allowance, games)
     if not episodes:
         raise BudgetSpent("Interrupted runs have spent the budget. Raise budget.real_steps to go on.")
     return {
@@ -55,7 +55,7 @@ def base_world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     common.earlier(runtime, cycle.id, "captures")
     world, training = train_base(runtime, runtime.config.finetune.base_steps)
 
-    finding = world_rules.beats_no_change(world.model, runtime.episodes, runtime.config)
+    finding = world_rules.beats_no_change(world.model, runtime.episodes, runtime.workspace)
     metrics = common.model_metrics(runtime, world.model, training) | {
         "regressed": False,
         "flagged": finding.verdict != "passed",

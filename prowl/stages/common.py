@@ -51,9 +51,11 @@ def validation_error(runtime: Runtime, model: SimulationModel) -> float | None:
 
 
 def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingResult) -> Document:
+    comparisons = regret.compare(model, runtime.episodes.validation())
     return {
-        "error": validation_error(runtime, model),
-        "validation_episodes": len(runtime.episodes.validation()),
+        "error": regret.mean_error(comparisons) if comparisons else None,
+        "miss_rate": regret.miss_rate(comparisons, runtime.config.mining.tolerance) if comparisons else None,
+        "validation_episodes": len(comparisons),
         "losses": training.losses,
         "device": training.device,
         "ranks": training.ranks,
@@ -63,7 +65,7 @@ def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingRe
 
 def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Duel) -> Document:
     """Each team's return in the reference, and in the learned world from the same starts."""
-    spec, imagined = runtime.spec, None
+    spec, imagined, fields = runtime.spec, None, sorted({name for each in duel.own_play for name in each.infos})
     if duel.own_play:
         timeline = Timeline(spec, duel.own_play)
         generator = torch.Generator().manual_seed(runtime.seed(cycle.id, "imagined return"))
@@ -77,6 +79,7 @@ def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Du
         "episode_limit": duel.limit,
         "real_return": team_returns(runtime, duel.own_play),
         "imagined_return": imagined,
+        "infos": {name: float(np.mean([each.infos.get(name, 0) for each in duel.own_play])) for name in fields},
         "agents_findings": [asdict(each) for each in duel.findings],
     }
 

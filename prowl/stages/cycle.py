@@ -4,25 +4,25 @@ import json
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 
 from infra.errors import Refused
 from infra.registry import versions
 from infra.registry.database import Transaction
-from infra.registry.tables import Cycle, Document, Judgement
+from infra.registry.tables import Cycle, Document
 from prowl import cycles, finetuning, models
 from prowl.collecting import collect
 from prowl.drafts import Draft
-from prowl.mining import failures
+from prowl.mining import cases, failures
 from prowl.mining.pat import Entry, PatBuffer
 from prowl.mining.suspects import suspects
 from prowl.models import AGENTS, WORLD_MODEL
 from prowl.practice import league_after, practise
 from prowl.promotion import verdicts, world_rules
-from prowl.promotion.duel import duel
+from prowl.promotion.duel import against_champion
 from prowl.runtime import Runtime
 from prowl.stages import common
 from prowl.stages.once import stage
-from prowl.worlds.players import TeamPlayer, fixed_player
 from world_model import regret
 from world_model.timeline import Timeline
 
@@ -33,7 +33,7 @@ def failure_set(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     workspace, settings, parents = runtime.workspace, runtime.config.mining, cycle.plan["parents"]
     world = models.newest_sound_world(workspace, parents[WORLD_MODEL])
     model, team = runtime.world(world).model, runtime.team(models.numbered(workspace, AGENTS, parents[AGENTS]))
-    replayed = collect(runtime, cycle, "mining", suspects(runtime, cycle, model, team))
+    replayed = collect(runtime, cycle, "mining", cycle.plan["steps"]["mining"], suspects(runtime, cycle, model, team))
 
     episodes = [each for each in replayed if not each.validation]
     comparisons = regret.compare(model, episodes)
@@ -61,26 +61,32 @@ def failure_set(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 
 @stage
 def world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    """Fine-tune on the PAT buffer and ordinary data, then rescore the buffer."""
+    """Fine-tune on the PAT buffer and ordinary data, then rescore the failures."""
     workspace, settings, parent = runtime.workspace, runtime.config.finetune, cycle.plan["parents"][WORLD_MODEL]
-    drawn, buffer = _buffer(runtime, cycle.id, "failure_set").draw(cycle.id, runtime.seed(cycle.id, "buffer"))
-    model, episodes = runtime.world(models.numbered(workspace, WORLD_MODEL, parent)).model, runtime.episodes.training()
+    dismissed = cases.marked(workspace, "dismissed")
+    drawn, buffer = (
+        _buffer(runtime, cycle.id, "failure_set").without(dismissed).draw(cycle.id, runtime.seed(cycle.id, "buffer"))
+    )
+    model = runtime.world(models.numbered(workspace, WORLD_MODEL, parent)).model
+    episodes = [each for each in runtime.episodes.training() if each.id not in dismissed]
     timeline = Timeline(model.spec, episodes)
     chances = finetuning.mixture(model, timeline, episodes, drawn, settings.failure_share)
     world, training = finetuning.fit(runtime, cycle.id, model, timeline, chances, settings.steps)
 
-    held = {entry.episode for entry in buffer.entries}
-    rescored = regret.compare(world.model, [each for each in episodes if each.id in held])
+    due = {entry.episode for entry in buffer.entries} | cases.due_for_rescoring(workspace, cycle.id)
+    rescored = regret.compare(world.model, [each for each in runtime.episodes.training() if each.id in due])
     buffer = buffer.rescore({each.predicted.id: (each.regret, each.motion) for each in rescored})
     before = runtime.world(models.newest_sound_world(workspace, parent)).model
-    change = world_rules.better_overall(world_rules.Contest(world.model, before, runtime.episodes, runtime.config))
+    change = world_rules.better_overall(world_rules.Contest(world.model, before, runtime.episodes, workspace))
     metrics = common.model_metrics(runtime, world.model, training) | {"regressed": change.verdict == "failed"}
     base = runtime.world(models.numbered(workspace, WORLD_MODEL, 1)).model
     metrics["base_error"] = common.validation_error(runtime, base)
     sets = sorted({entry.failure_set for entry in buffer.entries if entry.episode in drawn})
     lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=sets)
+    version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
+    draft.on_commit(lambda tx: cases.record_scores(tx, version, {each.predicted.id: each.regret for each in rescored}))
     return {
-        "version": models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage),
+        "version": version,
         **metrics,
         "buffer": draft.put_json(buffer.to_json(), f"PAT buffer after fine-tuning in cycle {cycle.id}"),
     }
@@ -102,26 +108,21 @@ def agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 
 @stage
 def evaluation(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    """Judge both candidates against the champions. The episodes played become ordinary data."""
+    """Judge both candidates against the champions that the cycle began with. The episodes become ordinary data."""
     workspace, trained = runtime.workspace, common.earlier(runtime, cycle.id, "agents")
     new_world = models.numbered(workspace, WORLD_MODEL, common.earlier(runtime, cycle.id, "world_model")["version"])
-    champions = {name: common.champion(runtime, name) for name in (WORLD_MODEL, AGENTS)}
+    champions = {name: models.numbered(workspace, name, number) for name, number in cycle.plan["champions"].items()}
     team = runtime.team(models.numbered(workspace, AGENTS, trained["version"]))
-    rival, (_, fixed) = TeamPlayer(runtime.team(champions[AGENTS])), fixed_player(runtime.reference)
-    played = duel(runtime, cycle, "beats_champion", TeamPlayer(team), rival, fixed)
+    played = against_champion(runtime, cycle, team, champions[AGENTS])
     pair = runtime.world(new_world).model, runtime.world(champions[WORLD_MODEL]).model
-    findings = world_rules.judge(world_rules.Contest(*pair, runtime.episodes, runtime.config))
+    findings = world_rules.judge(world_rules.Contest(*pair, runtime.episodes, workspace))
 
     judgements = [
         verdicts.judgement(WORLD_MODEL, new_world.version, champions[WORLD_MODEL].version, findings),
         verdicts.judgement(AGENTS, trained["version"], champions[AGENTS].version, played.findings),
     ]
-
-    def record(tx: Transaction) -> None:
-        for each in judgements:
-            _ = tx.one(Judgement, name=each.name, version=each.version, against=each.against) or tx.add(each)
-
-    draft.on_commit(record)
+    for each in judgements:
+        draft.on_commit(partial(versions.record_judgement, judgement=each))
     practised_in = models.numbered(workspace, WORLD_MODEL, trained["world_model"])
     return {
         "verdicts": {each.name: each.verdict for each in judgements},
@@ -143,7 +144,9 @@ def promotion(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 
     def promote(tx: Transaction) -> None:
         for name, number in passed.items():
-            with suppress(Refused):  # a person has moved the champion since the evaluation
+            if versions.aliased(tx, name, versions.LATEST) != number:
+                continue  # its parent was rolled back during the cycle
+            with suppress(Refused):  # a person moved the champion during the cycle
                 versions.promote(
                     tx, versions.resolve(tx, f"{name}@v{number}"), common.RULES, f"passed in cycle {cycle.id}"
                 )

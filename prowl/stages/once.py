@@ -7,7 +7,7 @@ from collections.abc import Callable
 from infra.registry.tables import Cycle, Document, StageResult
 from prowl import cycles
 from prowl.drafts import Draft
-from prowl.errors import EXPECTED
+from prowl.errors import EXPECTED, ProwlError
 from prowl.runtime import Runtime
 
 Stage = Callable[[Runtime, int], Document]
@@ -21,6 +21,8 @@ def stage(body: Callable[[Runtime, Cycle, Draft], Document]) -> Stage:
         workspace, name = runtime.workspace, body.__name__
         if (stored := cycles.result_of(workspace, number, name)) is not None:
             return stored
+        if number != cycles.BASE and cycles.result_of(workspace, cycles.BASE, "base_agents") is None:
+            raise ProwlError("The base stages haven't run yet. Run the whole cycle job.")
         started, draft = time.monotonic(), Draft(workspace)
         try:
             result = body(runtime, cycles.claim(workspace, number), draft)

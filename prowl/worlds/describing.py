@@ -109,19 +109,20 @@ def complete(spec: WorldSpec, captures: Sequence[Episode], cut_at: int) -> World
     """Adds the time limit, the clock and any undeclared teams. Prowl cut the captures off at `cut_at` steps."""
     events: Counter[tuple[int, int]] = Counter()
     for episode in captures:
-        events.update(zip(*np.nonzero(episode.alive[1:] != episode.alive[:-1]), strict=True))
-    clocked = any(count >= max(2, len(captures) / 2) for count in events.values())
-
+        present = episode.alive[:, : len(spec.participants)]
+        events.update(zip(*np.nonzero(present[1:] != present[:-1]), strict=True))
     longest = max(map(len, captures))
-    full = [episode for episode in captures if len(episode) == longest < cut_at]
-    timed_out = sum(bool(episode.truncated[-1].any()) for episode in full) >= 2 or len(full) > len(captures) / 2
-    max_steps = longest if timed_out else spec.max_steps
+    clock = longest if any(count >= max(2, len(captures) / 2) for count in events.values()) else 0
+
+    # Only a truncation shows a time limit. Agents that all end together might learn to last longer.
+    timed_out = sum(len(episode) == longest < cut_at and bool(episode.truncated[-1].any()) for episode in captures)
+    max_steps = longest if timed_out >= 2 else spec.max_steps
 
     entities = spec.entities
     if all(entity.team is None for entity in spec.participants):
         teams = _teams_by_reward(spec, captures)
         entities = tuple(replace(entity, team=teams.get(entity.kind)) for entity in entities)
-    return replace(spec, entities=entities, max_steps=max_steps, clocked=clocked)
+    return replace(spec, entities=entities, max_steps=max_steps, clock=clock)
 
 
 def _teams_by_reward(spec: WorldSpec, captures: Sequence[Episode]) -> dict[str, str]:

@@ -46,12 +46,16 @@ def build_env(name: str, kwargs: Mapping[str, Any], folder: Path) -> Any:
     return made
 
 
+def innermost(env: Any) -> Any:
+    return env.env.unwrapped if isinstance(env, SingleAgentEnv) else getattr(env, "unwrapped", env)
+
+
 def build_adapter(choice: str, env: Any, kwargs: Mapping[str, Any], folder: Path) -> EntityAdapter | None:
     """`auto` takes the environment's own `entity_adapter` attribute, or a built-in adapter that fits."""
     if choice == "none":
         return None
     if choice == "auto":
-        inner = env.env.unwrapped if isinstance(env, SingleAgentEnv) else getattr(env, "unwrapped", env)
+        inner = innermost(env)
         is_tag = type(inner).__module__ == "mpe2.simple_tag.simple_tag" and set(kwargs) <= tag.SUPPORTED_KWARGS
         return tag.TagAdapter() if is_tag else getattr(inner, "entity_adapter", None)
     if ":" not in choice:

@@ -44,19 +44,24 @@ class ScriptedPlayer:
     """The reference's own players: `env.scripted_players(seed)` returns a function that gives their actions."""
 
     def __init__(self, reference: Reference, **options: Any) -> None:
-        self._env, self._options = reference.env, options
+        self._reference, self._options = reference, options
 
     def begin(self, seed: int) -> None:
-        self._actions = self._env.scripted_players(seed, **self._options)
+        assert self._reference.scripted_players
+        with self._reference.blamed("scripted_players"):
+            self._actions = self._reference.scripted_players(seed, **self._options)
 
     def act(self, frame: Frame) -> Mapping[AgentId, Any]:
-        actions = self._actions()
+        with self._reference.blamed("scripted_players"):
+            actions = self._actions()
+            for name in frame.observations:
+                self._reference.spec.role_of[name].actions.flatten(actions[name])
         return {name: actions[name] for name in frame.observations}
 
 
 def fixed_player(reference: Reference) -> tuple[str, Player]:
     """Who records the captures and stands as the fixed opponent, with a name: the scripted players if there are any."""
-    if hasattr(reference.env, "scripted_players"):
+    if reference.scripted_players:
         return "scripted", ScriptedPlayer(reference)
     return "random", RandomPlayer(reference.spec)
 

@@ -1,6 +1,7 @@
 """Playing one episode in the reference, and writing it down."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from prowl.worlds.players import Player
 from prowl.worlds.reference import Outcome, Reference
 from world_model.episode import Episode
+from world_model.spec import AgentId, WorldSpec
 
 _CHECK_VIEWS_EVERY = 10
+_MAX_INFO_FIELDS = 32
 
 
 def record(
@@ -27,6 +30,7 @@ def record(
     player.begin(seed)
     frames, joint_actions = [frame], []
     outcomes: list[Outcome] = []
+    totals: dict[str, float] = {}
     while frame.observations and len(outcomes) < limit:
         actions = player.act(frame)
         joint = np.zeros((participants, spec.action_width), np.float32)
@@ -36,6 +40,7 @@ def record(
                 joint[slot, : space.width] = space.flatten(actions[entity.name])
         outcomes.append(reference.step(actions, count))
         joint_actions.append(joint)
+        _add_infos(totals, spec, outcomes[-1].frame.infos)
         frames.append(frame := outcomes[-1].frame)
         if len(outcomes) % _CHECK_VIEWS_EVERY == 1:
             reference.check_views(frame)
@@ -54,4 +59,16 @@ def record(
         truncated=truncated,
         tiles=frame.tiles,
         seed=seed,
+        infos=totals,
     )
+
+
+def _add_infos(totals: dict[str, float], spec: WorldSpec, infos: Mapping[AgentId, Any]) -> None:
+    """Sums each numeric or true-or-false field over the agents of each team."""
+    for entity in spec.participants:
+        info = infos.get(entity.name)
+        for name, value in info.items() if isinstance(info, Mapping) else ():
+            if isinstance(value, int | float | np.integer | np.floating | np.bool_) and math.isfinite(value):
+                key = f"{name} ({entity.team})" if entity.team else str(name)
+                if key in totals or len(totals) < _MAX_INFO_FIELDS:
+                    totals[key] = totals.get(key, 0.0) + float(value)

@@ -1,5 +1,6 @@
 """The reference behind one door: every real step passes through here, and is counted."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from agents.team import find_mask
 from prowl.config.schema import WorldConfig
 from prowl.errors import EXPECTED, ReferenceFault
 from prowl.worlds import describing
-from prowl.worlds.loading import build_adapter, build_env
+from prowl.worlds.loading import build_adapter, build_env, innermost
 from prowl.worlds.single_agent import SingleAgentEnv
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import State
@@ -57,17 +58,20 @@ def open_reference(config: WorldConfig, folder: Path) -> Iterator["Reference"]:
 
 class Reference:
     def __init__(self, env: Any, config: WorldConfig, folder: Path) -> None:
-        self.env, self.name = env, config.name
+        self.env, self.name, self._folder = env, config.name, str(folder)
         self._adapted = env.env if isinstance(env, SingleAgentEnv) else env
-        with self._blamed("its spaces"):
+        with self.blamed("its spaces"):
             spaces = describing.agent_spaces(env)
         team_of = describing.declared_teams(config.teams, list(spaces))
+        self.scripted_players = getattr(env, "scripted_players", None) or getattr(
+            innermost(env), "scripted_players", None
+        )
         self.adapter = build_adapter(config.adapter, env, config.kwargs, folder)
-        with self._blamed("reset"):
+        with self.blamed("reset"):
             observations, infos = env.reset(seed=0)
             masked = {name for name in spaces if find_mask(observations.get(name), infos.get(name)) is not None}
             masked |= {name for name, (seen, _) in spaces.items() if describing.MASK in seen.keys}
-        with self._blamed("its adapter"):
+        with self.blamed("its adapter"):
             layout = (
                 self.adapter.layout(self._adapted) if self.adapter else describing.observation_layout(spaces, team_of)
             )
@@ -84,7 +88,7 @@ class Reference:
         self._frame = self.reset(0)
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Frame:
-        with self._blamed("reset"):
+        with self.blamed("reset"):
             observations, infos = self.env.reset(seed=seed, options=options) if options else self.env.reset(seed=seed)
             self._tiles = self._read_tiles()
             blank = np.zeros((len(self.spec.entities), len(self.spec.columns)), np.float32)
@@ -97,7 +101,7 @@ class Reference:
     def step(self, actions: Mapping[AgentId, Any], count: Callable[[], None]) -> Outcome:
         """`count` is called first, so a step that fails has still been paid for."""
         count()
-        with self._blamed("step"):
+        with self.blamed("step"):
             observations, rewards, terminations, truncations, infos = self.env.step(dict(actions))
             names = [entity.name for entity in self.spec.participants]
             acted = np.array([name in actions for name in names])
@@ -128,7 +132,7 @@ class Reference:
                         raise ReferenceFault(
                             f"The adapter's view for {name!r} differs from its observation at number {wrong[0]}: "
                             f"{computed[wrong[0]]:.4g}, not {real[wrong[0]]:.4g}. "
-                            "Mend the view, or set world.adapter=none."
+                            "Mend the view, or start a new workspace with world.adapter=none."
                         )
 
     def _read(self, observations: Any, infos: Any, acting: list[AgentId], before: np.ndarray) -> Frame:
@@ -148,8 +152,12 @@ class Reference:
             try:
                 if not self.adapter:
                     values[slot, self._own_columns(role.name)] = role.observations.flatten(observations[name])
+                mask = find_mask(observations[name], infos.get(name))
+                if mask is not None and role.actions.categorical and not role.mask:
+                    raise ReferenceFault(
+                        f"{name!r} has an action mask that the first reset lacked. Put it in a Dict observation."
+                    )
                 if role.mask:
-                    mask = find_mask(observations[name], infos.get(name))
                     values[slot, self._spans[role.name][role.mask]] = (
                         1 if mask is None else role.actions.flatten_mask(mask)
                     )
@@ -182,13 +190,17 @@ class Reference:
         ]
 
     @contextmanager
-    def _blamed(self, doing: str) -> Iterator[None]:
+    def blamed(self, doing: str) -> Iterator[None]:
+        """Round every call of the user's code, which may import its neighbours at any time."""
+        sys.path.append(self._folder)
         try:
             yield
         except EXPECTED:
             raise
         except Exception as error:
             raise ReferenceFault(f"World {self.name!r} failed in {doing}: {type(error).__name__}: {error}") from error
+        finally:
+            del sys.path[len(sys.path) - 1 - sys.path[::-1].index(self._folder)]
 
 
 def _as_slice(span: range) -> slice:

@@ -51,7 +51,7 @@ class ArenaAdapter:
         entities = [Entity(name, each.kind, each.breed.side) for name, each in fighters]
         entities += [Entity(bolt_name(name), each.breed.bolt, owner=name) for name, each in fighters if each.breed.bolt]
         entities += [Entity(f"potion_{index}", "potion") for index in range(len(board.potions))]
-        invariants = (
+        invariants: tuple[OffTiles | Apart | InRange, ...] = (
             OffTiles(tuple(BREEDS), ("wall", "pit")),
             OffTiles(("arrow", "hex"), ("wall",)),
             Apart(tuple(BREEDS)),

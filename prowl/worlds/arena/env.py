@@ -53,7 +53,7 @@ class ArenaEnv(ParallelEnv[str, Any, int]):
         self.observation_spaces = {
             name: observation_space(pieces.BREEDS[kind].side, side) for name, kind in self.roster.items()
         }
-        self.action_spaces = {name: spaces.Discrete(pieces.ACTIONS) for name in self.roster}
+        self.action_spaces: ByAgent = {name: spaces.Discrete(pieces.ACTIONS) for name in self.roster}
         self._random = np.random.default_rng()
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:

@@ -71,7 +71,7 @@ def _terrain(side: int, family: Family, random: np.random.Generator) -> np.ndarr
             tiles[tuple(cell)] = family.tile
             cell = np.clip(cell + pieces.DIRECTIONS[random.integers(4)], 1, side - 2)
     for _ in count(family.pits):
-        shape = np.rot90(_PIT_SHAPES[random.integers(len(_PIT_SHAPES))], random.integers(4)).astype(bool)
+        shape = np.rot90(np.array(_PIT_SHAPES[random.integers(len(_PIT_SHAPES))], bool), int(random.integers(4)))
         x, y = random.integers(1, side - 3, 2)
         tiles[x : x + shape.shape[0], y : y + shape.shape[1]][shape] = PIT
     for _ in count(family.pillars):

@@ -1,0 +1,34 @@
+"""Whether a schedule or a sensor should start a cycle now."""
+
+from pathlib import Path
+
+from infra.locks import is_held
+from prowl import budget, cycles, ledger, paths
+from prowl.errors import BudgetSpent
+from prowl.workspace import Record, open_workspace
+
+
+def reason_to_wait(path: Path) -> str | None:
+    """Automation goes on past `cycles`, until the budget is spent or nothing improves any more."""
+    if is_held(paths.lock_path(path)):
+        return "A cycle is running."
+    if Record.read(path) is None:
+        return None
+    with open_workspace(path) as workspace:
+        config, number = workspace.plain_config, cycles.next_id(workspace)
+        if len(cycles.all_cycles(workspace)) == number:
+            return None  # an open cycle is always worth finishing
+        try:
+            budget.allowances(config, number, ledger.spent(workspace))
+        except BudgetSpent as spent:
+            return str(spent)
+        patience = config.automation.patience
+        recent = [
+            cycles.result_of(workspace, each, "evaluation") or {} for each in range(max(1, number - patience), number)
+        ]
+    if len(recent) == patience and not any("passed" in each["verdicts"].values() for each in recent):
+        return (
+            f"Progress has stalled: nothing passed the promotion rules in {patience} cycles. "
+            "Raise automation.patience, or launch a cycle by hand."
+        )
+    return None

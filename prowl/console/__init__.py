@@ -1,0 +1,1 @@
+"""The console: inspecting failures and agents, and promoting versions, in a browser."""

@@ -1,0 +1,105 @@
+"""The overview, versions, promotion, and watching agents."""
+
+from typing import Any
+
+import torch
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+
+from agents.imagination import Imagination
+from infra.errors import NotFound
+from infra.registry.tables import LogEntry, Version
+from prowl import models
+from prowl.console import replays
+from prowl.console.source import Source, SourceArg, WorkspaceArg
+from prowl.episode_log import EpisodeLog
+from prowl.promotion import decisions
+from prowl.promotion.duel import CANDIDATE
+from prowl.status import status
+from world_model.episode import Episode
+from world_model.timeline import Timeline
+
+router = APIRouter(prefix="/api")
+_VIA = "console"
+_MAX_EPISODES = 100
+
+
+class Decision(BaseModel):
+    seen_champion: int
+    reason: str = ""
+    force: bool = False
+
+
+@router.get("/overview")
+def overview(workspace: WorkspaceArg) -> Response:
+    return JSONResponse(status(workspace))
+
+
+@router.get("/models")
+def versions(workspace: WorkspaceArg) -> Response:
+    with workspace.registry.transaction() as tx:
+        log = sorted(tx.all(LogEntry), key=lambda entry: entry.created, reverse=True)
+    mode = workspace.plain_config.promotion.mode
+    return JSONResponse(
+        {"versions": models.listing(workspace), "log": [models.log_document(each) for each in log], "mode": mode}
+    )
+
+
+@router.get("/models/{name}/{number}")
+def version(workspace: WorkspaceArg, name: str, number: int) -> Response:
+    shown, champion = models.show(workspace, f"{name}@v{number}"), models.find(workspace, f"{name}@champion").version
+    comparison = decisions.compare(workspace, f"{name}@v{number}", None) if champion != number else None
+    return JSONResponse(shown | {"champion": champion, "comparison": comparison})
+
+
+@router.post("/models/{name}/{number}/promote")
+def promote(workspace: WorkspaceArg, name: str, number: int, decision: Decision) -> dict[str, Any]:
+    return decisions.promote(workspace, f"{name}@v{number}", **decision.model_dump(), via=_VIA)
+
+
+@router.post("/models/{name}/rollback")
+def roll_back(workspace: WorkspaceArg, name: str, decision: Decision) -> dict[str, Any]:
+    return decisions.roll_back(workspace, name, decision.reason, seen_champion=decision.seen_champion, via=_VIA)
+
+
+@router.get("/agents/{number}/episodes")
+def episodes(source: SourceArg, number: int) -> Response:
+    """The version's own games in its evaluation, each with an imagined game from the same start."""
+    agents, pairs = _games(source, number)
+    teams = source.model(agents.lineage["world_model"]).spec.teams
+
+    def returns(episode: Episode) -> dict[str, float]:
+        return {team: episode.mean_return(slots) for team, slots in teams.items()}
+
+    rows = [
+        {"id": real.id, "steps": len(real), "real": returns(real), "imagined": returns(imagined), "infos": real.infos}
+        for real, imagined in pairs
+    ]
+    return JSONResponse({"teams": list(teams), "rows": rows})
+
+
+@router.get("/agents/{number}/episodes/{episode}")
+def watch(source: SourceArg, number: int, episode: int) -> Response:
+    agents, pairs = _games(source, number)
+    for real, imagined in pairs:
+        if real.id == episode:
+            scene = replays.scene(source.model(agents.lineage["world_model"]).spec, real)
+            return JSONResponse({"scene": scene, "real": replays.track(real), "predicted": replays.track(imagined)})
+    raise NotFound(f"{agents.ref} didn't play episode {episode}.")
+
+
+def _games(source: Source, number: int) -> tuple[Version, list[tuple[Episode, Episode]]]:
+    """Imagined games are played on demand, with a fixed seed, in the world that the version trained in."""
+    workspace = source.workspace()
+    agents = models.numbered(workspace, models.AGENTS, number)
+    played = EpisodeLog(workspace).read(cycle=agents.cycle, purpose="evaluation")
+    real = [each for each in played if each.source == CANDIDATE][:_MAX_EPISODES]
+    if not real:
+        return agents, []
+    model, team = source.model(agents.lineage["world_model"]), models.load_team(workspace, agents)
+    timeline, generator = Timeline(model.spec, real), torch.Generator().manual_seed(0)
+    rollout = Imagination(model).play(
+        team.networks, timeline.states(timeline.firsts), max(map(len, real)), generator, explore=team.mixed
+    )
+    return agents, list(zip(real, rollout.episodes(), strict=True))

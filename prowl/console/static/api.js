@@ -1,0 +1,47 @@
+// Talking to the server, and the address bar.
+
+import { h } from "./dom.js";
+
+// The token comes in the fragment, which browsers never send, and is then taken out of the address.
+export function takeToken() {
+  if (!location.hash.startsWith("#token=")) return;
+  sessionStorage.setItem("token", decodeURIComponent(location.hash.slice("#token=".length)));
+  history.replaceState(null, "", "#/");
+}
+
+async function request(path, options = {}) {
+  const token = sessionStorage.getItem("token");
+  const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
+  const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => {
+    throw new Error("The console can't be reached. Is `prowl up` still running?");
+  });
+  if (response.ok) return response;
+  const body = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(body.error ?? `The server answered ${response.status}.`), { empty: body.empty });
+}
+
+export const get = async (path) => (await request(path)).json();
+export const post = async (path, body) => (await request(path, { method: "POST", body: JSON.stringify(body) })).json();
+
+export async function download(path, name) {
+  const href = URL.createObjectURL(await (await request(path)).blob());
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  return `Saved ${name}.`;
+}
+
+// This page's address with some of its query changed. An empty value removes its key.
+export function address(changes) {
+  const [path, query] = location.hash.split("?");
+  const parameters = new URLSearchParams(query);
+  for (const [key, value] of Object.entries(changes)) {
+    if (value === "" || value == null) parameters.delete(key);
+    else parameters.set(key, value);
+  }
+  return `${path}?${parameters}`;
+}
+
+export const go = (changes) => location.assign(address(changes));
+
+// Draws this page again, with a message above it.
+export const refresh = (message) => void dispatchEvent(new CustomEvent("refresh", { detail: message }));

@@ -1,0 +1,95 @@
+// What the model gets wrong, and where.
+
+import { address, download, get, go } from "./api.js";
+import { extent } from "./charts.js";
+import { COLOURS, action, badge, card, faint, h, link, notice, number, select, svg, table } from "./dom.js";
+
+const COLUMNS = [
+  ["episode", "Episode"], ["cycle", "Cycle"], ["kind", "Kind"], ["finder", "Finder"],
+  ["regret", "Regret"], ["latest_regret", "Regret now"], ["status", "Status"],
+];
+const KINDS_SHOWN = 8;
+
+export function statusOf(failure) {
+  const text = failure.status === "fixed" ? `fixed in v${failure.fixed_in}` : failure.status;
+  return [badge(text), failure.pinned && badge("pinned"), failure.dismissed && badge("dismissed")];
+}
+
+export async function failuresPage(query) {
+  const found = await get(`failures?${query}`);
+  const title = h("h1", {}, "Failures");
+  const filtered = Object.keys(found.counts).some((name) => query.has(name));
+  if (!found.total && !filtered) {
+    return [title, card(null, "No failure has been mined yet. Each cycle adds the real episodes that the learned world mispredicted.")];
+  }
+  const filters = Object.entries(found.counts).map(([name, counts]) => {
+    const options = counts.map(([value, count]) => [value, `${value} (${number(count)})`]);
+    if (name === "status") options.push(["pinned", "pinned"], ["dismissed", "dismissed"]);
+    if (query.has(name) && !options.some(([value]) => String(value) === query.get(name))) options.push([query.get(name), query.get(name)]);
+    const label = name[0].toUpperCase() + name.slice(1);
+    return select(label, [["", "all"], ...options], query.get(name) ?? "", (value) => go({ [name]: value, page: null }));
+  });
+  const kinds = found.counts.kind.toSorted((a, b) => b[1] - a[1]).slice(0, KINDS_SHOWN);
+  const colourOf = (kind) => COLOURS[kinds.findIndex(([each]) => each === kind)] ?? "#aab1bd";
+  return [
+    title,
+    h("div", { class: "row" }, filters, filtered && link("failures", "Clear")),
+    found.total ? [
+      h("div", { class: "halves" },
+        card("What goes wrong first", bars(kinds, colourOf, query.get("kind"))),
+        found.places.length > 0 && card("Where", map(found.places, colourOf))),
+      card(`${number(found.total)} ${found.total === 1 ? "failure" : "failures"}`, listing(found, query), pager(found, query), exports(query.get("cycle"))),
+    ] : card(null, "No failure matches these filters."),
+  ];
+}
+
+function bars(kinds, colourOf, chosen) {
+  return h("div", { class: "bars" }, kinds.map(([kind, count]) =>
+    h("a", { href: address({ kind: kind === chosen ? null : kind, page: null }), "aria-current": kind === chosen && "true" },
+      h("span", {}, kind),
+      h("span", { class: "bar", style: { width: `${(100 * count) / kinds[0][1]}%`, background: colourOf(kind) } }),
+      number(count))));
+}
+
+function map(places, colourOf) {
+  const [low, high] = extent(places.flatMap(([, x, y]) => [x, y]));
+  const at = (value) => 34 + ((value - low) / (high - low)) * 216;
+  const dots = places.map(([episode, x, y, kind]) =>
+    svg("a", { href: `#/failures/${episode}`, tabindex: -1 },
+      svg("circle", { cx: at(x), cy: at(y), r: 4.5, fill: colourOf(kind), opacity: 0.65 }, svg("title", {}, `Episode ${episode}: ${kind}`))));
+  const labels = [low, high].map((value) => [
+    svg("text", { x: at(value), y: 20, "text-anchor": "middle" }, number(value)),
+    svg("text", { x: 22, y: at(value) + 4, "text-anchor": "end" }, number(value)),
+  ]);
+  return [
+    svg("svg", { viewBox: "-10 8 280 254", class: "map", role: "img", "aria-label": "Where failures began" },
+      svg("rect", { x: 26, y: 26, width: 232, height: 232, rx: 4, fill: "#f0f2f6" }), labels, dots),
+    faint(`Where the entity at fault stood, in the ${number(places.length)} worst.`),
+  ];
+}
+
+function listing(found, query) {
+  const [sort, descending] = [query.get("sort") ?? "regret", query.get("descending") !== "false"];
+  const headers = COLUMNS.map(([key, text]) => ({
+    sort: key === sort && (descending ? "descending" : "ascending"),
+    content: h("a", { id: `sort-${key}`, href: address({ sort: key, descending: key !== sort || !descending, page: null }) },
+      text, key === sort && (descending ? " ↓" : " ↑")),
+  }));
+  return table([...headers, "Note"], found.rows.map((each) => [
+    link(`failures/${each.episode}`, each.episode), each.cycle, each.kind, each.finder,
+    number(each.regret), number(each.latest_regret), statusOf(each), each.note.slice(0, 80),
+  ]));
+}
+
+function pager(found, query) {
+  const [page, pages] = [Number(query.get("page") ?? 1), Math.ceil(found.total / found.page_size)];
+  const turn = (text, to) => h("button", { id: `page-${text}`, disabled: to < 1 || to > pages, onclick: () => go({ page: to }) }, text);
+  return pages > 1 && h("div", { class: "row" }, turn("Previous", Math.min(page - 1, pages)), `Page ${page} of ${number(pages)}`, turn("Next", page + 1));
+}
+
+function exports(cycle) {
+  if (!cycle) return faint("Choose a cycle to export its whole failure set.");
+  const place = notice();
+  const button = (label, suffix) => action(label, place, () => download(`failure-sets/${cycle}/export.${suffix}`, `failure-set-${cycle}.${suffix}`));
+  return [h("div", { class: "row" }, `Export all of set ${cycle}:`, button("Parquet", "parquet"), button("CSV", "csv")), place];
+}

@@ -1,0 +1,98 @@
+// Plays a real episode beside a predicted or imagined one, with a scrubber.
+
+import { lineChart } from "./charts.js";
+import { faint, h, legend, number, select } from "./dom.js";
+import { stage } from "./stage.js";
+
+const STEP_MS = 220;
+
+export function player(replay, otherName) {
+  const { scene, real, predicted, diagnosis } = replay;
+  const last = Math.max(real.values.length, predicted.values.length) - 1;
+  const marks = replay.diverged ? [[diagnosis.diverged_at, "diverges"]] : [];
+  const followers = [];
+  const scrubber = h("input", { type: "range", min: 0, max: last, "aria-label": "Step", oninput: () => seek(scrubber.valueAsNumber) });
+  const readout = h("output", {});
+  const play = h("button", { onclick: () => (timer ? pause() : start()) }, "Play");
+  let timer = null;
+
+  function seek(step) {
+    scrubber.value = step;
+    readout.textContent = `Step ${step} of ${last}`;
+    for (const follow of followers) follow(step);
+  }
+  function pause() {
+    timer = clearInterval(timer);
+    play.textContent = "Play";
+  }
+  function start() {
+    if (scrubber.valueAsNumber === last) seek(0);
+    play.textContent = "Pause";
+    timer = setInterval(() => (play.isConnected && scrubber.valueAsNumber < last ? seek(scrubber.valueAsNumber + 1) : pause()), STEP_MS);
+  }
+
+  let pictures = null;
+  if (scene.position) {
+    const { kinds, canvasOf } = stage(scene, [real, predicted]);
+    const views = [["Reference", real], [otherName, predicted], ...(diagnosis ? [["Overlay: the prediction is outlined", real, predicted]] : [])];
+    const figures = views.map(([title, solid, outlined]) => {
+      const { canvas, draw } = canvasOf(title, solid, outlined);
+      followers.push((step) => draw(step, replay.wrong?.[step - 1] ?? []));
+      return h("figure", {}, h("figcaption", {}, title), canvas);
+    });
+    pictures = [h("div", { class: "stages" }, figures), legend(kinds)];
+  }
+  const wrong = replay.wrong && faint();
+  if (wrong) {
+    followers.push((step) => {
+      const names = (replay.wrong[step - 1] ?? []).map((slot) => scene.entities[slot].name);
+      wrong.textContent = `Wrong at this step${scene.position ? " (boxed)" : ""}: ${names.join(", ") || "nothing"}.`;
+    });
+  }
+  const error = replay.error && lineChart("Error over time",
+    [{ name: "error", points: [[0, 0], ...replay.error.map((each, step) => [step + 1, each])] }],
+    { xName: "step", marks, width: 1100, height: 130 });
+  if (error) followers.push(error.moveCursor);
+  const byProperty = traces(replay, otherName, marks, () => scrubber.valueAsNumber);
+  followers.push(byProperty.follow);
+
+  const jump = replay.diverged && h("button", { onclick: () => seek(diagnosis.diverged_at) }, "Go to divergence");
+  seek(replay.diverged ? diagnosis.diverged_at : 0);
+  return h("div", {}, pictures, h("div", { class: "row" }, play, scrubber, readout, jump), wrong,
+    error && [h("figcaption", {}, "Error over time"), error],
+    h("details", { open: !scene.position }, h("summary", {}, "Traces by property"), byProperty.element));
+}
+
+const MOST_TRACES = 12;
+
+// One entity's reward and the columns in which the two episodes differ most.
+function traces({ scene, real, predicted, diagnosis }, otherName, marks, currentStep) {
+  const charts = h("div", { class: "grid" });
+  let drawn = [];
+  const follow = (step) => drawn.forEach(({ chart, value, describe }) => {
+    chart.moveCursor?.(step);
+    value.textContent = describe(step);
+  });
+
+  function choose(slot) {
+    const entity = scene.entities[slot];
+    const readers = entity.changing.map((column) => [scene.columns[column].name, (track, step) =>
+      (track.alive[step]?.[slot] || track.alive[step - 1]?.[slot] ? track.values[step]?.[slot][column] : null)]);
+    const gap = ([, read]) => Math.max(...real.values.map((_, step) => Math.abs(read(real, step) - read(predicted, step)) || 0));
+    const shown = readers.map((each) => [gap(each), each]).sort((a, b) => b[0] - a[0]).slice(0, MOST_TRACES).map(([, each]) => each);
+    if (entity.acts) shown.push(["reward", (track, step) => track.rewards[step - 1]?.[slot]]);
+    drawn = shown.map(([name, read]) => {
+      const line = (label, track, dashed) => ({ name: label, dashed, points: track.values.map((_, step) => [step, read(track, step)]) });
+      const chart = lineChart(name, [line("Reference", real), line(otherName, predicted, true)], { xName: "step", marks, height: 150 });
+      const describe = (step) => ` ${number(read(real, step))} against ${number(read(predicted, step))}`;
+      return { name, chart, describe, value: h("span", { class: "faint" }) };
+    });
+    charts.replaceChildren(...drawn.map(({ name, chart, value }) => h("figure", {}, h("figcaption", {}, name, value), chart)));
+    follow(currentStep());
+  }
+
+  const first = Math.max(0, scene.entities.findIndex((each) => each.name === String(diagnosis?.faults[0].entity)));
+  const options = scene.entities.map((each, slot) => [slot, each.name]).filter(([slot]) => scene.entities[slot].changing.length);
+  choose(first);
+  return { follow, element: [h("div", { class: "row" }, select("Entity", options, first, (slot) => choose(Number(slot)))), charts] };
+}

@@ -1,0 +1,83 @@
+// Draws the shared state of any world that has positions.
+
+import { extent } from "./charts.js";
+import { h } from "./dom.js";
+
+const SIZE = 720;
+const TRAIL = 5;
+const KIND_COLOURS = ["#ffd95e", "#f2555a", "#b678f0", "#fff6cf", "#f7a8ff", "#4dea8a", "#5ec8ff", "#ff9d5e"];
+const TILE_COLOURS = ["#6b7280", "#262b34", "#07090c", "#4f8fa8", "#a8461c", "#65502e", "#2f5d3a", "#4a3f78"];
+
+// All the tracks are drawn to one scale.
+export function stage(scene, tracks) {
+  const [xColumn, yColumn] = scene.position;
+  const kinds = [...new Set(scene.entities.map((each) => each.kind))];
+  const colourOf = (kind) => KIND_COLOURS[kinds.indexOf(kind) % KIND_COLOURS.length];
+  const tileColour = (tile) => TILE_COLOURS[tile % TILE_COLOURS.length];
+  const { tiles, names } = scene.map ?? {};
+  const coordinates = () => tracks.flatMap((track) => track.values.flatMap((state, step) =>
+    state.flatMap((row, slot) => (track.alive[step][slot] ? [row[xColumn], row[yColumn]] : []))));
+  const [low, high] = tiles ? [-0.5, Math.max(tiles.length, tiles[0].length) - 0.5] : extent(coordinates());
+  const margin = tiles ? 0 : 30;
+  const unit = (SIZE - 2 * margin) / (high - low);
+  const pixel = (value) => margin + (value - low) * unit;
+  const placeOf = (track, step, slot) => [xColumn, yColumn].map((column) => pixel(track.values[step][slot][column]));
+  const radius = tiles ? 0.4 * unit : 14;
+
+  function isShown(track, step, slot) {
+    const rule = scene.entities[slot].shown;
+    const value = rule && track.values[step][slot][rule.column];
+    return !rule || (value >= rule.low && value <= rule.high);
+  }
+
+  function line(pen, points, colour, width) {
+    Object.assign(pen, { strokeStyle: colour, lineWidth: width });
+    pen.beginPath();
+    for (const point of points) pen.lineTo(...point);
+    pen.stroke();
+  }
+
+  function drawEntities(pen, track, step, outlined) {
+    scene.entities.forEach((entity, slot) => {
+      if (!track.alive[step][slot]) return;
+      const [colour, place] = [colourOf(entity.kind), placeOf(track, step, slot)];
+      pen.globalAlpha = isShown(track, step, slot) ? 1 : 0.25;
+      if (!outlined && !tiles) {
+        const earlier = Array.from({ length: TRAIL + 1 }, (_, back) => step - back).filter((each) => track.alive[each]?.[slot]);
+        line(pen, earlier.map((each) => placeOf(track, each, slot)), `${colour}88`, 3);
+      }
+      Object.assign(pen, { fillStyle: colour, strokeStyle: "#fff", lineWidth: 3 });
+      pen.beginPath();
+      pen.arc(...place, entity.acts || !tiles ? radius : radius / 2, 0, 2 * Math.PI);
+      if (outlined) pen.stroke();
+      else pen.fill();
+    });
+    pen.globalAlpha = 1;
+  }
+
+  function canvasOf(title, solid, outlined) {
+    const canvas = h("canvas", { width: SIZE, height: SIZE, role: "img", "aria-label": title });
+    const pen = canvas.getContext("2d");
+    function draw(wanted, wrongSlots) {
+      const step = Math.min(wanted, solid.values.length - 1);
+      pen.fillStyle = "#20242b";
+      pen.fillRect(0, 0, SIZE, SIZE);
+      tiles?.forEach((column, x) => column.forEach((tile, y) => {
+        pen.fillStyle = tileColour(tile);
+        pen.fillRect(pixel(x - 0.5), pixel(y - 0.5), unit + 1, unit + 1);
+      }));
+      drawEntities(pen, solid, step, false);
+      if (outlined) drawEntities(pen, outlined, step, true);
+      for (const slot of wrongSlots.filter((each) => solid.alive[step][each])) {
+        const [x, y] = placeOf(solid, step, slot);
+        if (outlined?.alive[step][slot]) line(pen, [[x, y], placeOf(outlined, step, slot)], "#fff", 2);
+        Object.assign(pen, { strokeStyle: "#5ec8ff", lineWidth: 3 });
+        pen.strokeRect(x - radius - 5, y - radius - 5, 2 * radius + 10, 2 * radius + 10);
+      }
+    }
+    return { canvas, draw };
+  }
+
+  const ground = [...new Set(tiles?.flat())].sort().map((tile) => [names[tile], tileColour(tile)]);
+  return { canvasOf, kinds: [...kinds.map((kind) => [kind, colourOf(kind)]), ...ground] };
+}

@@ -1,0 +1,60 @@
+"""Failures as one tidy table: a row for each episode, step and entity, with real and predicted columns."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from world_model.episode import Episode, pad_last_step
+from world_model.spec import WorldSpec
+
+_FORMULA = re.compile(r"^(?=[=+\-@\t\r])")
+
+
+def table_of(spec: WorldSpec, pairs: Sequence[tuple[Episode, Episode]], *, for_spreadsheets: bool = False) -> pa.Table:
+    """A column that an entity lacks is empty. Actions and rewards are of the step taken from that row's state."""
+
+    def text(value: object) -> str:
+        return _FORMULA.sub("'", str(value)) if for_spreadsheets else str(value)
+
+    count, passive = len(spec.entities), len(spec.entities) - len(spec.participants)
+    has, names = spec.column_mask(), [column.name for column in spec.columns]
+    names = [text(name if names.count(name) == 1 else f"{name}#{index}") for index, name in enumerate(names)]
+    tables = []
+    for real, predicted in pairs:
+        states = len(real) + 1
+        acted = np.pad(real.alive[:-1, : len(spec.participants)], ((0, 1), (0, passive)))
+
+        def of_step(array: np.ndarray, acted: np.ndarray = acted) -> pa.Array:
+            return pa.array(np.pad(pad_last_step(array), ((0, 0), (0, passive))).ravel(), mask=~acted.ravel())
+
+        columns = {
+            "episode": np.full(states * count, real.id),
+            "step": np.repeat(np.arange(states), count),
+            "entity": [text(each.name) for each in spec.entities] * states,
+            "kind": [text(each.kind) for each in spec.entities] * states,
+            **{f"action[{index}]": of_step(real.actions[..., index]) for index in range(spec.action_width)},
+        }
+        for side, episode in (("real", real), ("predicted", predicted)):
+            columns |= {f"{side}.alive": episode.alive.ravel(), f"{side}.reward": of_step(episode.rewards)}
+            for index, name in enumerate(names):
+                columns[f"{side}.{name}"] = pa.array(
+                    episode.values[..., index].ravel(), mask=np.tile(~has[:, index], states)
+                )
+        tables.append(pa.table(columns))
+    return (
+        pa.concat_tables(tables)
+        if tables
+        else pa.table({name: pa.array([], pa.int64()) for name in ("episode", "step")})
+    )
+
+
+def encoded(spec: WorldSpec, pairs: Sequence[tuple[Episode, Episode]], suffix: str) -> bytes:
+    """`suffix` is "csv" or "parquet". In CSV, a name that a spreadsheet would run as a formula gets a leading quote."""
+    sink = pa.BufferOutputStream()
+    write = pyarrow.csv.write_csv if suffix == "csv" else pyarrow.parquet.write_table
+    write(table_of(spec, pairs, for_spreadsheets=suffix == "csv"), sink)
+    return sink.getvalue().to_pybytes()

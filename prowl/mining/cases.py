@@ -1,0 +1,122 @@
+"""Failures one by one: finding them, their measured status, and what people have marked on them."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import sqlalchemy as sql
+
+from infra.errors import NotFound
+from infra.registry.database import Transaction
+from infra.registry.tables import Document, FailureCase
+from prowl.errors import ProwlError
+from prowl.workspace import Workspace
+
+OPEN, FIXED, REGRESSED = "open", "fixed", "regressed"
+MAX_NOTE, PAGE_SIZE = 2000, 25
+_MAP_POINTS, _RESCORED_IN_TURN = 1000, 256
+
+Sort = Literal["regret", "latest_regret", "episode", "cycle", "kind", "finder", "status", "diverged_at"]
+
+
+@dataclass(frozen=True)
+class Filter:
+    cycle: int | None = None
+    finder: str | None = None
+    kind: str | None = None
+    status: str | None = None  # or "pinned" or "dismissed"
+
+    def clauses(self, workspace: str, ignoring: str = "") -> list[Any]:
+        chosen = {key: value for key, value in asdict(self).items() if value is not None and key != ignoring}
+        if chosen.get("status") in ("pinned", "dismissed"):
+            chosen[chosen.pop("status")] = True
+        return [getattr(FailureCase, key) == value for key, value in {"workspace": workspace, **chosen}.items()]
+
+
+def search(
+    workspace: Workspace, chosen: Filter, sort: Sort = "regret", descending: bool = True, page: int = 1
+) -> Document:
+    """One page, with counts for each value of each filter and the places of the worst failures."""
+    column, where = getattr(FailureCase, sort), chosen.clauses(workspace.record.id)
+    with workspace.registry.transaction() as tx:
+
+        def counts(name: str) -> list[tuple[Any, int]]:
+            value = getattr(FailureCase, name)
+            query = (
+                sql.select(value, sql.func.count()).where(*chosen.clauses(tx.workspace, ignoring=name)).group_by(value)
+            )
+            return [(each, count) for each, count in tx.session.execute(query.order_by(value))]
+
+        order = (column.desc() if descending else column, FailureCase.episode)
+        rows = sql.select(FailureCase).where(*where).order_by(*order).limit(PAGE_SIZE).offset((page - 1) * PAGE_SIZE)
+        places = sql.select(FailureCase.episode, FailureCase.x, FailureCase.y, FailureCase.kind).where(
+            *where, FailureCase.x.is_not(None)
+        )
+        return {
+            "total": tx.session.scalar(sql.select(sql.func.count()).select_from(FailureCase).where(*where)),
+            "page_size": PAGE_SIZE,
+            "rows": [document(each) for each in tx.session.scalars(rows)],
+            "counts": {name: counts(name) for name in asdict(chosen)},
+            "places": [
+                tuple(each)
+                for each in tx.session.execute(places.order_by(FailureCase.regret.desc()).limit(_MAP_POINTS))
+            ],
+        }
+
+
+def document(case: FailureCase) -> Document:
+    return {
+        each.name: getattr(case, each.name)
+        for each in FailureCase.__table__.columns
+        if each.name not in ("workspace", "created")
+    }
+
+
+def find(workspace: Workspace, episode: int) -> FailureCase:
+    with workspace.registry.transaction() as tx:
+        return _case(tx, episode)
+
+
+def mark(workspace: Workspace, episode: int, *, pinned: bool, dismissed: bool, note: str) -> Document:
+    """A pinned failure is checked by every later promotion. A dismissed one is left out of training."""
+    if pinned and dismissed:
+        raise ProwlError("A failure can't be both pinned and dismissed.")
+    if dismissed and not note.strip():
+        raise ProwlError("Say in the note why this failure is dismissed.")
+    if len(note) > MAX_NOTE or "\0" in note:
+        raise ProwlError(f"A note is text of at most {MAX_NOTE:,} characters.")
+    with workspace.registry.transaction() as tx:
+        case = _case(tx, episode)
+        case.pinned, case.dismissed, case.note = pinned, dismissed, note.encode(errors="replace").decode()
+        return document(case)
+
+
+def marked(workspace: Workspace, mark_name: Literal["pinned", "dismissed"]) -> dict[int, FailureCase]:
+    with workspace.registry.transaction() as tx:
+        return {case.episode: case for case in tx.all(FailureCase, **{mark_name: True})}
+
+
+def due_for_rescoring(workspace: Workspace, cycle: int) -> set[int]:
+    """This cycle's and the pinned ones, and a fixed number of the longest unscored, so that cycles don't slow down."""
+    episodes = sql.select(FailureCase.episode).filter_by(workspace=workspace.record.id)
+    with workspace.registry.transaction() as tx:
+        always = tx.session.scalars(episodes.where(FailureCase.pinned | (FailureCase.cycle == cycle))).all()
+        in_turn = episodes.order_by(FailureCase.scored_by, FailureCase.episode).limit(_RESCORED_IN_TURN)
+        return {*always, *tx.session.scalars(in_turn)}
+
+
+def record_scores(tx: Transaction, version: int, regrets: Mapping[int, float]) -> None:
+    """A failure is fixed while its regret is within the threshold that made it a failure."""
+    for case in filter(None, (tx.one(FailureCase, episode=episode) for episode in regrets)):
+        case.latest_regret, case.scored_by = regrets[case.episode], version
+        if case.latest_regret <= case.threshold:
+            case.status, case.fixed_in = FIXED, case.fixed_in if case.status == FIXED else version
+        elif case.status == FIXED:
+            case.status = REGRESSED
+
+
+def _case(tx: Transaction, episode: int) -> FailureCase:
+    case = tx.one(FailureCase, episode=episode) if 0 <= episode < 2**63 else None
+    if case is None:
+        raise NotFound(f"Episode {episode} isn't a failure.")
+    return case

@@ -1,0 +1,41 @@
+"""What sort of failure an episode is, and where it happened. Both are read off the data."""
+
+import numpy as np
+
+from world_model.episode import Episode
+from world_model.spec import WorldSpec
+
+_TOUCHING = 0.3  # of the usual distance between entities
+_ADJACENT = 1.5  # cells
+
+
+def place(spec: WorldSpec, episode: Episode, step: int, slot: int) -> tuple[float, float] | None:
+    """The first two coordinates of an entity."""
+    if len(spec.position_columns) < 2:
+        return None
+    x, y = episode.values[
+        step, slot if episode.alive[step, slot] else spec.owners[slot], spec.position_columns[:2]
+    ].tolist()
+    return x, y
+
+
+def kind_of_failure(spec: WorldSpec, episode: Episode, step: int, slot: int, property_name: str) -> str:
+    """Which property of which kind of entity went wrong in the step from `step`, and in what contact."""
+    name = f"{spec.entities[slot].kind} {property_name}"
+    if not spec.position or not episode.alive[step, slot]:
+        return name
+    positions = episode.values[..., spec.position_columns]
+    gaps = np.linalg.norm(positions[step] - positions[step, slot], axis=-1)
+    gaps[~episode.alive[step]] = gaps[slot] = np.inf
+    if gaps.min() <= (_ADJACENT if spec.grid else _TOUCHING * _spacing(positions[0][episode.alive[0]])):
+        return f"{name}, near {spec.entities[int(gaps.argmin())].kind}"
+    if spec.grid:
+        x, y = np.clip(positions[step, slot].astype(int), 0, np.array(episode.tiles.shape) - 1)
+        return f"{name}, alone on {spec.grid.tiles[episode.tiles[x, y]]}"
+    return f"{name}, alone"
+
+
+def _spacing(positions: np.ndarray) -> float:
+    """The median distance between two entities."""
+    gaps = np.linalg.norm(positions[:, None] - positions, axis=-1)
+    return float(np.median(gaps[gaps > 0])) if gaps.any() else 0.0

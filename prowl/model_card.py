@@ -1,0 +1,53 @@
+"""The README of an exported model."""
+
+import json
+
+from infra.registry.tables import Document
+
+_LIMITS = {
+    "world_model": "It knows only the situations in its training episodes, so check results in the reference. "
+    "`reset` draws from recorded first states.",
+    "agents": "They were trained only in a learned world, and judged on a few episodes of the reference.",
+}
+_LOADERS = {"world_model": "env = prowl.load_world(folder)", "agents": "team = prowl.load_agents(folder)"}
+
+
+def model_card(version: Document) -> str:
+    """`version` is what `models.show` returns."""
+    name, lineage = version["name"], version["lineage"]
+    facts = {
+        "World": lineage["config"]["world"]["name"],
+        "Cycle": version["cycle"],
+        "Aliases when exported": ", ".join(version["aliases"]) or "none",
+        "Weights (SHA-256)": version["digest"],
+        **{key.replace("_", " ").capitalize(): value for key, value in lineage.items() if key != "config"},
+        **{
+            key.replace("_", " ").capitalize(): value
+            for key, value in version["metrics"].items()
+            if not isinstance(value, list | dict)
+        },
+    }
+    rules = [
+        f"| {_rival(judgement['against'])} | "
+        + " | ".join(_text(each[key]) for key in ("rule", "verdict", "gain", "pairs"))
+        + " |"
+        for judgement in version["judgements"]
+        for each in judgement["findings"]
+    ]
+    lines = [
+        f"# {name}@v{version['version']}\n\nTrained by Prowl. {_LIMITS[name]}\n",
+        f"```python\nimport prowl\n\n{_LOADERS[name]}\n```\n",
+        *(f"- {key}: `{_text(value)}`" for key, value in facts.items()),
+        "\n## Promotion rules\n\n| Against | Rule | Verdict | Gain | Pairs |\n|---|---|---|---|---|",
+        *rules,
+        f"\n## Settings\n\n```json\n{json.dumps(lineage['config'], indent=2)}\n```\n",
+    ]
+    return "\n".join(lines)
+
+
+def _rival(against: int | None) -> str:
+    return f"v{against}" if against else "a trivial baseline"
+
+
+def _text(value: object) -> str:
+    return "none" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value).replace("`", "'")

@@ -1,0 +1,1 @@
+"""Pictures and animations of a real episode beside its prediction."""

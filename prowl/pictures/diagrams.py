@@ -1,0 +1,67 @@
+"""Drawing an episode of any world: entities as discs where there are positions, and otherwise a trace."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from world_model.episode import Episode
+from world_model.spec import WorldSpec
+
+SIZE = 360
+_MARGIN, _TRAIL = 24, 6
+_BACKGROUND, _KINDS = "#20242b", ("#ffd95e", "#e5484d", "#b678f0", "#5ec8ff", "#4dea8a", "#ff9d5e")
+
+# Draws one of the episodes at a moment, from 0 to 1, of the step from state t to state t + 1.
+Draw = Callable[[Episode, int, float], Image.Image]
+
+
+def diagram(spec: WorldSpec, episodes: Sequence[Episode]) -> Draw:
+    """All the episodes are drawn to one scale."""
+    return _discs(spec, episodes) if len(spec.position_columns) >= 2 else _trace(spec, episodes)
+
+
+def _scaler(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    low, span = values.min(), max(float(np.ptp(values)), 1e-9)
+    return lambda each: _MARGIN + (each - low) / span * (SIZE - 2 * _MARGIN)
+
+
+def _discs(spec: WorldSpec, episodes: Sequence[Episode]) -> Draw:
+    columns = spec.position_columns[:2]
+    scale = _scaler(np.concatenate([each.values[each.alive][:, columns] for each in episodes]))
+
+    def draw(episode: Episode, step: int, moment: float) -> Image.Image:
+        image = Image.new("RGB", (2 * SIZE, 2 * SIZE), _BACKGROUND)
+        pen, points = ImageDraw.Draw(image), 2 * scale(episode.values[..., columns])
+        for slot in np.flatnonzero(episode.alive[step + 1]):
+            colour = _KINDS[spec.kind_indices[slot] % len(_KINDS)]
+            trail = [points[each, slot] for each in range(max(0, step - _TRAIL), step + 1) if episode.alive[each, slot]]
+            start = trail[-1] if trail else points[step + 1, slot]
+            now = start + (points[step + 1, slot] - start) * moment
+            pen.line([tuple(each) for each in (*trail, now, now)], colour, 2)
+            pen.circle(tuple(now), 12, colour)
+        return image.reduce(2)
+
+    return draw
+
+
+def _trace(spec: WorldSpec, episodes: Sequence[Episode]) -> Draw:
+    """Of the number in which the first two episodes differ most."""
+    gaps = np.abs(episodes[0].values - episodes[1].values).max(0) / (episodes[0].values.std(0) + 1e-3)
+    slot, column = np.unravel_index(gaps.argmax(), gaps.shape)
+    scale = _scaler(np.concatenate([each.values[:, slot, column] for each in episodes]))
+
+    def draw(episode: Episode, step: int, moment: float) -> Image.Image:
+        image = Image.new("RGB", (SIZE, SIZE), _BACKGROUND)
+        pen, across = ImageDraw.Draw(image), np.linspace(_MARGIN, SIZE - _MARGIN, len(episode) + 1)
+        pen.line(
+            list(zip(across[: step + 2], SIZE - scale(episode.values[: step + 2, slot, column]), strict=True)),
+            _KINDS[3],
+            2,
+        )
+        pen.text(
+            (6, 4), f"{spec.columns[column].name} of {spec.entities[slot].name}", "#b9c0cc", ImageFont.load_default(12)
+        )
+        return image
+
+    return draw
