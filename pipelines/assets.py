@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import dagster as dg
 
 from pipelines import metadata
-from pipelines.resources import CycleRun
+from pipelines.resources import CYCLE_TAG, CycleRun, close_dead_runs
 from prowl import cycles
 from prowl.progress import ProgressLines
 
@@ -22,15 +22,15 @@ def _asset(
         deps=after,
         description=description,
         check_specs=[dg.AssetCheckSpec(check, asset=name, description=metadata.CHECKS[check]) for check in checks],
-        required_resource_keys={"cycle_run"},
+        required_resource_keys={"settings"},
     )
     def materialise(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
-        run: CycleRun = context.resources.cycle_run
+        run: CycleRun = context.resources.settings
         runtime, cycle = run.runtime, cycles.BASE if group == "base" else run.cycle
         if group == "report":
             cycle = cycles.completed(runtime.workspace)
-        else:
-            context.instance.add_run_tags(context.run.run_id, {"prowl/cycle": str(run.cycle)})
+        context.instance.add_run_tags(context.run.run_id, {CYCLE_TAG: str(cycle or run.cycle)})
+        close_dead_runs(context.instance, context.run.run_id)
         runtime.dagster_run = context.run.run_id
         runtime.watchers.append(ProgressLines(context.log.info))
         try:
@@ -38,9 +38,9 @@ def _asset(
         finally:
             runtime.watchers.pop()
         return dg.MaterializeResult(
-            metadata=metadata.of_result(runtime.workspace, cycle, result),
+            metadata=metadata.of_result(runtime.workspace, name, cycle, result),
             check_results=metadata.check_results(result, checks),
-            tags={"prowl/cycle": str(cycle)},
+            tags={CYCLE_TAG: str(cycle)},
         )
 
     return materialise
@@ -70,7 +70,7 @@ CYCLE = [
         "evaluation",
         ["agents"],
         "The candidates against the champions, by the promotion rules.",
-        ["better_overall", "keeps_captures", "beats_champion", "holds_against_fixed"],
+        ["better_overall", "keeps_captures", "keeps_pinned", "beats_champion", "holds_against_fixed"],
     ),
     _asset("cycle", "promotion", ["evaluation"], "Moves the champion aliases to the candidates that passed."),
 ]

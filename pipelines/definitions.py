@@ -2,16 +2,17 @@
 
 import dagster as dg
 
+from pipelines import jobs
 from pipelines.assets import BASE, CYCLE, REPORT
-from pipelines.resources import cycle_run
+from pipelines.automation import back_to_back, on_schedule
+from pipelines.resources import settings
 
 defs = dg.Definitions(
     assets=[*BASE, *CYCLE, *REPORT],
-    jobs=[
-        dg.define_asset_job("cycle", [*BASE, *CYCLE], description="Runs the next cycle, or resumes the open one."),
-        dg.define_asset_job("report", REPORT, description="Tests the champions in the reference."),
-    ],
-    resources={"cycle_run": cycle_run},
+    jobs=[jobs.cycle, jobs.report, jobs.promote, jobs.rollback],
+    schedules=[on_schedule],
+    sensors=[back_to_back],
+    resources={"settings": settings},
     # The default executor would repeat the imports and Ray's start for each asset.
     executor=dg.in_process_executor,
 )

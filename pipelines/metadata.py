@@ -1,12 +1,13 @@
 """A stage's result as Dagster metadata and check results. Dagster plots each number across cycles."""
 
+import base64
 from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
 
 from infra.registry.tables import Document
-from prowl import failure_sets, ledger
+from prowl import dagster_home, failure_sets, ledger
 from prowl.workspace import Workspace
 
 CHECKS = {
@@ -15,16 +16,17 @@ CHECKS = {
     "not_regressed": "The new model isn't worse on validation episodes than the one that it replaces in self-play.",
     "better_overall": "The world model has less regret than the champion on validation episodes.",
     "keeps_captures": "On ordinary captures the world model is within the margin of the champion.",
+    "keeps_pinned": "On no pinned failure is the world model both wrong and worse than the champion.",
     "holds_against_fixed": "In a competitive world, the agents do no worse than the champion against fixed opponents.",
     "beats_champion": "The agents beat the champion in paired play in the reference.",
 }
 _WORST_SHOWN = 10
 
 
-def of_result(workspace: Workspace, cycle: int, result: Document) -> dict[str, Any]:
+def of_result(workspace: Workspace, asset: str, cycle: int, result: Document) -> dict[str, Any]:
     shown: dict[str, Any] = {"cycle": cycle, "real_steps_spent": ledger.spent(workspace)}
     for key, value in result.items():
-        if key in ("real_return", "imagined_return", "by_finder", "verdicts", "outcomes"):
+        if key in ("real_return", "imagined_return", "by_finder", "infos", "verdicts", "outcomes"):
             shown |= {f"{key}/{name}": each for name, each in (value or {}).items()}
         elif key == "curves":
             shown |= {f"{name}/{kind}": points[-1] for kind, curve in value.items() for name, points in curve.items()}
@@ -34,13 +36,41 @@ def of_result(workspace: Workspace, cycle: int, result: Document) -> dict[str, A
             shown[key] = workspace.store.uri(value)
         elif isinstance(value, int | float | str):
             shown[key] = value
+    console, page = dagster_home.console_url(workspace.path), ""
     if "failure_set" in result:
-        found = failure_sets.show(workspace, result["failure_set"])
-        rows = [dg.TableRecord(failure_sets.summary_row(each)) for each in found["failures"][:_WORST_SHOWN]]
-        shown["uri"] = found["uri"]
-        if rows:
-            shown["worst_failures"] = dg.MetadataValue.table(rows)
-    return shown
+        shown |= _worst_failures(workspace, result["failure_set"], console)
+        page = f"failures?cycle={cycle}"
+    elif "version" in result:
+        page = f"models/{asset.removeprefix('base_')}/{result['version']}"
+    elif asset in ("evaluation", "promotion"):
+        page = "models"
+    return shown | {"console": dg.MetadataValue.url(f"{console}/#/{page}")}
+
+
+def _worst_failures(workspace: Workspace, set_id: int, console: str) -> dict[str, Any]:
+    from prowl.pictures.side_by_side import SideBySide
+    from world_model.spec import WorldSpec
+
+    found = failure_sets.show(workspace, set_id)
+    if not found["failures"]:
+        return {"uri": found["uri"]}
+    worst, (real, predicted) = found["failures"][0], failure_sets.episode_pairs(workspace, found)[0]
+    picture = SideBySide(
+        workspace.world_name, WorldSpec.from_json(found["spec"]), real, predicted, found["world_model"]
+    )
+    png = picture.png(
+        worst["diverged_at"] - 1, f"Episode {worst['episode']}, step {worst['diverged_at']}: {worst['kind']}"
+    )
+    link = f"[Replay it in the console]({console}/#/failures/{worst['episode']})"
+    return {
+        "uri": found["uri"],
+        "worst_failures": dg.MetadataValue.table(
+            [dg.TableRecord(failure_sets.summary_row(each)) for each in found["failures"][:_WORST_SHOWN]]
+        ),
+        "worst_failure": dg.MetadataValue.md(
+            f"![The worst failure](data:image/png;base64,{base64.b64encode(png).decode()})\n\n{link}"
+        ),
+    }
 
 
 def check_results(result: Document, names: Sequence[str]) -> list[dg.AssetCheckResult]:
@@ -49,6 +79,7 @@ def check_results(result: Document, names: Sequence[str]) -> list[dg.AssetCheckR
         each["rule"]: each for key in ("world_model_findings", "agents_findings") for each in result.get(key, ())
     }
     findings.setdefault("holds_against_fixed", {"verdict": "passed", "note": "the world has one team"})
+    findings.setdefault("keeps_pinned", {"verdict": "passed", "note": "no failure is pinned"})
     findings["not_regressed"] = {"verdict": "failed" if result.get("regressed") else "passed"}
     return [
         dg.AssetCheckResult(
