@@ -39,7 +39,7 @@ def test_status_and_listings_have_the_fixed_fields(smoke):
     ("command", "expected"),
     [
         ("failures list", "s3://"),
-        ("failures show 1", "Found by"),
+        ("failures show 1", "Kinds"),
         ("models list", "agents@v2"),
         ("models show world_model@latest", "keeps_captures"),
         ("models compare agents@v2", "beats_champion"),
@@ -74,6 +74,7 @@ def test_exports_load_beside_a_users_agents_module_without_heavy_imports(smoke, 
         prowl(smoke, "models", "export", f"{name}@v2", tmp_path / f"my_{name}")
     weights = (tmp_path / "my_agents" / "weights.safetensors").read_bytes()
     assert hashlib.sha256(weights).hexdigest() == prowl_json(smoke, "models", "show", "agents@v2")["digest"]
+    assert "beats_champion" in (tmp_path / "my_agents" / "README.md").read_text()
     (tmp_path / "agents.py").write_text("MINE = True\n")
     script = """
 import sys, agents, prowl
@@ -144,3 +145,14 @@ def test_the_learning_benchmark_spends_only_test_steps(smoke, smoke_copy):
     before, after = (prowl_json(each, "status")["real_steps"] for each in (smoke, smoke_copy))
     assert (after["budgeted"], after["test"] - before["test"]) == (figures["real_steps"], 4 * 3 * 25)
     assert after["budgeted"] == before["budgeted"] and "chasers_return_against_random" in figures
+
+
+def test_evaluate_scores_either_model(smoke_copy):
+    agents = prowl_json(smoke_copy, "evaluate", "agents@v2", "--episodes", 2)
+    assert agents["return"].keys() == agents["return_against_random"].keys() == {"chasers", "runners"}
+    assert prowl_json(smoke_copy, "evaluate", "world_model@v2", "--episodes", 2)["error"] > 0
+
+
+def test_a_lost_registry_is_noticed(smoke_copy):
+    (smoke_copy / "registry.db").unlink()
+    assert "registry.db is missing" in prowl(smoke_copy, "verify", code=1).stderr

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import REPOSITORY
+from harness import REPOSITORY, prowl
 
 from prowl.config.layers import Choices
 from prowl.config.reading import read_file
@@ -25,6 +25,8 @@ def blocks(language):
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python_blocks_run(code, smoke_copy):
     smoke_copy.rename(smoke_copy.with_name("prowl-workspace"))
+    if "failures.parquet" in code:
+        prowl(smoke_copy.with_name("prowl-workspace"), "failures", "export", 1, "failures.parquet")
     subprocess.run([sys.executable, "-c", code], cwd=smoke_copy.parent, check=True)
 
 

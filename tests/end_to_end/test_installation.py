@@ -18,7 +18,9 @@ def install(folder, requirement):
     command = ["install", "--no-deps", "--no-build-isolation", "--ignore-installed", requirement]
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     subprocess.run([folder / "bin" / "python", "-m", "pip", *command], check=True)
-    return {each.relative_to(packages): each.read_bytes() for each in packages.rglob("*.py")}
+    return {
+        each.relative_to(packages): each.read_bytes() for each in packages.rglob("*") if each.suffix in (".py", ".js")
+    }
 
 
 def test_a_wheel_and_a_git_url_work_beside_a_users_agents_module(tmp_path):
@@ -34,6 +36,8 @@ def test_a_wheel_and_a_git_url_work_beside_a_users_agents_module(tmp_path):
     from_wheel = install(tmp_path / "wheel", next(tmp_path.glob("*.whl")))
     assert install(tmp_path / "git", f"git+{source.as_uri()}") == from_wheel
     assert {path.parts[0] for path in from_wheel} == {"agents", "infra", "pipelines", "prowl", "world_model"}
+
+    assert Path("prowl/console/static/main.js") in from_wheel
 
     (home := tmp_path / "home").mkdir()
     (home / "agents.py").write_text(SIMULATOR)

@@ -1,5 +1,8 @@
 import dagster as dg
+from harness import prowl_json, runtime
 
+from pipelines import launchpad
+from pipelines.automation import on_schedule
 from pipelines.definitions import defs
 
 
@@ -22,5 +25,44 @@ def test_a_cli_run_is_recorded_in_the_workspaces_instance(smoke):
         )
         mined = instance.get_latest_materialization_event(dg.AssetKey("failure_set")).asset_materialization.metadata
         assert len(mined["worst_failures"].records) == min(10, mined["failures"].value)
+        assert "data:image/png" in mined["worst_failure"].md_str and mined["console"].url.endswith("cycle=1")
         checks = instance.all_logs(cycle.run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION)
-        assert len(checks) == 7
+        assert len(checks) == 8
+
+
+def test_the_launchpad_describes_every_setting_and_reads_exponents():
+    shown = launchpad.schema()
+    assert "from 1 to" in shown["finetune"].config_type.fields["steps"].description
+    typed = dg.config_from_yaml_strings(["resources: {settings: {config: {finetune: {learning_rate: 1e-4}}}}"])
+    config = dg.validate_run_config(defs.resolve_job_def("cycle"), typed)["resources"]["settings"]["config"]
+    assert launchpad.read(config) == (None, {"finetune": {"learning_rate": 1e-4}})
+
+
+def test_promotion_and_rollback_are_jobs(smoke_copy, monkeypatch):
+    monkeypatch.setenv("PROWL_WORKSPACE", str(smoke_copy))
+    for job, op, config, champion in (
+        ("promote", "promote_version", {"ref": "agents@v2", "force": True, "reason": "why not"}, 2),
+        ("rollback", "restore_champion", {"name": "agents"}, 1),
+    ):
+        defs.resolve_job_def(job).execute_in_process({"ops": {op: {"config": config}}})
+        assert prowl_json(smoke_copy, "status")["champions"]["agents"] == champion
+
+
+def test_a_failed_run_is_re_executed_from_its_failed_step(tmp_path, monkeypatch, ray_session):
+    monkeypatch.setenv("PROWL_WORKSPACE", str(tmp_path))
+    with runtime(tmp_path, "world.name=toy_worlds:Homing"):
+        pass
+    job = dg.build_reconstructable_job("harness", "cycle_job")
+    with dg.instance_for_test() as instance:
+        with monkeypatch.context() as patch:
+            patch.setattr("prowl.mining.failures.threshold", lambda *_: 1 / 0)
+            failed = dg.execute_job(job, instance)
+        assert not failed.success and on_schedule(dg.build_schedule_context(instance)).skip_message.startswith(
+            "The last cycle failed"
+        )
+        again = dg.execute_job(
+            job, instance, reexecution_options=dg.ReexecutionOptions.from_failure(failed.run_id, instance)
+        )
+        assert again.success
+        assert next(each.step_key for each in again.all_events if each.is_step_start) == "failure_set"
+        assert isinstance(on_schedule(dg.build_schedule_context(instance)), dg.RunRequest)

@@ -7,10 +7,11 @@ from harness import captures, reference
 
 from prowl.config.schema import WorldConfig
 from prowl.errors import ConfigError, ReferenceFault
-from prowl.worlds.players import RandomPlayer
+from prowl.worlds.players import RandomPlayer, fixed_player
+from prowl.worlds.recording import record
 from prowl.worlds.reference import first_states, open_reference
 from prowl.worlds.tag import TagAdapter
-from world_model.errors import UnsupportedSpace
+from world_model.errors import SpecError, UnsupportedSpace
 from world_model.views import views_of
 
 
@@ -82,7 +83,7 @@ def test_an_endless_episode_is_cut_off():
 
 def test_leaving_and_joining_are_recorded():
     spec, (episode, _) = captures("toy_worlds:Shifts", 2)
-    assert spec.clocked
+    assert spec.clock == 12
     assert episode.alive.sum(0).tolist() == [13, 4, 7]
     assert np.argwhere(episode.terminated).tolist() == [[3, 1]]
 
@@ -133,3 +134,23 @@ def test_a_users_agents_module_and_ours_stay_apart(tmp_path):
         assert opened.spec.max_steps == 200
     assert sys.modules["agents"] is ours
     assert str(tmp_path) not in sys.path
+
+
+def test_a_common_time_of_death_is_not_a_time_limit():
+    assert captures("toy_worlds:Starving", 10)[0].max_steps == 1000
+
+
+def test_a_simulator_may_import_its_neighbours_late_and_script_its_players(tmp_path):
+    (tmp_path / "late_helper.py").write_text("PUSH = 1\n")
+    (tmp_path / "late_sim.py").write_text(
+        "from gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Sim(CartPoleEnv):\n"
+        "    def scripted_players(self, seed): return lambda: {'agent_0': __import__('late_helper').PUSH}\n"
+    )
+    with open_reference(WorldConfig(name="late_sim:Sim"), tmp_path) as opened:
+        assert (record(opened, fixed_player(opened)[1], 0, 5, lambda: None).actions == 1).all()
+
+
+def test_a_world_too_large_in_total_is_refused():
+    with pytest.raises(SpecError, match="too large to model"):
+        captures("mpe2.simple_spread_v4", 1, kwargs={"N": 60})

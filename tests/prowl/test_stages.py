@@ -22,7 +22,7 @@ def digests(opened):
     return [each["digest"] for each in models.listing(opened.workspace)]
 
 
-@pytest.mark.parametrize("name", ["Zoo", "Masked", "Shifts", "Dice", "Endless"])
+@pytest.mark.parametrize("name", ["Zoo", "Masked", "Shifts", "Dice", "Endless", "Switchboard"])
 def test_a_cycle_runs_on_awkward_worlds(name, tmp_path):
     with runtime(tmp_path, f"world.name=toy_worlds:{name}") as opened:
         run_stages(opened)

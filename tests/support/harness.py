@@ -90,6 +90,12 @@ def league_logits(path, ref):
     return {member: each.distribution(torch.ones(each.input_width)).tolist() for member, each in networks.items()}
 
 
+def cycle_job():
+    from pipelines.definitions import defs
+
+    return defs.resolve_job_def("cycle")
+
+
 def environment(workspace, **extra):
     return os.environ | {"PROWL_WORKSPACE": str(workspace), "PYTHONPATH": str(SUPPORT)} | extra
 
@@ -123,3 +129,21 @@ def survivors(processes):
             if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 alive.append(process)
     return alive
+
+
+@contextmanager
+def started(workspace, *arguments, until, **extra):
+    """Runs a command up to a line of its output. Afterwards, nothing that it started may be left."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": workspace.parent}
+    with subprocess.Popen([PROWL, *arguments], env=environment(workspace, **extra), **options) as process:
+        try:
+            lines = []
+            while not lines or until not in lines[-1]:
+                lines.append(process.stdout.readline())
+                assert lines[-1], "".join(lines)
+            children = psutil.Process(process.pid).children(recursive=True)
+            yield process, lines
+        finally:
+            process.kill()
+    assert children
+    wait_for(lambda: not survivors(children), 30)

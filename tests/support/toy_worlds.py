@@ -198,6 +198,46 @@ class Endless(gymnasium.Env):
         return self.at, -abs(float(self.at[0])), False, False, {}
 
 
+class Starving(Toy):
+    """Dies at step 5 unless it has always fed, which random play all but never does."""
+
+    length = 40
+    observations = {"solo": box(0, 99, 1)}
+    actions = {"solo": spaces.Discrete(9)}
+
+    def begin(self):
+        self.hunger = 0
+
+    def present(self):
+        return ["solo"] * (self.time < 5 or not self.hunger)
+
+    def move(self, actions):
+        self.hunger += actions["solo"] != 0
+        return {"solo": 1.0}
+
+    def observe(self, agent):
+        return np.array([self.hunger], np.float32)
+
+
+class Switchboard(Toy):
+    """A two-dimensional MultiDiscrete action, with Gymnasium's nested mask. Each switch has one legal setting."""
+
+    observations = {"solo": spaces.Discrete(1)}
+    actions = {"solo": spaces.MultiDiscrete([[2, 3], [2, 2]])}
+
+    def info(self, agent):
+        return {
+            "action_mask": tuple(tuple((np.arange(n) == 1).astype(np.int8) for n in row) for row in ((2, 3), (2, 2)))
+        }
+
+    def move(self, actions):
+        assert (actions["solo"] == 1).all(), "an illegal action"
+        return {}
+
+    def observe(self, agent):
+        return 0
+
+
 class Faulty(Homing):
     def __init__(self, fault):
         super().__init__()
