@@ -58,12 +58,13 @@ def read_file(path: Path) -> Settings:
             lambda found: found[0].replace("\xa0", " ").expandtabs(4),
             _decoded(data),
         )
-        node = _parse(text)
+        node = _parse(re.sub(r"(?m)^```\w*$", "", text))  # pasted from Markdown, with its fence
         if node is not None and not isinstance(node, yaml.MappingNode):
             raise ConfigError("It must hold `key: value` lines, such as `cycles: 3`.")
         _Reader(settings).section(node, "")
     except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
+        hint = " It indents with both tabs and spaces: use only spaces." if b"\n\t" in data and b"\n " in data else ""
+        raise ConfigError(f"{path}: {error}{hint}") from None
     return settings
 
 

@@ -36,6 +36,7 @@ def test_every_preset_is_valid_and_affordable(preset):
     [
         FILE.encode("utf-8-sig"),
         FILE.encode("utf-16"),
+        f"```yaml\n{FILE}```\n".encode(),
         FILE.encode("cp1252"),
         FILE.replace("\n", "\r\n").encode(),
         FILE.replace("  ", "\t").encode(),
@@ -95,6 +96,7 @@ def test_a_bad_setting_is_refused_by_name(override, message):
     [
         (b"cycles: 1\ncycles: 2\n", "set twice"),
         (b"cycles: [1\n", "line 2"),
+        (b"world:\n\tname: a\n  adapter: none\n", "tabs and spaces"),
         (b"- cycles\n", "key: value"),
         (b"\x89PNG\x00\x01\x02", "text file"),
         (b"#" * (MAX_FILE_BYTES + 1), "limit"),
