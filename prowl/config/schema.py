@@ -36,7 +36,7 @@ class MiningConfig:
     quantile: float = setting(
         0.75, "A failure's regret is above this quantile, of the replays or of validation episodes.", 0, 1
     )
-    min_regret: float = setting(0.02, "Regret below this is never a failure.", 0, 100)
+    min_regret: float = setting(0.004, "Regret below this is never a failure.", 0, 100)
     tolerance: float = setting(0.1, "The error, in standard deviations, at which a prediction has diverged.", 1e-6, 10)
 
 

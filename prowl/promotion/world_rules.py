@@ -19,6 +19,8 @@ from world_model.calibration import no_change_baseline
 from world_model.episode import Episode
 from world_model.model import SimulationModel
 
+_NEGLIGIBLE = 0.02  # the margin is a share of at least this much regret
+
 
 @dataclass(frozen=True)
 class Contest:
@@ -47,7 +49,7 @@ def better_overall(contest: Contest) -> Finding:
 def keeps_captures(contest: Contest) -> Finding:
     """Learning the hard cases mustn't cost the ordinary ones more than the margin."""
     candidate, champion = contest.regrets(contest.episodes.validation(purpose="captures"))
-    margin = contest.config.promotion.captures_margin * np.maximum(champion, contest.config.mining.min_regret)
+    margin = contest.config.promotion.captures_margin * np.maximum(champion, _NEGLIGIBLE)
     # Captures never grow, so a small first budget mustn't leave this rule inconclusive for ever.
     return paired("keeps_captures", champion + margin - candidate, contest.config.promotion.confidence, min_pairs=2)
 
