@@ -95,7 +95,7 @@ def algorithm(
         league=league,
         league_share=settings.league_share,
     )
-    specs, entropy = module_specs(team), settings.entropy_bonus(team.mixed)
+    specs, entropy = module_specs(team), settings.entropy_bonus(any(role.listings for role in team.spec.roles))
     config = (
         PPOConfig(ImaginedPPO)
         .environment(env_config={"job": job})

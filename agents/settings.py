@@ -23,7 +23,7 @@ class AgentsConfig:
     minibatch_size: int = setting(2048, "Rows for each policy in a gradient step.", 2, 10**7)
     learning_rate: float = setting(1e-2, "Learning rate at a stage's start. It falls to a tenth.", 0, 1.0)
     entropy: float | None = setting(
-        None, "Entropy bonus. It falls to a quarter in a stage. Unset: 0.01, or 0.08 with several teams.", 0, 10
+        None, "Entropy bonus. It falls to a quarter in a stage. Unset: 0.01, or 0.08 where views list entities.", 0, 10
     )
     gamma: float | None = setting(None, "Discount. Unset, it follows the episode length, from 0.9 to 0.97.", 0, 1)
     gae_lambda: float = setting(0.8, "Lambda of generalised advantage estimation.", 0, 1)
@@ -36,9 +36,9 @@ class AgentsConfig:
         """Effort is set by agents and not by worlds, so that it costs about the same in any world."""
         return math.ceil(self.seats / participants)
 
-    def entropy_bonus(self, competitive: bool) -> float:
-        """Against opponents, policies that settle early stay exploitable and stop finding new tactics."""
-        return (0.08 if competitive else 0.01) if self.entropy is None else self.entropy
+    def entropy_bonus(self, partial_views: bool) -> float:
+        """Agents that see only what is near must keep exploring, or they never find the way round things."""
+        return (0.08 if partial_views else 0.01) if self.entropy is None else self.entropy
 
     def discount(self, episode_steps: int) -> float:
         return min(max(1 - 2.5 / episode_steps, 0.9), 0.97) if self.gamma is None else self.gamma
