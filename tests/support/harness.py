@@ -54,16 +54,16 @@ def captures(name, count, **settings):
         return complete(opened.spec, episodes, 100), episodes
 
 
-def learned(spec, episodes, steps, **settings):
-    timeline, model = Timeline(spec, episodes), new_model(spec, SMALL, seed=0)
+def learned(spec, episodes, steps, size=SMALL, **settings):
+    timeline, model = Timeline(spec, episodes), new_model(spec, size, seed=0)
     calibrate(model, timeline.windows(timeline.transitions, 1))
     if steps:
         chances, settings = (
             torch.ones(len(timeline.transitions)),
             FinetuneConfig(batch_size=64 * len(spec.entities), **settings),
         )
-        job = TrainingJob(spec, SMALL, pack(model.state_dict()), timeline, chances, steps, settings, seed=0)
-        model = load_model(spec, SMALL, train(job, torch.device("cpu"), lambda step: None).weights)
+        job = TrainingJob(spec, size, pack(model.state_dict()), timeline, chances, steps, settings, seed=0)
+        model = load_model(spec, size, train(job, torch.device("cpu"), lambda step: None).weights)
     return LearnedWorld(model, timeline.states(timeline.transitions))
 
 
