@@ -14,7 +14,7 @@ from infra.locks import exclusive
 from prowl import budget
 from prowl.config.layers import Choices, refuse_changes
 from prowl.config.reading import Settings
-from prowl.config.schema import Config
+from prowl.config.schema import AutomationConfig, Config
 from prowl.errors import ConfigError
 from prowl.paths import CODE_VARIABLE, lock_path, make_folder
 from prowl.workspace import Record, Workspace
@@ -33,6 +33,8 @@ def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
     record = Record.read(path)
     choices = (record.choices if record else Choices()).updated(preset, *layers)
     config = choices.resolve()
+    if config.automation.cron != AutomationConfig().cron:
+        _require_cron(config.automation.cron)
     if record:
         refuse_changes(record.choices.resolve(), config, record.store)
     else:
@@ -89,6 +91,16 @@ def save(path: Path, choices: Choices, folder: Path, stack: ExitStack, tell: Cal
         budget.require_covers_spending(workspace)
     workspace.record.write(path)
     return workspace
+
+
+def _require_cron(text: str) -> None:
+    """Dagster is the judge, as a schedule that it rejects would stop all definitions from loading."""
+    import dagster
+
+    try:
+        dagster.ScheduleDefinition(job_name="cycle", cron_schedule=text)
+    except dagster.DagsterInvalidDefinitionError:
+        raise ConfigError(f"automation.cron must be five cron fields, such as '30 2 * * *', not {text!r}.") from None
 
 
 def _store_kind(url: str, tell: Callable[[str], None]) -> str:

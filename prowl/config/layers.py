@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from prowl.config.presets import DEFAULT, PRESETS
 from prowl.config.reading import FIELDS, Settings
-from prowl.config.schema import AutomationConfig, Config
+from prowl.config.schema import Config
 from prowl.errors import ConfigError
 
 # Stored data and weights depend on these, so a workspace keeps the values that it began with.
@@ -120,17 +120,6 @@ def _refuse_literal_secrets(kwargs: Settings, prefix: str) -> None:
             )
 
 
-def _is_cron(text: str) -> bool:
-    """Dagster is the judge, as a schedule that it rejects would stop all definitions from loading."""
-    import dagster
-
-    try:
-        dagster.ScheduleDefinition(job_name="cycle", cron_schedule=text)
-    except dagster.DagsterInvalidDefinitionError:
-        return False
-    return True
-
-
 def _check(config: Config) -> None:
     for key, field in FIELDS.items():
         value, low, high, choices = (
@@ -148,10 +137,6 @@ def _check(config: Config) -> None:
         )
     if store.url not in ("auto", "minio", "folder") and not re.fullmatch(r"s3://[^/]+(/.*)?", store.url):
         raise ConfigError(f"store.url must be auto, minio, folder or s3://bucket/prefix, not {store.url!r}.")
-    if config.automation.cron != AutomationConfig().cron and not _is_cron(config.automation.cron):
-        raise ConfigError(
-            f"automation.cron must be five cron fields, such as '30 2 * * *', not {config.automation.cron!r}."
-        )
     if re.match(r"sqlite[^:]*:(?!////)", config.registry.url or ""):
         raise ConfigError("An SQLite registry.url needs an absolute path, as in sqlite:////data/registry.db.")
     if empty := [team for team, members in config.world.teams.items() if not members]:
