@@ -66,3 +66,10 @@ def test_a_failed_run_is_re_executed_from_its_failed_step(tmp_path, monkeypatch,
         assert again.success
         assert next(each.step_key for each in again.all_events if each.is_step_start) == "failure_set"
         assert isinstance(on_schedule(dg.build_schedule_context(instance)), dg.RunRequest)
+
+
+def test_automation_waits_for_a_started_run_that_has_no_lock_yet(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROWL_WORKSPACE", str(tmp_path))
+    with dg.instance_for_test() as instance:
+        instance.create_run_for_job(defs.resolve_job_def("cycle"), status=dg.DagsterRunStatus.STARTED)
+        assert on_schedule(dg.build_schedule_context(instance)).skip_message == "A cycle is about to start."
