@@ -11,8 +11,9 @@ run: $(READY)
 up: $(READY)
 	$(BIN)/prowl up $(ARGS)
 
+# Two workers with a thread each are faster than one with two. Ray's workers mustn't yield to the other.
 test: lint
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 RAY_worker_niceness=0 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

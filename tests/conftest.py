@@ -6,6 +6,13 @@ from harness import prowl
 from infra import ray_cluster
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to the same worker."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("smoke" if "smoke_run" in item.fixturenames else item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def ray_session():
     with ray_cluster.connected(None):
