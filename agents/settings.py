@@ -9,10 +9,16 @@ from world_model.settings import setting
 @dataclass
 class AgentsConfig:
     width: int = setting(96, "Width of the two hidden layers of each policy and critic.", 4, 4096)
-    base_steps: int = setting(
-        500_000, "Imagined agent steps (joint steps times agents) for the base agents.", 1, 10**12
+    base_steps: int | None = setting(
+        None, "Imagined agent steps for the base agents. Unset: 500,000, or 250,000 with over 16 entities.", 1, 10**12
     )
-    steps: int = setting(750_000, "Imagined agent steps in each cycle.", 1, 10**12)
+    steps: int | None = setting(
+        None,
+        "Imagined agent steps (joint steps times agents) in each cycle. "
+        "Unset: 750,000, or 300,000 with over 16 entities.",
+        1,
+        10**12,
+    )
     seats: int = setting(1024, "Agents that play at once, over all worlds and runners.", 1, 10**6)
     horizon: int = setting(25, "Steps imagined from each start.", 1, 1000)
     reset_share: float = setting(0.5, "Share of starts that are resets. The rest are from mid-episode.", 0, 1)

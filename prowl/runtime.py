@@ -14,6 +14,7 @@ from infra.allocator import keep_freed_memory
 from infra.registry.tables import Version
 from prowl import cycles, models, preparing
 from prowl.config.layers import Choices
+from prowl.effort import effort
 from prowl.episode_log import EpisodeLog
 from prowl.errors import ConfigError
 from prowl.progress import Progress
@@ -27,6 +28,7 @@ class Runtime:
     def __init__(self, workspace: Workspace, reference: Reference) -> None:
         self.workspace, self.reference = workspace, reference
         self.config = workspace.config
+        self.effort = effort(self.config, reference.spec)
         self.episodes = EpisodeLog(workspace)
         self.watchers: list[Progress] = []
         self.dagster_run: str | None = None

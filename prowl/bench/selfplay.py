@@ -27,7 +27,7 @@ def measure(runtime: Runtime, seconds: float) -> dict[str, float]:
     settings = runtime.config.agents
     world = models.checkpoint_of(runtime.workspace, models.numbered(runtime.workspace, models.WORLD_MODEL, 1))
     with algorithm(
-        Team(runtime.spec, TeamSettings(settings.width, 1.0)), world, settings, settings.steps, seed=0
+        Team(runtime.spec, TeamSettings(settings.width, 1.0)), world, settings, runtime.effort.agent_steps, seed=0
     ) as ppo:
 
         def imagine() -> int:

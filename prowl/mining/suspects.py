@@ -20,7 +20,7 @@ from world_model.model import SimulationModel
 RANDOM = "random"
 _MAX_ROUND = 48  # replays chosen at a time
 _RECENT_EPISODES = 200
-_AGENT_STEPS = 250_000  # imagined in a round: a large world gets fewer tries, and smaller rounds
+_AGENT_STEPS = 130_000  # imagined in a round: a large world gets fewer tries, and smaller rounds
 
 
 def suspects(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team) -> Iterator[Game]:

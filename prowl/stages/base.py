@@ -53,7 +53,7 @@ def captures(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 @stage
 def base_world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     common.earlier(runtime, cycle.id, "captures")
-    world, training = train_base(runtime, runtime.config.finetune.base_steps)
+    world, training = train_base(runtime, runtime.effort.base_gradient_steps)
 
     finding = world_rules.beats_no_change(world.model, runtime.episodes, runtime.workspace)
     metrics = common.model_metrics(runtime, world.model, training) | {
@@ -80,7 +80,7 @@ def base_agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     )
     team = Team(spec, TeamSettings(settings.width, return_scale), runtime.seed(cycle.id, "policies"))
     team.calibrate(timeline.states(_sample(timeline)))
-    team, metrics = practise(runtime, cycle.id, team, world, settings.base_steps, [])
+    team, metrics = practise(runtime, cycle.id, team, world, runtime.effort.base_agent_steps, [])
 
     played = duel(runtime, cycle, "beats_random", TeamPlayer(team), RandomPlayer(spec))
     metrics["flagged"] = played.findings[0].verdict != "passed"

@@ -71,7 +71,7 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     episodes = [each for each in runtime.episodes.training() if each.id not in dismissed]
     timeline = Timeline(model.spec, episodes)
     chances = finetuning.mixture(model, timeline, episodes, drawn, settings.failure_share)
-    world, training = finetuning.fit(runtime, cycle.id, model, timeline, chances, settings.steps)
+    world, training = finetuning.fit(runtime, cycle.id, model, timeline, chances, runtime.effort.gradient_steps)
 
     due = {entry.episode for entry in buffer.entries} | cases.due_for_rescoring(workspace, cycle.id)
     rescored = regret.compare(world.model, [each for each in runtime.episodes.training() if each.id in due])
@@ -99,7 +99,7 @@ def agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     world = models.newest_sound_world(workspace, common.earlier(runtime, cycle.id, "world_model")["version"])
     parent = models.numbered(workspace, AGENTS, cycle.plan["parents"][AGENTS])
     team, metrics = practise(
-        runtime, cycle.id, runtime.team(parent), world, runtime.config.agents.steps, league_after(parent)
+        runtime, cycle.id, runtime.team(parent), world, runtime.effort.agent_steps, league_after(parent)
     )
     lineage = common.lineage(runtime, cycle, AGENTS, world_model=world.version)
     version = models.register(draft, AGENTS, cycle.id, team.to_checkpoint(), metrics, lineage)
