@@ -20,7 +20,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "budget": {"per_cycle": 10_000},
         "model": {"neighbours": 8},
         "finetune": {"base_steps": 2500, "steps": 1000},
-        "agents": {"base_steps": 1_000_000, "steps": 3_600_000},
+        "agents": {"base_steps": 1_000_000, "steps": 2_700_000},
         "test": {"episodes": 50},
     },
     "gpu": {
