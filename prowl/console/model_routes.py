@@ -1,5 +1,6 @@
 """The overview, versions, promotion, and watching agents."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -89,17 +90,26 @@ def watch(source: SourceArg, number: int, episode: int) -> Response:
     raise NotFound(f"{agents.ref} didn't play episode {episode}.")
 
 
-def _games(source: Source, number: int) -> tuple[Version, list[tuple[Episode, Episode]]]:
-    """Imagined games are played on demand, with a fixed seed, in the world that the version trained in."""
+def _played(source: Source, number: int) -> tuple[Version, list[Episode]]:
     workspace = source.workspace()
     agents = models.numbered(workspace, models.AGENTS, number)
     played = EpisodeLog(workspace).read(cycle=agents.cycle, purpose="evaluation")
-    real = [each for each in played if each.source == CANDIDATE][:_MAX_EPISODES]
-    if not real:
-        return agents, []
-    model, team = source.model(agents.lineage["world_model"]), models.load_team(workspace, agents)
+    return agents, [each for each in played if each.source == CANDIDATE][:_MAX_EPISODES]
+
+
+def _games(source: Source, number: int) -> tuple[Version, list[tuple[Episode, Episode]]]:
+    agents, real = _played(source, number)
+    return agents, list(zip(real, _imagined(source, number, len(real)), strict=True)) if real else []
+
+
+@lru_cache(maxsize=4)
+def _imagined(source: Source, number: int, count: int) -> list[Episode]:
+    """Played on demand, with a fixed seed, in the world that the version trained in."""
+    agents, real = _played(source, number)
+    real = real[:count]
+    model, team = source.model(agents.lineage["world_model"]), models.load_team(source.workspace(), agents)
     timeline, generator = Timeline(model.spec, real), torch.Generator().manual_seed(0)
     rollout = Imagination(model).play(
         team.networks, timeline.states(timeline.firsts), max(map(len, real)), generator, explore=team.mixed
     )
-    return agents, list(zip(real, rollout.episodes(), strict=True))
+    return rollout.episodes()
