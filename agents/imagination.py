@@ -11,6 +11,7 @@ from world_model.episode import Episode
 from world_model.model import SimulationModel
 from world_model.server import Step, WorldServer
 from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
+from world_model.timeline import Windows
 from world_model.views import views_of
 
 
@@ -46,6 +47,14 @@ class Rollout:
     @property
     def rewards_TBP(self) -> Tensor:
         return torch.stack([step.reward_BP for step in self.steps])
+
+    def status_while_sure(self, most: float) -> Tensor:
+        """`status_TBN`, with each world truncated before its first step of more than this disagreement."""
+        peaks = [step.disagreement_BN.amax(-1) for step in self.steps if step.disagreement_BN is not None]
+        unsure_TB = torch.stack([*peaks, torch.zeros_like(peaks[0])]) > most
+        unsure_TB[0] = False  # the gate has passed the start itself
+        status_TBN = self.status_TBN
+        return status_TBN.masked_fill((unsure_TB.cumsum(0) > 0)[..., None] & (status_TBN == ALIVE), TRUNCATED)
 
     def episodes(self) -> list[Episode]:
         """Each world's play, up to where its last participant ended."""
@@ -90,9 +99,7 @@ class Imagination:
         steps: list[Step] = []
         records: list[tuple[list[Tensor], list[Tensor], list[Tensor]]] = [([], [], []) for _ in networks]
         while True:
-            for network, view, (inputs, _, _) in zip(networks, self.views, records, strict=True):
-                seen_BGO = view(state)
-                inputs.append(network.inputs(seen_BGO, inputs[-1] if inputs else seen_BGO, view.mask(state)))
+            self._observe(networks, state, [inputs for inputs, _, _ in records])
             if len(steps) == horizon or not state.alive_BN[:, :participants].any():
                 break
             actions_BPA = state.values_BNF.new_zeros(len(state), participants, self.spec.action_width)
@@ -109,3 +116,28 @@ class Imagination:
             state = steps[-1].state
         decisions = [Decisions(*(torch.stack(field) for field in record)) for record in records]
         return Rollout(start, steps, torch.stack(joint_actions), decisions)
+
+    @torch.no_grad()
+    def follow(self, networks: Sequence[PolicyNetwork], real: Windows) -> Rollout:
+        """Recorded play, as the rollout in which these policies chose its actions."""
+        state, steps, actions_TBPA = real.start, [], real.actions_BTPA.transpose(0, 1)
+        seen: list[list[Tensor]] = [[] for _ in networks]
+        self._observe(networks, state, seen)
+        for index, actions_BPA in enumerate(actions_TBPA):
+            state = state.advance(actions_BPA, real.values_BTNF[:, index], real.status_BTN[:, index])
+            steps.append(Step(state, real.rewards_BTP[:, index]))
+            self._observe(networks, state, seen)
+        decisions = [
+            Decisions(
+                torch.stack(inputs),
+                network.distribution(torch.stack(inputs[:-1])),
+                network.as_drawn(actions_TBPA[:, :, view.slots, : network.role.actions.width]),
+            )
+            for network, view, inputs in zip(networks, self.views, seen, strict=True)
+        ]
+        return Rollout(real.start, steps, actions_TBPA, decisions)
+
+    def _observe(self, networks: Sequence[PolicyNetwork], state: State, seen: Sequence[list[Tensor]]) -> None:
+        for network, view, inputs in zip(networks, self.views, seen, strict=True):
+            seen_BGO = view(state)
+            inputs.append(network.inputs(seen_BGO, inputs[-1] if inputs else seen_BGO, view.mask(state)))

@@ -80,6 +80,10 @@ class PolicyNetwork(nn.Module):
         mean, log_std = distribution.chunk(2, -1)
         return (-0.5 * ((drawn - mean) / log_std.exp()).square() - log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
 
+    def as_drawn(self, columns: Tensor) -> Tensor:
+        """The reverse of `action_columns`."""
+        return columns.long() if self.choices else (columns - self.centre) / self.half_width
+
     def action_columns(self, drawn: Tensor) -> Tensor:
         """A drawn action as the world takes it."""
         return drawn.float() if self.choices else (self.centre + self.half_width * drawn).clamp(self.low, self.high)

@@ -13,7 +13,8 @@ from ray.rllib.env.env_runner import EnvRunner
 from torch import Tensor
 
 from agents import advantages
-from agents.imagination import Decisions, Imagination, Opponents
+from agents.curriculum import Curriculum
+from agents.imagination import Decisions, Imagination, Opponents, Rollout
 from agents.module import module_id
 from agents.network import PolicyNetwork
 from agents.team import Team
@@ -30,6 +31,8 @@ class RunnerJob:
     return_scale: float
     league: Sequence[tuple[Checkpoint, float]]  # frozen members, each with its chance of being played
     league_share: float  # of worlds
+    curriculum: float = 0.0  # the share of starts drawn by potential
+    gated: bool = False  # whether to heed the world's fidelity gate
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,11 @@ class TensorEnvRunner(EnvRunner):
         samples = bool(self.worker_index) or not self.num_workers  # the local runner idles beside remote ones
         self.device = torch.device("cuda" if samples and config.num_gpus_per_env_runner else "cpu")
         world = LearnedWorld.from_checkpoint(self.job.world, self.device)
-        self.starts, self.resets = world.starts, torch.nonzero(world.starts.step_B == 0)[:, 0]
+        self.starts, reset_B = world.starts, world.starts.step_B == 0
+        gate = world.gate if self.job.gated else None
+        self.unsure = float(gate.unsure) if gate else None
+        open_B = gate.open_B.to(self.device) if gate else torch.ones_like(reset_B)
+        self.curriculum = Curriculum(reset_B, open_B, self.job.reset_share, self.job.curriculum)
         self.imagination = Imagination(world.model)
         self.module = config.rl_module_spec.build()
         self.module.foreach_module(lambda name, module: module.to(self.device))
@@ -58,25 +65,47 @@ class TensorEnvRunner(EnvRunner):
         ]
         self.generator = torch.Generator(self.device).manual_seed(self._seed or 0)
 
+    @property
+    def networks(self) -> list[PolicyNetwork]:
+        return [self.module[module_id(index)].network for index in range(len(self.imagination.views))]
+
     @torch.no_grad()
     def sample(self, **kwargs: Any) -> Sample:
-        networks = [self.module[module_id(index)].network for index in range(len(self.imagination.views))]
-        starts, opponents = self.starts[self._start_rows()], self._opponents()
-        rollout = self.imagination.play(networks, starts, self.job.horizon, self.generator, opponents=opponents)
-        status_TBN, rewards_TBP = rollout.status_TBN, rollout.rewards_TBP
+        rows_B, opponents = self.curriculum.draw(self.job.worlds, self.generator), self._opponents()
+        rollout = self.imagination.play(
+            self.networks,
+            self.starts[rows_B],
+            self.job.horizon,
+            self.generator,
+            uncertainty=self.unsure is not None,
+            opponents=opponents,
+        )
+        status_TBN = rollout.status_TBN if self.unsure is None else rollout.status_while_sure(self.unsure)
+        rewards_TBP = rollout.rewards_TBP
         learns_BP = ~opponents.seats_BP if opponents else torch.ones_like(rewards_TBP[0], dtype=torch.bool)
+        sample, potential_B = self.batched(rollout, rewards_TBP, status_TBN, learns_BP)
+        self.curriculum.record(rows_B, potential_B)
+        return sample
+
+    def batched(
+        self, rollout: Rollout, rewards_TBP: Tensor, status_TBN: Tensor, learns_BP: Tensor
+    ) -> tuple[Sample, Tensor]:
+        """RLlib's columns for the seats that learn, and each world's mean positive advantage."""
         columns, returns = {}, {}
-        for index, (network, decisions) in enumerate(zip(networks, rollout.decisions, strict=True)):
+        gains_B, seats_B = torch.zeros(2, len(learns_BP), device=self.device)
+        for index, (network, decisions) in enumerate(zip(self.networks, rollout.decisions, strict=True)):
             slots = list(network.role.slots)
             # RLlib takes as many gradient steps as the largest kind needs, so no kind brings more than an even share.
-            chosen_BG = self._some(learns_BP[:, slots], math.ceil(int(learns_BP.sum()) / len(networks)))
+            chosen_BG = self._some(learns_BP[:, slots], math.ceil(int(learns_BP.sum()) / len(rollout.decisions)))
             returns[module_id(index)] = float(rewards_TBP[..., slots].sum(0)[chosen_BG].mean())
             kept = Decisions(*(each[:, chosen_BG] for each in vars(decisions).values()))
-            columns[module_id(index)] = self._columns(
+            columns[module_id(index)], gains = self._columns(
                 network, kept, rewards_TBP[..., slots][:, chosen_BG], status_TBN[..., slots][:, chosen_BG]
             )
-        joint_steps = int((status_TBN[:-1, :, : rewards_TBP.shape[-1]] == ALIVE).any(-1).sum())
-        return Sample(columns, joint_steps, returns, self.device.type)
+            gains_B.index_add_(0, torch.nonzero(chosen_BG)[:, 0], gains)
+            seats_B += chosen_BG.sum(1)
+        joint_steps = int((rollout.status_TBN[:-1, :, : rewards_TBP.shape[-1]] == ALIVE).any(-1).sum())
+        return Sample(columns, joint_steps, returns, self.device.type), gains_B / seats_B.clamp(min=1)
 
     def _opponents(self) -> Opponents | None:
         """One member for each sample. In its share of the worlds, the learners hold one team and it holds the rest."""
@@ -97,21 +126,15 @@ class TensorEnvRunner(EnvRunner):
         lots_BG = torch.rand(seats_BG.shape, generator=self.generator, device=self.device) + ~seats_BG
         return lots_BG <= lots_BG.flatten().kthvalue(most).values
 
-    def _start_rows(self) -> Tensor:
-        def draw(limit: int, count: int) -> Tensor:
-            return torch.randint(limit, (count,), generator=self.generator, device=self.device)
-
-        fresh = round(self.job.worlds * self.job.reset_share)
-        return torch.cat([self.resets[draw(len(self.resets), fresh)], draw(len(self.starts), self.job.worlds - fresh)])
-
     def _columns(
         self, network: PolicyNetwork, decisions: Decisions, rewards_TB: Tensor, status_TB: Tensor
-    ) -> dict[str, np.ndarray]:
-        """The steps on which the chosen agents acted, shuffled. Here B counts those agents."""
+    ) -> tuple[dict[str, np.ndarray], Tensor]:
+        """The steps on which the chosen agents acted, shuffled, and each one's gain. Here B counts those agents."""
         values_TB = network.value(network.features(decisions.inputs_TBGO))
         scaled_TB = rewards_TB / self.job.return_scale
         advantages_TB = advantages.estimate(scaled_TB, values_TB, status_TB, self.config.gamma, self.config.lambda_)
-        rows = torch.nonzero((status_TB[:-1] == ALIVE).flatten())[:, 0]
+        acted_TB = status_TB[:-1] == ALIVE
+        rows = torch.nonzero(acted_TB.flatten())[:, 0]
         rows = rows[torch.randperm(len(rows), generator=self.generator, device=self.device)]
 
         def taken(tensor: Tensor) -> Tensor:
@@ -131,7 +154,8 @@ class TensorEnvRunner(EnvRunner):
             Columns.ADVANTAGES: (advantage - advantage.mean()) / spread,
             Columns.VALUE_TARGETS: advantage + taken(values_TB),
         }
-        return {name: tensor.cpu().numpy() for name, tensor in batch.items()}
+        gains_B = (advantages_TB.relu() * acted_TB).sum(0) / acted_TB.sum(0).clamp(min=1) / spread
+        return {name: tensor.cpu().numpy() for name, tensor in batch.items()}, gains_B
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {COMPONENT_RL_MODULE: self.module.get_state()}
@@ -145,4 +169,4 @@ class TensorEnvRunner(EnvRunner):
         return {name: (each.observation_space, each.action_space) for name, each in self.module.items()}
 
     def assert_healthy(self) -> None:
-        assert len(self.resets), "a learned world always has a reset state"
+        assert len(self.starts), "a learned world always has a start state"

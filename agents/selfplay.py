@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,11 +53,14 @@ class ImaginedPPO(PPO):
     learned: dict[str, Any]
 
     def training_step(self) -> None:
-        runners, config = self._runners(), self.config
+        samples = self._runners()(lambda runner: runner.sample())
+        self.imagined_steps += sum(sample.joint_steps for sample in samples)
+        self.learn(samples)
+
+    def learn(self, samples: list[Sample]) -> None:
+        runners, config, self.samples = self._runners(), self.config, samples
         assert config is not None and self.learner_group is not None
-        self.samples = runners(lambda runner: runner.sample())
-        joint_steps = sum(sample.joint_steps for sample in self.samples)
-        self.imagined_steps += joint_steps
+        joint_steps = sum(sample.joint_steps for sample in samples)
         batches = {
             name: SampleBatch(
                 {key: np.concatenate([each.columns[name][key] for each in self.samples]) for key in columns}
@@ -80,10 +83,15 @@ class ImaginedPPO(PPO):
         return lambda call: group.foreach_env_runner(call, local_env_runner=not group.num_remote_env_runners())
 
 
-@contextmanager
-def algorithm(
-    team: Team, world: Checkpoint, settings: AgentsConfig, steps: int, seed: int, league: League = ()
-) -> Iterator[ImaginedPPO]:
+def configure(
+    team: Team,
+    world: Checkpoint,
+    settings: AgentsConfig,
+    steps: int,
+    seed: int,
+    league: League = (),
+    gated: bool = True,
+) -> Any:
     """PPO that continues from the team's weights, with its rates scheduled over `steps` imagined joint steps."""
     worlds = settings.worlds(len(team.spec.participants))
     job = RunnerJob(
@@ -94,6 +102,8 @@ def algorithm(
         return_scale=team.settings.return_scale,
         league=league,
         league_share=settings.league_share,
+        curriculum=settings.curriculum,
+        gated=gated,
     )
     specs, entropy = module_specs(team), settings.entropy_bonus(any(role.listings for role in team.spec.roles))
     config = (
@@ -130,11 +140,22 @@ def algorithm(
         .debugging(seed=seed, log_sys_usage=False)
     )
     config._dont_auto_sync_env_runner_states = True
+    return config
+
+
+@contextmanager
+def build(config: Any) -> Iterator[ImaginedPPO]:
     built = config.build_algo()
     try:
         yield built
     finally:
         built.stop()
+
+
+def algorithm(
+    team: Team, world: Checkpoint, settings: AgentsConfig, steps: int, seed: int, league: League = ()
+) -> AbstractContextManager[ImaginedPPO]:
+    return build(configure(team, world, settings, steps, seed, league))
 
 
 def self_play(
@@ -155,15 +176,20 @@ def self_play(
                 for name, value in _figures(ppo, module_id(index)).items():
                     curve.setdefault(name, []).append(value)
             report(ppo.imagined_steps)
-        assert ppo.learner_group is not None
-        weights = ppo.learner_group.get_weights()
+        return SelfPlayResult(trained_team(ppo, team), ppo.imagined_steps, curves, ppo.samples[0].device)
+
+
+def trained_team(ppo: ImaginedPPO, team: Team) -> Team:
+    """A copy of the team, with the learners' weights."""
+    assert ppo.learner_group is not None
+    weights = ppo.learner_group.get_weights()
     trained = Team.from_checkpoint(team.to_checkpoint())
     for index, network in enumerate(trained.networks):
         tensors = {
             key.removeprefix("network."): torch.tensor(value) for key, value in weights[module_id(index)].items()
         }
         network.load_state_dict(tensors)
-    return SelfPlayResult(trained, ppo.imagined_steps, curves, ppo.samples[0].device)
+    return trained
 
 
 def _figures(ppo: ImaginedPPO, name: str) -> dict[str, float]:

@@ -22,6 +22,7 @@ class AgentsConfig:
     seats: int = setting(1024, "Agents that play at once, over all worlds and runners.", 1, 10**6)
     horizon: int = setting(25, "Steps imagined from each start.", 1, 1000)
     reset_share: float = setting(0.5, "Share of starts that are resets. The rest are from mid-episode.", 0, 1)
+    curriculum: float = setting(0.0, "Share of starts drawn by how much there is to learn from them.", 0, 0.95)
     league_share: float = setting(
         0.5, "In a competitive world, the share of worlds played against a past version.", 0, 1
     )
@@ -48,3 +49,13 @@ class AgentsConfig:
 
     def discount(self, episode_steps: int) -> float:
         return min(max(1 - 2.5 / episode_steps, 0.9), 0.97) if self.gamma is None else self.gamma
+
+
+@dataclass
+class AdversaryConfig:
+    share: float = setting(0.0, "Share of each cycle's mining steps that the adversary plays.", 0, 1)
+    steps: int = setting(200_000, "Imagined agent steps that it practises for in each cycle.", 1, 10**12)
+    kl_weight: float = setting(
+        0.3, "Weight of its KL divergence from the agents, against advantages of size 1.", 0, 100
+    )
+    max_kl: float = setting(1.0, "With a KL divergence above this, in nats for each action, it is thrashing.", 0, 100)

@@ -56,7 +56,9 @@ BASE = [
     ),
 ]
 CYCLE = [
-    _asset("cycle", "failure_set", ["base_agents"], "Imagined suspects that the reference proved wrong."),
+    _asset(
+        "cycle", "failure_set", ["base_agents"], "Imagined suspects that the reference proved wrong.", ["not_thrashing"]
+    ),
     _asset(
         "cycle",
         "world_model",

@@ -13,6 +13,7 @@ from prowl.workspace import Workspace
 CHECKS = {
     "beats_no_change": "The base model is better than predicting that nothing changes.",
     "beats_random": "The base agents beat random play in the reference.",
+    "not_thrashing": "The adversary, if it played, stayed near ordinary play or gained regret by leaving it.",
     "not_regressed": "The new model isn't worse on validation episodes than the one that it replaces in self-play.",
     "better_overall": "The world model has less regret than the champion on validation episodes.",
     "keeps_captures": "On ordinary captures the world model is within the margin of the champion.",
@@ -26,8 +27,8 @@ _WORST_SHOWN = 10
 def of_result(workspace: Workspace, asset: str, cycle: int, result: Document) -> dict[str, Any]:
     shown: dict[str, Any] = {"cycle": cycle, "real_steps_spent": ledger.spent(workspace)}
     for key, value in result.items():
-        if key in ("real_return", "imagined_return", "by_finder", "infos", "verdicts", "outcomes"):
-            shown |= {f"{key}/{name}": each for name, each in (value or {}).items()}
+        if key in ("real_return", "imagined_return", "by_finder", "adversary", "infos", "verdicts", "outcomes"):
+            shown |= {f"{key}/{name}": each for name, each in (value or {}).items() if each is not None}
         elif key == "curves":
             shown |= {f"{name}/{kind}": points[-1] for kind, curve in value.items() for name, points in curve.items()}
         elif key == "losses":
@@ -80,6 +81,9 @@ def check_results(result: Document, names: Sequence[str]) -> list[dg.AssetCheckR
     }
     findings.setdefault("holds_against_fixed", {"verdict": "passed", "note": "the world has one team"})
     findings.setdefault("keeps_pinned", {"verdict": "passed", "note": "no failure is pinned"})
+    thrashing = (result.get("adversary") or {}).get("thrashing")
+    advice = {"note": "raise adversary.kl_weight"} if thrashing else {}
+    findings["not_thrashing"] = {"verdict": "failed" if thrashing else "passed", **advice}
     findings["not_regressed"] = {"verdict": "failed" if result.get("regressed") else "passed"}
     return [
         dg.AssetCheckResult(

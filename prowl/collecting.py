@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from infra.registry.tables import Cycle
@@ -25,10 +25,21 @@ class Game:
     needs: int = 1  # it isn't begun with fewer steps left than this
 
 
-def collect(runtime: Runtime, cycle: Cycle, purpose: str, allowance: int, games: Iterable[Game]) -> list[Episode]:
-    """Plays the games in order until the allowance is used. After an interruption it skips those stored."""
+def collect(
+    runtime: Runtime, cycle: Cycle, purpose: str, allowance: int, games: Iterable[Game], after: Sequence[Episode] = ()
+) -> list[Episode]:
+    """Plays the games in order until the allowance is used. After an interruption it skips those stored.
+
+    A purpose may be collected in parts, and `after` is then all that the earlier parts returned.
+    """
     log = runtime.episodes
-    stored = log.read(cycle=cycle.id, purpose=purpose)
+
+    def this_part() -> list[Episode]:
+        later = log.read(cycle=cycle.id, purpose=purpose)[len(after) :]
+        totals = itertools.accumulate(map(len, later))
+        return [each for each, total in zip(later, totals, strict=True) if total <= allowance]
+
+    stored = this_part()
     used, ids = sum(map(len, stored)), itertools.count(log.next_id())
     may_hold_out = int(budget.VALIDATION_SHARE * budget.total(runtime.config, cycle.id)) - sum(
         map(len, log.validation())
@@ -57,7 +68,7 @@ def collect(runtime: Runtime, cycle: Cycle, purpose: str, allowance: int, games:
         finally:
             if waiting:
                 log.append(cycle.id, purpose, waiting)
-    return log.read(cycle=cycle.id, purpose=purpose)
+    return this_part()
 
 
 def cycle_name(cycle: int) -> str:

@@ -45,6 +45,10 @@ class EpisodeLog:
             batch = tx.session.scalars(query.order_by(EpisodeBatch.first_episode.desc()).limit(1)).one()
         return self.read(first_episode=batch.first_episode)[number - batch.first_episode]
 
+    def some(self, numbers: Sequence[int]) -> list[Episode]:
+        everything = self.read() if numbers else []
+        return [everything[number] for number in numbers]  # ids count the episodes in the order played
+
     def next_id(self) -> int:
         return sum(batch.episodes for batch in self._batches())
 

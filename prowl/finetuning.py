@@ -12,16 +12,14 @@ from infra.errors import ServiceError
 from prowl.collecting import cycle_name
 from prowl.runtime import Runtime
 from world_model import regret
-from world_model.checkpoint import LearnedWorld, load_model, pack
+from world_model.checkpoint import load_model, pack
 from world_model.episode import Episode
 from world_model.errors import WorldModelError
 from world_model.model import SimulationModel
-from world_model.state import State
 from world_model.timeline import Timeline
 from world_model.trainer import TrainingJob, TrainingResult, train
 
 _MAX_OVERSAMPLING = 6  # a handful of failures mustn't make up half of every batch
-_BANK_RESETS, _BANK_OTHERS, _BANK_NUMBERS = 1024, 3072, 4_000_000
 
 
 def mixture(
@@ -38,26 +36,29 @@ def mixture(
     failing = counts > 0
     if not failing.any():
         return even
-    errors = regret.one_step_errors(model, timeline, timeline.transitions[failing]) + 1e-9
+    errors = regret.from_starts(model, timeline, timeline.transitions[failing], 1) + 1e-9
     counts[failing] *= 1 + errors / errors.mean()
     share = min(share, _MAX_OVERSAMPLING * float(failing.float().mean()))
     return (1 - share) * even + share * counts / counts.sum()
 
 
-def start_bank(timeline: Timeline, seed: int) -> State:
-    """Real states to imagine from: resets, and states from the middle of episodes."""
-    generator = torch.Generator().manual_seed(seed)
-    numbers = timeline.values[0].numel() * (1 + timeline.history)
-    fit = min(1.0, _BANK_NUMBERS / (numbers * (_BANK_RESETS + _BANK_OTHERS)))
-    middles = timeline.transitions[timeline.step[timeline.transitions] > 0]
-    pools = ((timeline.firsts, _BANK_RESETS), (middles, _BANK_OTHERS))
-    rows = [pool[torch.randperm(len(pool), generator=generator)[: max(1, int(most * fit))]] for pool, most in pools]
-    return timeline.states(torch.cat(rows))
+def chances(
+    runtime: Runtime, model: SimulationModel, timeline: Timeline, episodes: Sequence[Episode], drawn: Mapping[int, int]
+) -> Tensor:
+    """How likely each transition is to be trained on, by `finetune.sampling`."""
+    settings = runtime.config.finetune
+    if settings.sampling == "buffer":
+        return mixture(model, timeline, episodes, drawn, settings.failure_share)
+    even = torch.full((len(timeline.transitions),), 1 / len(timeline.transitions))
+    if settings.sampling == "uniform":
+        return even
+    errors = regret.from_starts(model, timeline, timeline.transitions, 1) + 1e-9
+    return (1 - settings.failure_share) * even + settings.failure_share * errors / errors.sum()
 
 
 def fit(
     runtime: Runtime, cycle: int, model: SimulationModel, timeline: Timeline, chances: Tensor, steps: int
-) -> tuple[LearnedWorld, TrainingResult]:
+) -> tuple[SimulationModel, TrainingResult]:
     """In this process for one rank, and under Ray Train for more."""
     settings = runtime.config.finetune
     job = TrainingJob(
@@ -80,8 +81,7 @@ def fit(
     else:
         runtime.need_ray("finetune.ranks", cpus=settings.ranks, gpus=settings.ranks * settings.gpu)
         result = _train_on_ray(job, report)
-    trained = load_model(model.spec, model.size, result.weights)
-    return LearnedWorld(trained, start_bank(timeline, runtime.seed(cycle, "starts"))), result
+    return load_model(model.spec, model.size, result.weights), result
 
 
 def _train_on_ray(job: TrainingJob, report: Callable[[int], None]) -> TrainingResult:

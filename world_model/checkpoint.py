@@ -1,4 +1,4 @@
-"""A learned world as device-free data: a JSON manifest and two safetensors files."""
+"""A learned world as device-free data: a JSON manifest and safetensors files."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -30,11 +30,22 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class Gate:
+    """The fidelity gate's findings, with one row for each state of a start bank."""
+
+    episode_B: Tensor  # the id of the real episode that it is from
+    regret_B: Tensor  # on what followed it there
+    open_B: Tensor
+    unsure: Tensor  # the disagreement of any one entity above which an imagined episode is cut short
+
+
+@dataclass(frozen=True)
 class LearnedWorld:
     """A simulation model with its bank of real start states, of which some are resets."""
 
     model: SimulationModel
     starts: State
+    gate: Gate | None = None
 
     @property
     def resets(self) -> State:
@@ -46,7 +57,8 @@ class LearnedWorld:
             "spec": self.model.spec.to_json(),
             "size": asdict(self.model.size),
         }
-        return Checkpoint(manifest, {"weights": pack(self.model.state_dict()), "starts": pack(self.starts.tensors())})
+        files = {"weights": pack(self.model.state_dict()), "starts": pack(self.starts.tensors())}
+        return Checkpoint(manifest, files | ({"gate": pack(vars(self.gate))} if self.gate else {}))
 
     @staticmethod
     def from_checkpoint(checkpoint: Checkpoint, device: torch.device | str = "cpu") -> "LearnedWorld":
@@ -55,7 +67,8 @@ class LearnedWorld:
         model = load_model(
             WorldSpec.from_json(manifest["spec"]), ModelSize(**manifest["size"]), checkpoint.files["weights"]
         )
-        return LearnedWorld(model.to(device), State(**unpack(checkpoint.files["starts"])).to(device))
+        gate = Gate(**unpack(checkpoint.files["gate"])) if "gate" in checkpoint.files else None
+        return LearnedWorld(model.to(device), State(**unpack(checkpoint.files["starts"])).to(device), gate)
 
 
 def new_model(spec: WorldSpec, size: ModelSize, seed: int) -> SimulationModel:

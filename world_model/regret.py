@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from world_model import chance
 from world_model.episode import Episode
 from world_model.loss import known
 from world_model.model import SimulationModel
 from world_model.server import WorldServer
 from world_model.state import ALIVE, TERMINATED, TRUNCATED
-from world_model.timeline import Timeline, Windows
+from world_model.timeline import Timeline, batches
 
 HORIZON = 10
-_ENTITIES_PER_PASS = 16_384
 _CAP = 10.0  # one runaway window mustn't outweigh all others
 
 
@@ -32,30 +32,31 @@ class Comparison:
     step_error: np.ndarray  # [T]: the mean over entities of each one's root mean square error
     motion: float  # error in the change over each window's first step: did the actions have their effect?
     end_errors: np.ndarray  # [windows]: the error at the end of each full window (see `compare`)
+    chance: float = 0.0  # the error that was put down to chance, and left out of all the others
 
     @property
     def regret(self) -> float:
         return float(self.step_error.mean())
 
 
-def compare(model: SimulationModel, episodes: Sequence[Episode], horizon: int = HORIZON) -> list[Comparison]:
+def compare(
+    model: SimulationModel, episodes: Sequence[Episode], horizon: int = HORIZON, forgive_chance: bool = False
+) -> list[Comparison]:
     """`end_errors` is the mean distance between real and predicted positions, in the world's own units.
 
     In a world without positions it is the state's error in standard deviations. An episode shorter
-    than the horizon is measured at its end.
+    than the horizon is measured at its end. With `forgive_chance`, the prediction takes the real value
+    of whatever chance decided.
     """
     if not episodes:
         return []
     timeline = Timeline(model.spec, episodes)
     rows = timeline.transitions[timeline.step[timeline.transitions] % horizon == 0]
-    server = WorldServer(model)
-    batches = rows.split(max(1, _ENTITIES_PER_PASS // len(model.spec.entities)))
-    passes = [_open_loop(server, timeline.windows(batch, horizon)) for batch in batches]
     cuts = np.cumsum([len(episode) for episode in episodes])[:-1]
-    fields = [np.split(torch.cat(parts).numpy(), cuts) for parts in zip(*passes, strict=True)]
+    fields = [np.split(each.numpy(), cuts) for each in _measure(model, timeline, rows, horizon, forgive_chance)]
 
     comparisons = []
-    for episode, values, status, rewards, errors, step_error, motion, gap in zip(episodes, *fields, strict=True):
+    for episode, values, status, rewards, errors, step_error, motion, gap, luck in zip(episodes, *fields, strict=True):
         ends = status[:, : rewards.shape[1]]
         acting = episode.alive[:-1, : rewards.shape[1]]
         predicted = replace(
@@ -67,7 +68,9 @@ def compare(model: SimulationModel, episodes: Sequence[Episode], horizon: int = 
             truncated=(ends == TRUNCATED) & acting,
         )
         end_errors = gap[horizon - 1 :: horizon] if len(gap) >= horizon else gap[-1:]
-        comparisons.append(Comparison(predicted, errors, step_error, float(motion[::horizon].mean()), end_errors))
+        comparisons.append(
+            Comparison(predicted, errors, step_error, float(motion[::horizon].mean()), end_errors, float(luck.mean()))
+        )
     return comparisons
 
 
@@ -84,8 +87,26 @@ def miss_rate(comparisons: Sequence[Comparison], tolerance: float) -> float:
     return float((np.concatenate(ends)[..., :-1].max((1, 2)) > tolerance).mean())
 
 
-def _open_loop(server: WorldServer, windows: Windows) -> list[Tensor]:
-    """The prediction and its errors, with one row for each real step."""
+def from_starts(
+    model: SimulationModel, timeline: Timeline, rows_B: Tensor, steps: int, forgive_chance: bool = False
+) -> Tensor:
+    """[B]: the regret of the window that starts at each row."""
+    lengths_B = timeline.remaining[rows_B].clamp(max=steps)
+    errors = _measure(model, timeline, rows_B, steps, forgive_chance)[4]
+    return torch.segment_reduce(errors, "mean", lengths=lengths_B)
+
+
+def _measure(model: SimulationModel, timeline: Timeline, rows: Tensor, steps: int, forgive: bool) -> list[Tensor]:
+    server, luck = WorldServer(model), chance.outcomes(model, timeline) if forgive else None
+    passes = [_open_loop(server, timeline, batch, steps, luck) for batch in batches(rows, len(model.spec.entities))]
+    return [torch.cat(parts) for parts in zip(*passes, strict=True)]
+
+
+def _open_loop(
+    server: WorldServer, timeline: Timeline, rows_B: Tensor, length: int, luck: Tensor | None
+) -> list[Tensor]:
+    """The prediction and its errors, with one row for each real step. `luck` is from `chance.outcomes`."""
+    windows, rows_BT = timeline.windows(rows_B, length), timeline.following(rows_B, length)
     model, state = server.model, windows.start
     continuous, participants = model.encoder.continuous, model.participants
     scale_F = torch.ones(len(model.spec.columns)).index_copy(0, continuous, model.encoder.std)
@@ -101,10 +122,19 @@ def _open_loop(server: WorldServer, windows: Windows) -> list[Tensor]:
         known_BN = known(real_before_BN, real_BN)
         mask_BNF = known_BN[..., None] & model.dynamic_NF
         gap_BNF = (state.values_BNF - windows.values_BTNF[:, index]).abs() * mask_BNF
-        error_BNF = torch.minimum(gap_BNF / scale_F, ceiling_F)
+        error_BNF, reward_BP = torch.minimum(gap_BNF / scale_F, ceiling_F), step.reward_BP
+        forgiven_BN = torch.zeros_like(error_BNF[..., 0])
+        if luck is not None:
+            luck_BNF = luck[rows_BT[:, index]] & mask_BNF
+            forgiven_BN = (error_BNF * luck_BNF).square().sum(-1)
+            swayed_BP = (luck_BNF & (gap_BNF > chance.LEAST * change_F)).any(-1)[:, :participants]
+            gap_BNF, error_BNF = gap_BNF * ~luck_BNF, error_BNF * ~luck_BNF
+            state = replace(state, values_BNF=torch.where(luck_BNF, windows.values_BTNF[:, index], state.values_BNF))
+            # A reward often follows from the outcome.
+            reward_BP = torch.where(swayed_BP, windows.rewards_BTP[:, index], reward_BP)
         status_BN = ((state.status_BN != real_BN) & (real_before_BN < TERMINATED)).float()
-        reward_BP = ((step.reward_BP - windows.rewards_BTP[:, index]).abs() / model.reward_scale).clamp(max=_CAP)
-        reward_BN = torch.nn.functional.pad(reward_BP, (0, len(moves_N) - participants)) * (real_before_BN == ALIVE)
+        off_BP = ((reward_BP - windows.rewards_BTP[:, index]).abs() / model.reward_scale).clamp(max=_CAP)
+        reward_BN = torch.nn.functional.pad(off_BP, (0, len(moves_N) - participants)) * (real_before_BN == ALIVE)
 
         columns_BN = mask_BNF.sum(-1)
         squares_BN = error_BNF.square().sum(-1)
@@ -116,11 +146,12 @@ def _open_loop(server: WorldServer, windows: Windows) -> list[Tensor]:
             (
                 state.values_BNF,
                 state.status_BN,
-                step.reward_BP,
+                reward_BP,
                 torch.cat([error_BNF, status_BN[..., None], reward_BN[..., None]], -1),
                 _entity_mean(entity_BN, counted_BN),
                 _entity_mean(motion_BN, counted_BN),
                 _entity_mean(end_BN, known_BN & moves_N),
+                _entity_mean((forgiven_BN / (columns_BN + 1)).sqrt(), counted_BN),
             )
         )
         real_before_BN = real_BN
@@ -129,11 +160,3 @@ def _open_loop(server: WorldServer, windows: Windows) -> list[Tensor]:
 
 def _entity_mean(values_BN: Tensor, mask_BN: Tensor) -> Tensor:
     return (values_BN * mask_BN).sum(-1) / mask_BN.sum(-1).clamp(min=1)
-
-
-@torch.no_grad()
-def one_step_errors(model: SimulationModel, timeline: Timeline, rows_B: Tensor) -> Tensor:
-    """[B]: the error of single steps from these rows."""
-    server = WorldServer(model)
-    batches = rows_B.split(max(1, _ENTITIES_PER_PASS // len(model.spec.entities)))
-    return torch.cat([_open_loop(server, timeline.windows(batch, 1))[4] for batch in batches])

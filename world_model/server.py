@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from world_model import chance
 from world_model.categorical import choose
 from world_model.errors import NotFinite
 from world_model.model import Prediction, SimulationModel
@@ -23,6 +24,7 @@ class Step:
     reward_BP: Tensor
     disagreement_BN: Tensor | None = None  # between independent heads: high on what is unfamiliar
     expected_error_BN: Tensor | None = None  # by the model's own estimate: high on what is hard
+    learnable_BN: Tensor | None = None  # the part of that which isn't chance
 
 
 class WorldServer:
@@ -85,8 +87,8 @@ class WorldServer:
         of_participants = torch.where(now_BN1 >= TERMINATED, self._status == now_BN1, of_participants)
         return torch.where(self._acts_N[:, None], of_participants, self._status <= ALIVE)
 
-    def _uncertainty(self, prediction: Prediction, state: State) -> tuple[Tensor, Tensor]:
-        """Both are sums over an entity's columns, in units of a typical step's change."""
+    def _uncertainty(self, prediction: Prediction, state: State) -> tuple[Tensor, Tensor, Tensor]:
+        """All are sums over an entity's columns, in units of a typical step's change."""
         model = self.model
         assert prediction.opinions is not None
         continuous_MBNC, changes_MBND = prediction.opinions.continuous_MBNC, prediction.opinions.changes_MBND
@@ -94,19 +96,10 @@ class WorldServer:
         spread_BN += (
             (changes_MBND - changes_MBND.mean(0)).abs().mean(0) * model.dynamic_NF[:, model.discrete_columns]
         ).sum(-1)
-        error_BN = _doubt(prediction.status_logits_BND)
-        if prediction.log_error_BNC is not None:
-            error_BN += (prediction.log_error_BNC.exp() * model.regressed_NC).sum(-1)
-        if prediction.class_logits:
-            doubt_BND = torch.cat([_doubt(logits) for logits in prediction.class_logits], -1)
-            error_BN += (doubt_BND * model.dynamic_NF[:, model.classes.columns]).sum(-1)
-        if model.moves and prediction.move_logits_BND is not None:
-            error_BN += _doubt(prediction.move_logits_BND) * model.moves.moves_N
-        return spread_BN * state.alive_BN, error_BN * state.alive_BN
-
-
-def _doubt(logits: Tensor) -> Tensor:
-    return 1 - logits.softmax(-1).amax(-1)
+        expected_BNF, random_BNF = chance.doubts(model, state, prediction)
+        ending_BN = (1 - prediction.status_logits_BND.softmax(-1).amax(-1)) * state.alive_BN
+        learnable_BN = ending_BN + (expected_BNF * ~random_BNF).sum(-1)
+        return spread_BN * state.alive_BN, ending_BN + expected_BNF.sum(-1), learnable_BN
 
 
 def _outcome(logits: Tensor, generator: torch.Generator | None) -> Tensor:

@@ -32,7 +32,22 @@ class FinetuneConfig:
     horizon: int = setting(3, "Steps that the loss unrolls, on every fourth gradient step.", 1, 50)
     learning_rate: float = setting(8e-3, "Peak learning rate.", 1e-9, 1.0)
     weight_decay: float = setting(0.02, "Weight decay.", 0, 10)
+    sampling: str = setting(
+        "buffer",
+        "What fine-tuning favours: buffer (the PAT buffer), error (steps by their error) or uniform (nothing).",
+        choices=("buffer", "error", "uniform"),
+    )
     failure_share: float = setting(0.5, "Share of each batch that comes from the PAT buffer.", 0, 1)
     ranks: int = setting(1, "DeepSpeed ranks. More than one run under Ray Train.", 1, 1024)
     zero_stage: int = setting(0, "DeepSpeed's ZeRO stage.", 0, 3)
     gpu: bool = setting(False, "Whether each rank takes a GPU.")
+
+
+@dataclass
+class GateConfig:
+    enabled: bool = setting(False, "Whether agents are kept from starts and steps that the model gets wrong.")
+    steps: int = setting(5, "Recorded steps that are replayed from each start.", 1, 100)
+    tolerance: float = setting(0.1, "A start with more regret than this is quarantined.", 0, 100)
+    unsure_quantile: float = setting(
+        0.999, "An imagined episode is cut where the heads disagree more than at this quantile of real starts.", 0.5, 1
+    )

@@ -11,6 +11,13 @@ from world_model.episode import Episode, pad_last_step
 from world_model.spec import WorldSpec
 from world_model.state import ABSENT, ALIVE, TERMINATED, TRUNCATED, State
 
+_ENTITIES_PER_PASS = 16_384
+
+
+def batches(rows: Tensor, entities: int) -> tuple[Tensor, ...]:
+    """As many rows at a time as one forward pass takes comfortably."""
+    return rows.split(max(1, _ENTITIES_PER_PASS // entities))
+
 
 @dataclass(frozen=True)
 class Windows:
@@ -60,16 +67,19 @@ class Timeline:
             self.tiles[self.episode[rows_B]],
         )
 
+    def following(self, rows_B: Tensor, steps: int) -> Tensor:
+        """[B, T]: the row of each step of a window. An episode's last step repeats."""
+        return rows_B[:, None] + torch.minimum(torch.arange(steps), self.remaining[rows_B][:, None] - 1)
+
     def windows(self, rows_B: Tensor, steps: int) -> Windows:
-        remaining_B1 = self.remaining[rows_B][:, None]
-        rows_BT = rows_B[:, None] + torch.minimum(torch.arange(steps), remaining_B1 - 1)
+        rows_BT = self.following(rows_B, steps)
         return Windows(
             start=self.states(rows_B),
             actions_BTPA=self.actions[rows_BT],
             values_BTNF=self.values[rows_BT + 1],
             status_BTN=self.status[rows_BT + 1],
             rewards_BTP=self.rewards[rows_BT],
-            valid_BT=torch.arange(steps) < remaining_B1,
+            valid_BT=torch.arange(steps) < self.remaining[rows_B][:, None],
         )
 
 

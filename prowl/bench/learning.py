@@ -41,7 +41,7 @@ def measure(runtime: Runtime, count: int, longer_base: int) -> dict[str, float]:
         "error_ratio": error / base_error if base_error else 1.0,
     }
     if longer_base:
-        figures["longer_base_error"] = regret.mean_error(regret.compare(train_base(runtime, longer_base)[0].model, own))
+        figures["longer_base_error"] = regret.mean_error(regret.compare(train_base(runtime, longer_base)[0], own))
     for team, slots in spec.teams.items():
         prefix = f"{team}_" if len(spec.teams) > 1 else ""
         figures |= _returns(f"{prefix}return", own, slots) | _returns(f"{prefix}random_return", by_chance, slots)

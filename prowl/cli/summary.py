@@ -67,10 +67,21 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
 
 
 def cycle_line(cycle: dict[str, Any]) -> str:
+    exploits = f" ({cycle['exploits']} of them exploits)" if cycle["exploits"] else ""
     return (
-        f"Cycle {cycle['id']} complete: {cycle['failures']} failures mined, model error {cell(cycle['model_error'])} "
-        f"(base {cell(cycle['base_error'])}), "
+        f"Cycle {cycle['id']} complete: {cycle['failures']} failures mined{exploits}, "
+        f"model error {cell(cycle['model_error'])} (base {cell(cycle['base_error'])}), "
         f"real return {_inline(cycle['real_return'])}; {_inline(cycle['promotion'])}."
+    ) + _adversary_line(cycle["adversary"])
+
+
+def _adversary_line(found: dict[str, Any] | None) -> str:
+    if not found:
+        return ""
+    warning = " Warning: it is thrashing. Raise adversary.kl_weight." if found["thrashing"] else ""
+    return (
+        f"\nThe adversary had a KL of {cell(found['kl'])}, and found {cell(found['yield'])} failures "
+        f"in 1,000 real steps (the screens {cell(found['screens_yield'])}).{warning}"
     )
 
 

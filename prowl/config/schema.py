@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from agents.settings import AgentsConfig
-from world_model.settings import FinetuneConfig, ModelSize, setting
+from agents.settings import AdversaryConfig, AgentsConfig
+from world_model.settings import FinetuneConfig, GateConfig, ModelSize, setting
 
 
 @dataclass
@@ -29,6 +29,11 @@ class BudgetConfig:
 
 @dataclass
 class MiningConfig:
+    source: str = setting(
+        "screens",
+        "Where new real steps come from: screens (mining), agents (their unscreened play) or captures (passive play).",
+        choices=("screens", "agents", "captures"),
+    )
     candidates: int = setting(3, "Starts screened in imagination for each one replayed. Each takes a reset.", 1, 100)
     tries: int = setting(4, "Episodes imagined from each start.", 1, 100)
     random_share: float = setting(0.25, "Share of replays chosen at random, not by the screen.", 0, 1)
@@ -38,12 +43,17 @@ class MiningConfig:
     )
     min_regret: float = setting(0.004, "Regret below this is never a failure.", 0, 100)
     tolerance: float = setting(0.1, "The error, in standard deviations, at which a prediction has diverged.", 1e-6, 10)
+    forgive_chance: bool = setting(True, "Whether the world's own randomness is left out of regret.")
+    exploit_margin: float = setting(
+        1.0, "An exploit's imagined return is this many standard deviations above its real one.", 0.01, 1000
+    )
 
 
 @dataclass
 class BufferConfig:
     capacity: int = setting(256, "Failures that the PAT buffer holds.", 1, 10**6)
     motion_weight: float = setting(0.2, "Weight of motion error in a failure's score.", 0, 10)
+    variety: float = setting(0.5, "How far a failure's score falls as better ones of its kind pile up.", 0, 10)
     staleness: float = setting(0.2, "Share of sampling that goes by time since last drawn, not by score.", 0, 1)
 
 
@@ -101,6 +111,8 @@ class Config:
     finetune: FinetuneConfig = field(default_factory=FinetuneConfig)
     agents: AgentsConfig = field(default_factory=AgentsConfig)
     mining: MiningConfig = field(default_factory=MiningConfig)
+    adversary: AdversaryConfig = field(default_factory=AdversaryConfig)
+    gate: GateConfig = field(default_factory=GateConfig)
     buffer: BufferConfig = field(default_factory=BufferConfig)
     promotion: PromotionConfig = field(default_factory=PromotionConfig)
     automation: AutomationConfig = field(default_factory=AutomationConfig)

@@ -12,7 +12,7 @@ from prowl import episode_tables, failure_sets, models
 from prowl.console import replays
 from prowl.console.source import Source, SourceArg, WorkspaceArg
 from prowl.episode_log import EpisodeLog
-from prowl.mining import cases, failures
+from prowl.mining import cases, failures, scoring
 from prowl.pictures.side_by_side import SideBySide
 from world_model import regret
 from world_model.episode import Episode
@@ -105,7 +105,8 @@ def _predict(source: Source, episode: int, version: int | None) -> tuple[Episode
     workspace = source.workspace()
     found_in = failure_sets.failing_version(workspace, cases.find(workspace, episode).cycle)
     real = EpisodeLog(workspace).one(episode)
-    return real, regret.compare(source.model(version or found_in), [real])[0], version or found_in, found_in
+    (comparison,) = scoring.compare(source.model(version or found_in), [real], workspace.plain_config.mining)
+    return real, comparison, version or found_in, found_in
 
 
 def _download(data: bytes, stem: str, suffix: str) -> Response:

@@ -1,19 +1,20 @@
 """Confirming failures, and saying what went wrong in each."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from infra.registry.tables import FailureCase, FailureSet, Version
 from prowl.config.schema import MiningConfig
 from prowl.drafts import Draft
-from prowl.mining import kinds
+from prowl.mining import kinds, scoring
 from world_model import formats, regret
 from world_model.episode import Episode, episodes_to_parquet
 from world_model.regret import Comparison
 from world_model.spec import AgentId, WorldSpec
 
+EXPLOIT = "exploit"
 _MAX_FAULTS = 5
 _MATERIAL_SHARE = 0.2
 
@@ -38,6 +39,7 @@ class Failure:
     faults: tuple[Fault, ...]  # in that state, worst first
     kind: str
     place: tuple[float, float] | None
+    overpaid: float | None = None  # of an exploit: imagined less real return, in standard deviations of returns
 
 
 def threshold(settings: MiningConfig, *groups: Sequence[Comparison]) -> float:
@@ -81,6 +83,26 @@ def diagnose(spec: WorldSpec, episode: Episode, comparison: Comparison, toleranc
     )
 
 
+def confirm(
+    spec: WorldSpec,
+    settings: MiningConfig,
+    replays: Sequence[tuple[Episode, Comparison]],
+    overpaid: Sequence[float],
+    bar: float,
+    usual_chance: float,
+) -> list[tuple[Failure, Episode, Comparison]]:
+    """The replays with more regret than `bar`, and the exploits, worst first."""
+    found = []
+    for (episode, comparison), excess in zip(replays, overpaid, strict=True):
+        exploit = excess > settings.exploit_margin
+        if (exploit or comparison.regret > bar) and not scoring.mostly_chance(comparison, usual_chance):
+            failure = diagnose(spec, episode, comparison, settings.tolerance)
+            if exploit:
+                failure = replace(failure, kind=f"{EXPLOIT}: {failure.kind}", overpaid=excess)
+            found.append((failure, episode, comparison))
+    return sorted(found, key=lambda each: -each[0].regret)
+
+
 def write_set(
     draft: Draft,
     cycle: int,
@@ -114,7 +136,7 @@ def write_set(
             finder=each.finder,
             kind=each.kind,
             regret=each.regret,
-            threshold=bar,
+            threshold=min(bar, each.regret / 2) if each.overpaid else bar,  # an exploit may have little regret
             diverged_at=each.diverged_at,
             x=each.place[0] if each.place else None,
             y=each.place[1] if each.place else None,

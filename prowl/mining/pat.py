@@ -19,6 +19,7 @@ class Entry:
     motion: float
     previous_regret: float  # at the scoring before
     last_drawn: int  # a cycle
+    kind: str = ""
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,20 @@ class PatBuffer:
         ).T
         return _z(regret) + self.settings.motion_weight * _z(motion) + (regret - previous)
 
+    def priorities(self) -> np.ndarray:
+        """The scores, less a toll that grows with the number of better failures of the same kind."""
+        scores, kinds = self.scores(), np.array([each.kind for each in self.entries])
+        for kind in np.unique(kinds):
+            scores[kinds == kind] -= self.settings.variety * np.log2(rankdata(-scores[kinds == kind], "ordinal"))
+        return scores
+
     def admit(self, entries: Iterable[Entry]) -> "PatBuffer":
-        """Over capacity, the lowest scores are evicted."""
-        pooled = replace(self, entries=(*self.entries, *entries))
-        kept = np.sort(np.argsort(-pooled.scores(), kind="stable")[: self.settings.capacity])
+        """Over capacity, the lowest priorities are evicted. An episode is held once."""
+        held = {each.episode: each for each in self.entries}
+        for each in entries:
+            held.setdefault(each.episode, each)
+        pooled = replace(self, entries=tuple(held.values()))
+        kept = np.sort(np.argsort(-pooled.priorities(), kind="stable")[: self.settings.capacity])
         return replace(self, entries=tuple(pooled.entries[index] for index in kept))
 
     def without(self, episodes: Container[int]) -> "PatBuffer":
@@ -55,8 +66,8 @@ class PatBuffer:
         return replace(self, entries=tuple(entries))
 
     def chances(self, cycle: int) -> np.ndarray:
-        """Mostly by rank of score, and partly by cycles since last drawn, so that none is starved."""
-        by_score = rankdata(-self.scores()) ** -0.5
+        """Mostly by rank of priority, and partly by cycles since last drawn, so that none is starved."""
+        by_score = rankdata(-self.priorities()) ** -0.5
         by_staleness = np.array([max(cycle - each.last_drawn, 1) for each in self.entries], dtype=float)
         mix = self.settings.staleness
         return (1 - mix) * by_score / by_score.sum() + mix * by_staleness / by_staleness.sum()

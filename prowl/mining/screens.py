@@ -30,8 +30,8 @@ def disagreement(evidence: Evidence) -> Tensor:
 
 
 def uncertainty(evidence: Evidence) -> Tensor:
-    """The model expects to be wrong."""
-    return _total([step.expected_error_BN for step in evidence.imagined.steps])
+    """The model expects to be wrong, and not by chance."""
+    return _total([step.learnable_BN for step in evidence.imagined.steps])
 
 
 def implausible_return(evidence: Evidence) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 
 from prowl.config.schema import Config
 from prowl.episode_log import EpisodeLog
-from prowl.mining import cases
+from prowl.mining import cases, scoring
 from prowl.promotion.verdicts import Finding, paired
 from prowl.workspace import Workspace
 from world_model import regret
@@ -62,7 +62,7 @@ def keeps_pinned(contest: Contest) -> Finding | None:
     episodes = [contest.episodes.one(number) for number in pinned]
     scored = zip(
         pinned.values(),
-        *(regret.compare(each, episodes) for each in (contest.candidate, contest.champion)),
+        *(scoring.compare(each, episodes, contest.config.mining) for each in (contest.candidate, contest.champion)),
         strict=True,
     )
     room = min(max(case.threshold, champion.regret) - candidate.regret for case, candidate, champion in scored)

@@ -22,10 +22,12 @@ from prowl.promotion.duel import duel
 from prowl.runtime import Runtime
 from prowl.stages import common
 from prowl.stages.once import stage
+from prowl.starts import with_starts
 from prowl.worlds import describing
 from prowl.worlds.players import RandomPlayer, TeamPlayer, fixed_player
 from world_model.calibration import calibrate
-from world_model.checkpoint import LearnedWorld, new_model
+from world_model.checkpoint import new_model
+from world_model.model import SimulationModel
 from world_model.timeline import Timeline
 from world_model.trainer import TrainingResult
 
@@ -53,13 +55,19 @@ def captures(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 @stage
 def base_world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     common.earlier(runtime, cycle.id, "captures")
-    world, training = train_base(runtime, runtime.effort.base_gradient_steps)
+    model, training = train_base(runtime, runtime.effort.base_gradient_steps)
+    episodes = runtime.episodes.training(purpose="captures")
+    world, gate = with_starts(runtime, cycle.id, model, Timeline(model.spec, episodes), episodes)
 
     finding = world_rules.beats_no_change(world.model, runtime.episodes, runtime.workspace)
-    metrics = common.model_metrics(runtime, world.model, training) | {
-        "regressed": False,
-        "flagged": finding.verdict != "passed",
-    }
+    metrics = (
+        common.model_metrics(runtime, world.model, training)
+        | gate
+        | {
+            "regressed": False,
+            "flagged": finding.verdict != "passed",
+        }
+    )
     lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=[])
     version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
     _crown_first(draft, WORLD_MODEL, finding)
@@ -91,7 +99,7 @@ def base_agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     return {"version": version, **metrics, **common.returns(runtime, cycle, team, world, played)}
 
 
-def train_base(runtime: Runtime, steps: int) -> tuple[LearnedWorld, TrainingResult]:
+def train_base(runtime: Runtime, steps: int) -> tuple[SimulationModel, TrainingResult]:
     timeline = Timeline(runtime.spec, runtime.episodes.training(purpose="captures"))
     model = new_model(runtime.spec, runtime.config.model, runtime.seed(BASE, "weights"))
     calibrate(model, timeline.windows(_sample(timeline), 1))

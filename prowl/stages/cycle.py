@@ -11,11 +11,12 @@ from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
 from prowl import cycles, finetuning, models
-from prowl.collecting import collect
 from prowl.drafts import Draft
-from prowl.mining import cases, failures
-from prowl.mining.pat import Entry, PatBuffer
-from prowl.mining.suspects import suspects
+from prowl.mining import cases, exploits, failures, scoring, upkeep
+from prowl.mining.hunt import hunt
+from prowl.mining.pat import PatBuffer
+from prowl.mining.suspects import recent_episodes
+from prowl.mining.yields import adversary_report
 from prowl.models import AGENTS, WORLD_MODEL
 from prowl.practice import league_after, practise
 from prowl.promotion import verdicts, world_rules
@@ -23,37 +24,37 @@ from prowl.promotion.duel import against_champion
 from prowl.runtime import Runtime
 from prowl.stages import common
 from prowl.stages.once import stage
-from world_model import regret
+from prowl.starts import with_starts
 from world_model.timeline import Timeline
 
 
 @stage
 def failure_set(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    """Screen imagined play, replay the suspects in the reference, and keep those that it proves wrong."""
+    """Replay suspect imagined play in the reference, and keep the episodes that it proves wrong."""
     workspace, settings, parents = runtime.workspace, runtime.config.mining, cycle.plan["parents"]
-    world = models.newest_sound_world(workspace, parents[WORLD_MODEL])
-    model, team = runtime.world(world).model, runtime.team(models.numbered(workspace, AGENTS, parents[AGENTS]))
-    replayed = collect(runtime, cycle, "mining", cycle.plan["steps"]["mining"], suspects(runtime, cycle, model, team))
+    version = models.newest_sound_world(workspace, parents[WORLD_MODEL])
+    world, team = runtime.world(version), runtime.team(models.numbered(workspace, AGENTS, parents[AGENTS]))
+    replayed, kl = hunt(runtime, cycle, version, team)
 
-    episodes = [each for each in replayed if not each.validation]
-    comparisons = regret.compare(model, episodes)
-    threshold = failures.threshold(settings, comparisons, regret.compare(model, runtime.episodes.validation()))
-    found = [
-        (failures.diagnose(model.spec, episode, comparison, settings.tolerance), episode, comparison)
-        for episode, comparison in zip(episodes, comparisons, strict=True)
-        if comparison.regret > threshold
-    ]
-    found.sort(key=lambda each: -each[0].regret)
-    failures.write_set(draft, cycle.id, world, model.spec, found, threshold)
-    buffer = _buffer(runtime, cycle.id - 1, "world_model").admit(
-        Entry(each.episode, cycle.id, each.regret, each.motion, each.regret, cycle.id - 1) for each, _, _ in found
-    )
+    model, episodes = world.model, [each for each in replayed if not each.validation]
+    comparisons, usual = (scoring.compare(model, each, settings) for each in (episodes, runtime.episodes.validation()))
+    threshold, replays = failures.threshold(settings, comparisons, usual), list(zip(episodes, comparisons, strict=True))
+    limit, seed = min(settings.max_steps, model.spec.max_steps), runtime.seed(cycle.id, "exploits")
+    overpaid = exploits.overpayments(model, team, replays, recent_episodes(runtime, cycle), limit, seed)
+    found = failures.confirm(model.spec, settings, replays, overpaid, threshold, scoring.usual_chance(usual))
+    failures.write_set(draft, cycle.id, version, model.spec, found, threshold)
+
+    mined = [each for each, _, _ in found]
+    buffer = upkeep.admit(runtime, cycle.id, _buffer(runtime, cycle.id - 1, "world_model"), mined, world)
+    failed = {each.episode for each in mined}
     return {
         "failure_set": cycle.id,
         "replayed": len(replayed),
-        "failures": len(found),
+        "failures": len(mined),
+        "exploits": sum(each.overpaid is not None for each in mined),
         "threshold": threshold,
-        "by_finder": dict(Counter(each.finder for each, _, _ in found)),
+        "by_finder": dict(Counter(each.finder for each in mined)),
+        "adversary": None if kl is None else adversary_report(runtime.config, kl, comparisons, failed),
         "buffer": draft.put_json(buffer.to_json(), f"PAT buffer after mining in cycle {cycle.id}"),
         "buffer_size": len(buffer.entries),
     }
@@ -61,30 +62,29 @@ def failure_set(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 
 @stage
 def world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    """Fine-tune on the PAT buffer and ordinary data, then rescore the failures."""
+    """Fine-tune on the PAT buffer and ordinary data, then rescore the failures and the start states."""
     workspace, settings, parent = runtime.workspace, runtime.config.finetune, cycle.plan["parents"][WORLD_MODEL]
     dismissed = cases.marked(workspace, "dismissed")
     drawn, buffer = (
         _buffer(runtime, cycle.id, "failure_set").without(dismissed).draw(cycle.id, runtime.seed(cycle.id, "buffer"))
     )
-    model = runtime.world(models.numbered(workspace, WORLD_MODEL, parent)).model
+    old = runtime.world(models.numbered(workspace, WORLD_MODEL, parent))
     episodes = [each for each in runtime.episodes.training() if each.id not in dismissed]
-    timeline = Timeline(model.spec, episodes)
-    chances = finetuning.mixture(model, timeline, episodes, drawn, settings.failure_share)
-    world, training = finetuning.fit(runtime, cycle.id, model, timeline, chances, runtime.effort.gradient_steps)
+    timeline = Timeline(old.model.spec, episodes)
+    chances = finetuning.chances(runtime, old.model, timeline, episodes, drawn)
+    model, training = finetuning.fit(runtime, cycle.id, old.model, timeline, chances, runtime.effort.gradient_steps)
+    world, gate = with_starts(runtime, cycle.id, model, timeline, episodes, old)
 
-    due = {entry.episode for entry in buffer.entries} | cases.due_for_rescoring(workspace, cycle.id)
-    rescored = regret.compare(world.model, [each for each in runtime.episodes.training() if each.id in due])
-    buffer = buffer.rescore({each.predicted.id: (each.regret, each.motion) for each in rescored})
+    sets = sorted({entry.failure_set for entry in buffer.entries if entry.episode in drawn})
+    buffer, regrets = upkeep.rescore(runtime, cycle.id, buffer, model)
     before = runtime.world(models.newest_sound_world(workspace, parent)).model
-    change = world_rules.better_overall(world_rules.Contest(world.model, before, runtime.episodes, workspace))
-    metrics = common.model_metrics(runtime, world.model, training) | {"regressed": change.verdict == "failed"}
+    change = world_rules.better_overall(world_rules.Contest(model, before, runtime.episodes, workspace))
+    metrics = common.model_metrics(runtime, model, training) | gate | {"regressed": change.verdict == "failed"}
     base = runtime.world(models.numbered(workspace, WORLD_MODEL, 1)).model
     metrics["base_error"] = common.validation_error(runtime, base)
-    sets = sorted({entry.failure_set for entry in buffer.entries if entry.episode in drawn})
-    lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=sets)
+    lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=sets if settings.sampling == "buffer" else [])
     version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
-    draft.on_commit(lambda tx: cases.record_scores(tx, version, {each.predicted.id: each.regret for each in rescored}))
+    draft.on_commit(lambda tx: cases.record_scores(tx, version, regrets))
     return {
         "version": version,
         **metrics,

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from harness import SUPPORT, captures, league_logits, learned, run_stages, runtime
+from harness import SUPPORT, captures, league_logits, learned, runtime
 
 from agents import league
 from agents.entity_encoder import ListingAttention
@@ -15,6 +15,7 @@ from agents.team import Team, TeamSettings
 from prowl import cycles, models
 from prowl.practice import league_after
 from prowl.promotion import decisions
+from prowl.stages.sequence import run_all
 from world_model.checkpoint import pack
 
 TEAMS = {"left": ["walker_0"], "right": ["walker_1"]}
@@ -63,7 +64,7 @@ def test_frozen_members_play_but_never_change_or_teach(rivals, ray_session):
 def test_the_league_grows_across_cycles_and_restores_in_a_new_process(tmp_path, ray_session):
     arena = ["world.name=arena", "world.kwargs={heroes: 1, monsters: 3, max_cycles: 15}", "cycles=2"]
     with runtime(tmp_path, *arena) as opened:
-        run_stages(opened)
+        run_all(opened)
         members = league_after(models.find(opened.workspace, "agents@latest"))
         assert [each.version for each in members] == [1, 2, 3]
         assert {each.source for each in opened.episodes.read(purpose="captures")} == {"scripted"}

@@ -5,11 +5,14 @@ import pytest
 import torch
 from harness import captures, learned, reference
 
-from prowl.config.schema import BufferConfig
+from agents.team import Team, TeamSettings
+from prowl.config.schema import BufferConfig, Config
 from prowl.finetuning import mixture
+from prowl.mining import exploits
 from prowl.mining.failures import diagnose
 from prowl.mining.pat import Entry, PatBuffer
 from prowl.mining.replay import ReplayPlayer
+from prowl.mining.yields import adversary_report
 from prowl.promotion.verdicts import paired
 from prowl.worlds.players import RandomPlayer
 from prowl.worlds.recording import record
@@ -40,6 +43,36 @@ def test_a_solved_failure_sinks_and_is_evicted():
     rescored = full.rescore({0: (0.01, 0.0), 2: (0.5, 0.0), 3: (0.4, 0.0)})
     assert rescored.chances(2).argmin() == 0
     assert [each.episode for each in rescored.admit([Entry(9, 2, 0.2, 0.0, 0.2, 1)]).entries] == [2, 3, 9]
+
+
+@pytest.mark.parametrize(("variety", "kept"), [(0.5, True), (0, False)])
+def test_a_crowd_of_one_kind_does_not_evict_a_rare_kind(variety, kept):
+    crowd = [Entry(index, 1, each, 0.0, each, 0, "bump") for index, each in enumerate(np.linspace(0.2, 1, 200))]
+    held = PatBuffer(BufferConfig(capacity=50, variety=variety)).admit(
+        [*crowd, Entry(999, 1, 0.4, 0.0, 0.4, 0, "rare")]
+    )
+    assert any(each.kind == "rare" for each in held.entries) == kept
+
+
+@pytest.mark.parametrize(
+    ("kl", "own_regret", "thrashing"), [(0.1, 0, False), (0.5, 0, True), (0.5, 2, False), (2, 2, True)]
+)
+def test_an_adversary_thrashes_when_it_strays_far_or_for_nothing(homing, kl, own_regret, thrashing):
+    screened, own = regret.compare(homing[0], homing[1][:2])
+    own = replace(own, predicted=replace(own.predicted, source="adversary"), step_error=np.full(12, own_regret))
+    found = adversary_report(Config(), kl, [screened, own], failed={1})
+    assert (found["thrashing"], found["yield"], found["screens_yield"]) == (thrashing, pytest.approx(1000 / 12), 0)
+
+
+def test_a_missed_ending_counts_what_the_agents_would_go_on_to_earn(homing):
+    model, episodes = homing
+    team, lived = Team(model.spec, TeamSettings(8, 1.0)), episodes[0]
+    steps = {name: getattr(lived, name)[:2].copy() for name in ("actions", "rewards", "terminated", "truncated")}
+    died = replace(lived, values=lived.values[:3], alive=lived.alive[:3].copy(), **steps)
+    died.terminated[-1], died.alive[-1] = True, False
+    pairs = list(zip((lived, died), regret.compare(model, [lived, died]), strict=True))
+    right, wrong = exploits.overpayments(model, team, pairs, episodes, limit=12, seed=0)
+    assert abs(right) < 0.2 and wrong < -0.4  # living costs, in this world
 
 
 def test_an_undrawn_failure_grows_likelier():

@@ -1,7 +1,7 @@
 """What people do between cycles, and when automation holds back."""
 
 import pytest
-from harness import run_stages, runtime
+from harness import runtime
 
 from prowl import cycles, finetuning, ledger, models, preparing
 from prowl.automation import reason_to_wait
@@ -9,6 +9,7 @@ from prowl.errors import ProwlError
 from prowl.mining import cases
 from prowl.promotion import decisions
 from prowl.stages import cycle
+from prowl.stages.sequence import run_all
 from prowl.status import status
 
 pytestmark = pytest.mark.usefixtures("ray_session")
@@ -17,7 +18,7 @@ LEARNS = ["world.name=toy_worlds:Homing", "budget.per_cycle=2000", "finetune.bas
 
 def test_status_pins_and_dismissals_take_effect(tmp_path, monkeypatch):
     with runtime(tmp_path, *LEARNS) as opened:
-        run_stages(opened)
+        run_all(opened)
         workspace = opened.workspace
         pinned, dismissed, *_ = cases.search(workspace, cases.Filter(status="fixed"))["rows"]
         assert pinned["fixed_in"] == 2
@@ -33,18 +34,18 @@ def test_status_pins_and_dismissals_take_effect(tmp_path, monkeypatch):
     with runtime(
         tmp_path, "cycles=2", "budget.real_steps=3000", "finetune.learning_rate=0.5", "finetune.steps=3"
     ) as opened:
-        run_stages(opened)
+        run_all(opened)
         assert pinned["episode"] in trained_on and dismissed["episode"] not in trained_on
         assert cases.find(opened.workspace, pinned["episode"]).status == "regressed"
 
 
 def test_a_cycle_keeps_its_versions_and_a_rollback_during_it_holds(tmp_path):
     with runtime(tmp_path, *LEARNS) as opened:
-        run_stages(opened)
+        run_all(opened)
     with runtime(tmp_path, *LEARNS, "cycles=2") as opened:
         cycle.failure_set(opened, 2)
         decisions.roll_back(opened.workspace, "world_model")
-        run_stages(opened)
+        run_all(opened)
         made = models.show(opened.workspace, "world_model@v3")
         assert (made["parent"], made["judgements"][0]["against"], made["aliases"]) == (2, 2, [])
         assert decisions.promote(opened.workspace, "world_model@v3")["previous"] == 1
@@ -53,11 +54,11 @@ def test_a_cycle_keeps_its_versions_and_a_rollback_during_it_holds(tmp_path):
 def test_held_agents_play_the_new_champion_before_promotion(tmp_path):
     learning = ["finetune.base_steps=100", "agents.base_steps=1", "agents.learning_rate=0", "promotion.mode=manual"]
     with runtime(tmp_path, *LEARNS, *learning) as opened:
-        run_stages(opened)
+        run_all(opened)
     with runtime(
         tmp_path, "budget.per_cycle=2000", "cycles=2", "agents.learning_rate=0.01", "agents.steps=30000"
     ) as opened:
-        run_stages(opened)
+        run_all(opened)
     with runtime(tmp_path, "budget.real_steps=5000") as opened:
         decisions.promote(opened.workspace, "agents@v2", force=True, reason="to move the champion")
         before = ledger.spent(opened.workspace)
@@ -71,7 +72,7 @@ def test_automation_waits_for_a_running_cycle_the_budget_and_progress(tmp_path):
     with runtime(
         tmp_path, "world.name=toy_worlds:Dice", "finetune.learning_rate=1e-9", "promotion.min_pairs=999"
     ) as opened:
-        run_stages(opened)
+        run_all(opened)
         assert reason_to_wait(tmp_path) == "A cycle is running."
     assert reason_to_wait(tmp_path) is None
     for setting, reason in (("automation.patience=1", "stalled"), ("budget.real_steps=600", "budget is spent")):

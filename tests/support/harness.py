@@ -11,12 +11,11 @@ from pathlib import Path
 import psutil
 import torch
 
-from prowl import cycles, load_agents, models, preparing
+from prowl import load_agents, models, preparing
 from prowl.config.reading import read_overrides
 from prowl.config.schema import WorldConfig
 from prowl.practice import league_after
 from prowl.runtime import open_runtime
-from prowl.stages import base, cycle
 from prowl.workspace import open_workspace
 from prowl.worlds.describing import complete
 from prowl.worlds.players import fixed_player
@@ -72,15 +71,6 @@ def runtime(path, *overrides):
     choices = preparing.choose(path, "smoke", read_overrides([*TINY, *overrides]))
     with open_runtime(path, choices, print) as opened:
         yield opened
-
-
-def run_stages(opened):
-    """The stages of every cycle, without Dagster."""
-    for stage in (base.captures, base.base_world_model, base.base_agents):
-        stage(opened, cycles.BASE)
-    while (number := cycles.next_id(opened.workspace)) <= opened.config.cycles:
-        for stage in (cycle.failure_set, cycle.world_model, cycle.agents, cycle.evaluation, cycle.promotion):
-            stage(opened, number)
 
 
 def league_logits(path, ref):

@@ -260,3 +260,40 @@ class Faulty(Homing):
 
     def observe(self, agent):
         return super().observe(agent) * (np.nan if self.fault == "nan_state" and self.time else 1)
+
+
+class Cliff(Toy):
+    """The further right the better the pay, up to a cliff that random play all but never reaches."""
+
+    length = 24
+    observations = {"solo": box(-50, 50, 1)}
+    actions = {"solo": spaces.Discrete(3, start=-1)}
+
+    def begin(self):
+        self.at = self.random.uniform(-0.5, 0.5)
+
+    def move(self, actions):
+        self.at += 0.25 * actions["solo"]
+        return {"solo": self.at if self.at < 4 else -4.0}
+
+    def observe(self, agent):
+        return np.array([self.at], np.float32)
+
+
+class Static(Toy):
+    """A walker with a dial. In one corner the dial is pure noise, and in a smaller one it jumps by rule."""
+
+    observations = {"solo": box(-9, 9, 3)}
+    actions = {"solo": spaces.Discrete(4)}
+
+    def begin(self):
+        self.at, self.dial = self.random.uniform(-1, 1, 2), 0.0
+
+    def move(self, actions):
+        x, y = self.at
+        self.dial = self.random.normal() if min(x, y) > 0 else 2.0 * (x < -0.7 and y < -0.5)
+        self.at = np.clip(self.at + 0.08 * np.array([(1, 0), (0, 1), (-1, 0), (0, -1)][actions["solo"]]), -1, 1)
+        return {}
+
+    def observe(self, agent):
+        return np.array([*self.at, self.dial], np.float32)

@@ -1,0 +1,77 @@
+"""Spending a cycle's mining steps: the adversary's share first, and then the screens'."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from agents.team import Team
+from infra.registry.tables import Cycle, Version
+from prowl import models
+from prowl.collecting import Game, collect, cycle_name
+from prowl.mining.suspects import adversary_suspects, suspects
+from prowl.runtime import Runtime
+from prowl.worlds.players import TeamPlayer, fixed_player
+from world_model import regret
+from world_model.episode import Episode
+from world_model.model import SimulationModel
+from world_model.timeline import Timeline
+
+PURPOSE = "mining"
+
+
+def hunt(runtime: Runtime, cycle: Cycle, world: Version, team: Team) -> tuple[list[Episode], float | None]:
+    """The real episodes, and the adversary's KL divergence from the agents if it played."""
+    allowance, model = cycle.plan["steps"][PURPOSE], runtime.world(world).model
+    if runtime.config.mining.source != "screens":
+        return collect(runtime, cycle, PURPOSE, allowance, _unscreened(runtime, cycle, team)), None
+    played, kl = _adversarial(runtime, cycle, world, model, team)
+    left = allowance - sum(map(len, played))
+    return played + collect(runtime, cycle, PURPOSE, left, suspects(runtime, cycle, model, team, left), played), kl
+
+
+def _adversarial(
+    runtime: Runtime, cycle: Cycle, world: Version, model: SimulationModel, team: Team
+) -> tuple[list[Episode], float | None]:
+    """It practises in imagination, plays, learns from the regret that it really caused, and plays again."""
+    config, limit = runtime.config, min(runtime.config.mining.max_steps, model.spec.max_steps)
+    half = int(cycle.plan["steps"][PURPOSE] * config.adversary.share / 2) // limit * limit
+    if not half:
+        return [], None
+    task = f"{cycle_name(cycle.id)}: imagined steps for the adversary"
+    steps = math.ceil(config.adversary.steps / len(model.spec.participants))
+    runtime.progress(task, 0, steps)
+    from agents.adversary import adversary
+
+    runtime.need_ray("The adversary", cpus=0, gpus=0)
+    checkpoint, seed = models.checkpoint_of(runtime.workspace, world), runtime.seed(cycle.id, "adversary")
+    with adversary(team, checkpoint, config.agents, config.adversary, seed) as rival:
+
+        def play(earlier: list[Episode]) -> list[Episode]:
+            games = adversary_suspects(runtime, cycle, model, rival.team, half, f"adversary after {len(earlier)}")
+            return earlier + collect(runtime, cycle, PURPOSE, half, games, earlier)
+
+        while (done := rival.practise()) < steps:
+            runtime.progress(task, done, steps)
+        first = play([])
+        if lessons := [each for each in first if not each.validation]:
+            timeline = Timeline(model.spec, lessons)
+            real = timeline.windows(timeline.firsts, max(map(len, lessons)))
+            rival.learn_from(real, _one_step_errors(model, lessons, config.mining.forgive_chance))
+        return play(first), rival.kl
+
+
+def _one_step_errors(model: SimulationModel, episodes: Sequence[Episode], forgive_chance: bool) -> torch.Tensor:
+    """[T, B, N], padded with zeros."""
+    comparisons = regret.compare(model, episodes, horizon=1, forgive_chance=forgive_chance)
+    return torch.nn.utils.rnn.pad_sequence([torch.from_numpy(np.sum(each.errors, -1)) for each in comparisons])
+
+
+def _unscreened(runtime: Runtime, cycle: Cycle, team: Team) -> Iterator[Game]:
+    settings = runtime.config.mining
+    passive = settings.source == "captures"
+    finder, player = fixed_player(runtime.reference) if passive else ("agents", TeamPlayer(team, explore=True))
+    limit = min(settings.max_steps, runtime.spec.max_steps)
+    return (Game(player, runtime.seed(cycle.id, PURPOSE, index), limit, finder) for index in itertools.count())

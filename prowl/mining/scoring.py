@@ -1,0 +1,25 @@
+"""Regret as the miner counts it: without what chance decided."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from prowl.config.schema import MiningConfig
+from world_model import regret
+from world_model.episode import Episode
+from world_model.model import SimulationModel
+from world_model.regret import Comparison
+
+
+def compare(model: SimulationModel, episodes: Sequence[Episode], settings: MiningConfig) -> list[Comparison]:
+    return regret.compare(model, episodes, forgive_chance=settings.forgive_chance)
+
+
+def mostly_chance(comparison: Comparison, usual: float) -> bool:
+    """Some chance always goes unrecognised, so regret must outweigh whatever is unusual in an episode's chance."""
+    return comparison.regret < comparison.chance - usual
+
+
+def usual_chance(comparisons: Sequence[Comparison]) -> float:
+    """What nearly every episode has, in a world that is random all over."""
+    return float(np.quantile([each.chance for each in comparisons], 0.1)) if comparisons else 0.0

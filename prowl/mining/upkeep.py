@@ -1,0 +1,41 @@
+"""What enters the PAT buffer in a cycle, and what becomes of it after fine-tuning."""
+
+from collections.abc import Sequence
+
+from prowl.mining import cases, failures, scoring
+from prowl.mining.failures import Failure
+from prowl.mining.pat import Entry, PatBuffer
+from prowl.runtime import Runtime
+from prowl.starts import quarantined_episodes
+from world_model.checkpoint import LearnedWorld
+from world_model.model import SimulationModel
+
+_QUARANTINE_SHARE = 0.25  # of the buffer's capacity, in one cycle
+
+
+def admit(runtime: Runtime, cycle: int, buffer: PatBuffer, mined: Sequence[Failure], world: LearnedWorld) -> PatBuffer:
+    """The mined failures, and the episodes whose starts the world's gate has quarantined."""
+    model, settings = world.model, runtime.config.mining
+    worst = quarantined_episodes(world)[: max(1, int(buffer.settings.capacity * _QUARANTINE_SHARE))]
+    episodes = runtime.episodes.some(worst)
+    gated = [
+        failures.diagnose(model.spec, episode, comparison, settings.tolerance)
+        for episode, comparison in zip(episodes, scoring.compare(model, episodes, settings), strict=True)
+    ]
+    return buffer.admit(
+        Entry(each.episode, cycle, each.regret, each.motion, each.regret, cycle - 1, each.kind)
+        for each in (*mined, *gated)
+    )
+
+
+def rescore(
+    runtime: Runtime, cycle: int, buffer: PatBuffer, model: SimulationModel
+) -> tuple[PatBuffer, dict[int, float]]:
+    """The buffer under a new model, without what has turned out to be chance, and each rescored episode's regret."""
+    settings = runtime.config.mining
+    due = {entry.episode for entry in buffer.entries} | cases.due_for_rescoring(runtime.workspace, cycle)
+    scored = {each.predicted.id: each for each in scoring.compare(model, runtime.episodes.some(sorted(due)), settings)}
+    usual = scoring.usual_chance(scoring.compare(model, runtime.episodes.validation(), settings))
+    buffer = buffer.rescore({number: (each.regret, each.motion) for number, each in scored.items()})
+    lucky = {number for number, each in scored.items() if scoring.mostly_chance(each, usual)}
+    return buffer.without(lucky), {number: each.regret for number, each in scored.items()}

@@ -1,0 +1,32 @@
+"""The fidelity gate: from which start states the learned world can be trusted."""
+
+import torch
+from torch import Tensor
+
+from world_model import regret
+from world_model.checkpoint import Gate
+from world_model.model import SimulationModel
+from world_model.server import WorldServer
+from world_model.settings import GateConfig
+from world_model.timeline import Timeline, batches
+
+_MOST_CLOSED = 0.5  # of the starts, so that a poor model still leaves somewhere to practise
+
+
+def inspect(
+    model: SimulationModel,
+    timeline: Timeline,
+    rows_B: Tensor,
+    episode_B: Tensor,
+    settings: GateConfig,
+    forgive_chance: bool,
+) -> Gate:
+    """Replays the recorded actions from each row, and quarantines the starts that the model then gets wrong."""
+    regret_B = regret.from_starts(model, timeline, rows_B, settings.steps, forgive_chance)
+    bar = max(settings.tolerance, float(regret_B.quantile(1 - _MOST_CLOSED)))
+    server, peaks = WorldServer(model), []
+    for rows in batches(rows_B, len(model.spec.entities)):
+        step = server.step(timeline.states(rows), timeline.actions[rows], uncertainty=True)
+        assert step.disagreement_BN is not None
+        peaks.append(step.disagreement_BN.amax(-1))
+    return Gate(episode_B, regret_B, regret_B <= bar, torch.cat(peaks).quantile(settings.unsure_quantile))
