@@ -5,19 +5,13 @@ Both sample and learn in this process, with the same hidden layers, epochs, batc
 
 import time
 from collections.abc import Callable
-from typing import Any
-
-from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
-from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
-from ray.tune.registry import register_env
 
 from agents.selfplay import algorithm
 from agents.team import Team, TeamSettings
 from prowl import cycles, models
+from prowl.bench.stock import stock_config
 from prowl.runtime import Runtime
 from prowl.stages import base
-from prowl.worlds.loading import build_env
 
 
 def measure(runtime: Runtime, seconds: float) -> dict[str, float]:
@@ -35,7 +29,11 @@ def measure(runtime: Runtime, seconds: float) -> dict[str, float]:
             return ppo.imagined_steps
 
         ours = _rate(runtime, "Seconds of self-play in the learned world", imagine, seconds)
-    stock = _stock_config(runtime).build_algo()
+    batch = max(settings.minibatch_size, settings.worlds(len(runtime.spec.participants)) * settings.horizon)
+    config = stock_config(runtime).training(
+        num_epochs=settings.epochs, minibatch_size=settings.minibatch_size, train_batch_size_per_learner=batch
+    )
+    stock = config.build_algo()
     try:
         theirs = _rate(
             runtime, "Seconds of stock PPO", lambda: stock.train()["num_env_steps_sampled_lifetime"], seconds
@@ -55,27 +53,3 @@ def _rate(runtime: Runtime, task: str, iterate: Callable[[], int], seconds: floa
         elapsed = time.perf_counter() - started
         runtime.progress(task, int(elapsed), round(seconds))
     return (steps - first) / elapsed
-
-
-def _stock_config(runtime: Runtime) -> Any:
-    settings, world, path = runtime.config.agents, runtime.config.world, runtime.workspace.path
-    kinds = {name: role.name for name, role in runtime.spec.role_of.items()}
-    register_env("reference", lambda _: ParallelPettingZooEnv(build_env(world.name, world.kwargs, path)))
-    return (
-        PPOConfig()
-        .environment("reference")
-        .multi_agent(policies=set(kinds.values()), policy_mapping_fn=lambda agent, *_, **__: kinds[agent])
-        .rl_module(
-            model_config=DefaultModelConfig(
-                fcnet_hiddens=[settings.width] * 2, fcnet_activation="relu", vf_share_layers=False
-            )
-        )
-        .env_runners(num_env_runners=0)
-        .training(
-            num_epochs=settings.epochs,
-            minibatch_size=settings.minibatch_size,
-            train_batch_size_per_learner=max(settings.minibatch_size, settings.worlds(len(kinds)) * settings.horizon),
-            use_kl_loss=False,
-        )
-        .debugging(log_sys_usage=False)
-    )

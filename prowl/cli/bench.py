@@ -1,18 +1,25 @@
 """`prowl bench`"""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from prowl import paths
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
-app = group(
-    "Measure Prowl on this machine. All but selfplay and console first finish the workspace's run, or start one."
-)
+_SPREAD = ["world.name=mpe2.simple_spread_v4", "budget.real_steps=25000"]
+_LARGE_TAG = [
+    "world.name=mpe2.simple_tag_v4",
+    "world.kwargs={num_adversaries: 16, num_good: 4}",
+    "cycles=1",
+    "budget.per_cycle=3000",
+]
+
+app = group("Measure Prowl on this machine. Those that score a model first finish the workspace's run, or start one.")
 
 
 @app.command()
@@ -86,6 +93,63 @@ def skills(
 
 
 @app.command()
+def ablation(
+    overrides: Overrides = None,
+    seed: Annotated[list[int] | None, typer.Option(min=0, help="Repeat it for each seed. Default: 101 to 103.")] = None,
+    arm: Annotated[list[str] | None, typer.Option(help="Repeat it for each arm. Default: all six.")] = None,
+    test_steps: Annotated[int, typer.Option(min=1, help="Real steps of the strangers' play.")] = 10_000,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The method against its alternatives, on tag unless told. It resumes from the workspace's bench folder."""
+    from prowl.bench.arms import ARMS, EFFORT, require_fair
+    from prowl.cli.experiments import experiment
+
+    require_fair(arm or [], overrides or [])
+    with experiment(workspace, "ablation", [*EFFORT, *(overrides or [])]) as (folder, opener):
+        from prowl.bench.ablation import measure
+
+        report = measure(folder, opener, sorted(set(seed or (101, 102, 103))), arm or list(ARMS), test_steps)
+    _emit("ablation", report.pop("figures"), as_json, **report)
+
+
+@app.command()
+def efficiency(
+    overrides: Overrides = None,
+    preset: PresetOption = None,
+    baseline_steps: Annotated[int, typer.Option(min=100, help="Real steps for model-free PPO.")] = 100_000,
+    tuning_steps: Annotated[int, typer.Option(min=100, help="Real steps for each of its 4 trials.")] = 20_000,
+    episodes: Annotated[int, typer.Option(min=1, help="Test episodes for each point.")] = 100,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Return against real steps, beside tuned model-free PPO. With no workspace, it trains on spread."""
+    path, overrides = _or_example(workspace, "efficiency", overrides, _SPREAD)
+    from prowl.bench.efficiency import measure, require_fit
+
+    with _trained(path, preset, overrides, check=require_fit) as runtime:
+        report = measure(runtime, baseline_steps, tuning_steps, episodes)
+    _emit("efficiency", report.pop("figures"), as_json, **report)
+
+
+@app.command()
+def speed(
+    overrides: Overrides = None,
+    preset: PresetOption = None,
+    seconds: Annotated[float, typer.Option(min=0.1, max=3600, help="How long each side is timed.")] = 10,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The learned world's speed, and where a cycle's time goes. With no workspace, it trains on a large tag."""
+    path, overrides = _or_example(workspace, "speed", overrides, _LARGE_TAG)
+    with _trained(path, preset, overrides) as runtime:
+        from prowl.bench.speed import measure
+
+        figures = measure(runtime, seconds)
+    _emit("speed", figures, as_json)
+
+
+@app.command()
 def console(
     overrides: Overrides = None,
     cycles: Annotated[int, typer.Option(min=1, max=10_000)] = 100,
@@ -114,27 +178,50 @@ def _scratch(preset: str | None, overrides: list[str]) -> Iterator[tuple[Any, An
             yield watched
 
 
+def _or_example(
+    workspace: Path | None, name: str, overrides: list[str] | None, example: list[str]
+) -> tuple[Path, list[str]]:
+    """Where no workspace exists and no world is named, the example is trained in a folder of its own."""
+    path, given = paths.workspace_path(workspace), overrides or []
+    if (path / paths.MARKER).exists() or any(each.startswith("world.name") for each in given):
+        return path, given
+    return path / "bench" / name, example + given
+
+
 @contextmanager
 def _trained(
-    workspace: Path | None, preset: str | None, overrides: list[str] | None, arena_for: str | None = None
+    workspace: Path | None,
+    preset: str | None,
+    overrides: list[str] | None,
+    arena_for: str | None = None,
+    check: Callable[[Any], None] | None = None,
 ) -> Iterator[Any]:
     from prowl.cli import launch
-    from prowl.paths import workspace_path
 
-    path = workspace_path(workspace)
+    path = paths.workspace_path(workspace)
     chosen = launch.choices(path, preset, None, overrides)
     if arena_for:
         launch.require_arena(chosen, arena_for)
     with launch.watched_runtime(path, chosen) as (runtime, terminal):
+        if check:
+            check(runtime.reference.spec)
         launch.run_cycles(runtime, terminal)
         yield runtime
 
 
-def _emit(name: str, figures: dict[str, Any], as_json: bool) -> None:
+def _emit(name: str, figures: dict[str, Any], as_json: bool, **details: Any) -> None:
     from prowl.bench.machine import describe
     from prowl.cli.output import emit, table
 
     def show(console: Any, report: dict[str, Any]) -> None:
+        if arms := report.get("arms"):
+            columns = [each.replace("_", "\n") for each in next(iter(arms.values()))]
+            console.print(table(("arm", *columns), ((arm, *map(_spread, row.values())) for arm, row in arms.items())))
+            console.print("Means over seeds, with 90% intervals.\n")
         console.print(table(("figure", "value"), ((key, f"{value:.5g}") for key, value in report["figures"].items())))
 
-    emit({"name": name, "figures": figures, "machine": describe()}, as_json, show)
+    emit({"name": name, "figures": figures, **details, "machine": describe()}, as_json, show)
+
+
+def _spread(interval: dict[str, float]) -> str:
+    return f"{interval['mean']:.4g}" + (f" ± {interval['margin']:.2g}" if interval["margin"] else "")

@@ -58,7 +58,8 @@ def open_reference(config: WorldConfig, folder: Path) -> Iterator["Reference"]:
 
 class Reference:
     def __init__(self, env: Any, config: WorldConfig, folder: Path) -> None:
-        self.env, self.name, self._folder = env, config.name, str(folder)
+        self.env, self.name, self.folder = env, config.name, folder
+        self._folder = str(folder)
         self._adapted = env.env if isinstance(env, SingleAgentEnv) else env
         with self.blamed("its spaces"):
             spaces = describing.agent_spaces(env)

@@ -1,0 +1,121 @@
+"""Which parts of the method pay: arms with equal real steps and gradient steps, tested on strangers' play.
+
+Each seed has one base workspace, which every arm copies and continues. The strangers are agents from a workspace of
+their own, so no arm has trained on their play. Everything is a workspace in one folder, and so resumes.
+"""
+
+import json
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from agents.team import Team
+from infra.files import write_atomically
+from infra.registry.tables import Document
+from prowl import cycles, ledger, models, status
+from prowl.bench.arms import ARMS, BASE, STRANGERS, summarise
+from prowl.models import AGENTS, WORLD_MODEL
+from prowl.runtime import Runtime
+from prowl.stages import sequence
+from prowl.stages.report import play_tests
+from prowl.worlds.players import Lineup, TeamPlayer, fixed_player
+from world_model import regret
+from world_model.episode import Episode, episodes_from_parquet, episodes_to_parquet
+from world_model.regret import Comparison
+from world_model.spec import WorldSpec
+
+Opener = Callable[[Path, Sequence[str]], AbstractContextManager[Runtime]]
+
+MISS_DISTANCE = 0.05
+_STRANGERS_SEED = 1_000_003
+
+
+@dataclass(frozen=True)
+class Exam:
+    strangers: Team
+    play: list[Episode]
+    captures: list[Episode]
+
+
+def measure(folder: Path, opener: Opener, seeds: Sequence[int], arms: Sequence[str], test_steps: int) -> Document:
+    """`opener` opens a workspace with the benchmark's settings, and then with the overrides that it is given."""
+    exam = _exam(folder, opener, test_steps)
+    runs: dict[str, list[dict[str, float]]] = {arm: [] for arm in arms}
+    for seed in seeds:
+        for arm in arms:
+            runs[arm].append(_run(folder / f"seed-{seed}", opener, seed, arm, exam))
+    return summarise(runs)
+
+
+def _exam(folder: Path, opener: Opener, test_steps: int) -> Exam:
+    files = [folder / f"{name}-{test_steps}.parquet" for name in ("play", "captures")]
+    with opener(folder / "strangers", [*STRANGERS, f"seed={_STRANGERS_SEED}"]) as runtime:
+        sequence.run_all(runtime)
+        team, count = _latest_team(runtime), max(2, test_steps // runtime.spec.max_steps)
+        players = (TeamPlayer(team, explore=True), fixed_player(runtime.reference)[1])
+        for file, player, episodes in zip(files, players, (count, max(2, count // 2)), strict=True):
+            if not file.exists():
+                write_atomically(file, episodes_to_parquet(play_tests(runtime, 0, player, episodes, file.stem)))
+    return Exam(team, *(episodes_from_parquet(file.read_bytes()) for file in files))
+
+
+def _run(folder: Path, opener: Opener, seed: int, arm: str, exam: Exam) -> dict[str, float]:
+    scores = folder / f"{arm}-{len(exam.play)}.json"
+    if not scores.exists():
+        if not (folder / arm).exists():
+            with opener(folder / "base", [*BASE, f"seed={seed}"]) as runtime:
+                sequence.run_base(runtime)
+            shutil.copytree(folder / "base", folder / "copying", dirs_exist_ok=True).rename(folder / arm)
+        with opener(folder / arm, ARMS[arm]) as runtime:
+            sequence.run_all(runtime)
+            write_atomically(scores, json.dumps(_score(runtime, exam)).encode())
+    return json.loads(scores.read_bytes())
+
+
+def _score(runtime: Runtime, exam: Exam) -> dict[str, float]:
+    """Of the last versions, whatever the promotion rules said."""
+    model = runtime.world(models.find(runtime.workspace, f"{WORLD_MODEL}@latest")).model
+    comparisons = regret.compare(model, exam.play)
+    errors = np.sort(np.concatenate([each.end_errors for each in comparisons]))
+    summaries = status.status(runtime.workspace)["cycles"]
+    return {
+        "error": float(errors.mean()),
+        "worst_decile_error": float(errors[int(0.9 * len(errors)) :].mean()),
+        "miss_rate": _miss_rate(model.spec, exam.play, comparisons, runtime.config.mining.tolerance),
+        "captures_error": regret.mean_error(regret.compare(model, exam.captures)),
+        "cross_play": _cross_play(runtime, exam),
+        "real_steps": ledger.spent(runtime.workspace),
+        "seconds": sum(sum(each["seconds"].values()) for each in summaries),
+    }
+
+
+def _miss_rate(spec: WorldSpec, real: Sequence[Episode], comparisons: Sequence[Comparison], tolerance: float) -> float:
+    """The share of 10-step windows that end with any agent over `MISS_DISTANCE` off: on a grid, in another cell."""
+    if not spec.position:
+        return regret.miss_rate(comparisons, tolerance)
+    misses, agents = [], len(spec.participants)
+    for episode, comparison in zip(real, comparisons, strict=True):
+        ends = slice(min(regret.HORIZON, len(episode)), None, regret.HORIZON)
+        gaps = (comparison.predicted.values - episode.values)[ends, :agents][..., spec.position_columns]
+        misses.append(((np.linalg.norm(gaps, axis=-1) > MISS_DISTANCE) & episode.alive[ends, :agents]).any(1))
+    return float(np.concatenate(misses).mean())
+
+
+def _cross_play(runtime: Runtime, exam: Exam) -> float:
+    """The mean return of each team in turn, against the strangers' others. A lone team plays by itself."""
+    own, strangers = TeamPlayer(_latest_team(runtime)), TeamPlayer(exam.strangers)
+    count, cycle = max(2, len(exam.play) // 4), cycles.completed(runtime.workspace)
+    returns = [
+        episode.mean_return(slots)
+        for slots in runtime.spec.teams.values()
+        for episode in play_tests(runtime, cycle, Lineup(runtime.spec, slots, own, strangers), count, "cross-play")
+    ]
+    return float(np.mean(returns))
+
+
+def _latest_team(runtime: Runtime) -> Team:
+    return runtime.team(models.find(runtime.workspace, f"{AGENTS}@latest"))

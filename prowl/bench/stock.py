@@ -1,0 +1,59 @@
+"""Stock RLlib PPO on the reference: the model-free baseline."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
+from ray.rllib.utils.spaces.space_utils import unsquash_action
+from ray.tune.registry import register_env
+
+from prowl.runtime import Runtime
+from prowl.worlds.loading import build_env
+from prowl.worlds.reference import Frame
+from world_model.spec import AgentId, WorldSpec
+
+
+def stock_config(runtime: Runtime) -> Any:
+    """One policy for each kind, with the agents' hidden layers. It samples and learns in this process."""
+    world, folder, width = runtime.config.world, runtime.reference.folder, runtime.config.agents.width
+    kinds = {name: role.name for name, role in runtime.spec.role_of.items()}
+    register_env("reference", lambda _: ParallelPettingZooEnv(build_env(world.name, world.kwargs, folder)))
+    layers = DefaultModelConfig(fcnet_hiddens=[width] * 2, fcnet_activation="relu", vf_share_layers=False)
+    return (
+        PPOConfig()
+        .environment("reference")
+        .multi_agent(policies=set(kinds.values()), policy_mapping_fn=lambda agent, *_, **__: kinds[agent])
+        .rl_module(model_config=layers)
+        .env_runners(num_env_runners=0)
+        .training(use_kl_loss=False)
+        .debugging(log_sys_usage=False)
+    )
+
+
+class StockPlayer:
+    """A stock algorithm's policies, taking their likeliest actions as Prowl's do."""
+
+    def __init__(self, spec: WorldSpec, algorithm: Any) -> None:
+        self._spec, self._algorithm = spec, algorithm
+
+    def begin(self, seed: int) -> None:
+        pass
+
+    @torch.no_grad()
+    def act(self, frame: Frame) -> Mapping[AgentId, Any]:
+        actions = {}
+        for name, observation in frame.observations.items():
+            role = self._spec.role_of[name]
+            module, space = self._algorithm.get_module(role.name), role.actions.to_gymnasium()
+            inputs = module.forward_inference({Columns.OBS: torch.from_numpy(np.float32(observation))[None]})
+            choice = module.get_inference_action_dist_cls().from_logits(inputs[Columns.ACTION_DIST_INPUTS])
+            drawn = choice.to_deterministic().sample()[0].numpy()
+            drawn = unsquash_action(drawn, space) if isinstance(space, spaces.Box) else drawn
+            actions[name] = role.actions.unflatten(np.ravel(drawn))
+        return actions

@@ -1,0 +1,41 @@
+import pytest
+from harness import prowl, prowl_json
+
+from prowl.bench.arms import summarise
+
+SHORT = ["cycles=1", "budget.per_cycle=600", "agents.base_steps=1000", "agents.steps=1000", "adversary.steps=500"]
+SHORT += ["world.name=toy_worlds:Homing", "finetune.base_steps=20", "finetune.steps=10", "test.episodes=0"]
+
+
+def test_the_reduction_in_misses_is_paired_by_seed():
+    rates = {"uniform": (0.2, 0.4, 0.6), "full": (0.1, 0.3, 0.5)}
+    found = summarise({arm: [{"miss_rate": each} for each in values] for arm, values in rates.items()})
+    assert found["figures"]["miss_reduction"] == pytest.approx(0.25)
+    assert found["figures"]["miss_reduction_margin"] == pytest.approx(0)
+    assert found["arms"]["full"]["miss_rate"] == pytest.approx({"mean": 0.3, "margin": 0.337}, abs=1e-3)
+
+
+def test_the_ablation_gives_its_arms_equal_steps_and_resumes(tmp_path):
+    command = ("bench", "ablation", *SHORT, "--seed", 1, "--test-steps", 100, "--arm", "uniform")
+    first = prowl_json(tmp_path / "w", *command, "--arm", "full")
+    assert first["arms"]["uniform"]["real_steps"] == first["arms"]["full"]["real_steps"]
+    assert first["runs"]["uniform"][0]["error"] != first["runs"]["full"][0]["error"]
+    again = prowl(tmp_path / "w", *command)
+    assert "worst" in again.stdout and "Running seed-1" not in again.stderr
+
+
+@pytest.mark.parametrize(("given", "cause"), [("--arm=best", "no arm 'best'"), ("gate.enabled=true", "itself")])
+def test_the_ablation_refuses_what_it_would_ignore(tmp_path, given, cause):
+    assert cause in prowl(tmp_path / "w", "bench", "ablation", given, code=2).stderr
+
+
+def test_efficiency_and_speed_compare_both_sides(tmp_path):
+    sizes = ("--baseline-steps", 800, "--tuning-steps", 100, "--episodes", 2)
+    found = prowl_json(tmp_path / "w", "bench", "efficiency", *SHORT, "store.url=folder", *sizes)
+    figures = found["figures"]
+    assert (len(found["curves"]["prowl"]), figures["baseline_real_steps"] >= 800) == (2, True)
+    assert figures["slow_seconds_to_reach_it"] > 0.05 * figures["steps_to_reach_it"] > 0
+
+    figures = prowl_json(tmp_path / "w", "bench", "speed", "--seconds", 0.1)["figures"]
+    assert figures["speedup"] == pytest.approx(figures["imagined_steps_per_s"] / figures["real_steps_per_s"])
+    assert sum(value for name, value in figures.items() if name.startswith("share_")) == pytest.approx(1)
