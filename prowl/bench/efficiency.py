@@ -41,6 +41,8 @@ def require_fit(spec: WorldSpec) -> None:
         raise ProwlError("Return says nothing in a competitive world. This benchmark needs a world of one team.")
     if any(role.observations.type != "Box" or len(role.observations.shape) != 1 or role.mask for role in spec.roles):
         raise ProwlError("The baseline needs observations that are flat Boxes, and no action masks.")
+    if any(role.actions.categorical and (any(role.actions.low) or role.actions.type == "Box") for role in spec.roles):
+        raise ProwlError("The baseline needs discrete actions to be Discrete or MultiDiscrete, and to start at 0.")
 
 
 def measure(runtime: Runtime, baseline_steps: int, tuning_steps: int, episodes: int) -> Document:
