@@ -10,12 +10,12 @@ from world_model.settings import setting
 class AgentsConfig:
     width: int = setting(96, "Width of the two hidden layers of each policy and critic.", 4, 4096)
     base_steps: int | None = setting(
-        None, "Imagined agent steps for the base agents. Unset: 500,000, or 250,000 with over 16 entities.", 1, 10**12
+        None, "Imagined agent steps for the base agents. Unset: 500,000, or 200,000 with over 16 entities.", 1, 10**12
     )
     steps: int | None = setting(
         None,
         "Imagined agent steps (joint steps times agents) in each cycle. "
-        "Unset: 750,000, or 300,000 with over 16 entities.",
+        "Unset: 750,000, or 250,000 with over 16 entities.",
         1,
         10**12,
     )

@@ -16,7 +16,7 @@ class Effort:
     agent_steps: int
 
 
-_USUAL, _IN_A_LARGE_WORLD = Effort(2000, 800, 500_000, 750_000), Effort(1000, 300, 250_000, 300_000)
+_USUAL, _IN_A_LARGE_WORLD = Effort(2000, 800, 500_000, 750_000), Effort(800, 250, 200_000, 250_000)
 
 
 def effort(config: Config, spec: WorldSpec) -> Effort:

@@ -23,10 +23,10 @@ class ModelSize:
 @dataclass
 class FinetuneConfig:
     base_steps: int | None = setting(
-        None, "Gradient steps for the base model. Unset: 2,000, or 1,000 with over 16 entities.", 1, 10**8
+        None, "Gradient steps for the base model. Unset: 2,000, or 800 with over 16 entities.", 1, 10**8
     )
     steps: int | None = setting(
-        None, "Gradient steps in each cycle. Unset: 800, or 300 with over 16 entities.", 1, 10**8
+        None, "Gradient steps in each cycle. Unset: 800, or 250 with over 16 entities.", 1, 10**8
     )
     batch_size: int = setting(1024, "Entities in each gradient step, over all its windows and ranks.", 1, 10**6)
     horizon: int = setting(3, "Steps that the loss unrolls, on every fourth gradient step.", 1, 50)

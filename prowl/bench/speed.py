@@ -2,8 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import torch
 
@@ -18,6 +17,7 @@ from prowl.worlds.players import TeamPlayer
 from world_model import regret
 from world_model.episode import Episode
 from world_model.model import SimulationModel
+from world_model.threads import one_thread
 from world_model.timeline import Timeline
 
 WORLDS = 256
@@ -28,7 +28,7 @@ def measure(runtime: Runtime, seconds: float) -> dict[str, float]:
     """Both sides replay the champion agents' test episodes on one thread, and make every observation."""
     model, team = runtime.world(champion(runtime, WORLD_MODEL)).model, runtime.team(champion(runtime, AGENTS))
     episodes = play_tests(runtime, cycles.completed(runtime.workspace), TeamPlayer(team), _EPISODES, "speed")
-    with _one_thread(), ledger.metered(runtime.workspace, cycles.BASE, ledger.TEST, None) as meter:
+    with one_thread(), ledger.metered(runtime.workspace, cycles.BASE, ledger.TEST, None) as meter:
         imagined = _rate(runtime, "the learned world", lambda _: _imagine(model, episodes), seconds)
         real = _rate(
             runtime, "the reference", lambda turn: _replay(runtime, episodes[turn % _EPISODES], meter), seconds
@@ -83,13 +83,3 @@ def _replay(runtime: Runtime, episode: Episode, meter: ledger.Meter) -> tuple[in
             env.step(actions)
             steps, elapsed = steps + 1, elapsed + time.perf_counter() - started
     return steps, elapsed
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

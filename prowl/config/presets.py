@@ -16,12 +16,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "quick": {},
     "full": {
-        "cycles": 4,
+        "cycles": 3,
         "budget": {"per_cycle": 10_000},
         "model": {"neighbours": 8},
-        "finetune": {"base_steps": 2500, "steps": 1000},
-        "agents": {"base_steps": 1_000_000, "steps": 2_700_000},
-        "test": {"episodes": 50},
+        "finetune": {"base_steps": 2000, "steps": 1000},
+        "agents": {"base_steps": 1_000_000, "steps": 3_000_000},
+        "test": {"episodes": 30},
     },
     "gpu": {
         "cycles": 12,

@@ -22,7 +22,7 @@ class WorldConfig:
 class BudgetConfig:
     real_steps: int | None = setting(None, "The cap on real steps. Unset, it is per_cycle times cycles.", 1, 10**12)
     per_cycle: int = setting(
-        5000, "Real steps that each cycle adds to the budget, while real_steps is unset.", 1, 10**12
+        4000, "Real steps that each cycle adds to the budget, while real_steps is unset.", 1, 10**12
     )
     captures_share: float = setting(1 / 3, "Share of the first budget that goes to captures.", 0.05, 0.8)
 

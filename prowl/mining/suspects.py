@@ -22,7 +22,8 @@ from world_model.model import SimulationModel
 RANDOM, ADVERSARY = "random", "adversary"
 _MAX_ROUND = 48  # replays chosen at a time
 _RECENT_EPISODES = 200
-_AGENT_STEPS = 130_000  # imagined in a round: a large world gets fewer tries, and smaller rounds
+_AGENT_STEPS = 100_000  # imagined in a round: a large world is screened for fewer steps, and in fewer tries
+_MIN_HORIZON = 40
 
 
 def suspects(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team, allowance: int) -> Iterator[Game]:
@@ -59,9 +60,10 @@ def _picked(
 ) -> Iterator[Game]:
     settings = runtime.config.mining
     limit = min(settings.max_steps, model.spec.max_steps)
-    affordable = max(1, _AGENT_STEPS // (settings.candidates * limit * len(model.spec.participants)))
-    picks = min(_MAX_ROUND, math.ceil(allowance / limit), affordable)
-    tries = min(settings.tries, affordable // picks)
+    picks = min(_MAX_ROUND, math.ceil(allowance / limit))
+    seats = picks * settings.candidates * len(model.spec.participants)
+    horizon = min(limit, max(_MIN_HORIZON, _AGENT_STEPS // (seats * settings.tries)))
+    tries = min(settings.tries, max(1, _AGENT_STEPS // (seats * horizon)))
     recent = recent_episodes(runtime, cycle)
     imagination, agents = Imagination(model), TeamPlayer(team, explore=True)
     generator = torch.Generator().manual_seed(runtime.seed(cycle.id, f"screen for {series}"))
@@ -72,7 +74,7 @@ def _picked(
         frames = [runtime.reference.reset(seed) for seed in round_seeds]
         starts = first_states(model.spec, frames)
         start_of = torch.arange(len(starts)).repeat_interleave(tries)
-        rollout = imagination.play(team.networks, starts[start_of], limit, generator, uncertainty=True)
+        rollout = imagination.play(team.networks, starts[start_of], horizon, generator, uncertainty=True)
         evidence = Evidence(model.spec, rollout, recent)
         scores = {name: score for name, screen in screens.items() if (score := screen(evidence)) is not None}
         values_TBNF = torch.stack([rollout.start.values_BNF, *(step.state.values_BNF for step in rollout.steps)])

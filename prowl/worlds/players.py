@@ -8,6 +8,7 @@ import numpy as np
 from agents.team import Team, find_mask
 from prowl.worlds.reference import Frame, Reference
 from world_model.spec import AgentId, WorldSpec
+from world_model.threads import one_thread
 
 
 class Player(Protocol):
@@ -75,6 +76,7 @@ class TeamPlayer:
     def begin(self, seed: int) -> None:
         self._team.reset(seed if self._explore or self._team.mixed else None)
 
+    @one_thread()
     def act(self, frame: Frame) -> dict[AgentId, Any]:
         return self._team.act(frame.observations, frame.infos)
 

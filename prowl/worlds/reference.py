@@ -17,6 +17,7 @@ from prowl.worlds.loading import build_adapter, build_env, innermost
 from prowl.worlds.single_agent import SingleAgentEnv
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import State
+from world_model.threads import one_thread
 from world_model.views import views_of
 
 
@@ -119,6 +120,7 @@ class Reference:
             self._frame = self._read(observations, infos, acting, self._frame.values)
         return Outcome(self._frame, paid, terminated, truncated)
 
+    @one_thread()
     def check_views(self, frame: Frame) -> None:
         """Agents learn from the declared views, so those must equal what the reference shows them."""
         if not self.adapter:

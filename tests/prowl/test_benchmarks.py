@@ -31,7 +31,9 @@ def test_the_ablation_refuses_what_it_would_ignore(tmp_path, given, cause):
 
 def test_efficiency_and_speed_compare_both_sides(tmp_path):
     sizes = ("--baseline-steps", 800, "--tuning-steps", 100, "--episodes", 2)
-    found = prowl_json(tmp_path / "w", "bench", "efficiency", *SHORT, "world.name=CartPole-v1", "store.url=folder", *sizes)
+    found = prowl_json(
+        tmp_path / "w", "bench", "efficiency", *SHORT, "world.name=CartPole-v1", "store.url=folder", *sizes
+    )
     figures = found["figures"]
     assert (len(found["curves"]["prowl"]), figures["baseline_real_steps"] >= 800) == (2, True)
     assert figures["slow_seconds_to_reach_it"] > 0.05 * figures["steps_to_reach_it"] > 0
