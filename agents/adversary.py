@@ -105,6 +105,8 @@ def adversary(
 ) -> Iterator[Adversary]:
     """It is small work beside self-play, and runs in this process."""
     local = replace(agents, runners=0, learners=0, entropy=0.0, curriculum=0.0, reset_share=1.0)
+    if not torch.cuda.is_available():  # the GPUs may be a cluster's
+        local = replace(local, gpus_per_runner=0.0, gpus_per_learner=0.0)
     steps = math.ceil(settings.steps / len(team.spec.participants))
     config = configure(team, world, local, steps, seed, gated=False)
     config.environment(env_config={**config.env_config, "anchor": team.to_checkpoint()})

@@ -35,6 +35,10 @@ def practise(
     gpus = settings.runners * settings.gpus_per_runner + settings.learners * settings.gpus_per_learner
     runtime.need_ray("Self-play (agents.runners and agents.learners)", settings.runners + settings.learners, gpus)
     checkpoint = models.checkpoint_of(workspace, world)
+    if not runtime.config.gate.enabled:
+        checkpoint = replace(
+            checkpoint, files={name: each for name, each in checkpoint.files.items() if name != "gate"}
+        )
     frozen = [
         models.checkpoint_of(workspace, models.numbered(workspace, models.AGENTS, each.version)) for each in members
     ]

@@ -28,6 +28,7 @@ ARMS = {
     "passive": (*BASE, "mining.source=captures", "finetune.sampling=uniform"),
     "uniform": (*BASE, "mining.source=agents", "finetune.sampling=uniform"),
     "by_error": (*BASE, "mining.source=agents", "finetune.sampling=error"),
+    "default": (*BASE, "mining.source=screens", "finetune.sampling=buffer"),
     "no_adversary": (*_MINING, _NO_ADVERSARY, _GATE),
     "no_gate": (*_MINING, _ADVERSARY, _NO_GATE),
     "full": (*_MINING, _ADVERSARY, _GATE),

@@ -13,17 +13,41 @@ from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 from ray.rllib.utils.spaces.space_utils import unsquash_action
 from ray.tune.registry import register_env
 
+from agents.module import module_id
 from prowl.runtime import Runtime
 from prowl.worlds.loading import build_env
 from prowl.worlds.reference import Frame
 from world_model.spec import AgentId, WorldSpec
 
 
+class _CutOff(ParallelPettingZooEnv):
+    """Ends episodes where Prowl does."""
+
+    def __init__(self, env: Any, limit: int) -> None:
+        self._limit = self._left = limit
+        super().__init__(env)
+
+    def reset(self, **kwargs: Any) -> Any:
+        self._left = self._limit
+        return super().reset(**kwargs)
+
+    def step(self, actions: Any) -> Any:
+        observations, rewards, terminated, truncated, infos = super().step(actions)
+        self._left -= 1
+        if self._left <= 0:
+            truncated = {name: not terminated.get(name) for name in truncated}
+        return observations, rewards, terminated, truncated, infos
+
+
+def _modules(spec: WorldSpec) -> dict[AgentId, str]:
+    return {spec.entities[slot].name: module_id(index) for index, role in enumerate(spec.roles) for slot in role.slots}
+
+
 def stock_config(runtime: Runtime) -> Any:
     """One policy for each kind, with the agents' hidden layers. It samples and learns in this process."""
     world, folder, width = runtime.config.world, runtime.reference.folder, runtime.config.agents.width
-    kinds = {name: role.name for name, role in runtime.spec.role_of.items()}
-    register_env("reference", lambda _: ParallelPettingZooEnv(build_env(world.name, world.kwargs, folder)))
+    kinds, limit = _modules(runtime.spec), runtime.spec.max_steps
+    register_env("reference", lambda _: _CutOff(build_env(world.name, world.kwargs, folder), limit))
     layers = DefaultModelConfig(fcnet_hiddens=[width] * 2, fcnet_activation="relu", vf_share_layers=False)
     return (
         PPOConfig()
@@ -40,7 +64,7 @@ class StockPlayer:
     """A stock algorithm's policies, taking their likeliest actions as Prowl's do."""
 
     def __init__(self, spec: WorldSpec, algorithm: Any) -> None:
-        self._spec, self._algorithm = spec, algorithm
+        self._spec, self._algorithm, self._modules = spec, algorithm, _modules(spec)
 
     def begin(self, seed: int) -> None:
         pass
@@ -50,7 +74,7 @@ class StockPlayer:
         actions = {}
         for name, observation in frame.observations.items():
             role = self._spec.role_of[name]
-            module, space = self._algorithm.get_module(role.name), role.actions.to_gymnasium()
+            module, space = self._algorithm.get_module(self._modules[name]), role.actions.to_gymnasium()
             inputs = module.forward_inference({Columns.OBS: torch.from_numpy(np.float32(observation))[None]})
             choice = module.get_inference_action_dist_cls().from_logits(inputs[Columns.ACTION_DIST_INPUTS])
             drawn = choice.to_deterministic().sample()[0].numpy()

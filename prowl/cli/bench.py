@@ -96,7 +96,7 @@ def skills(
 def ablation(
     overrides: Overrides = None,
     seed: Annotated[list[int] | None, typer.Option(min=0, help="Repeat it for each seed. Default: 101 to 103.")] = None,
-    arm: Annotated[list[str] | None, typer.Option(help="Repeat it for each arm. Default: all six.")] = None,
+    arm: Annotated[list[str] | None, typer.Option(help="Repeat it for each arm. Default: all.")] = None,
     test_steps: Annotated[int, typer.Option(min=1, help="Real steps of the strangers' play.")] = 10_000,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
@@ -109,7 +109,9 @@ def ablation(
     with experiment(workspace, "ablation", [*EFFORT, *(overrides or [])]) as (folder, opener):
         from prowl.bench.ablation import measure
 
-        report = measure(folder, opener, sorted(set(seed or (101, 102, 103))), arm or list(ARMS), test_steps)
+        report = measure(
+            folder, opener, sorted(set(seed or (101, 102, 103))), list(dict.fromkeys(arm or ARMS)), test_steps
+        )
     _emit("ablation", report.pop("figures"), as_json, **report)
 
 
@@ -204,7 +206,11 @@ def _trained(
         launch.require_arena(chosen, arena_for)
     with launch.watched_runtime(path, chosen) as (runtime, terminal):
         if check:
+            from prowl.stages import base
+
             check(runtime.reference.spec)
+            base.captures(runtime, 0)  # undeclared teams are known only from these
+            check(runtime.spec)
         launch.run_cycles(runtime, terminal)
         yield runtime
 

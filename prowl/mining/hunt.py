@@ -37,7 +37,8 @@ def _adversarial(
 ) -> tuple[list[Episode], float | None]:
     """It practises in imagination, plays, learns from the regret that it really caused, and plays again."""
     config, limit = runtime.config, min(runtime.config.mining.max_steps, model.spec.max_steps)
-    half = int(cycle.plan["steps"][PURPOSE] * config.adversary.share / 2) // limit * limit
+    half = int(cycle.plan["steps"][PURPOSE] * config.adversary.share / 2)
+    half = half // limit * limit or half  # whole episodes, where it affords one
     if not half:
         return [], None
     task = f"{cycle_name(cycle.id)}: imagined steps for the adversary"

@@ -17,7 +17,7 @@ def admit(runtime: Runtime, cycle: int, buffer: PatBuffer, mined: Sequence[Failu
     """The mined failures, and the episodes whose starts the world's gate has quarantined."""
     model, settings = world.model, runtime.config.mining
     worst = quarantined_episodes(world)[: max(1, int(buffer.settings.capacity * _QUARANTINE_SHARE))]
-    episodes = runtime.episodes.some(worst)
+    episodes = runtime.episodes.some(worst if runtime.config.gate.enabled else [])
     gated = [
         failures.diagnose(model.spec, episode, comparison, settings.tolerance)
         for episode, comparison in zip(episodes, scoring.compare(model, episodes, settings), strict=True)
