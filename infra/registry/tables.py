@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, DateTime, Double, String, Text
+from sqlalchemy import JSON, BigInteger, DateTime, Double, Index, String, Text
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
 
 Document = dict[str, Any]
@@ -80,6 +80,14 @@ class FailureCase(Row):
     """One failure of a set. Its status follows rescoring, and people may mark it."""
 
     __tablename__ = "prowl_failure_cases"
+    # One for each sort order. Each holds every filter too, so that paging and counting read nothing else.
+    __table_args__ = tuple(
+        Index(
+            f"prowl_failure_cases_by_{name}",
+            *dict.fromkeys(("workspace", name, "episode", "cycle", "finder", "kind", "status", "pinned", "dismissed")),
+        )
+        for name in ("cycle", "finder", "kind", "status", "regret", "latest_regret", "diverged_at")
+    )
 
     episode: Mapped[int] = mapped_column(primary_key=True)
     cycle: Mapped[int]

@@ -47,7 +47,7 @@ def search(
             )
             return [(each, count) for each, count in tx.session.execute(query.order_by(value))]
 
-        order = (column.desc() if descending else column, FailureCase.episode)
+        order = (column.desc(), FailureCase.episode.desc()) if descending else (column, FailureCase.episode)
         rows = sql.select(FailureCase).where(*where).order_by(*order).limit(PAGE_SIZE).offset((page - 1) * PAGE_SIZE)
         places = sql.select(FailureCase.episode, FailureCase.x, FailureCase.y, FailureCase.kind).where(
             *where, FailureCase.x.is_not(None)
