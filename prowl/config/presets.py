@@ -7,10 +7,10 @@ DEFAULT = "quick"
 PRESETS: dict[str, dict[str, Any]] = {
     "smoke": {
         "cycles": 1,
-        "budget": {"per_cycle": 1500},
+        "budget": {"per_cycle": 1000},
         "model": {"width": 32, "pair_width": 16, "layers": 1},
-        "finetune": {"base_steps": 150, "steps": 100, "batch_size": 384},
-        "agents": {"width": 32, "base_steps": 50_000, "steps": 50_000, "seats": 256, "minibatch_size": 512},
+        "finetune": {"base_steps": 120, "steps": 100, "batch_size": 384},
+        "agents": {"width": 32, "base_steps": 20_000, "steps": 20_000, "seats": 256, "minibatch_size": 512},
         "mining": {"candidates": 2, "tries": 2},
         "test": {"episodes": 4},
     },
