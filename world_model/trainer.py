@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from world_model.checkpoint import load_model, pack
 from world_model.errors import NotFinite
@@ -18,7 +18,7 @@ from world_model.model import SimulationModel
 from world_model.optimizer import Soap
 from world_model.settings import FinetuneConfig, ModelSize
 from world_model.spec import WorldSpec
-from world_model.timeline import Timeline
+from world_model.timeline import Timeline, Windows
 
 _REPORT_EVERY = 50
 _UNROLL_EVERY = 4  # single steps in between are cheaper, and teach contacts faster
@@ -46,6 +46,21 @@ class TrainingResult:
     zero_stage: int
 
 
+class _Unit(nn.Module):
+    """ZeRO 3 follows the backward pass by the tensors that modules take and return, and ours pass dataclasses.
+
+    So it gathers the weights all at once, and keeps them until the gradient reaches `anchor`.
+    """
+
+    def __init__(self, loss: MultiStepLoss) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def forward(self, windows: Windows, anchor: Tensor) -> Tensor:
+        start = anchor.clone()  # made before the loss, so that the backward pass reaches it last
+        return self.loss(windows) + start
+
+
 def train(job: TrainingJob, device: torch.device, report: Callable[[int], None]) -> TrainingResult:
     """Runs on every rank of the current process group, or alone when there is none."""
     _join_process_group(device)
@@ -65,7 +80,9 @@ def train(job: TrainingJob, device: torch.device, report: Callable[[int], None])
                 torch.rand(math.ceil(batch_size / horizon), generator=generator, dtype=torch.float64) * cumulative[-1]
             )
             rows = job.timeline.transitions[torch.searchsorted(cumulative, draws)]
-            loss = engine(job.timeline.windows(rows, horizon).to(device))
+            loss = engine(
+                job.timeline.windows(rows, horizon).to(device), torch.zeros((), device=device, requires_grad=True)
+            )
             engine.backward(loss)
             engine.step()
             recent.append(loss.detach())
@@ -130,9 +147,9 @@ def _engine(model: SimulationModel, job: TrainingJob, batch_size: int) -> Any:
         "zero_allow_untested_optimizer": True,
         "steps_per_print": 10**9,
     }
-    return deepspeed.initialize(
-        model=MultiStepLoss(model), optimizer=optimizer, config=config, dist_init_required=False
-    )[0]
+    loss = _Unit(MultiStepLoss(model))
+    deepspeed.utils.set_z3_leaf_modules(loss, [_Unit])
+    return deepspeed.initialize(model=loss, optimizer=optimizer, config=config, dist_init_required=False)[0]
 
 
 def _gathered_weights(model: SimulationModel) -> bytes:

@@ -128,3 +128,10 @@ def test_soap_beats_adam_on_an_ill_conditioned_fit():
         return loss.item()
 
     assert loss_after(Soap) < loss_after(torch.optim.Adam) / 5
+
+
+@pytest.mark.parametrize("name", ["toy_worlds:Homing", "mpe2.simple_tag_v4"])
+def test_zero_3_trains_every_weight_as_zero_1_does(name):
+    spec, episodes = captures(name, 6)
+    whole, sharded = (learned(spec, episodes, 8, zero_stage=stage).model for stage in (1, 3))
+    torch.testing.assert_close(sharded.state_dict(), whole.state_dict(), atol=2e-3, rtol=0)
