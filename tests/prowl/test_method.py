@@ -21,7 +21,7 @@ def buffered(opened, number, stage):
 
 
 def test_an_exploit_is_found_and_repaired_and_the_returns_meet(tmp_path):
-    practice = ["agents.base_steps=40000", "agents.steps=60000"]
+    practice = ["agents.base_steps=40000", "agents.steps=60000", "agents.entropy=0.2"]
     with runtime(tmp_path, "world.name=toy_worlds:Cliff", *LEARNS, *practice) as opened:
         sequence.run_all(opened)
         found, first = status(opened.workspace), failure_sets.show(opened.workspace, 1)["failures"]
