@@ -22,9 +22,11 @@ from world_model.timeline import Timeline
 PURPOSE = "mining"
 
 
-def hunt(runtime: Runtime, cycle: Cycle, world: Version, team: Team) -> tuple[list[Episode], float | None]:
+def hunt(
+    runtime: Runtime, cycle: Cycle, world: Version, model: SimulationModel, team: Team
+) -> tuple[list[Episode], float | None]:
     """The real episodes, and the adversary's KL divergence from the agents if it played."""
-    allowance, model = cycle.plan["steps"][PURPOSE], runtime.world(world).model
+    allowance = cycle.plan["steps"][PURPOSE]
     if runtime.config.mining.source != "screens":
         return collect(runtime, cycle, PURPOSE, allowance, _unscreened(runtime, cycle, team)), None
     played, kl = _adversarial(runtime, cycle, world, model, team)

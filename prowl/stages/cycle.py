@@ -34,7 +34,7 @@ def failure_set(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     workspace, settings, parents = runtime.workspace, runtime.config.mining, cycle.plan["parents"]
     version = models.newest_sound_world(workspace, parents[WORLD_MODEL])
     world, team = runtime.world(version), runtime.team(models.numbered(workspace, AGENTS, parents[AGENTS]))
-    replayed, kl = hunt(runtime, cycle, version, team)
+    replayed, kl = hunt(runtime, cycle, version, world.model, team)
 
     model, episodes = world.model, [each for each in replayed if not each.validation]
     comparisons, usual = (scoring.compare(model, each, settings) for each in (episodes, runtime.episodes.validation()))
