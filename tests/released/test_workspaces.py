@@ -1,0 +1,30 @@
+"""Each archive here is a workspace that a release wrote, with what that release answered about it."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from harness import TINY
+from released import answers
+
+from prowl import cycles, preparing
+from prowl.config.reading import read_overrides
+from prowl.runtime import open_runtime
+from prowl.stages import sequence
+from prowl.status import verify
+
+
+@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("*.tar.gz")), ids=lambda each: each.name)
+def test_a_released_workspace_opens_whole_and_trains_on(archive, tmp_path, ray_session):
+    with tarfile.open(archive) as opened:
+        opened.extractall(tmp_path, filter="data")
+    then, now = json.loads((tmp_path / "answers.json").read_text()), answers(tmp_path)
+    assert now.pop("seen") == pytest.approx(then.pop("seen"), abs=1e-4)
+    assert now == then
+
+    more = preparing.choose(tmp_path, None, read_overrides([*TINY, "cycles=2", "budget.real_steps=900"]))
+    with open_runtime(tmp_path, more, print) as runtime:
+        sequence.run_all(runtime)
+        assert cycles.completed(runtime.workspace) == 2
+        assert verify(runtime.workspace, lambda *_: None)["ok"]
