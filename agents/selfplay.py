@@ -166,10 +166,11 @@ def self_play(
     seed: int,
     report: Callable[[int], None],
     league: League = (),
+    gated: bool = True,
 ) -> SelfPlayResult:
     """Trains a copy of the team for at least `steps` imagined joint steps."""
     curves: dict[str, dict[str, list[float]]] = {role.name: {} for role in team.spec.roles}
-    with algorithm(team, world, settings, steps, seed, league) as ppo:
+    with build(configure(team, world, settings, steps, seed, league, gated)) as ppo:
         while ppo.imagined_steps < steps:
             ppo.train()
             for index, curve in enumerate(curves.values()):

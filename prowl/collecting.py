@@ -41,9 +41,7 @@ def collect(
 
     stored = this_part()
     used, ids = sum(map(len, stored)), itertools.count(log.next_id())
-    may_hold_out = int(budget.VALIDATION_SHARE * budget.total(runtime.config, cycle.id)) - sum(
-        map(len, log.validation())
-    )
+    may_hold_out = int(budget.VALIDATION_SHARE * budget.total(runtime.config, cycle.id)) - log.validation_steps()
     waiting: list[Episode] = []
     stored_at = time.monotonic()
     task = f"{cycle_name(cycle.id)}: real steps for {purpose}"

@@ -1,7 +1,10 @@
 """The workspace's real episodes, apart from test episodes, which nothing may learn from."""
 
-from collections.abc import Sequence
+import copy
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import sqlalchemy as sql
 
 from infra.registry.tables import EpisodeBatch
@@ -10,6 +13,8 @@ from prowl.workspace import Workspace
 from world_model.episode import Episode, episodes_from_parquet, episodes_to_parquet
 
 _VALIDATE_EVERY = 13  # a prime, so that it doesn't fall in step with the line-ups of an evaluation
+_RECENT_CYCLES = 3
+_MEGABYTE = 2**20
 
 
 def is_validation(episode_id: int) -> bool:
@@ -17,23 +22,51 @@ def is_validation(episode_id: int) -> bool:
 
 
 class EpisodeLog:
+    """Keeps the batches that were last used in memory, up to `finetune.megabytes`."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._loaded: dict[str, list[Episode]] = {}
+        self._room = workspace.plain_config.finetune.megabytes * _MEGABYTE
+        self._loaded: OrderedDict[str, tuple[list[Episode], int]] = OrderedDict()
 
     def read(self, **where: int | str) -> list[Episode]:
         """In the order played. `where` may name a `cycle` and a `purpose`."""
-        batches = self._batches(**where)
-        for batch in batches:
-            if batch.digest not in self._loaded:
-                self._loaded[batch.digest] = episodes_from_parquet(self._workspace.store.get(batch.digest))
-        return [episode for batch in batches for episode in self._loaded[batch.digest]]
+        return [episode for batch in self._batches(**where) for episode in self._load(batch)]
 
     def training(self, **where: int | str) -> list[Episode]:
         return [episode for episode in self.read(**where) if not episode.validation]
 
     def validation(self, **where: int | str) -> list[Episode]:
-        return [episode for episode in self.read(**where) if episode.validation]
+        return self._held_out(self._batches(**where))
+
+    def recent_validation(self) -> list[Episode]:
+        """The base's and the last three cycles': enough to judge by, at a cost that doesn't grow."""
+        batches = self._batches()
+        last = max((each.cycle for each in batches), default=0)
+        return self._held_out(each for each in batches if not 0 < each.cycle <= last - _RECENT_CYCLES)
+
+    def validation_steps(self) -> int:
+        return sum(
+            sum(map(len, self._held_out([each]))) if each.validation_steps is None else each.validation_steps
+            for each in self._batches()
+        )
+
+    def training_sample(self, seed: int, including: Iterable[int] = ()) -> list[Episode]:
+        """All training episodes if they fit in `finetune.megabytes`, and otherwise a random part of the older ones.
+
+        The newest cycle's, and those with the given ids, are always in it.
+        """
+        batches, order = self._batches(), np.random.default_rng(seed)
+        older = [each for each in batches if each.cycle < batches[-1].cycle]
+        found = {each.id: each for each in self.some(sorted(including))}
+        room = self._room
+        for batch in (*batches[len(older) :], *(older[index] for index in order.permutation(len(older)))):
+            if room <= 0 and batch.cycle < batches[-1].cycle:
+                break
+            episodes = self._load(batch)
+            found |= {each.id: each for each in episodes if not each.validation}
+            room -= _size(episodes)
+        return [found[number] for number in sorted(found)]
 
     def one(self, number: int) -> Episode:
         query = (
@@ -43,11 +76,16 @@ class EpisodeLog:
         )
         with self._workspace.registry.transaction() as tx:
             batch = tx.session.scalars(query.order_by(EpisodeBatch.first_episode.desc()).limit(1)).one()
-        return self.read(first_episode=batch.first_episode)[number - batch.first_episode]
+        return self._load(batch)[number - batch.first_episode]
 
     def some(self, numbers: Sequence[int]) -> list[Episode]:
-        everything = self.read() if numbers else []
-        return [everything[number] for number in numbers]  # ids count the episodes in the order played
+        """Copies, which don't keep the rest of their batches in memory."""
+        batches = self._batches() if numbers else []
+        firsts, found = [each.first_episode for each in batches], {}
+        for number in sorted(numbers):  # ids count the episodes in the order played
+            batch = batches[np.searchsorted(firsts, number, side="right") - 1]
+            found[number] = copy.deepcopy(self._load(batch)[number - batch.first_episode])
+        return [found[number] for number in numbers]
 
     def next_id(self) -> int:
         return sum(batch.episodes for batch in self._batches())
@@ -55,19 +93,39 @@ class EpisodeLog:
     def append(self, cycle: int, purpose: str, episodes: Sequence[Episode]) -> None:
         draft = Draft(self._workspace)
         digest = draft.put(episodes_to_parquet(episodes), f"episodes {episodes[0].id} to {episodes[-1].id} ({purpose})")
-        steps = sum(map(len, episodes))
         row = EpisodeBatch(
             first_episode=episodes[0].id,
             episodes=len(episodes),
-            steps=steps,
+            steps=sum(map(len, episodes)),
+            validation_steps=sum(len(each) for each in episodes if each.validation),
             cycle=cycle,
             purpose=purpose,
             digest=digest,
         )
         draft.on_commit(lambda tx: tx.add(row))
         draft.commit()
-        self._loaded[digest] = list(episodes)
+        self._keep(digest, list(episodes))
 
     def _batches(self, **where: int | str) -> list[EpisodeBatch]:
         with self._workspace.registry.transaction() as tx:
             return tx.all(EpisodeBatch, **where)
+
+    def _held_out(self, batches: Iterable[EpisodeBatch]) -> list[Episode]:
+        return [
+            each for batch in batches if batch.validation_steps != 0 for each in self._load(batch) if each.validation
+        ]
+
+    def _load(self, batch: EpisodeBatch) -> list[Episode]:
+        if batch.digest not in self._loaded:
+            self._keep(batch.digest, episodes_from_parquet(self._workspace.store.get(batch.digest)))
+        self._loaded.move_to_end(batch.digest)
+        return self._loaded[batch.digest][0]
+
+    def _keep(self, digest: str, episodes: list[Episode]) -> None:
+        self._loaded[digest] = episodes, _size(episodes)
+        while len(self._loaded) > 1 and sum(size for _, size in self._loaded.values()) > self._room:
+            self._loaded.popitem(last=False)
+
+
+def _size(episodes: Sequence[Episode]) -> int:
+    return sum(each.nbytes for episode in episodes for each in vars(episode).values() if isinstance(each, np.ndarray))

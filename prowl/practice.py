@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 
 from agents import league
 from agents.league import Member
@@ -35,18 +36,13 @@ def practise(
     gpus = settings.runners * settings.gpus_per_runner + settings.learners * settings.gpus_per_learner
     runtime.need_ray("Self-play (agents.runners and agents.learners)", settings.runners + settings.learners, gpus)
     checkpoint = models.checkpoint_of(workspace, world)
-    if not runtime.config.gate.enabled:
-        checkpoint = replace(
-            checkpoint, files={name: each for name, each in checkpoint.files.items() if name != "gate"}
-        )
     frozen = [
         models.checkpoint_of(workspace, models.numbered(workspace, models.AGENTS, each.version)) for each in members
     ]
     opponents = list(zip(frozen, league.chances(members), strict=True))
     seed = runtime.seed(cycle, "self-play")
-    result = self_play(
-        team, checkpoint, settings, steps, seed, lambda done: runtime.progress(task, done, steps), opponents
-    )
+    report = partial(runtime.progress, task, total=steps)
+    result = self_play(team, checkpoint, settings, steps, seed, report, opponents, runtime.config.gate.enabled)
 
     metrics: Document = {"imagined_steps": result.imagined_steps, "curves": result.curves, "device": result.device}
     if team.mixed:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -71,6 +72,10 @@ def require_hardware(config: Config) -> None:
     }.items():
         if local and cpus > (os.cpu_count() or 1):
             raise ConfigError(f"{key} asks for {cpus} CPUs, and this machine has {os.cpu_count()}.")
+    if finetune.compile and local and not shutil.which(os.environ.get("CXX", "g++")):
+        raise ConfigError("finetune.compile needs a C++ compiler. Install g++, or name another in CXX.")
+    if finetune.compile and finetune.zero_stage == 3:
+        raise ConfigError("finetune.compile doesn't work with finetune.zero_stage=3, which moves the weights about.")
 
 
 def save(path: Path, choices: Choices, folder: Path, stack: ExitStack, tell: Callable[[str], None]) -> Workspace:

@@ -8,9 +8,12 @@ from prowl.errors import BudgetSpent
 from prowl.runtime import Runtime
 
 
-def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Callable[[int], None]) -> None:
+def execute(job: str, runtime: Runtime, cycle: int) -> None:
     # `pipelines` imports this package, so it is named by string.
-    execute = importlib.import_module("pipelines.launching").execute
+    importlib.import_module("pipelines.launching").execute(job, runtime, cycle)
+
+
+def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Callable[[int], None]) -> None:
     workspace = runtime.workspace
     try:
         while (cycle := cycles.next_id(workspace)) <= runtime.config.cycles:

@@ -8,7 +8,7 @@ from torch.nn.functional import hardswish
 
 from world_model.attention import Neighbourhood, PairAttention
 from world_model.categorical import CategoricalHeads
-from world_model.encoding import ColumnEncoder, constant, indices, squash
+from world_model.encoding import ColumnEncoder, columns_at, constant, indices, squash
 from world_model.features import EntityFeatures
 from world_model.linear_prior import LinearPrior
 from world_model.moves import MoveHead
@@ -105,7 +105,7 @@ class SimulationModel(nn.Module):
 
     def forward(self, state: State, actions_BPA: Tensor, *, opinions: bool = False) -> Prediction:
         alive_BN, now_BNC = state.alive_BN, self.placed(state)
-        position_BND = now_BNC[..., self.position]
+        position_BND = columns_at(now_BNC, self.position)
         present_BND = self.features.present(state, actions_BPA)
         planned_BNC = (
             now_BNC + self.prior(present_BND) * self.change_scale * self.regressed_NC if self.regresses else now_BNC
@@ -120,7 +120,7 @@ class SimulationModel(nn.Module):
         message_BND = hidden_BND[..., :0]
         if self.attention:
             message_BND = self.attention(
-                hidden_BND, self.neighbourhood(position_BND, planned_BNC[..., self.position], alive_BN)
+                hidden_BND, self.neighbourhood(position_BND, columns_at(planned_BNC, self.position), alive_BN)
             )
         hidden_BND = hardswish(self.merge(torch.cat([hidden_BND, message_BND], -1)))
         for block in self.blocks:
@@ -142,7 +142,7 @@ class SimulationModel(nn.Module):
 
     def placed(self, state: State) -> Tensor:
         """[B, N, C]: the continuous columns, with each empty slot placed at its owner, where it would appear."""
-        now_BNC = state.values_BNF[..., self.encoder.continuous]
+        now_BNC = columns_at(state.values_BNF, self.encoder.continuous)
         if len(self.owned):
             position_BND = now_BNC[..., self.position]
             now_BNC[..., self.position] = torch.where(

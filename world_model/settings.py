@@ -38,6 +38,12 @@ class FinetuneConfig:
         choices=("buffer", "error", "uniform"),
     )
     failure_share: float = setting(0.5, "Share of each batch that comes from the PAT buffer.", 0, 1)
+    megabytes: int = setting(
+        64, "Real episodes that a fine-tuning loads. Past this it takes a random part of the older ones.", 1, 10**7
+    )
+    compile: bool = setting(
+        False, "Whether torch.compile builds the loss. On CPU that takes minutes, once, and needs a C++ compiler."
+    )
     ranks: int = setting(1, "DeepSpeed ranks. More than one run under Ray Train.", 1, 1024)
     zero_stage: int = setting(0, "DeepSpeed's ZeRO stage.", 0, 3)
     gpu: bool = setting(False, "Whether each rank takes a GPU.")

@@ -148,6 +148,8 @@ def _engine(model: SimulationModel, job: TrainingJob, batch_size: int) -> Any:
         "steps_per_print": 10**9,
     }
     loss = _Unit(MultiStepLoss(model))
+    if job.settings.compile:
+        loss.loss.compile(dynamic=False)
     deepspeed.utils.set_z3_leaf_modules(loss, [_Unit])
     return deepspeed.initialize(model=loss, optimizer=optimizer, config=config, dist_init_required=False)[0]
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from world_model.attention import pick
 from world_model.declarations import Nearest, Others, Own, Surroundings
-from world_model.encoding import constant, indices
+from world_model.encoding import columns_at, constant, indices
 from world_model.errors import SpecError
 from world_model.geometry import LineOfSight, Shown, square, square_index, tiles_around
 from world_model.spec import Role, WorldSpec
@@ -71,9 +71,14 @@ class _Lookup(nn.Module):
     def forward(self, state: State, visible_BGD: Tensor | None) -> Tensor:
         flat = state.values_BNF.flatten(1)
         if not self.sees_others:
-            return flat[:, self.cell_GO]
-        seen_BGO = flat[:, self.cell_GO] - flat[:, self.origin_GO] * self.relative_GO
-        return seen_BGO * (state.status_BN != ABSENT)[:, self.entity_GO]
+            return _at(flat, self.cell_GO)
+        seen_BGO = _at(flat, self.cell_GO).addcmul_(_at(flat, self.origin_GO), self.relative_GO, value=-1)
+        absent_BN = state.status_BN == ABSENT
+        return seen_BGO.masked_fill_(_at(absent_BN, self.entity_GO), 0) if absent_BN.any() else seen_BGO
+
+
+def _at(values_BD: Tensor, index_GO: Tensor) -> Tensor:
+    return columns_at(values_BD, index_GO.flatten()).unflatten(1, index_GO.shape)
 
 
 def _cells(spec: WorldSpec, role: Role, slot: int, term: Own | Others) -> list[tuple[int, int, int]]:

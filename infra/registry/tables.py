@@ -65,6 +65,7 @@ class EpisodeBatch(Row):
     cycle: Mapped[int]
     purpose: Mapped[str]
     digest: Mapped[str]
+    validation_steps: Mapped[int | None] = mapped_column(default=None)  # unknown for batches from before schema 0004
 
 
 class FailureSet(Row):

@@ -6,8 +6,7 @@ their own, so no arm has trained on their play. Everything is a workspace in one
 
 import json
 import shutil
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +16,8 @@ from agents.team import Team
 from infra.files import write_atomically
 from infra.registry.tables import Document
 from prowl import cycles, ledger, models, status
-from prowl.bench.arms import ARMS, BASE, STRANGERS, summarise
+from prowl.api import load_agents
+from prowl.bench.arms import ARMS, BASE, STRANGERS, Opener, summarise
 from prowl.models import AGENTS, WORLD_MODEL
 from prowl.runtime import Runtime
 from prowl.stages import sequence
@@ -28,8 +28,6 @@ from world_model.episode import Episode, episodes_from_parquet, episodes_to_parq
 from world_model.regret import Comparison
 from world_model.spec import WorldSpec
 
-Opener = Callable[[Path, Sequence[str]], AbstractContextManager[Runtime]]
-
 MISS_DISTANCE = 0.05
 _STRANGERS_SEED = 1_000_003
 
@@ -39,11 +37,14 @@ class Exam:
     strangers: Team
     play: list[Episode]
     captures: list[Episode]
+    seed: int = 0
 
 
-def measure(folder: Path, opener: Opener, seeds: Sequence[int], arms: Sequence[str], test_steps: int) -> Document:
+def measure(
+    folder: Path, opener: Opener, seeds: Sequence[int], arms: Sequence[str], test_steps: int, strangers: int = 100
+) -> Document:
     """`opener` opens a workspace with the benchmark's settings, and then with the overrides that it is given."""
-    exam = _exam(folder, opener, test_steps)
+    exam = _exam(folder, opener, test_steps, strangers)
     runs: dict[str, list[dict[str, float]]] = {arm: [] for arm in arms}
     for seed in seeds:
         for arm in arms:
@@ -51,20 +52,23 @@ def measure(folder: Path, opener: Opener, seeds: Sequence[int], arms: Sequence[s
     return summarise(runs)
 
 
-def _exam(folder: Path, opener: Opener, test_steps: int) -> Exam:
-    files = [folder / f"{name}-{test_steps}.parquet" for name in ("play", "captures")]
-    with opener(folder / "strangers", [*STRANGERS, f"seed={_STRANGERS_SEED}"]) as runtime:
-        sequence.run_all(runtime)
-        team, count = _latest_team(runtime), max(2, test_steps // runtime.spec.max_steps)
-        players = (TeamPlayer(team, explore=True), fixed_player(runtime.reference)[1])
-        for file, player, episodes in zip(files, players, (count, max(2, count // 2)), strict=True):
-            if not file.exists():
+def _exam(folder: Path, opener: Opener, test_steps: int, seed: int) -> Exam:
+    """Once it is set, processes that run other seeds can share it."""
+    home = folder / f"strangers-{seed}"
+    files = [home / f"{name}-{test_steps}.parquet" for name in ("play", "captures")]
+    if not all(each.exists() for each in files):
+        with opener(home, [*STRANGERS, f"seed={_STRANGERS_SEED + seed}"]) as runtime:
+            sequence.run_all(runtime)
+            count = max(2, test_steps // runtime.spec.max_steps)
+            players = (TeamPlayer(_latest_team(runtime), explore=True), fixed_player(runtime.reference)[1])
+            for file, player, episodes in zip(files, players, (count, max(2, count // 2)), strict=True):
                 write_atomically(file, episodes_to_parquet(play_tests(runtime, 0, player, episodes, file.stem)))
-    return Exam(team, *(episodes_from_parquet(file.read_bytes()) for file in files))
+    play, captures = (episodes_from_parquet(file.read_bytes()) for file in files)
+    return Exam(load_agents(f"{AGENTS}@latest", home), play, captures, seed)
 
 
 def _run(folder: Path, opener: Opener, seed: int, arm: str, exam: Exam) -> dict[str, float]:
-    scores = folder / f"{arm}-{len(exam.play)}.json"
+    scores = folder / f"{arm}-{exam.seed}-{len(exam.play)}.json"
     if not scores.exists():
         if not (folder / arm).exists():
             with opener(folder / "base", [*BASE, f"seed={seed}"]) as runtime:
@@ -108,7 +112,7 @@ def _miss_rate(spec: WorldSpec, real: Sequence[Episode], comparisons: Sequence[C
 def _cross_play(runtime: Runtime, exam: Exam) -> float:
     """The mean return of each team in turn, against the strangers' others. A lone team plays by itself."""
     own, strangers = TeamPlayer(_latest_team(runtime)), TeamPlayer(exam.strangers)
-    count, cycle = max(2, len(exam.play) // 4), cycles.completed(runtime.workspace)
+    count, cycle = max(2, len(exam.play) // 16), cycles.completed(runtime.workspace)
     returns = [
         episode.mean_return(slots)
         for slots in runtime.spec.teams.values()

@@ -1,6 +1,9 @@
 """The ablation's arms, as settings, and the summary of their runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import stats
@@ -8,11 +11,15 @@ from scipy import stats
 from infra.registry.tables import Document
 from prowl.errors import ProwlError
 
+if TYPE_CHECKING:
+    from prowl.runtime import Runtime
+
+Opener = Callable[[Path, Sequence[str]], AbstractContextManager["Runtime"]]
 EFFORT = (
     "world.name=mpe2.simple_tag_v4",
     "store.url=folder",
     "cycles=3",
-    "budget.per_cycle=2000",
+    "budget.per_cycle=1000",
     "finetune.base_steps=1000",
     "finetune.steps=500",
     "agents.base_steps=300000",
@@ -33,7 +40,8 @@ ARMS = {
     "no_gate": (*_MINING, _ADVERSARY, _NO_GATE),
     "full": (*_MINING, _ADVERSARY, _GATE),
 }
-STRANGERS = ARMS["by_error"]
+# They get more of everything than any arm, as the agents that a user goes on to train would.
+STRANGERS = (*ARMS["by_error"], "budget.real_steps=9000", "agents.base_steps=500000", "agents.steps=600000")
 _CONFIDENCE = 0.9
 
 

@@ -1,10 +1,22 @@
-"""The hardware that a figure was measured on."""
+"""The hardware that a figure was measured on, and its memory."""
 
 import os
 import platform
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import torch
+
+_MEMORY_EVERY_S = 1.0
+
+
+@dataclass
+class Peak:
+    megabytes: float
 
 
 def describe() -> dict[str, Any]:
@@ -14,3 +26,30 @@ def describe() -> dict[str, Any]:
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "torch": torch.__version__,
     }
+
+
+def megabytes() -> float:
+    """The PSS of this process and all that it started, or their RSS where the system has no PSS."""
+    total, own = 0, psutil.Process()
+    for process in (own, *own.children(recursive=True)):
+        with suppress(psutil.Error):
+            memory = process.memory_full_info()
+            total += getattr(memory, "pss", memory.rss)
+    return total / 2**20
+
+
+@contextmanager
+def peak_memory() -> Iterator[Peak]:
+    peak, over = Peak(megabytes()), threading.Event()
+
+    def watch() -> None:
+        while not over.wait(_MEMORY_EVERY_S):
+            peak.megabytes = max(peak.megabytes, megabytes())
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield peak
+    finally:
+        over.set()
+        watcher.join()

@@ -13,7 +13,7 @@ from prowl.runtime import Runtime
 from prowl.stages.common import champion
 from prowl.stages.report import play_tests
 from prowl.status import status
-from prowl.worlds.players import TeamPlayer
+from prowl.worlds.players import TeamPlayer, by_agent
 from world_model import regret
 from world_model.episode import Episode
 from world_model.model import SimulationModel
@@ -72,11 +72,7 @@ def _replay(runtime: Runtime, episode: Episode, meter: ledger.Meter) -> tuple[in
     env, spec, steps, elapsed = runtime.reference.env, runtime.spec, 0, 0.0
     runtime.reference.reset(episode.seed)
     while env.agents and steps < len(episode):
-        actions = {
-            entity.name: (space := spec.role_of[entity.name].actions).unflatten(row[: space.width])
-            for entity, row in zip(spec.participants, episode.actions[steps], strict=True)
-            if entity.name in env.agents
-        }
+        actions = by_agent(spec, episode.actions[steps], env.agents)
         meter.count()
         with runtime.reference.blamed("step"):
             started = time.perf_counter()

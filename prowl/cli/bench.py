@@ -1,14 +1,10 @@
 """`prowl bench`"""
 
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from prowl import paths
+from prowl.cli.benching import PlotOption, emit_figures, or_example, scratch, trained
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
 _SPREAD = ["world.name=mpe2.simple_spread_v4", "budget.real_steps=25000"]
@@ -32,11 +28,11 @@ def selfplay(
     """Self-play's speed, against stock RLlib PPO. It uses a scratch workspace on tag."""
     # Speed depends on the model's size and not on its training, which is kept short.
     fixed = ["world.name=mpe2.simple_tag_v4", "store.url=folder", "budget.per_cycle=1000", "finetune.base_steps=200"]
-    with _scratch(None, fixed + (overrides or [])) as (runtime, _):
+    with scratch(None, fixed + (overrides or [])) as (runtime, _):
         from prowl.bench.selfplay import measure
 
         figures = measure(runtime, seconds)
-    _emit("selfplay", figures, as_json)
+    emit_figures("selfplay", figures, as_json)
 
 
 @app.command()
@@ -51,11 +47,11 @@ def learning(
     as_json: JsonOption = False,
 ) -> None:
     """The champions' return and error, beside random play and the base model."""
-    with _trained(workspace, preset, overrides) as runtime:
+    with trained(workspace, preset, overrides) as runtime:
         from prowl.bench.learning import measure
 
         figures = measure(runtime, episodes, longer_base)
-    _emit("learning", figures, as_json)
+    emit_figures("learning", figures, as_json)
 
 
 @app.command()
@@ -68,11 +64,11 @@ def fidelity(
     as_json: JsonOption = False,
 ) -> None:
     """The learned arena's accuracy, stability and cost."""
-    with _trained(workspace, preset, overrides, arena_for="bench fidelity") as runtime:
+    with trained(workspace, preset, overrides, arena_for="bench fidelity") as runtime:
         from prowl.bench.fidelity import measure
 
         figures = measure(runtime, episodes, long_steps)
-    _emit("fidelity", figures, as_json)
+    emit_figures("fidelity", figures, as_json)
 
 
 @app.command()
@@ -85,11 +81,11 @@ def skills(
     as_json: JsonOption = False,
 ) -> None:
     """The agents in fixed arena scenarios, beside random and scripted players."""
-    with _trained(workspace, preset, overrides, arena_for="bench skills") as runtime:
+    with trained(workspace, preset, overrides, arena_for="bench skills") as runtime:
         from prowl.bench.skills import measure
 
         figures = measure(runtime, trials, matches)
-    _emit("skills", figures, as_json)
+    emit_figures("skills", figures, as_json)
 
 
 @app.command()
@@ -100,6 +96,8 @@ def ablation(
     test_steps: Annotated[int, typer.Option(min=1, help="Real steps of the strangers' play.")] = 10_000,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
+    strangers: Annotated[int, typer.Option(min=0, help="The seed of the test. Use another while tuning.")] = 100,
+    plot: PlotOption = None,
 ) -> None:
     """The method against its alternatives, on tag unless told. It resumes from the workspace's bench folder."""
     from prowl.bench.arms import ARMS, EFFORT, require_fair
@@ -109,10 +107,9 @@ def ablation(
     with experiment(workspace, "ablation", [*EFFORT, *(overrides or [])]) as (folder, opener):
         from prowl.bench.ablation import measure
 
-        report = measure(
-            folder, opener, sorted(set(seed or (101, 102, 103))), list(dict.fromkeys(arm or ARMS)), test_steps
-        )
-    _emit("ablation", report.pop("figures"), as_json, **report)
+        seeds, arms = sorted(set(seed or (101, 102, 103))), list(dict.fromkeys(arm or ARMS))
+        report = measure(folder, opener, seeds, arms, test_steps, strangers)
+    emit_figures("ablation", report.pop("figures"), as_json, plot, **report)
 
 
 @app.command()
@@ -124,14 +121,15 @@ def efficiency(
     episodes: Annotated[int, typer.Option(min=1, help="Test episodes for each point.")] = 100,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
+    plot: PlotOption = None,
 ) -> None:
     """Return against real steps, beside tuned model-free PPO. With no workspace, it trains on spread."""
-    path, overrides = _or_example(workspace, "efficiency", overrides, _SPREAD)
+    path, overrides = or_example(workspace, "efficiency", overrides, _SPREAD)
     from prowl.bench.efficiency import measure, require_fit
 
-    with _trained(path, preset, overrides, check=require_fit) as runtime:
+    with trained(path, preset, overrides, check=require_fit) as runtime:
         report = measure(runtime, baseline_steps, tuning_steps, episodes)
-    _emit("efficiency", report.pop("figures"), as_json, **report)
+    emit_figures("efficiency", report.pop("figures"), as_json, plot, **report)
 
 
 @app.command()
@@ -143,12 +141,45 @@ def speed(
     as_json: JsonOption = False,
 ) -> None:
     """The learned world's speed, and where a cycle's time goes. With no workspace, it trains on a large tag."""
-    path, overrides = _or_example(workspace, "speed", overrides, _LARGE_TAG)
-    with _trained(path, preset, overrides) as runtime:
+    path, overrides = or_example(workspace, "speed", overrides, _LARGE_TAG)
+    with trained(path, preset, overrides) as runtime:
         from prowl.bench.speed import measure
 
         figures = measure(runtime, seconds)
-    _emit("speed", figures, as_json)
+    emit_figures("speed", figures, as_json)
+
+
+@app.command()
+def overhead(
+    overrides: Overrides = None,
+    preset: PresetOption = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """The share of a whole run that is start-up, orchestration and storage. It uses a scratch workspace."""
+    from prowl.bench.overhead import figures, sampled
+    from prowl.cli import launch
+
+    with sampled() as seconds, scratch(preset, overrides or []) as (runtime, terminal):
+        launch.run_cycles(runtime, terminal)
+    emit_figures("overhead", figures(seconds), as_json)
+
+
+@app.command()
+def longevity(
+    overrides: Overrides = None,
+    preset: PresetOption = "smoke",
+    cycles: Annotated[int, typer.Option(min=3, max=10_000, help="The last is compared with the third.")] = 30,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+    plot: PlotOption = None,
+) -> None:
+    """The time and memory of late cycles, against early ones. It uses a scratch workspace, on tag unless told."""
+    with scratch(preset, ["world.name=mpe2.simple_tag_v4", "cycles=1", *(overrides or [])]) as (runtime, _):
+        from prowl.bench.longevity import measure
+
+        report = measure(runtime, cycles)
+    emit_figures("longevity", report.pop("figures"), as_json, plot, **report)
 
 
 @app.command()
@@ -162,72 +193,9 @@ def console(
     """The console's answer times with a long history. It uses a scratch workspace."""
     from prowl.cli import launch
 
-    with _scratch("smoke", ["world.name=arena", "budget.per_cycle=2500", *(overrides or [])]) as (runtime, terminal):
+    with scratch("smoke", ["world.name=arena", "budget.per_cycle=2500", *(overrides or [])]) as (runtime, terminal):
         from prowl.bench.console import measure
 
         launch.run_cycles(runtime, terminal)
         figures = measure(runtime.workspace, cycles, failures)
-    _emit("console", figures, as_json)
-
-
-@contextmanager
-def _scratch(preset: str | None, overrides: list[str]) -> Iterator[tuple[Any, Any]]:
-    from prowl.cli import launch
-
-    with tempfile.TemporaryDirectory(prefix="prowl-bench-") as folder:
-        chosen = launch.choices(Path(folder), preset, None, overrides)
-        with launch.watched_runtime(Path(folder), chosen) as watched:
-            yield watched
-
-
-def _or_example(
-    workspace: Path | None, name: str, overrides: list[str] | None, example: list[str]
-) -> tuple[Path, list[str]]:
-    """Where no workspace exists and no world is named, the example is trained in a folder of its own."""
-    path, given = paths.workspace_path(workspace), overrides or []
-    if (path / paths.MARKER).exists() or any(each.startswith("world.name") for each in given):
-        return path, given
-    return path / "bench" / name, example + given
-
-
-@contextmanager
-def _trained(
-    workspace: Path | None,
-    preset: str | None,
-    overrides: list[str] | None,
-    arena_for: str | None = None,
-    check: Callable[[Any], None] | None = None,
-) -> Iterator[Any]:
-    from prowl.cli import launch
-
-    path = paths.workspace_path(workspace)
-    chosen = launch.choices(path, preset, None, overrides)
-    if arena_for:
-        launch.require_arena(chosen, arena_for)
-    with launch.watched_runtime(path, chosen) as (runtime, terminal):
-        if check:
-            from prowl.stages import base
-
-            check(runtime.reference.spec)
-            base.captures(runtime, 0)  # undeclared teams are known only from these
-            check(runtime.spec)
-        launch.run_cycles(runtime, terminal)
-        yield runtime
-
-
-def _emit(name: str, figures: dict[str, Any], as_json: bool, **details: Any) -> None:
-    from prowl.bench.machine import describe
-    from prowl.cli.output import emit, table
-
-    def show(console: Any, report: dict[str, Any]) -> None:
-        if arms := report.get("arms"):
-            columns = [each.replace("_", "\n") for each in next(iter(arms.values()))]
-            console.print(table(("arm", *columns), ((arm, *map(_spread, row.values())) for arm, row in arms.items())))
-            console.print("Means over seeds, with 90% intervals.\n")
-        console.print(table(("figure", "value"), ((key, f"{value:.5g}") for key, value in report["figures"].items())))
-
-    emit({"name": name, "figures": figures, **details, "machine": describe()}, as_json, show)
-
-
-def _spread(interval: dict[str, float]) -> str:
-    return f"{interval['mean']:.4g}" + (f" ± {interval['margin']:.2g}" if interval["margin"] else "")
+    emit_figures("console", figures, as_json)

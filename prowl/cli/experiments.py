@@ -2,47 +2,42 @@
 
 import hashlib
 import json
-import signal
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import typer
-
 from infra import ray_cluster
 from prowl import paths, preparing
-from prowl.cli.terminal import quiet
+from prowl.bench.arms import Opener
+from prowl.cli.terminal import interruptible, quiet
 from prowl.config.reading import read_overrides
 
 if TYPE_CHECKING:
     from prowl.runtime import Runtime
 
-Opener = Callable[[Path, Sequence[str]], AbstractContextManager["Runtime"]]
-
 
 @contextmanager
 def experiment(workspace: Path | None, name: str, overrides: Sequence[str]) -> Iterator[tuple[Path, Opener]]:
     """A folder that belongs to these settings, and a way to open workspaces in it with them."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     shared = read_overrides(list(overrides))
     key = hashlib.sha256(json.dumps(shared, sort_keys=True).encode()).hexdigest()[:8]
     folder = paths.workspace_path(workspace) / "bench" / f"{name}-{key}"
     config = preparing.choose(folder, None, shared).resolve()
-    try:
-        with quiet(paths.log_path(folder, "run")) as terminal, ray_cluster.connected(config.ray.address):
-            from prowl.runtime import open_runtime
+    with (
+        interruptible("The same command resumes."),
+        quiet(paths.log_path(folder, "run")) as terminal,
+        ray_cluster.connected(config.ray.address),
+    ):
+        from prowl.runtime import open_runtime
 
-            @contextmanager
-            def opener(path: Path, own: Sequence[str]) -> Iterator["Runtime"]:
-                terminal.tell(f"Running {path.relative_to(folder)}")
-                chosen = preparing.choose(path, None, shared, read_overrides(list(own)))
-                with open_runtime(path, chosen, terminal.tell) as runtime:
-                    runtime.watchers.append(terminal.progress)
-                    yield runtime
+        @contextmanager
+        def opener(path: Path, own: Sequence[str]) -> Iterator["Runtime"]:
+            terminal.tell(f"Running {path.relative_to(folder)}")
+            chosen = preparing.choose(path, None, shared, read_overrides(list(own)))
+            with open_runtime(path, chosen, terminal.tell) as runtime:
+                runtime.watchers.append(terminal.progress)
+                yield runtime
 
-            terminal.tell(f"Runs are kept in {folder}")
-            yield folder, opener
-    except KeyboardInterrupt:
-        typer.echo("Interrupted. The same command resumes.", err=True)
-        raise typer.Exit(130) from None
+        terminal.tell(f"Runs are kept in {folder}")
+        yield folder, opener

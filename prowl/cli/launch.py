@@ -1,16 +1,13 @@
 """From a command line to a finished run."""
 
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import typer
-
 from prowl import models, paths, preparing
 from prowl.cli.summary import cycle_line
-from prowl.cli.terminal import Terminal, quiet
+from prowl.cli.terminal import Terminal, interruptible, quiet
 from prowl.config.layers import Choices
 from prowl.config.reading import read_file, read_overrides
 from prowl.errors import ProwlError
@@ -33,10 +30,9 @@ def require_arena(chosen: Choices, command: str) -> None:
 @contextmanager
 def watched_runtime(path: Path, chosen: Choices) -> Iterator[tuple["Runtime", Terminal]]:
     """A runtime with progress on the terminal. A refused first run leaves no folder behind."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     log, is_new = paths.log_path(path, "run"), not path.exists()
     try:
-        with preparing.locked(path), quiet(log) as terminal:
+        with interruptible("A bare `prowl run` resumes."), preparing.locked(path), quiet(log) as terminal:
             from prowl.runtime import open_runtime
 
             with open_runtime(path, chosen, terminal.tell) as runtime:
@@ -45,9 +41,6 @@ def watched_runtime(path: Path, chosen: Choices) -> Iterator[tuple["Runtime", Te
                     f"World {runtime.config.world.name}, preset {chosen.preset}. Library output goes to {log}"
                 )
                 yield runtime, terminal
-    except KeyboardInterrupt:
-        typer.echo("Interrupted. A bare `prowl run` resumes.", err=True)
-        raise typer.Exit(130) from None
     finally:
         if is_new and not (path / paths.MARKER).exists():
             with suppress(OSError):

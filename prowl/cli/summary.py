@@ -34,7 +34,7 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
     ]
     console.print(table(("cycle", *(_COLUMNS[key] for key in keys), "promotion"), rows))
     console.print(
-        "\nErrors are after 10 open-loop steps, on all validation episodes up to that cycle: compare along a row."
+        "\nErrors are after 10 open-loop steps, on the validation episodes of that time: compare along a row."
     )
     limits = " or ".join(map(str, sorted({each["episode_limit"] for each in cycles if each["episode_limit"]})))
     if limits:

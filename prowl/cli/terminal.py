@@ -1,6 +1,7 @@
 """During long work the terminal shows progress, and library noise goes to a log file."""
 
 import os
+import signal
 import sys
 import time
 import traceback
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bars
@@ -49,6 +51,17 @@ class Terminal:
             self._task = task
             self.bars.reset(self._bar, description=task, total=total)
         self.bars.update(self._bar, completed=min(done, total))
+
+
+@contextmanager
+def interruptible(advice: str) -> Iterator[None]:
+    """SIGTERM is taken as Ctrl-C, and either exits with 130."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        typer.echo(f"Interrupted. {advice}", err=True)
+        raise typer.Exit(130) from None
 
 
 @contextmanager

@@ -48,10 +48,16 @@ class MiningConfig:
         1.0, "An exploit's imagined return is this many standard deviations above its real one.", 0.01, 1000
     )
 
+    def limit(self, episode_steps: int) -> int:
+        return min(self.max_steps, episode_steps)
+
 
 @dataclass
 class BufferConfig:
     capacity: int = setting(256, "Failures that the PAT buffer holds.", 1, 10**6)
+    cycles: float = setting(
+        2.0, "It holds no more failures than this many cycles replay, which keeps a cycle's cost level.", 0.1, 10**6
+    )
     motion_weight: float = setting(0.2, "Weight of motion error in a failure's score.", 0, 10)
     variety: float = setting(0.5, "How far a failure's score falls as better ones of its kind pile up.", 0, 10)
     staleness: float = setting(0.2, "Share of sampling that goes by time since last drawn, not by score.", 0, 1)

@@ -96,13 +96,13 @@ def marked(workspace: Workspace, mark_name: Literal["pinned", "dismissed"]) -> d
         return {case.episode: case for case in tx.all(FailureCase, **{mark_name: True})}
 
 
-def due_for_rescoring(workspace: Workspace, cycle: int) -> set[int]:
+def due_for_rescoring(workspace: Workspace, cycle: int, in_turn: int = _RESCORED_IN_TURN) -> set[int]:
     """This cycle's and the pinned ones, and a fixed number of the longest unscored, so that cycles don't slow down."""
     episodes = sql.select(FailureCase.episode).filter_by(workspace=workspace.record.id)
     with workspace.registry.transaction() as tx:
         always = tx.session.scalars(episodes.where(FailureCase.pinned | (FailureCase.cycle == cycle))).all()
-        in_turn = episodes.order_by(FailureCase.scored_by, FailureCase.episode).limit(_RESCORED_IN_TURN)
-        return {*always, *tx.session.scalars(in_turn)}
+        stalest = episodes.order_by(FailureCase.scored_by, FailureCase.episode).limit(in_turn)
+        return {*always, *tx.session.scalars(stalest)}
 
 
 def record_scores(tx: Transaction, version: int, regrets: Mapping[int, float]) -> None:

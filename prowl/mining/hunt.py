@@ -38,7 +38,7 @@ def _adversarial(
     runtime: Runtime, cycle: Cycle, world: Version, model: SimulationModel, team: Team
 ) -> tuple[list[Episode], float | None]:
     """It practises in imagination, plays, learns from the regret that it really caused, and plays again."""
-    config, limit = runtime.config, min(runtime.config.mining.max_steps, model.spec.max_steps)
+    config, limit = runtime.config, runtime.config.mining.limit(model.spec.max_steps)
     half = int(cycle.plan["steps"][PURPOSE] * config.adversary.share / 2)
     half = half // limit * limit or half  # whole episodes, where it affords one
     if not half:
@@ -76,5 +76,5 @@ def _unscreened(runtime: Runtime, cycle: Cycle, team: Team) -> Iterator[Game]:
     settings = runtime.config.mining
     passive = settings.source == "captures"
     finder, player = fixed_player(runtime.reference) if passive else ("agents", TeamPlayer(team, explore=True))
-    limit = min(settings.max_steps, runtime.spec.max_steps)
+    limit = settings.limit(runtime.spec.max_steps)
     return (Game(player, runtime.seed(cycle.id, PURPOSE, index), limit, finder) for index in itertools.count())

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from prowl.worlds.players import Player
+from prowl.worlds.players import Player, by_agent
 from prowl.worlds.reference import Frame
 from world_model.model import SimulationModel
 from world_model.spec import AgentId
@@ -52,8 +52,4 @@ class ReplayPlayer:
         if not self._following:
             return own
         self.replayed += 1
-        return {
-            entity.name: (space := self._spec.role_of[entity.name].actions).unflatten(row[: space.width])
-            for entity, row in zip(self._spec.participants, self._actions[step], strict=True)
-            if entity.name in frame.observations
-        }
+        return by_agent(self._spec, self._actions[step], frame.observations)

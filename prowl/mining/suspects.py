@@ -59,7 +59,7 @@ def _picked(
     random_share: float,
 ) -> Iterator[Game]:
     settings = runtime.config.mining
-    limit = min(settings.max_steps, model.spec.max_steps)
+    limit = settings.limit(model.spec.max_steps)
     picks = min(_MAX_ROUND, math.ceil(allowance / limit))
     seats = picks * settings.candidates * len(model.spec.participants)
     horizon = min(limit, max(_MIN_HORIZON, _AGENT_STEPS // (seats * settings.tries)))

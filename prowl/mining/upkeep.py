@@ -1,6 +1,8 @@
 """What enters the PAT buffer in a cycle, and what becomes of it after fine-tuning."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from prowl.mining import cases, failures, scoring
 from prowl.mining.failures import Failure
@@ -8,9 +10,17 @@ from prowl.mining.pat import Entry, PatBuffer
 from prowl.runtime import Runtime
 from prowl.starts import quarantined_episodes
 from world_model.checkpoint import LearnedWorld
+from world_model.episode import Episode
 from world_model.model import SimulationModel
 
 _QUARANTINE_SHARE = 0.25  # of the buffer's capacity, in one cycle
+_LEAST_CAPACITY = 16
+
+
+def sized(buffer: PatBuffer, replayed: Sequence[Episode]) -> PatBuffer:
+    """With the capacity that `buffer.cycles` allows. Every failure in it is rescored in each cycle."""
+    capacity = min(buffer.settings.capacity, max(_LEAST_CAPACITY, math.ceil(buffer.settings.cycles * len(replayed))))
+    return replace(buffer, settings=replace(buffer.settings, capacity=capacity)) if replayed else buffer
 
 
 def admit(runtime: Runtime, cycle: int, buffer: PatBuffer, mined: Sequence[Failure], world: LearnedWorld) -> PatBuffer:
@@ -33,9 +43,10 @@ def rescore(
 ) -> tuple[PatBuffer, dict[int, float]]:
     """The buffer under a new model, without what has turned out to be chance, and each rescored episode's regret."""
     settings = runtime.config.mining
-    due = {entry.episode for entry in buffer.entries} | cases.due_for_rescoring(runtime.workspace, cycle)
+    due = {entry.episode for entry in buffer.entries}
+    due |= cases.due_for_rescoring(runtime.workspace, cycle, in_turn=max(_LEAST_CAPACITY, len(due) // 4))
     scored = {each.predicted.id: each for each in scoring.compare(model, runtime.episodes.some(sorted(due)), settings)}
-    usual = scoring.usual_chance(scoring.compare(model, runtime.episodes.validation(), settings))
+    usual = scoring.usual_chance(scoring.compare(model, runtime.episodes.recent_validation(), settings))
     buffer = buffer.rescore({number: (each.regret, each.motion) for number, each in scored.items()})
     lucky = {number for number, each in scored.items() if scoring.mostly_chance(each, usual)}
     return buffer.without(lucky), {number: each.regret for number, each in scored.items()}

@@ -42,7 +42,7 @@ class Contest:
 
 
 def better_overall(contest: Contest) -> Finding:
-    candidate, champion = contest.regrets(contest.episodes.validation())
+    candidate, champion = contest.regrets(contest.episodes.recent_validation())
     return contest.finding("better_overall", champion - candidate)
 
 

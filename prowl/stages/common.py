@@ -46,12 +46,12 @@ def lineage(runtime: Runtime, cycle: Cycle, name: str, **sources: object) -> Doc
 
 def validation_error(runtime: Runtime, model: SimulationModel) -> float | None:
     """Validation episodes grow harder as the agents improve, so only errors measured together can be compared."""
-    episodes = runtime.episodes.validation()
+    episodes = runtime.episodes.recent_validation()
     return regret.mean_error(regret.compare(model, episodes)) if episodes else None
 
 
 def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingResult) -> Document:
-    comparisons = regret.compare(model, runtime.episodes.validation())
+    comparisons = regret.compare(model, runtime.episodes.recent_validation())
     return {
         "error": regret.mean_error(comparisons) if comparisons else None,
         "miss_rate": regret.miss_rate(comparisons, runtime.config.mining.tolerance) if comparisons else None,

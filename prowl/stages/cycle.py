@@ -37,15 +37,17 @@ def failure_set(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     replayed, kl = hunt(runtime, cycle, version, world.model, team)
 
     model, episodes = world.model, [each for each in replayed if not each.validation]
-    comparisons, usual = (scoring.compare(model, each, settings) for each in (episodes, runtime.episodes.validation()))
+    comparisons = scoring.compare(model, episodes, settings)
+    usual = scoring.compare(model, runtime.episodes.recent_validation(), settings)
     threshold, replays = failures.threshold(settings, comparisons, usual), list(zip(episodes, comparisons, strict=True))
-    limit, seed = min(settings.max_steps, model.spec.max_steps), runtime.seed(cycle.id, "exploits")
+    limit, seed = settings.limit(model.spec.max_steps), runtime.seed(cycle.id, "exploits")
     overpaid = exploits.overpayments(model, team, replays, recent_episodes(runtime, cycle), limit, seed)
     found = failures.confirm(model.spec, settings, replays, overpaid, threshold, scoring.usual_chance(usual))
     failures.write_set(draft, cycle.id, version, model.spec, found, threshold)
 
     mined = [each for each, _, _ in found]
-    buffer = upkeep.admit(runtime, cycle.id, _buffer(runtime, cycle.id - 1, "world_model"), mined, world)
+    held = upkeep.sized(_buffer(runtime, cycle.id - 1, "world_model"), replayed)
+    buffer = upkeep.admit(runtime, cycle.id, held, mined, world)
     failed = {each.episode for each in mined}
     return {
         "failure_set": cycle.id,
@@ -69,7 +71,8 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
         _buffer(runtime, cycle.id, "failure_set").without(dismissed).draw(cycle.id, runtime.seed(cycle.id, "buffer"))
     )
     old = runtime.world(models.numbered(workspace, WORLD_MODEL, parent))
-    episodes = [each for each in runtime.episodes.training() if each.id not in dismissed]
+    loaded = runtime.episodes.training_sample(runtime.seed(cycle.id, "episodes"), including=drawn)
+    episodes = [each for each in loaded if each.id not in dismissed]
     timeline = Timeline(old.model.spec, episodes)
     chances = finetuning.chances(runtime, old.model, timeline, episodes, drawn)
     model, training = finetuning.fit(runtime, cycle.id, old.model, timeline, chances, runtime.effort.gradient_steps)

@@ -1,6 +1,6 @@
 """Who can choose actions in the reference."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,6 +17,15 @@ class Player(Protocol):
 
     def act(self, frame: Frame) -> Mapping[AgentId, Any]:
         """An action for every agent in `frame.observations`."""
+
+
+def by_agent(spec: WorldSpec, actions_PA: np.ndarray, acting: Container[AgentId]) -> dict[AgentId, Any]:
+    """A joint action as the reference takes it."""
+    return {
+        entity.name: (space := spec.role_of[entity.name].actions).unflatten(row[: space.width])
+        for entity, row in zip(spec.participants, actions_PA, strict=True)
+        if entity.name in acting
+    }
 
 
 class RandomPlayer:

@@ -60,7 +60,6 @@ def open_reference(config: WorldConfig, folder: Path) -> Iterator["Reference"]:
 class Reference:
     def __init__(self, env: Any, config: WorldConfig, folder: Path) -> None:
         self.env, self.name, self.folder = env, config.name, folder
-        self._folder = str(folder)
         self._adapted = env.env if isinstance(env, SingleAgentEnv) else env
         with self.blamed("its spaces"):
             spaces = describing.agent_spaces(env)
@@ -195,7 +194,7 @@ class Reference:
     @contextmanager
     def blamed(self, doing: str) -> Iterator[None]:
         """Round every call of the user's code, which may import its neighbours at any time."""
-        sys.path.append(self._folder)
+        sys.path.append(str(self.folder))
         try:
             yield
         except EXPECTED:
@@ -203,7 +202,7 @@ class Reference:
         except Exception as error:
             raise ReferenceFault(f"World {self.name!r} failed in {doing}: {type(error).__name__}: {error}") from error
         finally:
-            del sys.path[len(sys.path) - 1 - sys.path[::-1].index(self._folder)]
+            del sys.path[len(sys.path) - 1 - sys.path[::-1].index(str(self.folder))]
 
 
 def _as_slice(span: range) -> slice:

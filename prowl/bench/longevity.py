@@ -1,0 +1,27 @@
+"""Whether late cycles take more time or memory than early ones."""
+
+import time
+
+from infra.registry.tables import Document
+from prowl import running
+from prowl.bench.machine import peak_memory
+from prowl.runtime import Runtime
+
+EARLY = 3
+
+
+def measure(runtime: Runtime, cycles: int) -> Document:
+    """The cycles run in this one process, and each adds `budget.per_cycle` as a scheduled one does."""
+    points = []
+    for cycle in range(1, cycles + 1):
+        started = time.perf_counter()
+        with peak_memory() as memory:
+            running.execute("cycle", runtime, cycle)
+        points.append({"cycle": cycle, "seconds": time.perf_counter() - started, "megabytes": memory.megabytes})
+    early, last = points[EARLY - 1], points[-1]
+    figures = {
+        "time_ratio": last["seconds"] / early["seconds"],
+        "memory_ratio": last["megabytes"] / early["megabytes"],
+        **{f"cycle_{each['cycle']}_{name}": each[name] for each in (early, last) for name in ("seconds", "megabytes")},
+    }
+    return {"figures": figures, "cycles": points}

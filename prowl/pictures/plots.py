@@ -1,0 +1,65 @@
+"""The benchmarks' reports as plots."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from infra.files import write_atomically
+from infra.registry.tables import Document
+
+_OURS, _OTHERS = "#d9730d", "#6b7f99"
+
+
+def save(report: Document, target: Path) -> None:
+    """`report` is what `prowl bench NAME --json` prints."""
+    figure, picture = Figure(figsize=(9, 3.2), layout="constrained"), io.BytesIO()
+    _PLOTS[report["name"]](figure, report)
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(picture, format=target.suffix[1:].lower(), dpi=110)
+    write_atomically(target, picture.getvalue())
+
+
+def _ablation(figure: Figure, report: Document) -> None:
+    arms, runs = report["arms"], report["runs"]
+    titles = {"miss_rate": "Miss rate", "error": "10-step error", "captures_error": "Error on captures"}
+    for axes, (name, title) in zip(figure.subplots(1, 3, sharey=True), titles.items(), strict=True):
+        colours = [_OURS if arm == "full" else _OTHERS for arm in arms]
+        axes.barh(list(arms), [each[name]["mean"] for each in arms.values()], color=colours)
+        for row, arm in enumerate(arms):
+            axes.plot([run[name] for run in runs[arm]], [row] * len(runs[arm]), "k.")
+        axes.set_title(title)
+        axes.locator_params("x", nbins=4)
+    figure.axes[0].invert_yaxis()
+    figure.supxlabel("Bars are means, and dots are seeds. Lower is better.", fontsize="medium")
+
+
+def _efficiency(figure: Figure, report: Document) -> None:
+    from prowl.bench.efficiency import Point
+
+    by_steps, by_time = figure.subplots(1, 2, sharey=True)
+    for side, label, colour in (("prowl", "Prowl", _OURS), ("baseline", "Model-free PPO", _OTHERS)):
+        points = [Point(**each) for each in report["curves"][side]]
+        returns = [each.mean_return for each in points]
+        by_steps.plot([each.real_steps / 1000 for each in points], returns, "o-", color=colour, label=label)
+        by_time.plot([each.slow_seconds / 60 for each in points], returns, "o-", color=colour)
+    by_steps.set(xlabel="Thousands of real steps", ylabel="Return in the reference", xlim=0)
+    by_time.set(xlabel="Minutes, with 50 ms added to each real step", xlim=0)
+    by_steps.legend(frameon=False)
+
+
+def _longevity(figure: Figure, report: Document) -> None:
+    points = report["cycles"][1:]  # the first includes the base
+    for axes, name in zip(figure.subplots(1, 2), ("seconds", "megabytes"), strict=True):
+        values = [each[name] for each in points]
+        axes.plot([each["cycle"] for each in points], values, ".-", color=_OURS)
+        axes.set(xlabel="Cycle", ylabel=name.capitalize(), ylim=(0, 1.15 * max(values)))
+
+
+_PLOTS: dict[str, Callable[[Figure, Document], None]] = {
+    "ablation": _ablation,
+    "efficiency": _efficiency,
+    "longevity": _longevity,
+}
