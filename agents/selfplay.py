@@ -145,7 +145,10 @@ def configure(
 
 @contextmanager
 def build(config: Any) -> Iterator[ImaginedPPO]:
+    # A seed makes RLlib switch on torch's deterministic mode for good, which slows all later work in the process.
+    deterministic = torch.are_deterministic_algorithms_enabled()
     built = config.build_algo()
+    torch.use_deterministic_algorithms(deterministic)
     try:
         yield built
     finally:

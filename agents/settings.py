@@ -56,6 +56,6 @@ class AdversaryConfig:
     share: float = setting(0.0, "Share of each cycle's mining steps that the adversary plays.", 0, 1)
     steps: int = setting(200_000, "Imagined agent steps that it practises for in each cycle.", 1, 10**12)
     kl_weight: float = setting(
-        0.3, "Weight of its KL divergence from the agents, against advantages of size 1.", 0, 100
+        0.1, "Weight of its KL divergence from the agents, against advantages of size 1.", 0, 100
     )
     max_kl: float = setting(1.0, "With a KL divergence above this, in nats for each action, it is thrashing.", 0, 100)

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from agents.selfplay import build
 from infra.registry.tables import Document
 from prowl import cycles, ledger, models
 from prowl.bench.stock import StockPlayer, stock_config
@@ -100,8 +101,8 @@ def _stock_curve(
         clip_param=0.2,
         vf_clip_param=1e9,
     )
-    algorithm, done, seconds = config.build_algo(), 0, 0.0
-    try:
+    done, seconds = 0, 0.0
+    with build(config) as algorithm:
         for stop in np.linspace(0, steps, points + 1)[1:]:
             with ledger.metered(runtime.workspace, cycles.completed(runtime.workspace), ledger.TEST, None) as meter:
                 while done < stop:
@@ -112,8 +113,6 @@ def _stock_curve(
                     for _ in range(done - before):
                         meter.count()
             yield Point(done, seconds, _mean_return(runtime, StockPlayer(runtime.spec, algorithm), episodes, series))
-    finally:
-        algorithm.stop()
 
 
 def _mean_return(runtime: Runtime, player: Player, episodes: int, series: str) -> float:

@@ -6,7 +6,7 @@ Both sample and learn in this process, with the same hidden layers, epochs, batc
 import time
 from collections.abc import Callable
 
-from agents.selfplay import algorithm
+from agents.selfplay import algorithm, build
 from agents.team import Team, TeamSettings
 from prowl import cycles, models
 from prowl.bench.stock import stock_config
@@ -33,13 +33,10 @@ def measure(runtime: Runtime, seconds: float) -> dict[str, float]:
     config = stock_config(runtime).training(
         num_epochs=settings.epochs, minibatch_size=settings.minibatch_size, train_batch_size_per_learner=batch
     )
-    stock = config.build_algo()
-    try:
+    with build(config) as stock:
         theirs = _rate(
             runtime, "Seconds of stock PPO", lambda: stock.train()["num_env_steps_sampled_lifetime"], seconds
         )
-    finally:
-        stock.stop()
     return {"speedup": ours / theirs, "prowl_steps_per_s": ours, "stock_steps_per_s": theirs}
 
 

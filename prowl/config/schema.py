@@ -36,6 +36,9 @@ class MiningConfig:
     )
     candidates: int = setting(3, "Starts screened in imagination for each one replayed. Each takes a reset.", 1, 100)
     tries: int = setting(4, "Episodes imagined from each start, or fewer in a large world.", 1, 100)
+    lookahead: int = setting(
+        32, "Futures imagined to steer a real episode, or fewer in a large world. With 0 it is only replayed.", 0, 4096
+    )
     random_share: float = setting(0.25, "Share of replays chosen at random, not by the screen.", 0, 1)
     max_steps: int = setting(100, "The longest episode that the miner plays.", 1, 100_000)
     quantile: float = setting(

@@ -59,3 +59,5 @@ SCREENS: tuple[Callable[[Evidence], Tensor | None], ...] = (
     implausible_return,
     broken_invariants,
 )
+# What these look for is a property of each step, so an episode can be steered toward more of it as it is played.
+STEERING = (disagreement, uncertainty)

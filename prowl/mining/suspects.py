@@ -12,7 +12,8 @@ from agents.team import Team
 from infra.registry.tables import Cycle
 from prowl.collecting import Game
 from prowl.mining.replay import ReplayPlayer
-from prowl.mining.screens import SCREENS, Evidence, uncertainty
+from prowl.mining.screens import SCREENS, STEERING, Evidence, uncertainty
+from prowl.mining.steering import SteeringPlayer
 from prowl.runtime import Runtime
 from prowl.worlds.players import TeamPlayer
 from prowl.worlds.reference import first_states
@@ -24,6 +25,7 @@ _MAX_ROUND = 48  # replays chosen at a time
 _RECENT_EPISODES = 200
 _AGENT_STEPS = 100_000  # imagined in a round: a large world is screened for fewer steps, and in fewer tries
 _MIN_HORIZON = 40
+_LOOKAHEAD_SEATS = 4  # a world with more participants than this gets fewer futures, for the same cost
 
 
 def suspects(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team, allowance: int) -> Iterator[Game]:
@@ -48,6 +50,11 @@ def recent_episodes(runtime: Runtime, cycle: Cycle) -> list[Episode]:
     return found[-_RECENT_EPISODES:]
 
 
+def _steered(model: SimulationModel, team: Team, futures: int, screen: Callable[[Evidence], Tensor]) -> SteeringPlayer:
+    futures = min(futures, max(2, futures * _LOOKAHEAD_SEATS // len(model.spec.participants)))
+    return SteeringPlayer(model, team, futures, lambda rollout: screen(Evidence(model.spec, rollout, ())))
+
+
 def _picked(
     runtime: Runtime,
     cycle: Cycle,
@@ -69,6 +76,12 @@ def _picked(
     generator = torch.Generator().manual_seed(runtime.seed(cycle.id, f"screen for {series}"))
     seeds = (runtime.seed(cycle.id, series, index) for index in itertools.count())
     turns = itertools.cycle(screens)
+    steered = {
+        name: _steered(model, team, settings.lookahead, steering)
+        for name, screen in screens.items()
+        for steering in STEERING
+        if settings.lookahead and screen is steering
+    }
     while True:
         round_seeds = list(itertools.islice(seeds, picks * settings.candidates))
         frames = [runtime.reference.reset(seed) for seed in round_seeds]
@@ -92,5 +105,5 @@ def _picked(
             actions, values, status = (
                 each[:, chosen].numpy() for each in (rollout.actions_TBPA, values_TBNF, status_TBN)
             )
-            player = ReplayPlayer(model, actions, values, status, settings.tolerance, agents)
+            player = steered.get(finder) or ReplayPlayer(model, actions, values, status, settings.tolerance, agents)
             yield Game(player, round_seeds[start_of[chosen]], limit, finder)
