@@ -101,10 +101,10 @@ class Adversary:
 
 @contextmanager
 def adversary(
-    team: Team, world: Checkpoint, agents: AgentsConfig, settings: AdversaryConfig, seed: int
+    team: Team, world: Checkpoint, agents: AgentsConfig, settings: AdversaryConfig, seed: int, reset_share: float = 1.0
 ) -> Iterator[Adversary]:
     """It is small work beside self-play, and runs in this process."""
-    local = replace(agents, runners=0, learners=0, entropy=0.0, curriculum=0.0, reset_share=1.0)
+    local = replace(agents, runners=0, learners=0, entropy=0.0, curriculum=0.0, reset_share=reset_share)
     if not torch.cuda.is_available():  # the GPUs may be a cluster's
         local = replace(local, gpus_per_runner=0.0, gpus_per_learner=0.0)
     steps = math.ceil(settings.steps / len(team.spec.participants))

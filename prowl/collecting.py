@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from infra.registry.tables import Cycle
 from prowl import budget, ledger
@@ -11,7 +12,7 @@ from prowl.episode_log import is_validation
 from prowl.runtime import Runtime
 from prowl.worlds.players import Player
 from prowl.worlds.recording import record
-from world_model.episode import Episode
+from world_model.episode import RESTORED, Episode
 
 _STORE_EVERY_S = 1.0  # a killed run loses about this much play, or the episode under way
 
@@ -23,6 +24,7 @@ class Game:
     limit: int  # steps
     source: str
     needs: int = 1  # it isn't begun with fewer steps left than this
+    options: dict[str, Any] | None = None  # for a reset that restores a state
 
 
 def collect(
@@ -53,7 +55,10 @@ def collect(
                 game = next(remaining, None)
                 if game is None or left < game.needs:
                     break
-                episode = record(runtime.reference, game.player, game.seed, min(game.limit, left), meter.count)
+                episode = record(
+                    runtime.reference, game.player, game.seed, min(game.limit, left), meter.count, game.options
+                )
+                episode = replace(episode, seed=RESTORED) if game.options else episode
                 number = next(ids)
                 validation = is_validation(number) and len(episode) <= may_hold_out
                 may_hold_out -= validation * len(episode)

@@ -1,8 +1,9 @@
 """Training the simulation model: what it draws from, and where it runs."""
 
+import itertools
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -23,32 +24,48 @@ _MAX_OVERSAMPLING = 6  # a handful of failures mustn't make up half of every bat
 
 
 def mixture(
-    model: SimulationModel, timeline: Timeline, episodes: Sequence[Episode], drawn: Mapping[int, int], share: float
+    model: SimulationModel,
+    timeline: Timeline,
+    episodes: Sequence[Episode],
+    drawn: Mapping[int, int],
+    share: float,
+    new: Container[int] = (),
+    forgive_chance: bool = False,
 ) -> Tensor:
-    """The chance of each transition: `share` goes to the drawn failures, and the rest to all play evenly.
+    """The chance of each transition. `share` follows the model's one-step error, and the rest goes to all play evenly.
 
-    Within the failures, half of the weight follows the model's one-step error.
+    That share is for the drawn failures and the `new` episodes, and each draw adds to an episode's weight. The buffer
+    has already dropped what was chance, so only the other episodes need it forgiven.
     """
     even = torch.full((len(timeline.transitions),), 1 / len(timeline.transitions))
-    counts = torch.tensor([float(drawn.get(episode.id, 0)) for episode in episodes])[
-        timeline.episode[timeline.transitions]
-    ]
-    failing = counts > 0
-    if not failing.any():
+    failures = [1.0 + drawn[each.id] if each.id in drawn else 0.0 for each in episodes]
+    others = [float(each.id in new and each.id not in drawn) for each in episodes]
+    weights = torch.zeros_like(even)
+    for counts, forgive in ((failures, False), (others, forgive_chance)):
+        if any(counts):
+            part = Timeline(model.spec, list(itertools.compress(episodes, counts)))
+            errors = regret.from_starts(model, part, part.transitions, 1, forgive) + 1e-9
+            by_step = torch.tensor(counts)[timeline.episode[timeline.transitions]]
+            weights[by_step > 0] = by_step[by_step > 0] * errors
+    if not weights.any():
         return even
-    errors = regret.from_starts(model, timeline, timeline.transitions[failing], 1) + 1e-9
-    counts[failing] *= 1 + errors / errors.mean()
-    share = min(share, _MAX_OVERSAMPLING * float(failing.float().mean()))
-    return (1 - share) * even + share * counts / counts.sum()
+    share = min(share, _MAX_OVERSAMPLING * float((weights > 0).float().mean()))
+    return (1 - share) * even + share * weights / weights.sum()
 
 
 def chances(
-    runtime: Runtime, model: SimulationModel, timeline: Timeline, episodes: Sequence[Episode], drawn: Mapping[int, int]
+    runtime: Runtime,
+    model: SimulationModel,
+    timeline: Timeline,
+    episodes: Sequence[Episode],
+    drawn: Mapping[int, int],
+    new: Container[int] = (),
 ) -> Tensor:
     """How likely each transition is to be trained on, by `finetune.sampling`."""
     settings = runtime.config.finetune
     if settings.sampling == "buffer":
-        return mixture(model, timeline, episodes, drawn, settings.failure_share)
+        forgive = runtime.config.mining.forgive_chance
+        return mixture(model, timeline, episodes, drawn, settings.failure_share, new, forgive)
     even = torch.full((len(timeline.transitions),), 1 / len(timeline.transitions))
     if settings.sampling == "uniform":
         return even

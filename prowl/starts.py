@@ -25,7 +25,7 @@ def with_starts(
     parent: LearnedWorld | None = None,
 ) -> tuple[LearnedWorld, Document]:
     """The world, and its gate's counts. Starts that the parent quarantined are tried again."""
-    rows, config = _sample(timeline, runtime.seed(cycle, "starts")), runtime.config
+    rows, config = _sample(timeline, episodes, runtime.seed(cycle, "starts")), runtime.config
     if not config.gate.enabled:
         return LearnedWorld(model, timeline.states(rows)), {}
     held = _quarantined_rows(parent, timeline, episodes)
@@ -58,13 +58,13 @@ def _quarantined_rows(world: LearnedWorld | None, timeline: Timeline, episodes: 
     return torch.tensor([firsts[episode] + step for episode, step in closed if episode in firsts], dtype=torch.long)
 
 
-def _sample(timeline: Timeline, seed: int) -> Tensor:
+def _sample(timeline: Timeline, episodes: Sequence[Episode], seed: int) -> Tensor:
     """Resets, and then states from the middle of episodes."""
     generator = torch.Generator().manual_seed(seed)
     numbers = timeline.values[0].numel() * (1 + timeline.history)
     fit = min(1.0, _NUMBERS / (numbers * (_RESETS + _OTHERS)))
     middles = timeline.transitions[timeline.step[timeline.transitions] > 0]
-    pools = ((timeline.firsts, _RESETS), (middles, _OTHERS))
+    pools = ((timeline.firsts[torch.tensor([each.from_reset for each in episodes])], _RESETS), (middles, _OTHERS))
     return torch.cat(
         [pool[torch.randperm(len(pool), generator=generator)[: max(1, int(most * fit))]] for pool, most in pools]
     )

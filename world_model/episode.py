@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 
 from world_model import formats
 
+RESTORED = -1  # in place of a seed, when an episode began at a state from the middle of another
+
 
 @dataclass(frozen=True, eq=False)
 class Episode:
@@ -27,13 +29,17 @@ class Episode:
     truncated: np.ndarray  # [T, P] bool
     tiles: np.ndarray  # [X, Y] uint8, or 0 by 0 in a world without a grid
     id: int = 0
-    seed: int = 0  # resets the reference to the first state
+    seed: int = 0  # resets the reference to the first state, unless it is `RESTORED`
     source: str = ""  # who chose or played it
     validation: bool = False  # never trained on
     infos: dict[str, float] = field(default_factory=dict)  # the totals of numeric info fields
 
     def __len__(self) -> int:
         return len(self.actions)
+
+    @property
+    def from_reset(self) -> bool:
+        return self.seed != RESTORED
 
     def mean_return(self, slots: Sequence[int] | None = None) -> float:
         """The return, averaged over the given participants or all of them."""

@@ -31,13 +31,15 @@ class FinetuneConfig:
     batch_size: int = setting(1024, "Entities in each gradient step, over all its windows and ranks.", 1, 10**6)
     horizon: int = setting(3, "Steps that the loss unrolls, on every fourth gradient step.", 1, 50)
     learning_rate: float = setting(8e-3, "Peak learning rate.", 1e-9, 1.0)
-    weight_decay: float = setting(0.02, "Weight decay.", 0, 10)
+    weight_decay: float = setting(0.02, "Weight decay. A model of only discrete outcomes takes ten times this.", 0, 10)
     sampling: str = setting(
         "buffer",
         "What fine-tuning favours: buffer (the PAT buffer), error (steps by their error) or uniform (nothing).",
         choices=("buffer", "error", "uniform"),
     )
-    failure_share: float = setting(0.5, "Share of each batch that comes from the PAT buffer.", 0, 1)
+    failure_share: float = setting(
+        0.5, "Share of each batch that follows error, in the PAT buffer and new episodes.", 0, 1
+    )
     megabytes: int = setting(
         64, "Real episodes that a fine-tuning loads. Past this it takes a random part of the older ones.", 1, 10**7
     )

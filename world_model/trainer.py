@@ -127,13 +127,15 @@ def _engine(model: SimulationModel, job: TrainingJob, batch_size: int) -> Any:
 
     # This op takes a compiler and 50 seconds to build, and gloo does its work.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # A classifier soon memorises its rare cases, while a regression needs large weights for sharp contacts.
+    weight_decay = job.settings.weight_decay * (1 if model.regresses else 10)
     decayed = {name for name, each in model.named_parameters() if each.ndim > 1}
     groups = [
         {
             "params": [each for name, each in model.named_parameters() if (name in decayed) == decays],
             "weight_decay": decay,
         }
-        for decays, decay in ((True, job.settings.weight_decay), (False, 0.0))
+        for decays, decay in ((True, weight_decay), (False, 0.0))
     ]
     optimizer = Soap(groups, job.settings.learning_rate)
     config = {

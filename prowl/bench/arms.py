@@ -40,7 +40,7 @@ ARMS = {
     "no_gate": (*_MINING, _ADVERSARY, _NO_GATE),
     "full": (*_MINING, _ADVERSARY, _GATE),
 }
-# They get more of everything than any arm, as the agents that a user goes on to train would.
+# They practise for longer than any arm's agents, as those that a user goes on to train would.
 STRANGERS = (*ARMS["by_error"], "budget.real_steps=9000", "agents.base_steps=500000", "agents.steps=600000")
 _CONFIDENCE = 0.9
 

@@ -39,7 +39,13 @@ class MiningConfig:
     lookahead: int = setting(
         32, "Futures imagined to steer a real episode, or fewer in a large world. With 0 it is only replayed.", 0, 4096
     )
-    random_share: float = setting(0.25, "Share of replays chosen at random, not by the screen.", 0, 1)
+    snapshot_share: float = setting(
+        0.8, "Where the reference can restore a state, the share of the screens' steps that start from one.", 0, 1
+    )
+    snapshot_steps: int = setting(10, "Steps played from each restored state.", 1, 100_000)
+    random_share: float = setting(
+        0.25, "Share of replays from resets that are chosen at random, not by a screen.", 0, 1
+    )
     max_steps: int = setting(100, "The longest episode that the miner plays.", 1, 100_000)
     quantile: float = setting(
         0.75, "A failure's regret is above this quantile, of the replays or of validation episodes.", 0, 1

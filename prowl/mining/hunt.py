@@ -11,6 +11,7 @@ from agents.team import Team
 from infra.registry.tables import Cycle, Version
 from prowl import models
 from prowl.collecting import Game, collect, cycle_name
+from prowl.mining.origins import Origin, Resets, Snapshots, offers_snapshots
 from prowl.mining.suspects import adversary_suspects, suspects
 from prowl.runtime import Runtime
 from prowl.worlds.players import TeamPlayer, fixed_player
@@ -29,16 +30,20 @@ def hunt(
     allowance = cycle.plan["steps"][PURPOSE]
     if runtime.config.mining.source != "screens":
         return collect(runtime, cycle, PURPOSE, allowance, _unscreened(runtime, cycle, team)), None
-    played, kl = _adversarial(runtime, cycle, world, model, team)
-    left = allowance - sum(map(len, played))
-    return played + collect(runtime, cycle, PURPOSE, left, suspects(runtime, cycle, model, team, left), played), kl
+    snapshots = Snapshots(runtime, runtime.world(world).starts) if offers_snapshots(runtime) else None
+    played, kl = _adversarial(runtime, cycle, world, model, team, snapshots or Resets(runtime))
+    parts: list[tuple[Origin, float]] = [(snapshots, runtime.config.mining.snapshot_share)] if snapshots else []
+    for origin, share in (*parts, (Resets(runtime), 1.0)):
+        steps = int(share * (allowance - sum(map(len, played))))
+        played += collect(runtime, cycle, PURPOSE, steps, suspects(runtime, cycle, model, team, steps, origin), played)
+    return played, kl
 
 
 def _adversarial(
-    runtime: Runtime, cycle: Cycle, world: Version, model: SimulationModel, team: Team
+    runtime: Runtime, cycle: Cycle, world: Version, model: SimulationModel, team: Team, origin: Origin
 ) -> tuple[list[Episode], float | None]:
     """It practises in imagination, plays, learns from the regret that it really caused, and plays again."""
-    config, limit = runtime.config, runtime.config.mining.limit(model.spec.max_steps)
+    config, limit = runtime.config, origin.limit
     half = int(cycle.plan["steps"][PURPOSE] * config.adversary.share / 2)
     half = half // limit * limit or half  # whole episodes, where it affords one
     if not half:
@@ -50,10 +55,12 @@ def _adversarial(
 
     runtime.need_ray("The adversary", cpus=0, gpus=0)
     checkpoint, seed = models.checkpoint_of(runtime.workspace, world), runtime.seed(cycle.id, "adversary")
-    with adversary(team, checkpoint, config.agents, config.adversary, seed) as rival:
+    with adversary(team, checkpoint, config.agents, config.adversary, seed, float(isinstance(origin, Resets))) as rival:
 
         def play(earlier: list[Episode]) -> list[Episode]:
-            games = adversary_suspects(runtime, cycle, model, rival.team, half, f"adversary after {len(earlier)}")
+            games = adversary_suspects(
+                runtime, cycle, model, rival.team, half, f"adversary after {len(earlier)}", origin
+            )
             return earlier + collect(runtime, cycle, PURPOSE, half, games, earlier)
 
         while (done := rival.practise()) < steps:

@@ -2,12 +2,12 @@
 
 import io
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from prowl.pictures.diagrams import Draw, diagram
+from prowl.worlds.adapter import entities_in
 from world_model.episode import Episode
 from world_model.spec import WorldSpec
 
@@ -62,20 +62,11 @@ def _arena(spec: WorldSpec, real: Episode) -> Draw:
 
     painter = Painter(real.tiles)
 
-    def entities(episode: Episode, step: int) -> dict[Any, dict[str, Any]]:
-        return {
-            entity.name: {
-                each.name: row[spec.span(entity.kind, each.name)].squeeze()
-                for each in spec.kind(entity.kind).properties
-            }
-            for entity, row, alive in zip(spec.entities, episode.values[step], episode.alive[step], strict=True)
-            if alive
-        }
-
     def draw(episode: Episode, step: int, moment: float) -> Image.Image:
         actions = {
             each.name: int(action) for each, action in zip(spec.participants, episode.actions[step, :, 0], strict=True)
         }
-        return painter.paint(entities(episode, step), entities(episode, step + 1), actions, moment)
+        before, after = (entities_in(spec, episode.values[each], episode.alive[each]) for each in (step, step + 1))
+        return painter.paint(before, after, actions, moment)
 
     return draw

@@ -74,7 +74,10 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     loaded = runtime.episodes.training_sample(runtime.seed(cycle.id, "episodes"), including=drawn)
     episodes = [each for each in loaded if each.id not in dismissed]
     timeline = Timeline(old.model.spec, episodes)
-    chances = finetuning.chances(runtime, old.model, timeline, episodes, drawn)
+    new = runtime.episodes.training(cycle=cycle.id - 1, purpose="evaluation") + runtime.episodes.training(
+        cycle=cycle.id
+    )
+    chances = finetuning.chances(runtime, old.model, timeline, episodes, drawn, {each.id for each in new})
     model, training = finetuning.fit(runtime, cycle.id, old.model, timeline, chances, runtime.effort.gradient_steps)
     world, gate = with_starts(runtime, cycle.id, model, timeline, episodes, old)
 

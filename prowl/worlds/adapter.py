@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from world_model.declarations import (
@@ -19,7 +20,7 @@ from world_model.declarations import (
     Surroundings,
 )
 from world_model.properties import Property
-from world_model.spec import AgentId, Entity, Kind
+from world_model.spec import AgentId, Entity, Kind, WorldSpec
 
 __all__ = [
     "Apart",
@@ -42,6 +43,19 @@ __all__ = [
 Entities = Mapping[AgentId, Mapping[str, ArrayLike]]
 
 
+def entities_in(spec: WorldSpec, values: np.ndarray, alive: np.ndarray) -> dict[AgentId, dict[str, Any]]:
+    """A shared state as `read` would give it."""
+    spans = {kind.name: {each.name: spec.span(kind.name, each.name) for each in kind.properties} for kind in spec.kinds}
+    return {
+        entity.name: {
+            name: row[span.start] if len(span) == 1 else row[span.start : span.stop]
+            for name, span in spans[entity.kind].items()
+        }
+        for entity, row, exists in zip(spec.entities, values, alive, strict=True)
+        if exists
+    }
+
+
 @dataclass(frozen=True)
 class Layout:
     """The slots of the shared state. Every agent is an entity, named by its agent id.
@@ -61,6 +75,9 @@ class EntityAdapter(Protocol):
     """Its methods get the environment as `world.name` built it.
 
     With a grid it also needs `read_tiles(env)`: the map as an [x, y] array of tile classes, read after each reset.
+
+    It may have `snapshot(env, entities, tiles)`: the `options` with which `reset` begins at that state, or None if
+    the simulator has no such state.
     """
 
     def layout(self, env: Any) -> Layout:

@@ -13,6 +13,7 @@ from agents.team import find_mask
 from prowl.config.schema import WorldConfig
 from prowl.errors import EXPECTED, ReferenceFault
 from prowl.worlds import describing
+from prowl.worlds.adapter import entities_in
 from prowl.worlds.loading import build_adapter, build_env, innermost
 from prowl.worlds.single_agent import SingleAgentEnv
 from world_model.spec import AgentId, WorldSpec
@@ -98,6 +99,17 @@ class Reference:
                 raise ValueError("no agent is present")
         self.check_views(self._frame)
         return self._frame
+
+    @property
+    def restores(self) -> bool:
+        return hasattr(self.adapter, "snapshot")
+
+    def snapshot(self, values: np.ndarray, alive: np.ndarray, tiles: np.ndarray) -> dict[str, Any] | None:
+        """The options with which `reset` begins at this state, if the reference has it."""
+        if not (make := getattr(self.adapter, "snapshot", None)):
+            return None
+        with self.blamed("its adapter's snapshot"):
+            return make(self._adapted, entities_in(self.spec, values.copy(), alive), tiles.copy())
 
     def step(self, actions: Mapping[AgentId, Any], count: Callable[[], None]) -> Outcome:
         """`count` is called first, so a step that fails has still been paid for."""

@@ -20,7 +20,7 @@ from prowl.worlds.adapter import (
     Surroundings,
 )
 from prowl.worlds.arena import pieces, sight
-from prowl.worlds.arena.pieces import BREEDS, Board
+from prowl.worlds.arena.pieces import BREEDS, Board, Bolt, Fighter, Potion
 
 
 def _count(name: str, highest: int) -> Property:
@@ -65,6 +65,21 @@ class ArenaAdapter:
 
     def read_tiles(self, env: Any) -> np.ndarray:
         return env.board.tiles
+
+    def snapshot(self, env: Any, entities: Entities, tiles: np.ndarray) -> dict[str, Board] | None:
+        def whole(name: str) -> dict[str, Any]:
+            numbers = {key: np.rint(each).astype(int).tolist() for key, each in entities[name].items()}
+            return {key: tuple(each) if isinstance(each, list) else each for key, each in numbers.items()}
+
+        if not env.roster.keys() <= entities.keys():
+            return None
+        board = Board(
+            tiles,
+            {name: Fighter(kind, **whole(name)) for name, kind in env.roster.items()},
+            {name: Bolt(**whole(bolt_name(name))) for name in env.roster if bolt_name(name) in entities},
+            [Potion(**whole(name)) for name in map(str, entities) if name.startswith("potion")],
+        )
+        return {"snapshot": board} if pieces.is_possible(board) else None
 
 
 def bolt_name(owner: str) -> str:

@@ -78,6 +78,17 @@ class Board:
     step: int = 0
 
 
+def is_possible(board: Board) -> bool:
+    """A learned world may put things where the game never could."""
+    standing = [each.position for each in board.fighters.values() if each.health]
+    return (
+        len(set(standing)) == len(standing)
+        and all(board.tiles[each] not in IMPASSABLE for each in standing)
+        and all(board.tiles[each.position] != WALL for each in board.bolts.values())
+        and all(each.health <= each.breed.health for each in board.fighters.values())
+    )
+
+
 def toward(cell: Cell, direction: int) -> Cell:
     return cell[0] + DIRECTIONS[direction][0], cell[1] + DIRECTIONS[direction][1]
 
