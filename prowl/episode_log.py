@@ -54,14 +54,15 @@ class EpisodeLog:
     def training_sample(self, seed: int, including: Iterable[int] = ()) -> list[Episode]:
         """All training episodes if they fit in `finetune.megabytes`, and otherwise a random part of the older ones.
 
-        The newest cycle's, and those with the given ids, are always in it.
+        The last two cycles', and those with the given ids, are always in it.
         """
         batches, order = self._batches(), np.random.default_rng(seed)
-        older = [each for each in batches if each.cycle < batches[-1].cycle]
+        recent = batches[-1].cycle - 1
+        older = [each for each in batches if each.cycle < recent]
         found = {each.id: each for each in self.some(sorted(including))}
         room = self._room
         for batch in (*batches[len(older) :], *(older[index] for index in order.permutation(len(older)))):
-            if room <= 0 and batch.cycle < batches[-1].cycle:
+            if room <= 0 and batch.cycle < recent:
                 break
             episodes = self._load(batch)
             found |= {each.id: each for each in episodes if not each.validation}

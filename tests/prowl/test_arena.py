@@ -9,7 +9,7 @@ from prowl.errors import ReferenceFault
 from prowl.worlds.arena import ArenaEnv, maps, pieces, rules
 from prowl.worlds.arena.pieces import MOVE, SHOOT, SWING, WAIT, Board, Fighter, Potion
 from prowl.worlds.arena.sight import UNSEEN, Sight
-from prowl.worlds.players import ScriptedPlayer
+from prowl.worlds.players import ScriptedPlayer, by_agent
 from prowl.worlds.reference import first_states
 from world_model import invariants
 from world_model.views import views_of
@@ -114,6 +114,19 @@ def test_a_snapshot_replays_exactly():
     env.restore(snapshot)
     for actions, outcome in turns:
         np.testing.assert_equal(env.step(actions), outcome)
+
+
+def test_a_stored_state_is_restored_and_an_impossible_one_is_not():
+    _, (episode,) = captures("arena", 1, kwargs={"heroes": 2, "monsters": 3})
+    with reference("arena", kwargs={"heroes": 2, "monsters": 3}) as opened:
+        for step in range(0, 100, 7):
+            opened.reset(0, opened.snapshot(episode.values[step], episode.alive[step], episode.tiles))
+            actions = by_agent(opened.spec, episode.actions[step], opened.spec.role_of)
+            frame, alive = opened.step(actions, lambda: None).frame, episode.alive[step + 1]
+            np.testing.assert_array_equal(frame.values[frame.alive], episode.values[step + 1][alive])
+        walled = episode.values[0].copy()
+        walled[0, opened.spec.position_columns] = 0
+        assert opened.snapshot(walled, episode.alive[0], episode.tiles) is None
 
 
 def test_families_are_connected_and_differ_in_rule_and_look():

@@ -1,7 +1,13 @@
-import pytest
-from harness import prowl, prowl_json
+import sys
 
+import pytest
+from harness import prowl, prowl_json, runtime
+from PIL import Image
+
+from prowl.bench import longevity, overhead
 from prowl.bench.arms import summarise
+from prowl.pictures import plots
+from prowl.stages import base
 
 SHORT = ["cycles=1", "budget.per_cycle=600", "agents.base_steps=1000", "agents.steps=1000", "adversary.steps=500"]
 SHORT += ["world.name=toy_worlds:Homing", "finetune.base_steps=20", "finetune.steps=10", "test.episodes=0"]
@@ -17,27 +23,55 @@ def test_the_reduction_in_misses_is_paired_by_seed():
 
 def test_the_ablation_gives_its_arms_equal_steps_and_resumes(tmp_path):
     command = ("bench", "ablation", *SHORT, "--seed", 1, "--test-steps", 100, "--arm", "uniform")
-    first = prowl_json(tmp_path / "w", *command, "--arm", "full")
+    first = prowl_json(tmp_path / "w", *command, "--arm", "full", "--plot", "arms.png")
+    assert Image.open(tmp_path / "arms.png").width > 600
     assert first["arms"]["uniform"]["real_steps"] == first["arms"]["full"]["real_steps"]
     assert first["runs"]["uniform"][0]["error"] != first["runs"]["full"][0]["error"]
     again = prowl(tmp_path / "w", *command)
     assert "worst" in again.stdout and "Running seed-1" not in again.stderr
 
 
-@pytest.mark.parametrize(("given", "cause"), [("--arm=best", "no arm 'best'"), ("gate.enabled=true", "itself")])
+@pytest.mark.parametrize(
+    ("given", "cause"), [("--arm=best", "no arm 'best'"), ("gate.enabled=true", "itself"), ("--plot=a.gif", ".png")]
+)
 def test_the_ablation_refuses_what_it_would_ignore(tmp_path, given, cause):
     assert cause in prowl(tmp_path / "w", "bench", "ablation", given, code=2).stderr
 
 
 def test_efficiency_and_speed_compare_both_sides(tmp_path):
-    sizes = ("--baseline-steps", 800, "--tuning-steps", 100, "--episodes", 2)
+    sizes = ("--baseline-steps", 800, "--tuning-steps", 100, "--episodes", 2, "--plot", "curves.svg")
     found = prowl_json(
         tmp_path / "w", "bench", "efficiency", *SHORT, "world.name=CartPole-v1", "store.url=folder", *sizes
     )
     figures = found["figures"]
+    assert "Model-free PPO" in (tmp_path / "curves.svg").read_text()
     assert (len(found["curves"]["prowl"]), figures["baseline_real_steps"] >= 800) == (2, True)
     assert figures["slow_seconds_to_reach_it"] > 0.05 * figures["steps_to_reach_it"] > 0
 
     figures = prowl_json(tmp_path / "w", "bench", "speed", "--seconds", 0.1)["figures"]
     assert figures["speedup"] == pytest.approx(figures["imagined_steps_per_s"] / figures["real_steps_per_s"])
     assert sum(value for name, value in figures.items() if name.startswith("share_")) == pytest.approx(1)
+
+
+def test_overhead_tells_work_from_what_surrounds_it(tmp_path, monkeypatch):
+    found = {}
+
+    def spy(name, real):
+        return lambda *given: (found.setdefault(name, overhead.category(sys._getframe())), real(*given))[1]
+
+    with runtime(tmp_path, "world.name=toy_worlds:Homing") as opened, overhead.sampled() as seconds:
+        monkeypatch.setattr(opened.reference.env, "step", spy("step", opened.reference.env.step))
+        monkeypatch.setattr(opened.workspace.store, "put", spy("put", opened.workspace.store.put))
+        opened.watchers.append(spy("progress", lambda *_: None))
+        base.captures(opened, 0)
+    assert found == {"step": "work", "put": "storage", "progress": "orchestration"}
+    figures = overhead.figures(seconds)
+    assert figures["overhead_share"] == pytest.approx(1 - seconds["work"] / figures["seconds"])
+
+
+def test_longevity_gives_every_later_cycle_the_same_budget(tmp_path, ray_session):
+    with runtime(tmp_path / "w", *SHORT) as opened:
+        report = longevity.measure(opened, 3)
+        assert [len(opened.episodes.read(cycle=each, purpose="mining")) > 40 for each in (2, 3)] == [True, True]
+    assert [each["cycle"] for each in report["cycles"]] == [1, 2, 3] and report["figures"]["cycle_3_megabytes"] > 100
+    plots.save({"name": "longevity", **report}, tmp_path / "cycles.png")

@@ -77,6 +77,24 @@ def test_the_adversary_plays_its_share_and_resumes_without_replaying(tmp_path, m
     assert (resumed["buffer"], resumed["adversary"]) == (whole["buffer"], whole["adversary"])
 
 
+def test_a_reference_with_snapshots_is_mined_from_the_middle_of_real_play(tmp_path):
+    arena = ["world.name=arena", "world.kwargs={heroes: 1, monsters: 2, max_cycles: 30}", "budget.per_cycle=800"]
+    with runtime(tmp_path, *arena, "adversary.share=0") as opened:
+        sequence.run_all(opened)
+        earlier, mined = opened.episodes.training(purpose="captures"), opened.episodes.read(purpose="mining")
+        resets = opened.world(models.numbered(opened.workspace, "world_model", 2)).resets
+        whole = [each for each in opened.episodes.training() if each.from_reset]
+    restored = [each for each in mined if not each.from_reset]
+    assert sum(map(len, restored)) == int(0.8 * sum(map(len, mined))) and max(map(len, restored)) == 10
+
+    def states(episodes, steps):
+        return {(each.values * each.alive[..., None])[step].tobytes() for each in episodes for step in steps(each)}
+
+    firsts = states(restored, lambda _: [0])
+    assert firsts <= states(earlier, lambda each: range(len(each))) and not firsts <= states(earlier, lambda _: [0])
+    assert {each.numpy().tobytes() for each in resets.values_BNF} <= {each.values[0].tobytes() for each in whole}
+
+
 @pytest.mark.parametrize("name", ["Zoo", "Masked", "Shifts", "Endless"])
 def test_every_part_runs_on_awkward_worlds(name, tmp_path):
     parts = ["adversary.share=0.9", "adversary.steps=500", "gate.enabled=true", "agents.curriculum=0.5"]

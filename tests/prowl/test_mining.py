@@ -12,6 +12,7 @@ from prowl.mining import exploits
 from prowl.mining.failures import diagnose
 from prowl.mining.pat import Entry, PatBuffer
 from prowl.mining.replay import ReplayPlayer
+from prowl.mining.steering import SteeringPlayer
 from prowl.mining.yields import adversary_report
 from prowl.promotion.verdicts import paired
 from prowl.worlds.players import RandomPlayer
@@ -122,6 +123,29 @@ def test_failures_get_their_share_of_fine_tuning_but_a_lone_one_does_not(homing)
 
     assert share_of(range(12)) == pytest.approx(0.5 + 0.5 * 12 / 60)
     assert 1 / 60 < share_of([3]) < 0.15
+
+
+def test_new_steps_are_favoured_by_their_error(homing):
+    model, episodes = homing
+    values = episodes[5].values.copy()
+    values[-1] += 2
+    episodes = [*episodes[:5], replace(episodes[5], values=values), *episodes[6:]]
+    timeline = Timeline(model.spec, episodes)
+    assert mixture(model, timeline, episodes, {}, 0.5, new={4, 5, 6}).argmax() == 6 * 12 - 1
+    assert mixture(model, timeline, episodes, {}, 0.5, new={4, 6})[6 * 12 - 1] < 1 / (60 * 12)
+
+
+@pytest.mark.parametrize("direction", [-1, 1])
+def test_steering_takes_a_real_episode_where_the_promise_is(homing, direction):
+    def promise(rollout):
+        return direction * sum(step.state.values_BNF.sum((1, 2)) for step in rollout.steps)
+
+    model, _ = homing
+    player = SteeringPlayer(model, Team(model.spec, TeamSettings(8, 1.0)), futures=64, promise=promise)
+    with reference("toy_worlds:Homing") as opened:
+        first, again = (record(opened, player, 0, 99, lambda: None) for _ in range(2))
+    assert (direction * first.values[-1] > 0.7).all()
+    np.testing.assert_array_equal(first.actions, again.actions)
 
 
 @pytest.mark.parametrize(
