@@ -53,8 +53,8 @@ class AgentsConfig:
 
 @dataclass
 class AdversaryConfig:
-    share: float = setting(0.0, "Share of each cycle's mining steps that the adversary plays.", 0, 1)
-    steps: int = setting(200_000, "Imagined agent steps that it practises for in each cycle.", 1, 10**12)
+    share: float = setting(0.5, "Share of each cycle's mining steps that the adversary plays.", 0, 1)
+    steps: int = setting(100_000, "Imagined agent steps that it practises for in each cycle.", 1, 10**12)
     kl_weight: float = setting(
         0.1, "Weight of its KL divergence from the agents, against advantages of size 1.", 0, 100
     )

@@ -12,7 +12,7 @@ from prowl.episode_log import is_validation
 from prowl.runtime import Runtime
 from prowl.worlds.players import Player
 from prowl.worlds.recording import record
-from world_model.episode import RESTORED, Episode
+from world_model.episode import Episode
 
 _STORE_EVERY_S = 1.0  # a killed run loses about this much play, or the episode under way
 
@@ -58,11 +58,12 @@ def collect(
                 episode = record(
                     runtime.reference, game.player, game.seed, min(game.limit, left), meter.count, game.options
                 )
-                episode = replace(episode, seed=RESTORED) if game.options else episode
+                episode = replace(episode, source=game.source, restored=game.options is not None)
                 number = next(ids)
-                validation = is_validation(number) and len(episode) <= may_hold_out
+                # A restored episode begins in training data, so it would flatter the model.
+                validation = is_validation(number) and not episode.restored and len(episode) <= may_hold_out
                 may_hold_out -= validation * len(episode)
-                waiting.append(replace(episode, id=number, source=game.source, validation=validation))
+                waiting.append(replace(episode, id=number, validation=validation))
                 used += len(episode)
                 runtime.progress(task, used, allowance)
                 if time.monotonic() - stored_at > _STORE_EVERY_S:

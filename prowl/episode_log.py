@@ -46,27 +46,29 @@ class EpisodeLog:
         return self._held_out(each for each in batches if not 0 < each.cycle <= last - _RECENT_CYCLES)
 
     def validation_steps(self) -> int:
-        return sum(
-            sum(map(len, self._held_out([each]))) if each.validation_steps is None else each.validation_steps
-            for each in self._batches()
-        )
+        """Batches from before the registry counted them are counted now, once."""
+        batches = self._batches()
+        for batch in (each for each in batches if each.validation_steps is None):
+            batch.validation_steps = sum(map(len, self._held_out([batch])))
+            with self._workspace.registry.transaction() as tx:
+                tx.session.merge(batch)
+        return sum(each.validation_steps or 0 for each in batches)
 
     def training_sample(self, seed: int, including: Iterable[int] = ()) -> list[Episode]:
-        """All training episodes if they fit in `finetune.megabytes`, and otherwise a random part of the older ones.
+        """The base's, the last two cycles', those with the given ids, and `finetune.megabytes` of the rest.
 
-        The last two cycles', and those with the given ids, are always in it.
+        The rest are taken a random cycle at a time. Where batches were cut depends on timing, so it can't go by those.
         """
-        batches, order = self._batches(), np.random.default_rng(seed)
-        recent = batches[-1].cycle - 1
-        older = [each for each in batches if each.cycle < recent]
+        numbers = sorted({each.cycle for each in self._batches()})
         found = {each.id: each for each in self.some(sorted(including))}
+        for cycle in {numbers[0], *numbers[-2:]}:
+            found |= {each.id: each for each in self.training(cycle=cycle)}
         room = self._room
-        for batch in (*batches[len(older) :], *(older[index] for index in order.permutation(len(older)))):
-            if room <= 0 and batch.cycle < recent:
-                break
-            episodes = self._load(batch)
-            found |= {each.id: each for each in episodes if not each.validation}
-            room -= _size(episodes)
+        for cycle in np.random.default_rng(seed).permutation(numbers[1:-2]).tolist():
+            if room > 0:
+                episodes = self.training(cycle=cycle)
+                found |= {each.id: each for each in episodes}
+                room -= _size(episodes)
         return [found[number] for number in sorted(found)]
 
     def one(self, number: int) -> Episode:

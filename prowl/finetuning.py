@@ -21,6 +21,7 @@ from world_model.timeline import Timeline
 from world_model.trainer import TrainingJob, TrainingResult, train
 
 _MAX_OVERSAMPLING = 6  # a handful of failures mustn't make up half of every batch
+_MAX_STEP_OVERSAMPLING = 100  # nor must the one step that a good model still misses
 
 
 def mixture(
@@ -50,7 +51,8 @@ def mixture(
     if not weights.any():
         return even
     share = min(share, _MAX_OVERSAMPLING * float((weights > 0).float().mean()))
-    return (1 - share) * even + share * weights / weights.sum()
+    mixed = (1 - share) * even + torch.minimum(share * weights / weights.sum(), _MAX_STEP_OVERSAMPLING * even)
+    return mixed / mixed.sum()
 
 
 def chances(

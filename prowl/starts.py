@@ -64,7 +64,7 @@ def _sample(timeline: Timeline, episodes: Sequence[Episode], seed: int) -> Tenso
     numbers = timeline.values[0].numel() * (1 + timeline.history)
     fit = min(1.0, _NUMBERS / (numbers * (_RESETS + _OTHERS)))
     middles = timeline.transitions[timeline.step[timeline.transitions] > 0]
-    pools = ((timeline.firsts[torch.tensor([each.from_reset for each in episodes])], _RESETS), (middles, _OTHERS))
+    pools = ((timeline.firsts[torch.tensor([not each.restored for each in episodes])], _RESETS), (middles, _OTHERS))
     return torch.cat(
         [pool[torch.randperm(len(pool), generator=generator)[: max(1, int(most * fit))]] for pool, most in pools]
     )

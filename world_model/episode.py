@@ -10,8 +10,6 @@ import pyarrow.parquet as pq
 
 from world_model import formats
 
-RESTORED = -1  # in place of a seed, when an episode began at a state from the middle of another
-
 
 @dataclass(frozen=True, eq=False)
 class Episode:
@@ -29,17 +27,14 @@ class Episode:
     truncated: np.ndarray  # [T, P] bool
     tiles: np.ndarray  # [X, Y] uint8, or 0 by 0 in a world without a grid
     id: int = 0
-    seed: int = 0  # resets the reference to the first state, unless it is `RESTORED`
+    seed: int = 0  # resets the reference to the first state, unless that was `restored`
     source: str = ""  # who chose or played it
     validation: bool = False  # never trained on
     infos: dict[str, float] = field(default_factory=dict)  # the totals of numeric info fields
+    restored: bool = False  # it began at a state from the middle of another
 
     def __len__(self) -> int:
         return len(self.actions)
-
-    @property
-    def from_reset(self) -> bool:
-        return self.seed != RESTORED
 
     def mean_return(self, slots: Sequence[int] | None = None) -> float:
         """The return, averaged over the given participants or all of them."""
@@ -49,7 +44,7 @@ class Episode:
 
 _STATE_FIELDS = ("values", "alive")
 _STEP_FIELDS = ("actions", "rewards", "terminated", "truncated")
-_LABELS = ("id", "seed", "source", "validation")
+_LABELS = ("id", "seed", "source", "validation", "restored")
 
 
 def episodes_to_parquet(episodes: Sequence[Episode]) -> bytes:
@@ -86,7 +81,11 @@ def episodes_from_parquet(data: bytes) -> list[Episode]:
         for name, shape in header["shapes"].items()
     }
     firsts = np.flatnonzero(table["step"].to_numpy() == 0)
-    labels = table.select([*_LABELS, "tiles", "infos"]).take(firsts).to_pylist()
+    labels = (
+        table.select([each for each in (*_LABELS, "tiles", "infos") if each in table.column_names])
+        .take(firsts)
+        .to_pylist()
+    )
     return [
         Episode(
             **{name: arrays[name][first:end] for name in _STATE_FIELDS},

@@ -31,7 +31,7 @@ class FinetuneConfig:
     batch_size: int = setting(1024, "Entities in each gradient step, over all its windows and ranks.", 1, 10**6)
     horizon: int = setting(3, "Steps that the loss unrolls, on every fourth gradient step.", 1, 50)
     learning_rate: float = setting(8e-3, "Peak learning rate.", 1e-9, 1.0)
-    weight_decay: float = setting(0.02, "Weight decay. A model of only discrete outcomes takes ten times this.", 0, 10)
+    weight_decay: float = setting(0.02, "Weight decay.", 0, 10)
     sampling: str = setting(
         "buffer",
         "What fine-tuning favours: buffer (the PAT buffer), error (steps by their error) or uniform (nothing).",
@@ -40,15 +40,16 @@ class FinetuneConfig:
     failure_share: float = setting(
         0.5, "Share of each batch that follows error, in the PAT buffer and new episodes.", 0, 1
     )
+    ranks: int = setting(1, "DeepSpeed ranks. More than one run under Ray Train.", 1, 1024)
+    zero_stage: int = setting(0, "DeepSpeed's ZeRO stage.", 0, 3)
+    gpu: bool = setting(False, "Whether each rank takes a GPU.")
     megabytes: int = setting(
-        64, "Real episodes that a fine-tuning loads. Past this it takes a random part of the older ones.", 1, 10**7
+        64, "How much of the episodes of older cycles a fine-tuning loads. Past this it takes a random part.", 1, 10**7
     )
     compile: bool = setting(
         False, "Whether torch.compile builds the loss. On CPU that takes minutes, once, and needs a C++ compiler."
     )
-    ranks: int = setting(1, "DeepSpeed ranks. More than one run under Ray Train.", 1, 1024)
-    zero_stage: int = setting(0, "DeepSpeed's ZeRO stage.", 0, 3)
-    gpu: bool = setting(False, "Whether each rank takes a GPU.")
+    discrete_weight_decay: float = setting(0.2, "The least weight decay for a model of only discrete outcomes.", 0, 10)
 
 
 @dataclass

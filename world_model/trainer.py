@@ -128,7 +128,7 @@ def _engine(model: SimulationModel, job: TrainingJob, batch_size: int) -> Any:
     # This op takes a compiler and 50 seconds to build, and gloo does its work.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     # A classifier soon memorises its rare cases, while a regression needs large weights for sharp contacts.
-    weight_decay = job.settings.weight_decay * (1 if model.regresses else 10)
+    weight_decay = max(job.settings.weight_decay, 0 if model.regresses else job.settings.discrete_weight_decay)
     decayed = {name for name, each in model.named_parameters() if each.ndim > 1}
     groups = [
         {

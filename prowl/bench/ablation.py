@@ -17,7 +17,7 @@ from infra.files import write_atomically
 from infra.registry.tables import Document
 from prowl import cycles, ledger, models, status
 from prowl.api import load_agents
-from prowl.bench.arms import ARMS, BASE, STRANGERS, Opener, summarise
+from prowl.bench.arms import ARMS, BASE, STRANGERS, Opener, stronger, summarise
 from prowl.models import AGENTS, WORLD_MODEL
 from prowl.runtime import Runtime
 from prowl.stages import sequence
@@ -57,7 +57,9 @@ def _exam(folder: Path, opener: Opener, test_steps: int, seed: int) -> Exam:
     home = folder / f"strangers-{seed}"
     files = [home / f"{name}-{test_steps}.parquet" for name in ("play", "captures")]
     if not all(each.exists() for each in files):
-        with opener(home, [*STRANGERS, f"seed={_STRANGERS_SEED + seed}"]) as runtime:
+        with opener(folder / "settings", ()) as runtime:
+            effort = stronger(runtime.config)
+        with opener(home, [*STRANGERS, *effort, f"seed={_STRANGERS_SEED + seed}"]) as runtime:
             sequence.run_all(runtime)
             count = max(2, test_steps // runtime.spec.max_steps)
             players = (TeamPlayer(_latest_team(runtime), explore=True), fixed_player(runtime.reference)[1])

@@ -9,6 +9,8 @@ import numpy as np
 from scipy import stats
 
 from infra.registry.tables import Document
+from prowl import budget
+from prowl.config.schema import Config
 from prowl.errors import ProwlError
 
 if TYPE_CHECKING:
@@ -35,14 +37,24 @@ ARMS = {
     "passive": (*BASE, "mining.source=captures", "finetune.sampling=uniform"),
     "uniform": (*BASE, "mining.source=agents", "finetune.sampling=uniform"),
     "by_error": (*BASE, "mining.source=agents", "finetune.sampling=error"),
-    "default": (*BASE, "mining.source=screens", "finetune.sampling=buffer"),
+    "default": (_ADVERSARY, _NO_GATE, _NO_CURRICULUM, "mining.source=screens", "finetune.sampling=buffer"),
     "no_adversary": (*_MINING, _NO_ADVERSARY, _GATE),
     "no_gate": (*_MINING, _ADVERSARY, _NO_GATE),
     "full": (*_MINING, _ADVERSARY, _GATE),
 }
-# They practise for longer than any arm's agents, as those that a user goes on to train would.
-STRANGERS = (*ARMS["by_error"], "budget.real_steps=9000", "agents.base_steps=500000", "agents.steps=600000")
+STRANGERS = ARMS["by_error"]
+_STRANGERS_BUDGET = 9000  # at most: their model needs only to be good enough to practise in
 _CONFIDENCE = 0.9
+
+
+def stronger(config: Config) -> list[str]:
+    """The strangers practise for longer than any arm's agents, as those that a user goes on to train would."""
+    scaled = {"base_steps": (config.agents.base_steps, 5 / 3), "steps": (config.agents.steps, 4)}
+    real_steps = max(min(3 * budget.total(config), _STRANGERS_BUDGET), budget.minimum(config))
+    return [
+        f"budget.real_steps={real_steps}",
+        *(f"agents.{name}={round(steps * times)}" for name, (steps, times) in scaled.items() if steps),
+    ]
 
 
 def require_fair(arms: Sequence[str], overrides: Sequence[str]) -> None:

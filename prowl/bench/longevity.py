@@ -10,10 +10,10 @@ from prowl.runtime import Runtime
 EARLY = 3
 
 
-def measure(runtime: Runtime, cycles: int) -> Document:
-    """The cycles run in this one process, and each adds `budget.per_cycle` as a scheduled one does."""
+def measure(runtime: Runtime) -> Document:
+    """The cycles run in this one process, and each has the same real steps."""
     points = []
-    for cycle in range(1, cycles + 1):
+    for cycle in range(1, runtime.config.cycles + 1):
         started = time.perf_counter()
         with peak_memory() as memory:
             running.execute("cycle", runtime, cycle)

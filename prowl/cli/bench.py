@@ -169,16 +169,18 @@ def overhead(
 def longevity(
     overrides: Overrides = None,
     preset: PresetOption = "smoke",
-    cycles: Annotated[int, typer.Option(min=3, max=10_000, help="The last is compared with the third.")] = 30,
+    cycles: Annotated[int, typer.Option(min=4, max=10_000, help="The last is compared with the third.")] = 30,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
     plot: PlotOption = None,
 ) -> None:
     """The time and memory of late cycles, against early ones. It uses a scratch workspace, on tag unless told."""
-    with scratch(preset, ["world.name=mpe2.simple_tag_v4", "cycles=1", *(overrides or [])]) as (runtime, _):
+    # As few captures as may be, and a bound on loading that a small world reaches, so that any growth shows.
+    fixed = ["world.name=mpe2.simple_tag_v4", "budget.captures_share=0.05", "finetune.megabytes=1"]
+    with scratch(preset, [*fixed, *(overrides or []), f"cycles={cycles}"]) as (runtime, _):
         from prowl.bench.longevity import measure
 
-        report = measure(runtime, cycles)
+        report = measure(runtime)
     emit_figures("longevity", report.pop("figures"), as_json, plot, **report)
 
 

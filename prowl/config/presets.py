@@ -11,7 +11,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model": {"width": 32, "pair_width": 16, "layers": 1},
         "finetune": {"base_steps": 120, "steps": 100, "batch_size": 384},
         "agents": {"width": 32, "base_steps": 20_000, "steps": 20_000, "seats": 256, "minibatch_size": 512},
-        "mining": {"candidates": 2, "tries": 2},
+        "mining": {"candidates": 2, "tries": 2, "lookahead": 4},
+        "adversary": {"share": 0.0},
         "test": {"episodes": 4},
     },
     "quick": {},
@@ -47,6 +48,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "gpus_per_runner": 0.5,
             "gpus_per_learner": 0.5,
         },
+        "adversary": {"steps": 8_000_000},
         "test": {"episodes": 200},
     },
 }

@@ -36,13 +36,6 @@ class MiningConfig:
     )
     candidates: int = setting(3, "Starts screened in imagination for each one replayed. Each takes a reset.", 1, 100)
     tries: int = setting(4, "Episodes imagined from each start, or fewer in a large world.", 1, 100)
-    lookahead: int = setting(
-        32, "Futures imagined to steer a real episode, or fewer in a large world. With 0 it is only replayed.", 0, 4096
-    )
-    snapshot_share: float = setting(
-        0.8, "Where the reference can restore a state, the share of the screens' steps that start from one.", 0, 1
-    )
-    snapshot_steps: int = setting(10, "Steps played from each restored state.", 1, 100_000)
     random_share: float = setting(
         0.25, "Share of replays from resets that are chosen at random, not by a screen.", 0, 1
     )
@@ -56,6 +49,13 @@ class MiningConfig:
     exploit_margin: float = setting(
         1.0, "An exploit's imagined return is this many standard deviations above its real one.", 0.01, 1000
     )
+    lookahead: int = setting(
+        32, "Futures imagined to steer a real episode, or fewer in a large world. With 0 it is only replayed.", 0, 4096
+    )
+    snapshot_share: float = setting(
+        0.8, "Where the reference can restore a state, the share of the screens' steps that start from one.", 0, 1
+    )
+    snapshot_steps: int = setting(10, "Steps played from each restored state.", 1, 100_000)
 
     def limit(self, episode_steps: int) -> int:
         return min(self.max_steps, episode_steps)
@@ -64,12 +64,12 @@ class MiningConfig:
 @dataclass
 class BufferConfig:
     capacity: int = setting(256, "Failures that the PAT buffer holds.", 1, 10**6)
-    cycles: float = setting(
-        2.0, "It holds no more failures than this many cycles replay, which keeps a cycle's cost level.", 0.1, 10**6
-    )
     motion_weight: float = setting(0.2, "Weight of motion error in a failure's score.", 0, 10)
     variety: float = setting(0.5, "How far a failure's score falls as better ones of its kind pile up.", 0, 10)
     staleness: float = setting(0.2, "Share of sampling that goes by time since last drawn, not by score.", 0, 1)
+    cycles: float = setting(
+        2.0, "It holds no more failures than this many cycles replay, which keeps a cycle's cost level.", 0.1, 10**6
+    )
 
 
 @dataclass

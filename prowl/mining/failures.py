@@ -40,6 +40,7 @@ class Failure:
     kind: str
     place: tuple[float, float] | None
     overpaid: float | None = None  # of an exploit: imagined less real return, in standard deviations of returns
+    restored: bool = False  # then its seed doesn't lead to its first state
 
 
 def threshold(settings: MiningConfig, *groups: Sequence[Comparison]) -> float:
@@ -80,6 +81,7 @@ def diagnose(spec: WorldSpec, episode: Episode, comparison: Comparison, toleranc
         faults,
         kind,
         place,
+        restored=episode.restored,
     )
 
 

@@ -30,7 +30,7 @@ class Origin(Protocol):
         """Starts to screen, of which `picks` will be replayed."""
 
     def options(self, start: State) -> dict[str, Any] | None:
-        """What `reset` needs, beside the seed, to begin there."""
+        """What `reset` needs, beside the seed, to begin there. None if it can't."""
 
 
 class Resets:
@@ -47,8 +47,8 @@ class Resets:
             first_states(runtime.spec, [runtime.reference.reset(each) for each in chosen]), chosen, tries, horizon
         )
 
-    def options(self, start: State) -> None:
-        return None
+    def options(self, start: State) -> dict[str, Any]:
+        return {}
 
 
 class Snapshots:
@@ -61,7 +61,7 @@ class Snapshots:
 
     def candidates(self, picks: int, seeds: Iterator[int], generator: torch.Generator) -> Candidates:
         settings = self._runtime.config.mining
-        affordable = _AGENT_STEPS // (self.limit * len(self._runtime.spec.participants))
+        affordable = _AGENT_STEPS // (self.limit * len(self._runtime.spec.entities))
         count = max(picks, min(affordable, 2 * picks * settings.candidates * settings.tries))
         rows = torch.randperm(len(self._starts), generator=generator)[torch.arange(count) % len(self._starts)]
         first = next(seeds)
@@ -69,7 +69,7 @@ class Snapshots:
 
     def options(self, start: State) -> dict[str, Any] | None:
         parts = (start.values_BNF, start.alive_BN, start.tiles_BXY)
-        return self._runtime.reference.snapshot(*(each[0].numpy() for each in parts))
+        return self._runtime.reference.reset_options(*(each[0].numpy() for each in parts))
 
 
 def offers_snapshots(runtime: Runtime) -> bool:

@@ -7,11 +7,11 @@ To add a screen, write a function like these and list it in `SCREENS`. Its name 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from agents.imagination import Rollout
+from prowl.mining.exploits import returns_over
 from world_model import invariants
 from world_model.episode import Episode
 from world_model.spec import WorldSpec
@@ -38,7 +38,7 @@ def implausible_return(evidence: Evidence) -> Tensor:
     """Some agent earns far more than it has in the reference, as it would by exploiting the model."""
     returns_BP = evidence.imagined.rewards_TBP.sum(0)
     steps = len(evidence.imagined.steps)
-    real_BP = torch.from_numpy(np.stack([episode.rewards[:steps].sum(0) for episode in evidence.real]))
+    real_BP = torch.from_numpy(returns_over(evidence.real, steps, anywhere=bool(evidence.imagined.start.step_B.any())))
     return ((returns_BP - real_BP.mean(0)) / (real_BP.std(0, correction=0) + 1e-6)).amax(-1)
 
 

@@ -12,7 +12,7 @@ from prowl.worlds.players import by_agent
 from prowl.worlds.reference import Frame, first_states
 from world_model.model import SimulationModel
 from world_model.spec import AgentId
-from world_model.state import ALIVE, State
+from world_model.state import ABSENT, ALIVE, TERMINATED, State
 
 HORIZON, COMMIT = 6, 3
 
@@ -37,7 +37,10 @@ class SteeringPlayer:
         spec = self._team.spec
         state = first_states(spec, [frame])
         if self._last:
-            state = self._last[0].advance(self._last[1], state.values_BNF, state.status_BN)
+            before, status_BN, count = self._last[0], state.status_BN, len(spec.participants)
+            ended_BP = (status_BN[:, :count] == ABSENT) & (before.status_BN[:, :count] != ABSENT)
+            status_BN[:, :count][ended_BP] = TERMINATED  # or it would be imagined as yet to join
+            state = before.advance(self._last[1], state.values_BNF, status_BN)
         acting_P = state.alive_BN[0, : len(spec.participants)]
         if not self._plan or not torch.equal(self._plan[0][0], acting_P):
             self._plan = self._best_future(state)

@@ -29,7 +29,10 @@ _LOOKAHEAD_SEATS = 4  # a world with more participants than this gets fewer futu
 def suspects(
     runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team, allowance: int, origin: Origin | None = None
 ) -> Iterator[Game]:
-    """An endless supply. The screens take turns to pick their worst, and a share is picked at random."""
+    """The screens take turns to pick their worst. From resets, a share is picked at random.
+
+    The supply ends only if the reference refuses a whole round of starts.
+    """
     screens, origin = {each.__name__: each for each in SCREENS}, origin or Resets(runtime)
     if not isinstance(origin, Resets):
         return _picked(runtime, cycle, model, team, allowance, "snapshots", screens, 0.0, origin)
@@ -57,7 +60,7 @@ def recent_episodes(runtime: Runtime, cycle: Cycle) -> list[Episode]:
     found: list[Episode] = []
     for number in reversed(range(max(0, cycle.id - _RECENT_CYCLES), cycle.id)):
         if len(found) < _RECENT_EPISODES:
-            found = [each for each in runtime.episodes.training(cycle=number) if each.from_reset] + found
+            found = [each for each in runtime.episodes.training(cycle=number) if not each.restored] + found
     return (found or runtime.episodes.training(purpose="captures"))[-_RECENT_EPISODES:]
 
 
@@ -100,7 +103,7 @@ def _picked(
         values_TBNF = torch.stack([rollout.start.values_BNF, *(step.state.values_BNF for step in rollout.steps)])
         status_TBN = rollout.status_TBN
 
-        taken = torch.zeros(len(start_of), dtype=torch.bool)
+        taken, refused = torch.zeros(len(start_of), dtype=torch.bool), 0
         for _ in range(picks):
             if torch.rand((), generator=generator) < random_share:
                 finder, score_B = RANDOM, torch.rand(len(start_of), generator=generator)
@@ -110,14 +113,13 @@ def _picked(
             chosen = int(score_B.masked_fill(taken, -torch.inf).argmax())
             start = int(start_of[chosen])
             taken |= start_of == start
+            if (options := origin.options(found.starts[start : start + 1])) is None:
+                refused += 1
+                continue
             actions, values, status = (
                 each[:, chosen].numpy() for each in (rollout.actions_TBPA, values_TBNF, status_TBN)
             )
             player = steered.get(finder) or ReplayPlayer(model, actions, values, status, settings.tolerance, agents)
-            yield Game(
-                player,
-                found.seeds[start],
-                origin.limit,
-                finder,
-                options=origin.options(found.starts[start : start + 1]),
-            )
+            yield Game(player, found.seeds[start], origin.limit, finder, options=options or None)
+        if refused == picks:
+            return

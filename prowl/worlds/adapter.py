@@ -76,7 +76,7 @@ class EntityAdapter(Protocol):
 
     With a grid it also needs `read_tiles(env)`: the map as an [x, y] array of tile classes, read after each reset.
 
-    It may have `snapshot(env, entities, tiles)`: the `options` with which `reset` begins at that state, or None if
+    It may have `reset_options(env, entities, tiles)`: the `options` with which `reset` begins at that state, or None if
     the simulator has no such state.
     """
 

@@ -102,14 +102,19 @@ class Reference:
 
     @property
     def restores(self) -> bool:
-        return hasattr(self.adapter, "snapshot")
+        return callable(getattr(self.adapter, "reset_options", None))
 
-    def snapshot(self, values: np.ndarray, alive: np.ndarray, tiles: np.ndarray) -> dict[str, Any] | None:
-        """The options with which `reset` begins at this state, if the reference has it."""
-        if not (make := getattr(self.adapter, "snapshot", None)):
+    def reset_options(self, values: np.ndarray, alive: np.ndarray, tiles: np.ndarray) -> dict[str, Any] | None:
+        """The options with which `reset` begins at this state, which are tried out. None if there are none."""
+        if not (make := getattr(self.adapter, "reset_options", None)):
             return None
-        with self.blamed("its adapter's snapshot"):
-            return make(self._adapted, entities_in(self.spec, values.copy(), alive), tiles.copy())
+        with self.blamed("its adapter's reset_options"):
+            options = make(self._adapted, entities_in(self.spec, values.copy(), alive), tiles.copy())
+        if not options:
+            return None
+        frame = self.reset(0, options)
+        same = np.array_equal(frame.alive, alive) and np.array_equal(frame.tiles, tiles)
+        return options if same and np.allclose(frame.values[alive], values[alive], atol=1e-4) else None
 
     def step(self, actions: Mapping[AgentId, Any], count: Callable[[], None]) -> Outcome:
         """`count` is called first, so a step that fails has still been paid for."""

@@ -120,13 +120,13 @@ def test_a_stored_state_is_restored_and_an_impossible_one_is_not():
     _, (episode,) = captures("arena", 1, kwargs={"heroes": 2, "monsters": 3})
     with reference("arena", kwargs={"heroes": 2, "monsters": 3}) as opened:
         for step in range(0, 100, 7):
-            opened.reset(0, opened.snapshot(episode.values[step], episode.alive[step], episode.tiles))
+            opened.reset(0, opened.reset_options(episode.values[step], episode.alive[step], episode.tiles))
             actions = by_agent(opened.spec, episode.actions[step], opened.spec.role_of)
             frame, alive = opened.step(actions, lambda: None).frame, episode.alive[step + 1]
             np.testing.assert_array_equal(frame.values[frame.alive], episode.values[step + 1][alive])
         walled = episode.values[0].copy()
         walled[0, opened.spec.position_columns] = 0
-        assert opened.snapshot(walled, episode.alive[0], episode.tiles) is None
+        assert opened.reset_options(walled, episode.alive[0], episode.tiles) is None
 
 
 def test_families_are_connected_and_differ_in_rule_and_look():

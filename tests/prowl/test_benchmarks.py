@@ -65,13 +65,14 @@ def test_overhead_tells_work_from_what_surrounds_it(tmp_path, monkeypatch):
         opened.watchers.append(spy("progress", lambda *_: None))
         base.captures(opened, 0)
     assert found == {"step": "work", "put": "storage", "progress": "orchestration"}
-    figures = overhead.figures(seconds)
-    assert figures["overhead_share"] == pytest.approx(1 - seconds["work"] / figures["seconds"])
+    assert seconds["work"] > 0 and seconds["start_up"] > 1
+    assert overhead.figures({"work": 6, "storage": 1, "start_up": 1})["overhead_share"] == 0.25
 
 
-def test_longevity_gives_every_later_cycle_the_same_budget(tmp_path, ray_session):
-    with runtime(tmp_path / "w", *SHORT) as opened:
-        report = longevity.measure(opened, 3)
-        assert [len(opened.episodes.read(cycle=each, purpose="mining")) > 40 for each in (2, 3)] == [True, True]
-    assert [each["cycle"] for each in report["cycles"]] == [1, 2, 3] and report["figures"]["cycle_3_megabytes"] > 100
+def test_longevity_compares_the_last_cycle_with_the_third(tmp_path, ray_session):
+    with runtime(tmp_path / "w", *SHORT, "cycles=4", "budget.per_cycle=200") as opened:
+        report = longevity.measure(opened)
+    *_, third, last = report["cycles"]
+    assert (third["cycle"], last["cycle"], last["megabytes"] > 100) == (3, 4, True)
+    assert report["figures"]["time_ratio"] == last["seconds"] / third["seconds"]
     plots.save({"name": "longevity", **report}, tmp_path / "cycles.png")

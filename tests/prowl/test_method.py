@@ -13,6 +13,7 @@ from prowl.status import status
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 LEARNS = ["cycles=3", "budget.per_cycle=2500", "finetune.base_steps=400", "finetune.steps=300"]
+SMALL_ARENA = ["world.name=arena", "world.kwargs={heroes: 1, monsters: 2, max_cycles: 30}"]
 
 
 def buffered(opened, number, stage):
@@ -58,14 +59,15 @@ def test_the_gate_quarantines_mispredicted_starts_until_they_are_repaired(tmp_pa
     assert second.metrics["returned"] > 0.9 * first.metrics["quarantined"]
 
 
-def test_the_adversary_plays_its_share_and_resumes_without_replaying(tmp_path, monkeypatch):
-    settings = ["world.name=toy_worlds:Homing", "budget.per_cycle=1500", "adversary.share=0.5", "adversary.steps=3000"]
+@pytest.mark.parametrize("world", [["world.name=toy_worlds:Homing"], SMALL_ARENA], ids=["steered", "restored"])
+def test_the_adversary_plays_its_share_and_resumes_without_replaying(world, tmp_path, monkeypatch):
+    settings = [*world, "budget.per_cycle=800", "adversary.share=0.5", "adversary.steps=3000"]
     with runtime(tmp_path / "whole", *settings) as opened:
         sequence.run_base(opened)
     shutil.copytree(tmp_path / "whole", tmp_path / "broken")
     with runtime(tmp_path / "whole", *settings) as opened:
         whole, played = cycle.failure_set(opened, 1), opened.episodes.read(cycle=1)
-    assert 0.45 < np.mean([each.source == "adversary" for each in played]) <= 0.5
+    assert 0.45 < np.average([each.source == "adversary" for each in played], weights=list(map(len, played))) <= 0.5
     assert whole["adversary"]["kl"] > 0 and whole["adversary"]["yield"] is not None
 
     with runtime(tmp_path / "broken", *settings) as opened:
@@ -78,14 +80,14 @@ def test_the_adversary_plays_its_share_and_resumes_without_replaying(tmp_path, m
 
 
 def test_a_reference_with_snapshots_is_mined_from_the_middle_of_real_play(tmp_path):
-    arena = ["world.name=arena", "world.kwargs={heroes: 1, monsters: 2, max_cycles: 30}", "budget.per_cycle=800"]
-    with runtime(tmp_path, *arena, "adversary.share=0") as opened:
+    with runtime(tmp_path, *SMALL_ARENA) as opened:
         sequence.run_all(opened)
         earlier, mined = opened.episodes.training(purpose="captures"), opened.episodes.read(purpose="mining")
         resets = opened.world(models.numbered(opened.workspace, "world_model", 2)).resets
-        whole = [each for each in opened.episodes.training() if each.from_reset]
-    restored = [each for each in mined if not each.from_reset]
+        whole = [each for each in opened.episodes.training() if not each.restored]
+    restored = [each for each in mined if each.restored]
     assert sum(map(len, restored)) == int(0.8 * sum(map(len, mined))) and max(map(len, restored)) == 10
+    assert not any(each.validation for each in restored)
 
     def states(episodes, steps):
         return {(each.values * each.alive[..., None])[step].tobytes() for each in episodes for step in steps(each)}
@@ -93,6 +95,15 @@ def test_a_reference_with_snapshots_is_mined_from_the_middle_of_real_play(tmp_pa
     firsts = states(restored, lambda _: [0])
     assert firsts <= states(earlier, lambda each: range(len(each))) and not firsts <= states(earlier, lambda _: [0])
     assert {each.numpy().tobytes() for each in resets.values_BNF} <= {each.values[0].tobytes() for each in whole}
+
+
+def test_mining_falls_back_on_resets_when_states_are_not_really_restored(tmp_path, monkeypatch):
+    monkeypatch.setattr("prowl.worlds.arena.adapter.ArenaAdapter.reset_options", lambda *_: {"ignored": True})
+    with runtime(tmp_path, *SMALL_ARENA) as opened:
+        sequence.run_base(opened)
+        cycle.failure_set(opened, 1)
+        mined, allowance = opened.episodes.read(cycle=1), cycles.claim(opened.workspace, 1).plan["steps"]["mining"]
+    assert sum(map(len, mined)) == allowance and not any(each.restored for each in mined)
 
 
 @pytest.mark.parametrize("name", ["Zoo", "Masked", "Shifts", "Endless"])

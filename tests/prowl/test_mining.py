@@ -125,13 +125,14 @@ def test_failures_get_their_share_of_fine_tuning_but_a_lone_one_does_not(homing)
     assert 1 / 60 < share_of([3]) < 0.15
 
 
-def test_new_steps_are_favoured_by_their_error(homing):
+def test_new_steps_are_favoured_by_their_error_up_to_a_limit(homing):
     model, episodes = homing
     values = episodes[5].values.copy()
     values[-1] += 2
     episodes = [*episodes[:5], replace(episodes[5], values=values), *episodes[6:]]
     timeline = Timeline(model.spec, episodes)
-    assert mixture(model, timeline, episodes, {}, 0.5, new={4, 5, 6}).argmax() == 6 * 12 - 1
+    chances = mixture(model, timeline, episodes, {}, 0.5, new=range(60))
+    assert chances.argmax() == 6 * 12 - 1 and chances.max() < 0.2
     assert mixture(model, timeline, episodes, {}, 0.5, new={4, 6})[6 * 12 - 1] < 1 / (60 * 12)
 
 

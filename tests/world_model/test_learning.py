@@ -137,10 +137,10 @@ def test_zero_3_trains_every_weight_as_zero_1_does(name):
     torch.testing.assert_close(sharded.state_dict(), whole.state_dict(), atol=2e-3, rtol=0)
 
 
-def test_the_compiled_loss_is_one_graph_and_trains_alike():
+def test_the_compiled_loss_is_one_graph_for_each_horizon_and_trains_alike():
     """Building kernels takes minutes, so the traced graph is run as it is."""
     graphs, (spec, episodes) = [], captures("toy_worlds:Homing", 10)
     with torch.compiler.set_stance(force_backend=lambda graph, inputs: (graphs.append(graph), graph.forward)[1]):
-        compiled, eager = (learned(spec, episodes, 3, compile=each).model for each in (True, False))
-    assert len(graphs) == 1
+        compiled, eager = (learned(spec, episodes, 4, horizon=2, compile=each).model for each in (True, False))
+    assert len(graphs) == 2
     torch.testing.assert_close(compiled.state_dict(), eager.state_dict())

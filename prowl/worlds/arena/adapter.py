@@ -66,7 +66,7 @@ class ArenaAdapter:
     def read_tiles(self, env: Any) -> np.ndarray:
         return env.board.tiles
 
-    def snapshot(self, env: Any, entities: Entities, tiles: np.ndarray) -> dict[str, Board] | None:
+    def reset_options(self, env: Any, entities: Entities, tiles: np.ndarray) -> dict[str, Board] | None:
         def whole(name: str) -> dict[str, Any]:
             numbers = {key: np.rint(each).astype(int).tolist() for key, each in entities[name].items()}
             return {key: tuple(each) if isinstance(each, list) else each for key, each in numbers.items()}
