@@ -5,16 +5,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.distribution.torch.torch_distribution import (
-    TorchCategorical,
-    TorchDiagGaussian,
-    TorchMultiCategorical,
-)
+from ray.rllib.core.distribution.torch.torch_distribution import TorchDiagGaussian
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
+from agents.distributions import Categorical, MultiCategorical
 from agents.network import PolicyNetwork
 from agents.team import Team
 from world_model.checkpoint import Checkpoint
@@ -47,9 +44,9 @@ class PolicyModule(TorchRLModule, ValueFunctionAPI):
         self.network = Team.from_checkpoint(Checkpoint(config["manifest"], config["files"])).networks[config["role"]]
         choices = self.network.choices
         if len(choices) > 1:
-            self.action_dist_cls = TorchMultiCategorical.get_partial_dist_cls(input_lens=choices)
+            self.action_dist_cls = MultiCategorical.get_partial_dist_cls(input_lens=choices)
         else:
-            self.action_dist_cls = TorchCategorical if choices else TorchDiagGaussian
+            self.action_dist_cls = Categorical if choices else TorchDiagGaussian
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Tensor]:
         features = self.network.features(batch[Columns.OBS])
