@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run up test lint install constraints
+.PHONY: run up play test lint install constraints
 
 run: $(READY)
 	$(BIN)/prowl run $(ARGS)
 
 up: $(READY)
 	$(BIN)/prowl up $(ARGS)
+
+play: $(READY)
+	$(BIN)/prowl play --train $(ARGS)
 
 # Two workers with a thread each are faster than one with two. Ray's workers mustn't yield to the other.
 test: lint

@@ -1,7 +1,7 @@
 """The assets. They aren't partitioned: a cycle is one materialisation of each."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import dagster as dg
 
@@ -25,25 +25,51 @@ def _asset(
         required_resource_keys={"settings"},
     )
     def materialise(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
-        run: CycleRun = context.resources.settings
-        runtime, cycle = run.runtime, cycles.BASE if group == "base" else run.cycle
-        if group == "report":
-            cycle = cycles.completed(runtime.workspace)
-        context.instance.add_run_tags(context.run.run_id, {CYCLE_TAG: str(cycle or run.cycle)})
-        close_dead_runs(context.instance, context.run.run_id)
-        runtime.dagster_run = context.run.run_id
-        runtime.watchers.append(ProgressLines(context.log.info))
-        try:
-            result = getattr(importlib.import_module(f"prowl.stages.{group}"), name)(runtime, cycle)
-        finally:
-            runtime.watchers.pop()
-        return dg.MaterializeResult(
-            metadata=metadata.of_result(runtime.workspace, name, cycle, result),
-            check_results=metadata.check_results(result, checks),
-            tags={CYCLE_TAG: str(cycle)},
-        )
+        return _run_stage(context, group, name, checks)
 
     return materialise
+
+
+def _run_stage(context: dg.AssetExecutionContext, group: str, name: str, checks: Sequence[str]) -> dg.MaterializeResult:
+    run: CycleRun = context.resources.settings
+    runtime, cycle = run.runtime, cycles.BASE if group == "base" else run.cycle
+    if group in ("report", "render"):
+        cycle = cycles.completed(runtime.workspace)
+    context.instance.add_run_tags(context.run.run_id, {CYCLE_TAG: str(cycle or run.cycle)})
+    close_dead_runs(context.instance, context.run.run_id)
+    runtime.dagster_run = context.run.run_id
+    runtime.watchers.append(ProgressLines(context.log.info))
+    try:
+        result = getattr(importlib.import_module(f"prowl.stages.{group}"), name)(runtime, cycle)
+    finally:
+        runtime.watchers.pop()
+    return dg.MaterializeResult(
+        asset_key=name,
+        metadata=metadata.of_result(runtime.workspace, name, cycle, result),
+        check_results=metadata.check_results(result, checks),
+        tags={CYCLE_TAG: str(cycle)},
+    )
+
+
+@dg.multi_asset(
+    specs=[
+        dg.AssetSpec(
+            "renderer",
+            deps=["promotion"],
+            group_name="render",
+            description="Generates each participant's frames. A cycle trains it if renderer.enabled is set.",
+            skippable=True,
+        )
+    ],
+    check_specs=[dg.AssetCheckSpec("sharp_enough", asset="renderer", description=metadata.CHECKS["sharp_enough"])],
+    can_subset=True,  # or its check couldn't be skipped with it
+    required_resource_keys={"settings"},
+)
+def renderer(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult]:
+    if context.resources.settings.runtime.config.renderer.enabled or context.job_name == "render":
+        yield _run_stage(context, "render", "renderer", ["sharp_enough"] if context.selected_asset_check_keys else [])
+    else:
+        context.log.info("The renderer is off. Set renderer.enabled, or launch the job render.")
 
 
 BASE = [

@@ -3,13 +3,13 @@
 import dagster as dg
 
 from pipelines import jobs
-from pipelines.assets import BASE, CYCLE, REPORT
+from pipelines.assets import BASE, CYCLE, REPORT, renderer
 from pipelines.automation import back_to_back, on_schedule
 from pipelines.resources import settings
 
 defs = dg.Definitions(
-    assets=[*BASE, *CYCLE, *REPORT],
-    jobs=[jobs.cycle, jobs.report, jobs.promote, jobs.rollback],
+    assets=[*BASE, *CYCLE, *REPORT, renderer],
+    jobs=[jobs.cycle, jobs.render, jobs.report, jobs.promote, jobs.rollback],
     schedules=[on_schedule],
     sensors=[back_to_back],
     resources={"settings": settings},

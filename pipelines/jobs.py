@@ -3,13 +3,16 @@
 import dagster as dg
 from pydantic import Field
 
-from pipelines.assets import BASE, CYCLE, REPORT
+from pipelines.assets import BASE, CYCLE, REPORT, renderer
 from prowl.promotion import decisions
 from prowl.workspace import open_workspace
 
 _VIA = "Dagster"
 
-cycle = dg.define_asset_job("cycle", [*BASE, *CYCLE], description="Runs the next cycle, or resumes the open one.")
+cycle = dg.define_asset_job(
+    "cycle", [*BASE, *CYCLE, renderer], description="Runs the next cycle, or resumes the open one."
+)
+render = dg.define_asset_job("render", [renderer], description="Trains a renderer, if the last cycle has none.")
 report = dg.define_asset_job("report", REPORT, description="Tests the champions in the reference.")
 
 
@@ -20,7 +23,7 @@ class Promotion(dg.Config):
 
 
 class Rollback(dg.Config):
-    name: str = Field(description="world_model or agents.")
+    name: str = Field(description="world_model, agents or renderer.")
     reason: str = Field("", description="Why. It goes in the promotion log.")
 
 

@@ -20,6 +20,7 @@ CHECKS = {
     "keeps_pinned": "On no pinned failure is the world model both wrong and worse than the champion.",
     "holds_against_fixed": "In a competitive world, the agents do no worse than the champion against fixed opponents.",
     "beats_champion": "The agents beat the champion in paired play in the reference.",
+    "sharp_enough": "The renderer passes its promotion rules. The first must beat repeating the last frame.",
 }
 _WORST_SHOWN = 10
 
@@ -27,7 +28,16 @@ _WORST_SHOWN = 10
 def of_result(workspace: Workspace, asset: str, cycle: int, result: Document) -> dict[str, Any]:
     shown: dict[str, Any] = {"cycle": cycle, "real_steps_spent": ledger.spent(workspace)}
     for key, value in result.items():
-        if key in ("real_return", "imagined_return", "by_finder", "adversary", "infos", "verdicts", "outcomes"):
+        if key in (
+            "real_return",
+            "imagined_return",
+            "by_finder",
+            "adversary",
+            "reports",
+            "infos",
+            "verdicts",
+            "outcomes",
+        ):
             shown |= {f"{key}/{name}": each for name, each in (value or {}).items() if each is not None}
         elif key == "curves":
             shown |= {f"{name}/{kind}": points[-1] for kind, curve in value.items() for name, points in curve.items()}
@@ -84,6 +94,9 @@ def check_results(result: Document, names: Sequence[str]) -> list[dg.AssetCheckR
     thrashing = (result.get("adversary") or {}).get("thrashing")
     advice = {"note": "raise adversary.kl_weight"} if thrashing else {}
     findings["not_thrashing"] = {"verdict": "failed" if thrashing else "passed", **advice}
+    if "renderer_findings" in result:
+        verdicts = {each["rule"]: each["verdict"] for each in result["renderer_findings"]}
+        findings["sharp_enough"] = {"verdict": min(verdicts.values()), **verdicts}  # the worst sorts first
     findings["not_regressed"] = {"verdict": "failed" if result.get("regressed") else "passed"}
     return [
         dg.AssetCheckResult(

@@ -1,5 +1,5 @@
 """Prowl trains agents and their simulator together."""
 
-from prowl.api import load_agents, load_world
+from prowl.api import load_agents, load_renderer, load_world
 
-__all__ = ["load_agents", "load_world"]
+__all__ = ["load_agents", "load_renderer", "load_world"]

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from agents.team import Team
     from world_model.checkpoint import Checkpoint
     from world_model.env import LearnedEnv
+    from world_model.renderer.streams import Screens
 
 Place = str | PathLike[str]
 
@@ -31,6 +32,15 @@ def load_agents(ref: Place = "agents@champion", workspace: Place | None = None) 
         from agents.team import Team
 
         return Team.from_checkpoint(_checkpoint("agents", ref, workspace))
+
+
+def load_renderer(ref: Place = "renderer@champion", workspace: Place | None = None) -> Screens:
+    """A version of the renderer. Call `render(env)` after each reset and step of a loaded world."""
+    with own_packages():
+        from world_model.renderer.model import Renderer
+        from world_model.renderer.streams import Screens
+
+        return Screens(Renderer.from_checkpoint(_checkpoint("renderer", ref, workspace)))
 
 
 def _checkpoint(name: str, ref: Place, workspace: Place | None) -> Checkpoint:

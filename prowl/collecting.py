@@ -25,6 +25,7 @@ class Game:
     source: str
     needs: int = 1  # it isn't begun with fewer steps left than this
     options: dict[str, Any] | None = None  # for a reset that restores a state
+    may_validate: bool = True
 
 
 def collect(
@@ -61,7 +62,8 @@ def collect(
                 episode = replace(episode, source=game.source, restored=game.options is not None)
                 number = next(ids)
                 # A restored episode begins in training data, so it would flatter the model.
-                validation = is_validation(number) and not episode.restored and len(episode) <= may_hold_out
+                fit = game.may_validate and not episode.restored
+                validation = is_validation(number) and fit and len(episode) <= may_hold_out
                 may_hold_out -= validation * len(episode)
                 waiting.append(replace(episode, id=number, validation=validation))
                 used += len(episode)

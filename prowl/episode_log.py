@@ -2,7 +2,7 @@
 
 import copy
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import sqlalchemy as sql
@@ -32,6 +32,10 @@ class EpisodeLog:
     def read(self, **where: int | str) -> list[Episode]:
         """In the order played. `where` may name a `cycle` and a `purpose`."""
         return [episode for batch in self._batches(**where) for episode in self._load(batch)]
+
+    def stream(self) -> Iterator[Episode]:
+        """All of them, a batch at a time."""
+        return (episode for batch in self._batches() for episode in self._load(batch))
 
     def training(self, **where: int | str) -> list[Episode]:
         return [episode for episode in self.read(**where) if not episode.validation]

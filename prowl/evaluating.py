@@ -1,23 +1,32 @@
 """`prowl evaluate`: one version on test episodes, which are outside the budget and steer nothing."""
 
 import numpy as np
+import torch
 
 from infra.registry.tables import Document
 from prowl import cycles, models
+from prowl.rendering import scoring
+from prowl.rendering.fitting import CLIP_FRAMES
 from prowl.runtime import Runtime
 from prowl.stages import common
 from prowl.stages.report import play_tests
 from prowl.worlds.players import Lineup, TeamPlayer, fixed_player
 from world_model import regret
+from world_model.renderer.clips import Clips
+from world_model.timeline import Timeline
 
 
 def evaluate(runtime: Runtime, ref: str, count: int) -> Document:
-    """A world model is scored on the champion agents' play. Every version gets the same seeds."""
+    """A world model or a renderer is scored on the champion agents' play. Every version gets the same seeds."""
     version, spec, cycle = models.find(runtime.workspace, ref), runtime.spec, cycles.completed(runtime.workspace)
     is_agents = version.name == models.AGENTS
     player = TeamPlayer(runtime.team(version if is_agents else common.champion(runtime, models.AGENTS)))
     episodes = play_tests(runtime, cycle, player, count, "evaluate")
     result: Document = {"name": version.name, "version": version.version, "episodes": count}
+    if version.name == models.RENDERER:
+        clips = Clips.random(Timeline(spec, episodes), 4 * count, CLIP_FRAMES, torch.Generator().manual_seed(0))
+        renderer = models.load_renderer(runtime.workspace, version)
+        return result | scoring.score(renderer, runtime.reference, clips, runtime.progress)[0].figures()
     if not is_agents:
         comparisons = regret.compare(runtime.world(version).model, episodes)
         return result | {

@@ -1,21 +1,18 @@
-"""Training the simulation model: what it draws from, and where it runs."""
+"""Training the simulation model: what it draws from."""
 
 import itertools
-import tempfile
-import threading
-from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from infra.errors import ServiceError
 from prowl.collecting import cycle_name
+from prowl.ranks import run_on_ranks
 from prowl.runtime import Runtime
 from world_model import regret
 from world_model.checkpoint import load_model, pack
 from world_model.episode import Episode
-from world_model.errors import WorldModelError
 from world_model.model import SimulationModel
 from world_model.timeline import Timeline
 from world_model.trainer import TrainingJob, TrainingResult, train
@@ -78,7 +75,6 @@ def chances(
 def fit(
     runtime: Runtime, cycle: int, model: SimulationModel, timeline: Timeline, chances: Tensor, steps: int
 ) -> tuple[SimulationModel, TrainingResult]:
-    """In this process for one rank, and under Ray Train for more."""
     settings = runtime.config.finetune
     job = TrainingJob(
         model.spec,
@@ -90,60 +86,6 @@ def fit(
         settings,
         runtime.seed(cycle, "finetune"),
     )
-
-    def report(step: int) -> None:
-        runtime.progress(f"{cycle_name(cycle)}: gradient steps for the world model", step, steps)
-
-    report(0)
-    if settings.ranks == 1:
-        result = train(job, torch.device("cuda" if settings.gpu else "cpu"), report)
-    else:
-        runtime.need_ray("finetune.ranks", cpus=settings.ranks, gpus=settings.ranks * settings.gpu)
-        result = _train_on_ray(job, report)
+    report = partial(runtime.progress, f"{cycle_name(cycle)}: gradient steps for the world model", total=steps)
+    result = run_on_ranks(runtime, partial(train, job), report)
     return load_model(model.spec, model.size, result.weights), result
-
-
-def _train_on_ray(job: TrainingJob, report: Callable[[int], None]) -> TrainingResult:
-    """Data goes out through Ray's object store and weights come back through a queue, so no files are shared."""
-    import ray
-    from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchTrainer
-    from ray.util.queue import Queue
-
-    queue = Queue(actor_options={"num_cpus": 0})
-    outcomes: list[TrainingResult | WorldModelError] = []
-
-    def listen() -> None:
-        while (message := queue.get()) is not None:
-            report(message) if isinstance(message, int) else outcomes.append(message)
-
-    listener = threading.Thread(target=listen, daemon=True)
-    listener.start()
-    try:
-        with tempfile.TemporaryDirectory(prefix="prowl-train-") as scratch:
-            TorchTrainer(
-                _rank,
-                train_loop_config={"job": ray.put(job), "queue": queue},
-                scaling_config=ScalingConfig(num_workers=job.settings.ranks, use_gpu=job.settings.gpu),
-                run_config=RunConfig(storage_path=scratch, failure_config=FailureConfig(controller_failure_limit=0)),
-            ).fit()
-    except TrainingFailedError as error:
-        raise ServiceError(f"A DeepSpeed rank failed: {str(error).strip().splitlines()[-1]}") from error
-    finally:
-        queue.put(None)
-        listener.join()
-        queue.shutdown(force=True)
-    if isinstance(outcomes[0], WorldModelError):
-        raise outcomes[0]
-    return outcomes[0]
-
-
-def _rank(config: dict[str, Any]) -> None:
-    import ray
-    import ray.train.torch
-
-    send = config["queue"].put if ray.train.get_context().get_world_rank() == 0 else lambda message: None
-    try:
-        send(train(ray.get(config["job"]), ray.train.torch.get_device(), send))
-    except WorldModelError as error:
-        send(error)

@@ -8,8 +8,13 @@ _LIMITS = {
     "world_model": "It knows only the situations in its training episodes, so check results in the reference. "
     "`reset` draws from recorded first states.",
     "agents": "They were trained only in a learned world, and judged on a few episodes of the reference.",
+    "renderer": "It generates frames from the shared state, so it can't show what the state leaves out.",
 }
-_LOADERS = {"world_model": "env = prowl.load_world(folder)", "agents": "team = prowl.load_agents(folder)"}
+_LOADERS = {
+    "world_model": "env = prowl.load_world(folder)",
+    "agents": "team = prowl.load_agents(folder)",
+    "renderer": "renderer = prowl.load_renderer(folder)",
+}
 
 
 def model_card(version: Document) -> str:

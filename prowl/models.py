@@ -20,8 +20,9 @@ from prowl.workspace import Workspace
 if TYPE_CHECKING:
     from agents.team import Team
     from world_model.checkpoint import Checkpoint, LearnedWorld
+    from world_model.renderer.model import Renderer
 
-WORLD_MODEL, AGENTS = "world_model", "agents"
+WORLD_MODEL, AGENTS, RENDERER = "world_model", "agents", "renderer"
 MANIFEST = "manifest.json"
 
 
@@ -32,6 +33,13 @@ def find(workspace: Workspace, ref: str) -> Version:
 
 def numbered(workspace: Workspace, name: str, number: int) -> Version:
     return find(workspace, f"{name}@v{number}")
+
+
+def aliased(workspace: Workspace, name: str, alias: str) -> Version | None:
+    """None for a model that has no version yet."""
+    with workspace.registry.transaction() as tx:
+        number = versions.aliased(tx, name, alias)
+        return tx.one(Version, name=name, version=number) if number else None
 
 
 def checkpoint_of(workspace: Workspace, version: Version) -> Checkpoint:
@@ -52,6 +60,12 @@ def load_team(workspace: Workspace, version: Version) -> Team:
     from agents.team import Team
 
     return Team.from_checkpoint(checkpoint_of(workspace, version))
+
+
+def load_renderer(workspace: Workspace, version: Version) -> Renderer:
+    from world_model.renderer.model import Renderer
+
+    return Renderer.from_checkpoint(checkpoint_of(workspace, version))
 
 
 def register(draft: Draft, name: str, cycle: int, checkpoint: Checkpoint, metrics: Document, lineage: Document) -> int:
@@ -121,7 +135,7 @@ def log_document(entry: LogEntry) -> Document:
 
 
 def export(workspace: Workspace, ref: str, folder: Path) -> list[Path]:
-    """A folder that `load_world` or `load_agents` opens with no workspace."""
+    """A folder that `load_world`, `load_agents` or `load_renderer` opens with no workspace."""
     version = find(workspace, ref)
     checkpoint = checkpoint_of(workspace, version)
     files = {f"{name}.safetensors": data for name, data in checkpoint.files.items()}

@@ -8,7 +8,7 @@ from prowl.errors import ProwlError
 ENVIRONMENT_VARIABLE = "PROWL_WORKSPACE"
 CODE_VARIABLE = "PROWL_CODE_FOLDER"  # where `prowl up` was started, for the runs that Dagster launches
 DEFAULT = "prowl-workspace"
-DAGSTER_PORT, CONSOLE_PORT = 3000, 3001
+DAGSTER_PORT, CONSOLE_PORT, PLAY_PORT = 3000, 3001, 3002
 MARKER = "workspace.json"
 
 

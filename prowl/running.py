@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 
-from prowl import cycles
+from prowl import cycles, models
 from prowl.errors import BudgetSpent
 from prowl.runtime import Runtime
 
@@ -11,6 +11,16 @@ from prowl.runtime import Runtime
 def execute(job: str, runtime: Runtime, cycle: int) -> None:
     # `pipelines` imports this package, so it is named by string.
     importlib.import_module("pipelines.launching").execute(job, runtime, cycle)
+
+
+def lacks_renderer(runtime: Runtime) -> bool:
+    return runtime.reference.camera is not None and not models.aliased(runtime.workspace, models.RENDERER, "champion")
+
+
+def ensure_renderer(runtime: Runtime) -> None:
+    """Trains a first version, whether or not cycles go on to train more."""
+    if lacks_renderer(runtime):
+        execute("render", runtime, cycles.completed(runtime.workspace))
 
 
 def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Callable[[int], None]) -> None:
@@ -24,5 +34,7 @@ def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Calla
     except BudgetSpent as spent:
         tell(str(spent))
     last = cycles.completed(workspace)
+    if last and runtime.config.renderer.enabled and cycles.result_of(workspace, last, "renderer") is None:
+        execute("render", runtime, last)
     if last and runtime.config.test.episodes and cycles.result_of(workspace, last, "test_report") is None:
         execute("report", runtime, last)

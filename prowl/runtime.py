@@ -18,9 +18,11 @@ from prowl.effort import effort
 from prowl.episode_log import EpisodeLog
 from prowl.errors import ConfigError
 from prowl.progress import Progress
+from prowl.rendering.drawn import require_camera
 from prowl.workspace import Record, Workspace, open_workspace
 from prowl.worlds.reference import Reference, open_reference
 from world_model.checkpoint import LearnedWorld
+from world_model.renderer.framing import Framing
 from world_model.spec import WorldSpec
 
 
@@ -73,6 +75,8 @@ def open_runtime(path: Path, choices: Choices, tell: Callable[[str], None]) -> I
     with ExitStack() as stack:
         stack.enter_context(preparing.locked(path))
         reference = stack.enter_context(open_reference(config.world, folder))
+        if config.renderer.enabled:
+            Framing(reference.spec, require_camera(reference))
         if Record.read(path):
             _require_same_world(path, reference)
         yield Runtime(preparing.save(path, choices, folder, stack, tell), reference)

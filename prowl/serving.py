@@ -39,11 +39,11 @@ def serve(path: Path, port: int, console_host: str, console_port: int) -> Iterat
     record, home, log = Record.read(path), dagster_home.prepare(path), paths.log_path(path, "dagster")
     with ExitStack() as stack:
         stack.enter_context(exclusive(home / "up.lock", f"`prowl up` is already serving {path}"))
-        listener = stack.enter_context(_listen(console_host, console_port, "--console-port"))
-        with _listen(LOOPBACK, port, "--port") as probe:
+        listener = stack.enter_context(listen(console_host, console_port, "--console-port"))
+        with listen(LOOPBACK, port, "--port") as probe:
             port = probe.getsockname()[1]
-        console_url = _url(console_host, listener.getsockname()[1])
-        addresses = {"Dagster UI": _url(LOOPBACK, port), "Console": console_url}
+        console_url = url_of(console_host, listener.getsockname()[1])
+        addresses = {"Dagster UI": url_of(LOOPBACK, port), "Console": console_url}
         if record.store == "minio" if record else find_program("minio"):
             addresses["MinIO (S3)"] = stack.enter_context(local_minio(path / "minio")).endpoint
         dagster_home.remember_console(path, console_url)
@@ -51,10 +51,8 @@ def serve(path: Path, port: int, console_host: str, console_port: int) -> Iterat
 
         from prowl.console.app import create_app, serving
 
-        token = os.environ.get(TOKEN_VARIABLE) or None
-        if not token and not is_loopback(console_host):
-            token = secrets.token_urlsafe(24)
-            addresses["Console"] += f"/#token={token}"
+        token, fragment = token_for(console_host)
+        addresses["Console"] += f"/{fragment}" if fragment else ""
         stack.enter_context(
             serving(create_app(path, stack.enter_context(ExitStack()), token, addresses["Dagster UI"]), listener)
         )
@@ -83,7 +81,15 @@ def _dagster(path: Path, home: Path, port: int, log: Path) -> Iterator[subproces
             process.wait()
 
 
-def _listen(host: str, port: int, option: str) -> socket.socket:
+def token_for(host: str, variable: str = TOKEN_VARIABLE) -> tuple[str | None, str]:
+    """The token, and the fragment of a link that carries it. The user's own token is never printed."""
+    if (token := os.environ.get(variable) or None) or is_loopback(host):
+        return token, ""
+    token = secrets.token_urlsafe(24)
+    return token, f"#token={token}"
+
+
+def listen(host: str, port: int, option: str) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -92,6 +98,6 @@ def _listen(host: str, port: int, option: str) -> socket.socket:
         ) from None
 
 
-def _url(host: str, port: int) -> str:
+def url_of(host: str, port: int) -> str:
     name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     return f"http://{name}:{port}"

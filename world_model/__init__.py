@@ -1,4 +1,4 @@
-"""The learned world: spec, episodes, simulation model, world server, views and training.
+"""The learned world: spec, episodes, simulation model, world server, views, renderer and training.
 
 Tensors carry their shape as a suffix, in this package and in `agents`:
 

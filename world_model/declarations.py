@@ -1,4 +1,4 @@
-"""The small things that a spec declares: view terms, the grid, and invariants."""
+"""The small things that a spec declares: view terms, the grid, the camera and invariants."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -58,6 +58,25 @@ class Grid:
     tiles: tuple[str, ...]  # by class; all that lies off the map counts as the first
     opaque: tuple[str, ...] = ()  # these block lines of sight
     reach: int = 1  # the most cells that anything moves in a step, on each axis
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A frame is a square of patches, with x to the right and y downward. On a grid a patch is a cell."""
+
+    radius: int  # patches on each side of the middle one
+    pixels: int  # across a patch
+    unit: float = 1.0  # the length in the world that a patch shows
+    centre: tuple[float, float] | None = None  # where it is fixed. Unset, it follows the viewer.
+
+    @property
+    def side(self) -> int:
+        return 2 * self.radius + 1
+
+    @property
+    def size(self) -> int:
+        """Pixels across a frame."""
+        return self.side * self.pixels
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 from world_model.checkpoint import LearnedWorld
 from world_model.server import WorldServer
 from world_model.spec import AgentId
-from world_model.state import ALIVE, TERMINATED, TRUNCATED
+from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
 from world_model.views import views_of
 
 ByAgent = dict[AgentId, Any]
@@ -78,6 +78,11 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
     def state(self) -> np.ndarray:
         """The shared state, [entities, columns], as `world_spec` lays it out."""
         return self._state.values_BNF[0].numpy().copy()
+
+    @property
+    def shared_state(self) -> State:
+        """All of it, as a batch of one."""
+        return self._state
 
     def _with_status(self, status: int) -> list[AgentId]:
         statuses = self._state.status_BN[0].tolist()

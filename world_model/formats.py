@@ -7,6 +7,7 @@ READABLE: dict[str, tuple[int, ...]] = {
     "episodes": (1,),
     "world_model": (1,),
     "agents": (1,),
+    "renderer": (1,),
     "failure_set": (1,),
     "pat_buffer": (1,),
 }

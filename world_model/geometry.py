@@ -74,5 +74,8 @@ class Shown(nn.Module):
         self.high_N = constant(torch.tensor([shown.high if shown else torch.inf for _, shown in conditions]))
 
     def forward(self, state: State) -> Tensor:
-        value_BN = state.values_BNF.flatten(1)[:, self.cell_N]
-        return state.alive_BN & (value_BN >= self.low_N) & (value_BN <= self.high_N)
+        return self.of(state.values_BNF, state.alive_BN)
+
+    def of(self, values_BNF: Tensor, alive_BN: Tensor) -> Tensor:
+        value_BN = values_BNF.flatten(1)[:, self.cell_N]
+        return alive_BN & (value_BN >= self.low_N) & (value_BN <= self.high_N)

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -46,57 +46,85 @@ class TrainingResult:
     zero_stage: int
 
 
+@dataclass(frozen=True)
+class Descent:
+    steps: int
+    learning_rate: float
+    weight_decay: float
+    zero_stage: int
+    seed: int
+    rate_setting: str  # what to lower if it diverges
+
+
 class _Unit(nn.Module):
     """ZeRO 3 follows the backward pass by the tensors that modules take and return, and ours pass dataclasses.
 
     So it gathers the weights all at once, and keeps them until the gradient reaches `anchor`.
     """
 
-    def __init__(self, loss: MultiStepLoss) -> None:
+    def __init__(self, loss: nn.Module) -> None:
         super().__init__()
         self.loss = loss
 
-    def forward(self, windows: Windows, anchor: Tensor) -> Tensor:
+    def forward(self, batch: Any, anchor: Tensor) -> Tensor:
         start = anchor.clone()  # made before the loss, so that the backward pass reaches it last
-        return self.loss(windows) + start
+        return self.loss(batch) + start
 
 
 def train(job: TrainingJob, device: torch.device, report: Callable[[int], None]) -> TrainingResult:
-    """Runs on every rank of the current process group, or alone when there is none."""
+    """Trains the simulation model."""
+    model, settings = load_model(job.spec, job.size, job.weights).to(device), job.settings
+    cumulative, loss = job.chances.double().cumsum(0), MultiStepLoss(model)
+    if settings.compile:
+        loss.compile(dynamic=False)
+
+    def draw(step: int, generator: torch.Generator) -> Windows:
+        horizon = settings.horizon if model.regresses and step % _UNROLL_EVERY == _UNROLL_EVERY - 1 else 1
+        batch_size = math.ceil(settings.batch_size / (len(job.spec.entities) * dist.get_world_size()))
+        draws = torch.rand(math.ceil(batch_size / horizon), generator=generator, dtype=torch.float64) * cumulative[-1]
+        return job.timeline.windows(job.timeline.transitions[torch.searchsorted(cumulative, draws)], horizon).to(device)
+
+    # A classifier soon memorises its rare cases, while a regression needs large weights for sharp contacts.
+    decay = max(settings.weight_decay, 0 if model.regresses else settings.discrete_weight_decay)
+    descent = Descent(job.steps, settings.learning_rate, decay, settings.zero_stage, job.seed, "finetune.learning_rate")
+    result = descend(model, loss, draw, descent, device, report)
+    trained = load_model(job.spec, job.size, result.weights)
+    _mark_random_columns(trained, job.timeline)
+    return replace(result, weights=pack(trained.state_dict()))
+
+
+def descend(
+    model: nn.Module,
+    loss: nn.Module,
+    draw: Callable[[int, torch.Generator], Any],
+    descent: Descent,
+    device: torch.device,
+    report: Callable[[int], None],
+) -> TrainingResult:
+    """Runs on every rank of the current process group, or alone when there is none.
+
+    `loss` holds the model, and takes this rank's batch, which `draw` gives for each step.
+    """
     _join_process_group(device)
-    model = load_model(job.spec, job.size, job.weights).to(device)
-    ranks = dist.get_world_size()
-    batch_size = math.ceil(job.settings.batch_size / (len(job.spec.entities) * ranks))
-    engine = _engine(model, job, batch_size)
-    generator = torch.Generator().manual_seed(job.seed + dist.get_rank())
-    cumulative = job.chances.double().cumsum(0)
+    engine, advice = _engine(model, loss, descent), f"Try a lower {descent.rate_setting}."
+    generator = torch.Generator().manual_seed(descent.seed + dist.get_rank())
     losses, recent = [], []
     try:
-        for step in range(job.steps):
+        for step in range(descent.steps):
             for group in engine.optimizer.param_groups:
-                group["lr"] = job.settings.learning_rate * _schedule(step, job.steps)
-            horizon = job.settings.horizon if model.regresses and step % _UNROLL_EVERY == _UNROLL_EVERY - 1 else 1
-            draws = (
-                torch.rand(math.ceil(batch_size / horizon), generator=generator, dtype=torch.float64) * cumulative[-1]
-            )
-            rows = job.timeline.transitions[torch.searchsorted(cumulative, draws)]
-            loss = engine(
-                job.timeline.windows(rows, horizon).to(device), torch.zeros((), device=device, requires_grad=True)
-            )
-            engine.backward(loss)
+                group["lr"] = descent.learning_rate * _schedule(step, descent.steps)
+            value = engine(draw(step, generator), torch.zeros((), device=device, requires_grad=True))
+            engine.backward(value)
             engine.step()
-            recent.append(loss.detach())
-            if len(recent) == _REPORT_EVERY or step == job.steps - 1:
+            recent.append(value.detach())
+            if len(recent) == _REPORT_EVERY or step == descent.steps - 1:
                 losses.append(_mean_over_ranks(recent))
                 if not math.isfinite(losses[-1]):
-                    raise NotFinite(
-                        f"The training loss became {losses[-1]} by step {step + 1}. Try a lower finetune.learning_rate."
-                    )
+                    raise NotFinite(f"The training loss became {losses[-1]} by step {step + 1}. {advice}")
                 report(step + 1)
                 recent = []
-        trained = load_model(job.spec, job.size, _gathered_weights(model))
-        _mark_random_columns(trained, job.timeline)
-        return TrainingResult(pack(trained.state_dict()), losses, device.type, ranks, engine.zero_optimization_stage())
+        weights = _gathered_weights(model, advice)
+        return TrainingResult(weights, losses, device.type, dist.get_world_size(), engine.zero_optimization_stage())
     finally:
         engine.destroy()
 
@@ -122,47 +150,43 @@ def _join_process_group(device: torch.device) -> None:
     os.environ.setdefault("DS_ACCELERATOR", device.type)
 
 
-def _engine(model: SimulationModel, job: TrainingJob, batch_size: int) -> Any:
+def _engine(model: nn.Module, loss: nn.Module, descent: Descent) -> Any:
     import deepspeed
 
     # This op takes a compiler and 50 seconds to build, and gloo does its work.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    # A classifier soon memorises its rare cases, while a regression needs large weights for sharp contacts.
-    weight_decay = max(job.settings.weight_decay, 0 if model.regresses else job.settings.discrete_weight_decay)
     decayed = {name for name, each in model.named_parameters() if each.ndim > 1}
     groups = [
         {
             "params": [each for name, each in model.named_parameters() if (name in decayed) == decays],
             "weight_decay": decay,
         }
-        for decays, decay in ((True, weight_decay), (False, 0.0))
+        for decays, decay in ((True, descent.weight_decay), (False, 0.0))
     ]
-    optimizer = Soap(groups, job.settings.learning_rate)
+    optimizer = Soap(groups, descent.learning_rate)
     config = {
-        "train_micro_batch_size_per_gpu": batch_size,
+        "train_micro_batch_size_per_gpu": 1,  # DeepSpeed is handed whole batches, and only counts them
         "gradient_clipping": 1.0,
         "zero_optimization": {
-            "stage": job.settings.zero_stage,
+            "stage": descent.zero_stage,
             "reduce_bucket_size": 4_000_000,
             "allgather_bucket_size": 4_000_000,
         },
         "zero_allow_untested_optimizer": True,
         "steps_per_print": 10**9,
     }
-    loss = _Unit(MultiStepLoss(model))
-    if job.settings.compile:
-        loss.loss.compile(dynamic=False)
-    deepspeed.utils.set_z3_leaf_modules(loss, [_Unit])
-    return deepspeed.initialize(model=loss, optimizer=optimizer, config=config, dist_init_required=False)[0]
+    unit = _Unit(loss)
+    deepspeed.utils.set_z3_leaf_modules(unit, [_Unit])
+    return deepspeed.initialize(model=unit, optimizer=optimizer, config=config, dist_init_required=False)[0]
 
 
-def _gathered_weights(model: SimulationModel) -> bytes:
+def _gathered_weights(model: nn.Module, advice: str) -> bytes:
     import deepspeed
 
     with deepspeed.zero.GatheredParameters(list(model.parameters())):
         weights = model.state_dict()
         if not all(each.isfinite().all() for each in weights.values()):
-            raise NotFinite("Training left NaN or infinity in the weights. Try a lower finetune.learning_rate.")
+            raise NotFinite(f"Training left NaN or infinity in the weights. {advice}")
         return pack(weights)
 
 

@@ -13,7 +13,7 @@ from infra.errors import InfraError, Refused, ServiceError
 from infra.registry.tables import Row
 
 VERSION_TABLE = "prowl_schema"
-HEAD = "0004"
+HEAD = "0005"
 R = TypeVar("R", bound=Row)
 
 

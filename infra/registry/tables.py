@@ -108,6 +108,21 @@ class FailureCase(Row):
     note: Mapped[str] = mapped_column(default="")
 
 
+class Report(Row):
+    """A few imagined seconds of live play that looked wrong to someone, and what the miner made of them."""
+
+    __tablename__ = "prowl_reports"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    seat: Mapped[str]
+    world_model: Mapped[int]
+    steps: Mapped[int]
+    digest: Mapped[str]
+    state: Mapped[str]  # "waiting", and then "confirmed", "agreed" or "unreproducible"
+    cycle: Mapped[int | None] = mapped_column(default=None)
+    episode: Mapped[int | None] = mapped_column(default=None)  # its replay
+
+
 class Version(Row):
     """Immutable."""
 

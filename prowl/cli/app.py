@@ -8,13 +8,14 @@ from typing import Annotated, Any
 import typer
 
 from prowl import paths
-from prowl.cli import bench, failures, models
+from prowl.cli import bench, failures, models, playing
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
 app = group("Prowl trains agents and their simulator together.")
 app.add_typer(failures.app, name="failures")
 app.add_typer(models.app, name="models")
 app.add_typer(bench.app, name="bench")
+app.command()(playing.play)
 
 ConfigOption = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A YAML file of settings.")]
 

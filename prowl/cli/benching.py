@@ -53,6 +53,7 @@ def trained(
     overrides: list[str] | None,
     arena_for: str | None = None,
     check: Callable[[Any], None] | None = None,
+    needs_renderer: bool = False,
 ) -> Iterator[Any]:
     from prowl.cli import launch
 
@@ -67,7 +68,15 @@ def trained(
             check(runtime.reference.spec)
             base.captures(runtime, 0)  # undeclared teams are known only from these
             check(runtime.spec)
+        if needs_renderer:
+            from prowl.rendering.drawn import require_camera
+
+            require_camera(runtime.reference)
         launch.run_cycles(runtime, terminal)
+        if needs_renderer:
+            from prowl import running
+
+            running.ensure_renderer(runtime)
         yield runtime
 
 

@@ -50,7 +50,7 @@ def show(ref: Ref, workspace: WorkspaceOption = None, as_json: JsonOption = Fals
     def print_version(console: Any, version: dict[str, Any]) -> None:
         console.print(f"{version['name']}@v{version['version']}  {cell(version['aliases'] + _notes(version))}")
         for key, value in {"digest": version["digest"], **version["lineage"], **version["metrics"]}.items():
-            if key not in ("config", "curves", "losses", "flagged", "league"):
+            if key not in ("config", "curves", "losses", "flagged", "league", "worst_frames"):
                 console.print(f"  {key.replace('_', ' ')}: {cell(value) or '-'}")
         if league := version["metrics"].get("league"):
             console.print("\nAgainst the league, in imagined matches")
@@ -60,6 +60,10 @@ def show(ref: Ref, workspace: WorkspaceOption = None, as_json: JsonOption = Fals
                     ((f"v{each['version']}", each["rating"], each["win_share"]) for each in league),
                 )
             )
+        if worst := version["metrics"].get("worst_frames"):
+            keys = ("episode", "step", "viewer", "psnr_db")
+            console.print("\nIts worst frames. The console shows them.")
+            console.print(table(keys, ([each[key] for key in keys] for each in worst[:8])))
         for judgement in version["judgements"]:
             _print_judgement(console, judgement)
         console.print()
@@ -97,7 +101,7 @@ def export(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a folder that load_world or load_agents opens with no workspace."""
+    """Write a folder that load_world, load_agents or load_renderer opens with no workspace."""
     from prowl import models
     from prowl.cli.output import emit_files
     from prowl.workspace import open_workspace
@@ -125,7 +129,7 @@ def promote(
 
 @app.command()
 def rollback(
-    name: Annotated[str, typer.Argument(help="world_model or agents.")],
+    name: Annotated[str, typer.Argument(help="world_model, agents or renderer.")],
     reason: Reason = "",
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,

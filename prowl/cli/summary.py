@@ -62,6 +62,7 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
         *([(f"failures show {mined[-1]}", "what the model got wrong")] if mined else []),
         ("models list", "versions and champions"),
         ("up", "the console and the Dagster UI"),
+        ("play", "play in the learned world"),
     ):
         console.print(f"  {f'prowl {command}{here}':<{26 + len(here)}}{purpose}")
 

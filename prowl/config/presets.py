@@ -13,6 +13,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "agents": {"width": 32, "base_steps": 20_000, "steps": 20_000, "seats": 256, "minibatch_size": 512},
         "mining": {"candidates": 2, "tries": 2, "lookahead": 4},
         "adversary": {"share": 0.0},
+        "renderer": {"width": 64, "base_steps": 200, "steps": 100, "batch_size": 8, "frames": 1000},
         "test": {"episodes": 4},
     },
     "quick": {},
@@ -22,6 +23,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model": {"neighbours": 8},
         "finetune": {"base_steps": 2000, "steps": 1000, "megabytes": 256},
         "agents": {"base_steps": 1_000_000, "steps": 3_000_000},
+        "renderer": {"base_steps": 8000, "steps": 2000, "frames": 40_000},
         "test": {"episodes": 30},
     },
     "gpu": {
@@ -49,6 +51,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "gpus_per_learner": 0.5,
         },
         "adversary": {"steps": 8_000_000},
+        "renderer": {"width": 256, "base_steps": 20_000, "steps": 4000, "batch_size": 128, "frames": 200_000},
         "test": {"episodes": 200},
     },
 }

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agents.settings import AdversaryConfig, AgentsConfig
-from world_model.settings import FinetuneConfig, GateConfig, ModelSize, setting
+from world_model.settings import FinetuneConfig, GateConfig, ModelSize, RendererConfig, setting
 
 
 @dataclass
@@ -135,3 +135,4 @@ class Config:
     store: StoreConfig = field(default_factory=StoreConfig)
     registry: RegistryConfig = field(default_factory=RegistryConfig)
     ray: RayConfig = field(default_factory=RayConfig)
+    renderer: RendererConfig = field(default_factory=RendererConfig)

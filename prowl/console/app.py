@@ -7,31 +7,46 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, WebSocket
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from infra.errors import Busy, NotFound, Refused, ServiceError
-from prowl.console import failure_routes, model_routes
+from prowl.console import failure_routes, model_routes, play_routes
 from prowl.console.guard import Guard
 from prowl.console.source import NoWorkspaceYet, Source
 from prowl.errors import EXPECTED
+from prowl.play.options import MAX_MESSAGE_BYTES, PlayOptions
 
 _STATUS = ((NotFound, 404), (Refused | Busy, 409), (ServiceError, 503))
 
 
-def create_app(path: Path, stack: ExitStack, token: str | None = None, dagster_url: str | None = None) -> FastAPI:
+def create_app(
+    path: Path,
+    stack: ExitStack,
+    token: str | None = None,
+    dagster_url: str | None = None,
+    *,
+    play: PlayOptions | None = None,
+    play_only: bool = False,
+) -> FastAPI:
     app = FastAPI(title="Prowl console", docs_url=None, redoc_url=None, openapi_url=None)
     app.state.source = Source(path, stack)
+    app.state.venue = play_routes.Venue(app.state.source, stack, play or PlayOptions())
     app.add_middleware(Guard, token=token)
     for kind in (*EXPECTED, RequestValidationError):
         app.add_exception_handler(kind, _explain)
-    app.include_router(failure_routes.router)
-    app.include_router(model_routes.router)
-    app.get("/api/links")(lambda: {"dagster": dagster_url})
+    for routes in (play_routes,) if play_only else (play_routes, failure_routes, model_routes):
+        app.include_router(routes.router)
+    app.get("/api/links")(lambda: {"dagster": dagster_url, "play_only": play_only})
+    app.add_api_websocket_route("/{path:path}", _no_socket)
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app
+
+
+async def _no_socket(socket: WebSocket) -> None:
+    await socket.close()
 
 
 def _explain(request: Request, error: Exception) -> JSONResponse:
@@ -44,9 +59,18 @@ def _explain(request: Request, error: Exception) -> JSONResponse:
 @contextmanager
 def serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
     """`listener` is already listening, so requests wait for the server and are never refused."""
-    server = uvicorn.Server(
-        uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=3)
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        lifespan="off",
+        timeout_graceful_shutdown=3,
+        ws="websockets-sansio",
+        ws_max_size=MAX_MESSAGE_BYTES,
+        ws_per_message_deflate=False,
+        ws_ping_interval=3,
+        ws_ping_timeout=7,
     )
+    server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:

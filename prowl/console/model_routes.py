@@ -1,5 +1,6 @@
 """The overview, versions, promotion, and watching agents."""
 
+import base64
 from functools import lru_cache
 from typing import Any
 
@@ -62,6 +63,14 @@ def promote(workspace: WorkspaceArg, name: str, number: int, decision: Decision)
 @router.post("/models/{name}/rollback")
 def roll_back(workspace: WorkspaceArg, name: str, decision: Decision) -> dict[str, Any]:
     return decisions.roll_back(workspace, name, decision.reason, seen_champion=decision.seen_champion, via=_VIA)
+
+
+@router.get("/renderer/{number}/worst-frames")
+def worst_frames(workspace: WorkspaceArg, number: int) -> list[dict[str, Any]]:
+    return [
+        each | {"picture": f"data:image/png;base64,{base64.b64encode(workspace.store.get(each['picture'])).decode()}"}
+        for each in models.numbered(workspace, models.RENDERER, number).metrics["worst_frames"]
+    ]
 
 
 @router.get("/agents/{number}/episodes")

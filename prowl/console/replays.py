@@ -10,6 +10,10 @@ from world_model.spec import WorldSpec
 
 
 def scene(spec: WorldSpec, real: Episode) -> dict[str, Any]:
+    return scene_on(spec, real.tiles)
+
+
+def scene_on(spec: WorldSpec, tiles: np.ndarray) -> dict[str, Any]:
     """What doesn't change during an episode."""
     has, dynamic = spec.column_mask(), spec.column_mask(dynamic=True)
     entities = []
@@ -29,7 +33,7 @@ def scene(spec: WorldSpec, real: Episode) -> dict[str, Any]:
         "entities": entities,
         "columns": [{"name": each.name, "property": each.property} for each in spec.columns],
         "position": spec.position_columns[:2] if len(spec.position_columns) >= 2 else None,
-        "map": {"names": spec.grid.tiles, "tiles": real.tiles.tolist()} if spec.grid else None,
+        "map": {"names": spec.grid.tiles, "tiles": tiles.tolist()} if spec.grid else None,
     }
 
 

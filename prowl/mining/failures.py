@@ -14,7 +14,7 @@ from world_model.episode import Episode, episodes_to_parquet
 from world_model.regret import Comparison
 from world_model.spec import AgentId, WorldSpec
 
-EXPLOIT = "exploit"
+EXPLOIT, PERSON = "exploit", "person"
 _MAX_FAULTS = 5
 _MATERIAL_SHARE = 0.2
 
@@ -93,11 +93,12 @@ def confirm(
     bar: float,
     usual_chance: float,
 ) -> list[tuple[Failure, Episode, Comparison]]:
-    """The replays with more regret than `bar`, and the exploits, worst first."""
+    """The replays with more regret than `bar`, the exploits, and people's reports that diverge, worst first."""
     found = []
     for (episode, comparison), excess in zip(replays, overpaid, strict=True):
         exploit = excess > settings.exploit_margin
-        if (exploit or comparison.regret > bar) and not scoring.mostly_chance(comparison, usual_chance):
+        seen = episode.source == PERSON and comparison.errors[..., :-1].max() >= settings.tolerance
+        if (exploit or seen or comparison.regret > bar) and not scoring.mostly_chance(comparison, usual_chance):
             failure = diagnose(spec, episode, comparison, settings.tolerance)
             if exploit:
                 failure = replace(failure, kind=f"{EXPLOIT}: {failure.kind}", overpaid=excess)
@@ -138,7 +139,7 @@ def write_set(
             finder=each.finder,
             kind=each.kind,
             regret=each.regret,
-            threshold=min(bar, each.regret / 2) if each.overpaid else bar,  # an exploit may have little regret
+            threshold=min(bar, each.regret / 2) if each.overpaid or each.regret <= bar else bar,  # if it has little
             diverged_at=each.diverged_at,
             x=each.place[0] if each.place else None,
             y=each.place[1] if each.place else None,

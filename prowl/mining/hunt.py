@@ -24,14 +24,14 @@ PURPOSE = "mining"
 
 
 def hunt(
-    runtime: Runtime, cycle: Cycle, world: Version, model: SimulationModel, team: Team
+    runtime: Runtime, cycle: Cycle, world: Version, model: SimulationModel, team: Team, spent: int = 0
 ) -> tuple[list[Episode], float | None]:
-    """The real episodes, and the adversary's KL divergence from the agents if it played."""
-    allowance = cycle.plan["steps"][PURPOSE]
+    """The real episodes, and the adversary's KL divergence from the agents if it played. Reports have `spent` some."""
+    allowance = cycle.plan["steps"][PURPOSE] - spent
     if runtime.config.mining.source != "screens":
         return collect(runtime, cycle, PURPOSE, allowance, _unscreened(runtime, cycle, team)), None
     snapshots = Snapshots(runtime, runtime.world(world).starts) if offers_snapshots(runtime) else None
-    played, kl = _adversarial(runtime, cycle, world, model, team, snapshots or Resets(runtime))
+    played, kl = _adversarial(runtime, cycle, world, model, team, snapshots or Resets(runtime), allowance)
     parts: list[tuple[Origin, float]] = [(snapshots, runtime.config.mining.snapshot_share)] if snapshots else []
     for origin, share in (*parts, (Resets(runtime), 1.0)):
         steps = int(share * (allowance - sum(map(len, played))))
@@ -40,11 +40,11 @@ def hunt(
 
 
 def _adversarial(
-    runtime: Runtime, cycle: Cycle, world: Version, model: SimulationModel, team: Team, origin: Origin
+    runtime: Runtime, cycle: Cycle, world: Version, model: SimulationModel, team: Team, origin: Origin, allowance: int
 ) -> tuple[list[Episode], float | None]:
     """It practises in imagination, plays, learns from the regret that it really caused, and plays again."""
     config, limit = runtime.config, origin.limit
-    half = int(cycle.plan["steps"][PURPOSE] * config.adversary.share / 2)
+    half = int(allowance * config.adversary.share / 2)
     half = half // limit * limit or half  # whole episodes, where it affords one
     if not half:
         return [], None

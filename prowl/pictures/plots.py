@@ -58,8 +58,20 @@ def _longevity(figure: Figure, report: Document) -> None:
         axes.set(xlabel="Cycle", ylabel=name.capitalize(), ylim=(0, 1.15 * max(values)))
 
 
+def _render(figure: Figure, report: Document) -> None:
+    """Here `report` has only `frames`."""
+    figure.set_size_inches(11, 4.4)
+    rows = figure.subplots(2, len(report["frames"][0]), squeeze=False)
+    for row, frames, label in zip(rows, report["frames"], ("Drawn", "Generated"), strict=True):
+        for axes, frame in zip(row, frames, strict=True):
+            axes.imshow(frame, interpolation="nearest")
+            axes.set(xticks=[], yticks=[])
+        row[0].set_ylabel(label)
+
+
 _PLOTS: dict[str, Callable[[Figure, Document], None]] = {
     "ablation": _ablation,
     "efficiency": _efficiency,
     "longevity": _longevity,
+    "render": _render,
 }

@@ -71,13 +71,20 @@ def compare(workspace: Workspace, ref: str, other: str | None) -> Document:
 
 
 def _fresh_findings(workspace: Workspace, candidate: Version, champion: Version, *, may_play: bool) -> "list[Finding]":
-    """World models are always judged afresh, as pins may have changed. Agents play only if they haven't met."""
+    """World models are always judged afresh, as pins may have changed. The others only if they haven't met."""
     if candidate.name == models.WORLD_MODEL:
         from prowl.episode_log import EpisodeLog
         from prowl.promotion import world_rules
 
         first, second = (models.load_world(workspace, each).model for each in (candidate, champion))
         return world_rules.judge(world_rules.Contest(first, second, EpisodeLog(workspace), workspace))
+    if candidate.name == models.RENDERER and not _recorded(workspace, candidate, champion):
+        from prowl.promotion import renderer_rules
+        from prowl.runtime import open_for_tests
+
+        with open_for_tests(workspace) as runtime:
+            own, rival = (models.load_renderer(workspace, each) for each in (candidate, champion))
+            return renderer_rules.judge(runtime, own, rival)[0]
     if not may_play or _recorded(workspace, candidate, champion):
         return []
 

@@ -7,8 +7,6 @@ import numpy as np
 import torch
 
 from agents.team import Team, TeamSettings
-from infra.registry import versions
-from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
 from prowl import finetuning, models
 from prowl.collecting import Game, collect
@@ -17,7 +15,7 @@ from prowl.drafts import Draft
 from prowl.errors import BudgetSpent
 from prowl.models import AGENTS, WORLD_MODEL
 from prowl.practice import practise
-from prowl.promotion import verdicts, world_rules
+from prowl.promotion import world_rules
 from prowl.promotion.duel import duel
 from prowl.runtime import Runtime
 from prowl.stages import common
@@ -70,7 +68,7 @@ def base_world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     )
     lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=[])
     version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
-    _crown_first(draft, WORLD_MODEL, finding)
+    common.crown_first(draft, WORLD_MODEL, finding)
     return {"version": version, **metrics, "world_model_findings": [asdict(finding)]}
 
 
@@ -94,7 +92,7 @@ def base_agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     metrics["flagged"] = played.findings[0].verdict != "passed"
     lineage = common.lineage(runtime, cycle, AGENTS, world_model=world.version)
     version = models.register(draft, AGENTS, cycle.id, team.to_checkpoint(), metrics, lineage)
-    _crown_first(draft, AGENTS, played.findings[0])
+    common.crown_first(draft, AGENTS, played.findings[0])
     common.finish(draft, cycle)
     return {"version": version, **metrics, **common.returns(runtime, cycle, team, world, played)}
 
@@ -111,12 +109,3 @@ def _sample(timeline: Timeline) -> torch.Tensor:
     count = len(timeline.transitions)
     most = max(256, _CALIBRATION_NUMBERS // (timeline.values[0].numel() * 4))
     return timeline.transitions[torch.linspace(0, count - 1, min(count, most)).long()]
-
-
-def _crown_first(draft: Draft, name: str, finding: verdicts.Finding) -> None:
-    def crown(tx: Transaction) -> None:
-        tx.add(verdicts.judgement(name, 1, None, [finding]))
-        note = "" if finding.verdict == "passed" else f", flagged: {finding.rule} {finding.verdict}"
-        versions.promote(tx, versions.resolve(tx, f"{name}@v1"), common.RULES, f"the first version{note}")
-
-    draft.on_commit(crown)

@@ -15,6 +15,7 @@ from prowl import cycles, models
 from prowl.collecting import cycle_name
 from prowl.drafts import Draft
 from prowl.errors import ProwlError
+from prowl.promotion import verdicts
 from prowl.promotion.duel import Duel
 from prowl.runtime import Runtime
 from world_model import regret
@@ -37,7 +38,7 @@ def earlier(runtime: Runtime, cycle: int, stage: str) -> Document:
 def lineage(runtime: Runtime, cycle: Cycle, name: str, **sources: object) -> Document:
     record = runtime.workspace.record
     return {
-        "parent": cycle.plan["parents"][name],
+        "parent": cycle.plan["parents"].get(name),
         **sources,
         "config": {"preset": record.preset, **record.settings},
         "dagster_run": runtime.dagster_run,
@@ -91,6 +92,15 @@ def team_returns(runtime: Runtime, episodes: Sequence[Episode]) -> dict[str, flo
         if episodes
         else None
     )
+
+
+def crown_first(draft: Draft, name: str, finding: verdicts.Finding) -> None:
+    def crown(tx: Transaction) -> None:
+        tx.add(verdicts.judgement(name, 1, None, [finding]))
+        note = "" if finding.verdict == "passed" else f", flagged: {finding.rule} {finding.verdict}"
+        versions.promote(tx, versions.resolve(tx, f"{name}@v1"), RULES, f"the first version{note}")
+
+    draft.on_commit(crown)
 
 
 def finish(draft: Draft, cycle: Cycle) -> None:

@@ -12,7 +12,7 @@ from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
 from prowl import cycles, finetuning, models
 from prowl.drafts import Draft
-from prowl.mining import cases, exploits, failures, scoring, upkeep
+from prowl.mining import cases, exploits, failures, reported, scoring, upkeep
 from prowl.mining.hunt import hunt
 from prowl.mining.pat import PatBuffer
 from prowl.mining.suspects import recent_episodes
@@ -30,11 +30,13 @@ from world_model.timeline import Timeline
 
 @stage
 def failure_set(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    """Replay suspect imagined play in the reference, and keep the episodes that it proves wrong."""
+    """Replay people's reports and suspect imagined play in the reference, and keep what it proves wrong."""
     workspace, settings, parents = runtime.workspace, runtime.config.mining, cycle.plan["parents"]
     version = models.newest_sound_world(workspace, parents[WORLD_MODEL])
     world, team = runtime.world(version), runtime.team(models.numbered(workspace, AGENTS, parents[AGENTS]))
-    replayed, kl = hunt(runtime, cycle, version, world.model, team)
+    reports = reported.replay(runtime, cycle, world.model, team)
+    hunted, kl = hunt(runtime, cycle, version, world.model, team, sum(map(len, reports.played.values())))
+    replayed = [*reports.played.values(), *hunted]
 
     model, episodes = world.model, [each for each in replayed if not each.validation]
     comparisons = scoring.compare(model, episodes, settings)
@@ -57,6 +59,7 @@ def failure_set(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
         "threshold": threshold,
         "by_finder": dict(Counter(each.finder for each in mined)),
         "adversary": None if kl is None else adversary_report(runtime.config, kl, comparisons, failed),
+        "reports": reported.settle(draft, cycle.id, reports, failed),
         "buffer": draft.put_json(buffer.to_json(), f"PAT buffer after mining in cycle {cycle.id}"),
         "buffer_size": len(buffer.entries),
     }

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from world_model.declarations import (
     Apart,
+    Camera,
     Grid,
     InRange,
     Invariant,
@@ -24,6 +25,8 @@ from world_model.spec import AgentId, Entity, Kind, WorldSpec
 
 __all__ = [
     "Apart",
+    "Camera",
+    "Control",
     "Entities",
     "Entity",
     "EntityAdapter",
@@ -71,6 +74,15 @@ class Layout:
     invariants: tuple[Invariant, ...] = ()
 
 
+@dataclass(frozen=True)
+class Control:
+    """An action that people can take in live play. The one without keys is what they do when they press nothing."""
+
+    label: str
+    keys: tuple[str, ...]  # as browsers code them: KeyW, ArrowUp, Space
+    action: Any  # as the simulator takes it
+
+
 class EntityAdapter(Protocol):
     """Its methods get the environment as `world.name` built it.
 
@@ -78,6 +90,9 @@ class EntityAdapter(Protocol):
 
     It may have `reset_options(env, entities, tiles)`: the `options` with which `reset` begins at that state, or None if
     the simulator has no such state.
+
+    For a renderer it needs `camera(env)`, and `draw(env, before, after, tiles, viewer)`: that agent's RGB frame after
+    a step between two stored states. For live play it may have `controls(env, agent)`, a list of `Control`.
     """
 
     def layout(self, env: Any) -> Layout:

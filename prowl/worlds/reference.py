@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,15 @@ from agents.team import find_mask
 from prowl.config.schema import WorldConfig
 from prowl.errors import EXPECTED, ReferenceFault
 from prowl.worlds import describing
-from prowl.worlds.adapter import entities_in
+from prowl.worlds.adapter import Camera, Control, entities_in
 from prowl.worlds.loading import build_adapter, build_env, innermost
 from prowl.worlds.single_agent import SingleAgentEnv
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import State
 from world_model.threads import one_thread
 from world_model.views import views_of
+
+Stored = tuple[np.ndarray, np.ndarray]  # a state's values, and who is alive in it
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,37 @@ class Reference:
         frame = self.reset(0, options)
         same = np.array_equal(frame.alive, alive) and np.array_equal(frame.tiles, tiles)
         return options if same and np.allclose(frame.values[alive], values[alive], atol=1e-4) else None
+
+    @cached_property
+    def camera(self) -> Camera | None:
+        """Of a reference that gives frames."""
+        if not (declare := getattr(self.adapter, "camera", None)) or not hasattr(self.adapter, "draw"):
+            return None
+        with self.blamed("its adapter's camera"):
+            if not isinstance(camera := declare(self._adapted), Camera):
+                raise TypeError(f"it gave a {type(camera).__name__}, not a Camera")
+        return camera
+
+    def draw(self, before: Stored, after: Stored, tiles: np.ndarray, viewer: int) -> np.ndarray:
+        """A participant's frame of a stored state. The simulator doesn't step."""
+        assert self.camera
+        states = (entities_in(self.spec, values.copy(), alive) for values, alive in (before, after))
+        with self.blamed("its adapter's draw"):
+            name, shape = self.spec.entities[viewer].name, (self.camera.size, self.camera.size, 3)
+            frame = np.asarray(self.adapter.draw(self._adapted, *states, tiles, name))  # type: ignore[union-attr]
+            if (frame.shape, frame.dtype) != (shape, np.uint8):
+                raise ValueError(
+                    f"its camera takes uint8 frames of {shape}, and this is {frame.dtype} of {frame.shape}"
+                )
+        return frame
+
+    def controls(self, agent: AgentId) -> list[Control]:
+        declare = getattr(self.adapter, "controls", None)
+        with self.blamed("its adapter's controls"):
+            declared = list(declare(self._adapted, agent)) if declare else []
+            for each in declared:
+                self.spec.role_of[agent].actions.flatten(each.action)
+        return declared
 
     def step(self, actions: Mapping[AgentId, Any], count: Callable[[], None]) -> Outcome:
         """`count` is called first, so a step that fails has still been paid for."""

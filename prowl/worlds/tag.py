@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from prowl.worlds.adapter import Entities, Entity, Kind, Layout, Others, Own, Property
+from prowl.worlds.adapter import Control, Entities, Entity, Kind, Layout, Others, Own, Property
 
 # With other arguments tag's observations are partial, and the view below wouldn't match them.
 SUPPORTED_KWARGS = {"num_good", "num_adversaries", "num_obstacles", "max_cycles", "continuous_actions", "render_mode"}
@@ -34,3 +34,10 @@ class TagAdapter:
     def read(self, env: Any) -> Entities:
         entities = env.unwrapped.world.entities
         return {each.name: {"position": each.state.p_pos, "velocity": each.state.p_vel} for each in entities}
+
+    def controls(self, env: Any, agent: str) -> list[Control]:
+        """A diagram has y downward."""
+        continuous = env.unwrapped.continuous_actions
+        actions = [[float(each == index) for each in range(5)] if continuous else index for index in range(5)]
+        ways = zip(("Left", "Right", "Up", "Down"), actions[1:], strict=True)
+        return [Control("Coast", (), actions[0]), *(Control(way, (f"Arrow{way}",), action) for way, action in ways)]

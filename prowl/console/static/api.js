@@ -4,16 +4,24 @@ import { h } from "./dom.js";
 
 // The token comes in the fragment, which browsers never send, and is then taken out of the address.
 export function takeToken() {
-  if (!location.hash.startsWith("#token=")) return;
-  sessionStorage.setItem("token", decodeURIComponent(location.hash.slice("#token=".length)));
-  history.replaceState(null, "", "#/");
+  const [, token, page] = location.hash.match(/^#token=(.*?)(?:&page=(.*))?$/) ?? [];
+  if (token == null) return;
+  sessionStorage.setItem("token", decodeURIComponent(token));
+  history.replaceState(null, "", `#/${decodeURIComponent(page ?? "")}`);
+}
+
+// A link to a page for someone else, with the token if there is one.
+export function shareable(page) {
+  const token = sessionStorage.getItem("token");
+  const fragment = token ? `token=${encodeURIComponent(token)}&page=${encodeURIComponent(page)}` : `/${page}`;
+  return `${location.origin}${location.pathname}#${fragment}`;
 }
 
 async function request(path, options = {}) {
   const token = sessionStorage.getItem("token");
   const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
   const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => {
-    throw new Error("The console can't be reached. Is `prowl up` still running?");
+    throw new Error("The server can't be reached. Is `prowl up` or `prowl play` still running?");
   });
   if (response.ok) return response;
   const body = await response.json().catch(() => ({}));

@@ -30,9 +30,9 @@ export function number(value) {
 }
 
 const TONES = {
-  good: ["passed", "promoted", "champion", "fixed"],
-  bad: ["failed", "regressed", "withdrawn"],
-  unsure: ["inconclusive", "held", "flagged", "open"],
+  good: ["passed", "promoted", "champion", "fixed", "agreed"],
+  bad: ["failed", "regressed", "withdrawn", "confirmed"],
+  unsure: ["inconclusive", "held", "flagged", "open", "waiting"],
 };
 
 export function badge(text) {

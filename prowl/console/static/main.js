@@ -6,6 +6,7 @@ import { failurePage } from "./failure.js";
 import { failuresPage } from "./failures.js";
 import { modelsPage } from "./models.js";
 import { overviewPage } from "./overview.js";
+import { playPage } from "./play.js";
 import { versionPage } from "./version.js";
 
 const ROUTES = [
@@ -14,9 +15,11 @@ const ROUTES = [
   [/^failures\/(\d+)$/, failurePage],
   [/^models$/, modelsPage],
   [/^models\/(\w+)\/(\d+)$/, versionPage],
+  [/^play$/, playPage],
 ];
 const main = document.querySelector("main");
 const dagster = document.querySelector("#dagster");
+let links;
 let newest = 0;
 let shownPath = null;
 
@@ -28,9 +31,12 @@ function trouble(error) {
 }
 
 async function build(path, query) {
+  links ??= await get("links");
+  Object.assign(dagster, { href: links.dagster, hidden: !links.dagster });
+  document.querySelector("nav").hidden = links.play_only;
+  if (links.play_only) path = "play";
   const [pattern, page] = ROUTES.find(([each]) => each.test(path)) ?? [];
   if (!page) throw new Error("There is no such page.");
-  if (dagster.hidden) await get("links").then((links) => Object.assign(dagster, { href: links.dagster, hidden: !links.dagster }));
   return page(new URLSearchParams(query), ...path.match(pattern).slice(1));
 }
 

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { badge, card, faint, h, link, table } from "./dom.js";
 
-export const NAMES = { world_model: "World model", agents: "Agents" };
+export const NAMES = { world_model: "World model", agents: "Agents", renderer: "Renderer" };
 export const versionLink = (name, version) => (version ? link(`models/${name}/${version}`, `v${version}`) : "–");
 export const labels = (version) => [...version.aliases, ...["flagged", "withdrawn"].filter((each) => version[each])].map(badge);
 
@@ -19,7 +19,7 @@ export async function modelsPage() {
   const { versions, log, mode } = await get("models");
   const title = h("h1", {}, "Models");
   if (!versions.length) return [title, card(null, "No model has been trained yet.")];
-  const lists = Object.entries(NAMES).map(([name, heading]) => card(heading, table(
+  const lists = Object.entries(NAMES).filter(([name]) => versions.some((each) => each.name === name)).map(([name, heading]) => card(heading, table(
     ["Version", "Cycle", "Parent", "Rules", "Labels"],
     versions.filter((each) => each.name === name).toReversed().map((each) => [
       link(`models/${name}/${each.version}`, `${name}@v${each.version}`), each.cycle || "base",

@@ -17,7 +17,7 @@ export function stage(scene, tracks) {
   const { tiles, names } = scene.map ?? {};
   const coordinates = () => tracks.flatMap((track) => track.values.flatMap((state, step) =>
     state.flatMap((row, slot) => (track.alive[step][slot] ? [row[xColumn], row[yColumn]] : []))));
-  const [low, high] = tiles ? [-0.5, Math.max(tiles.length, tiles[0].length) - 0.5] : extent(coordinates());
+  const [low, high] = tiles ? [-0.5, Math.max(tiles.length, tiles[0].length) - 0.5] : scene.bounds ?? extent(coordinates());
   const margin = tiles ? 0 : 30;
   const unit = (SIZE - 2 * margin) / (high - low);
   const pixel = (value) => margin + (value - low) * unit;

@@ -9,7 +9,7 @@ import { player } from "./player.js";
 const CURVES = { return: "Imagined return", policy_loss: "Policy loss", vf_loss: "Value loss", entropy: "Entropy", mean_kl_loss: "KL divergence" };
 
 export async function versionPage(query, name, which) {
-  const [version, games] = await Promise.all([get(`models/${name}/${which}`), name === "agents" && watch(query, which)]);
+  const [version, games] = await Promise.all([get(`models/${name}/${which}`), name === "agents" ? watch(query, which) : name === "renderer" && worstFrames(which)]);
   const { league } = version.metrics;
   return [
     h("h1", {}, `${name}@v${version.version} `, labels(version)),
@@ -70,8 +70,10 @@ function lineage({ name, cycle, digest, lineage, metrics }) {
   return facts([
     ["Cycle", cycle || "base"],
     ["Parent", versionLink(name, lineage.parent)],
-    sets ? ["Failure sets", sets.length ? sets : "none"] : ["Trained in", ["world_model ", versionLink("world_model", lineage.world_model)]],
-    ...[["error", "10-step error"], ["miss_rate", "Miss rate"], ["rating", "League rating"], ["imagined_steps", "Imagined steps"]]
+    ...(sets ? [["Failure sets", sets.length ? sets : "none"]] : []),
+    ...(lineage.world_model ? [["Trained in", ["world_model ", versionLink("world_model", lineage.world_model)]]] : []),
+    ...[["error", "10-step error"], ["miss_rate", "Miss rate"], ["rating", "League rating"], ["imagined_steps", "Imagined steps"],
+      ["psnr_db", "PSNR, dB"], ["entity_psnr_db", "On entities, dB"]]
       .filter(([key]) => key in metrics).map(([key, text]) => [text, number(metrics[key])]),
     ["Dagster run", dagster.hidden || !lineage.dagster_run ? run : h("a", { href: `${dagster.href}runs/${lineage.dagster_run}` }, run)],
     ["Weights", h("code", {}, digest.slice(0, 16))],
@@ -84,6 +86,15 @@ function curves({ losses, curves }) {
   if (losses) return card("Training loss", lineChart("Training loss", [line("loss", losses)], { xName: "gradient steps, in fifties", fromZero: true }));
   return Object.entries(CURVES).map(([key, title]) =>
     card(title, lineChart(title, Object.entries(curves).map(([kind, each]) => line(kind, each[key])), { xName: "PPO iteration" })));
+}
+
+async function worstFrames(which) {
+  const frames = (await get(`renderer/${which}/worst-frames`)).map((each) => {
+    const caption = `Episode ${each.episode}, step ${each.step}, seen by ${each.viewer}: ${number(each.psnr_db)} dB`;
+    return h("figure", {}, h("figcaption", {}, caption), h("img", { src: each.picture, alt: caption }));
+  });
+  return card("Worst frames", faint("Drawn by the reference on the left, and generated on the right. The next version trains on these again."),
+    h("div", { class: "frames" }, frames));
 }
 
 async function watch(query, which) {

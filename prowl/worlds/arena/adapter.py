@@ -6,6 +6,8 @@ import numpy as np
 
 from prowl.worlds.adapter import (
     Apart,
+    Camera,
+    Control,
     Entities,
     Entity,
     Grid,
@@ -19,7 +21,7 @@ from prowl.worlds.adapter import (
     Range,
     Surroundings,
 )
-from prowl.worlds.arena import pieces, sight
+from prowl.worlds.arena import frames, pieces, sight
 from prowl.worlds.arena.pieces import BREEDS, Board, Bolt, Fighter, Potion
 
 
@@ -80,6 +82,24 @@ class ArenaAdapter:
             [Potion(**whole(name)) for name in map(str, entities) if name.startswith("potion")],
         )
         return {"snapshot": board} if pieces.is_possible(board) else None
+
+    def camera(self, env: Any) -> Camera:
+        return frames.CAMERA
+
+    def draw(self, env: Any, before: Entities, after: Entities, tiles: np.ndarray, viewer: str) -> np.ndarray:
+        return frames.draw(before, after, tiles, viewer)
+
+    def controls(self, env: Any, agent: str) -> list[Control]:
+        breed, ways = BREEDS[env.roster[agent]], list(enumerate(("Up", "Right", "Down", "Left")))
+        moves = [Control(f"Move {way.lower()}", (f"Arrow{way}",), pieces.MOVE + index) for index, way in ways]
+        shots = [Control(f"Shoot {way.lower()}", (f"Key{'WDSA'[index]}",), pieces.SHOOT + index) for index, way in ways]
+        swing = [Control("Swing", ("Space",), pieces.SWING)]
+        return [
+            Control("Wait", (), pieces.WAIT),
+            *moves,
+            *(swing if breed.swing else ()),
+            *(shots if breed.bolt else ()),
+        ]
 
 
 def bolt_name(owner: str) -> str:

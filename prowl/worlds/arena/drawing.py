@@ -13,7 +13,8 @@ CELL = 20  # pixels
 _FINE = 3  # drawn this many times larger, then shrunk
 _UNIT = CELL * _FINE
 
-Entities = Mapping[Any, Mapping[str, Any]]
+Properties = Mapping[str, Any]
+Entities = Mapping[Any, Properties]
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Painter:
                 shift = (x * 3 + y * 5) % 4 / 10
                 pen.ellipse(_box((x, y), shift - 0.3, -shift, shift - 0.05, 0.2 - shift), look.sparkle)
 
+    def ground(self, pixels: int) -> Image.Image:
+        """The bare map, with this many pixels to a cell."""
+        return self._ground.reduce(_UNIT // pixels)
+
     def paint(self, before: Entities, after: Entities, actions: Mapping[Any, int], moment: float) -> Image.Image:
         """A moment, from 0 to 1, of the step between two states."""
         image = self._ground.copy()
@@ -58,14 +63,27 @@ class Painter:
             was = before.get(name, now)
             start, end = np.asarray(was["position"], float), np.asarray(now["position"], float)
             at = start + (end - start) * moment if np.abs(end - start).max() <= pieces.BOLT_SPEED else end
-            if "refill" in now:
-                _potion(pen, at, now)
-            elif "heading" in now:
-                _bolt(pen, at, int(now["heading"]), "hero" in name)
-            else:
-                swung = actions.get(name) == pieces.SWING and now["cooldown"] > was["cooldown"]
-                _fighter(pen, at, name.partition("_")[0], was, now, swung, moment)
+            swung = actions.get(name) == pieces.SWING and now["cooldown"] > was["cooldown"]
+            _entity(pen, at, name, was, now, swung, moment)
         return image.reduce(_FINE)
+
+
+def sprite(name: str, was: Properties, now: Properties, swung: bool, pixels: int) -> Image.Image:
+    """One entity in the thick of a step, in the middle of 3 by 3 clear cells."""
+    image = Image.new("RGBA", (3 * _UNIT, 3 * _UNIT))
+    _entity(ImageDraw.Draw(image), (1, 1), name, was, now, swung, 0.9)
+    return image.reduce(_UNIT // pixels)
+
+
+def _entity(
+    pen: ImageDraw.ImageDraw, at: Any, name: str, was: Properties, now: Properties, swung: bool, moment: float
+) -> None:
+    if "refill" in now:
+        _potion(pen, at, now)
+    elif "heading" in now:
+        _bolt(pen, at, int(now["heading"]), "hero" in name)
+    else:
+        _fighter(pen, at, name.partition("_")[0], was, now, swung, moment)
 
 
 def _box(at: Any, *offsets: float) -> list[float]:

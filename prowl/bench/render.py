@@ -1,0 +1,79 @@
+"""How well the champion renderer draws maps that it has never seen."""
+
+import itertools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from agents.imagination import Imagination
+from prowl import cycles, models
+from prowl.bench import agreement
+from prowl.models import AGENTS, RENDERER, WORLD_MODEL
+from prowl.rendering import fitting, scoring
+from prowl.runtime import Runtime
+from prowl.stages.common import champion
+from prowl.stages.report import play_tests
+from prowl.worlds.players import TeamPlayer, fixed_player
+from prowl.worlds.reference import first_states
+from world_model.renderer.clips import Clips
+from world_model.renderer.model import Renderer
+from world_model.timeline import Timeline
+
+_CLIPS_EACH, _CLIP_FRAMES, _LONG_VIEWERS = 8, 24, 8
+_SWITCHED_OFF: dict[str, dict[str, Any]] = {
+    "no_history_dropout_": {"history_dropout": 0.0},
+    "no_entity_weight_": {"entity_weight": 0.0},
+}
+
+
+def measure(runtime: Runtime, count: int, long_frames: int, variants: bool) -> tuple[dict[str, float], np.ndarray]:
+    """The figures, and some frames: [drawn or generated, examples, rows, columns, 3].
+
+    Half of the episodes are the fixed players', and half the champion agents'.
+    """
+    version, cycle, reference = champion(runtime, RENDERER), cycles.completed(runtime.workspace), runtime.reference
+    renderer, team = models.load_renderer(runtime.workspace, version), runtime.team(champion(runtime, AGENTS))
+    episodes = [
+        *play_tests(runtime, cycle, fixed_player(reference)[1], count - count // 2, "render, fixed"),
+        *play_tests(runtime, cycle, TeamPlayer(team), count // 2, "render, agents"),
+    ]
+    timeline, generator = Timeline(runtime.spec, episodes), torch.Generator().manual_seed(0)
+    clips = Clips.random(timeline, _CLIPS_EACH * count, _CLIP_FRAMES, generator)
+    own, repeated = scoring.score(renderer, reference, clips, runtime.progress)
+    figures = {"renderer_version": version.version, "pixels": renderer.camera.size, **own.figures()}
+    figures |= repeated.figures("last_frame_") | _long_run(runtime, renderer, long_frames)
+    figures |= agreement.measure(runtime, renderer, timeline)
+    for prefix, change in _SWITCHED_OFF.items() if variants else ():
+        learned_from = runtime.episodes.training_sample(runtime.seed(version.cycle, "clips"))
+        variant, _ = fitting.fit(runtime, version.cycle, replace(runtime.config.renderer, **change), learned_from)
+        figures |= scoring.score(variant, reference, clips, runtime.progress)[0].figures(prefix)
+
+    busiest = clips[own.entity_patches_BT[:, -1].argsort(descending=True, stable=True)[:5]]
+    *_, (_, drawn, generated) = scoring.frames(renderer, reference, busiest)
+    return figures, torch.stack([drawn, generated]).numpy()
+
+
+def _long_run(runtime: Runtime, renderer: Renderer, frames: int) -> dict[str, float]:
+    """One imagined episode, as in live play. The reference draws its states to compare with.
+
+    Scenes differ, so the last tenth is also generated again from a history of only a few frames.
+    """
+    spec, world = runtime.spec, runtime.world(champion(runtime, WORLD_MODEL))
+    start = first_states(spec, [runtime.reference.reset(runtime.seed(0, "render, long"))])
+    networks = runtime.team(champion(runtime, AGENTS)).networks
+    (episode,) = Imagination(world.model).play(networks, start, frames, torch.Generator().manual_seed(0)).episodes()
+    timeline, tenth = Timeline(spec, [episode]), max(1, len(episode) // 10)
+    lasting = np.flatnonzero(episode.alive[:-1, : len(spec.participants)].all(0)).tolist() or [0]
+    viewer_B = torch.tensor(list(itertools.islice(lasting, 0, None, max(1, len(lasting) // _LONG_VIEWERS))))
+
+    def errors(first: int) -> torch.Tensor:
+        clips = Clips.starting(timeline, torch.full_like(viewer_B, first), viewer_B, len(episode) - first)
+        return scoring.score(renderer, runtime.reference, clips, runtime.progress)[0].whole_BT
+
+    long_BT, short_BT = errors(0), errors(len(episode) - tenth)
+    early, late, afresh = (
+        float(scoring.psnr(each.mean())) for each in (long_BT[:, :tenth], long_BT[:, -tenth:], short_BT)
+    )
+    return {"long_frames": len(episode), "drift_db": early - late, "drift_against_fresh_history_db": afresh - late}

@@ -1,0 +1,79 @@
+"""`prowl play`"""
+
+import math
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prowl import paths
+from prowl.cli.options import Overrides, PresetOption, WorkspaceOption
+from prowl.errors import ProwlError
+from prowl.play.options import MAX_RATE, PlayOptions
+
+_DEFAULT = PlayOptions()
+
+
+def play(
+    overrides: Overrides = None,
+    train: Annotated[bool, typer.Option("--train", help="First train what is missing, renderer included.")] = False,
+    preset: PresetOption = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = paths.PLAY_PORT,
+    host: Annotated[str, typer.Option(help="Where it listens. Beyond loopback it needs a token.")] = "127.0.0.1",
+    rate: Annotated[float, typer.Option(min=1, max=MAX_RATE, help="Ticks a second.")] = _DEFAULT.rate,
+    round_steps: Annotated[int | None, typer.Option(min=1, help="Ticks until a new round begins.")] = None,
+    agents: Annotated[str, typer.Option(metavar="REF", help="Who fills the empty seats.")] = _DEFAULT.agents,
+    diagram: Annotated[bool, typer.Option("--diagram", help="Show the state, and no generated frames.")] = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Play with the agents, live, in the champion learned world."""
+    path = paths.workspace_path(workspace)
+    if math.isnan(rate):
+        raise ProwlError("--rate must be a number.")
+    if (overrides or preset) and not train:
+        raise ProwlError("Settings and --preset are for training: add --train.")
+    if train:
+        from prowl.serving import listen
+
+        listen(host, port, "--port").close()  # a taken port shouldn't come to light after the wait
+        train_missing(path, preset, overrides, renderer=not diagram)
+    elif not (path / paths.MARKER).exists():
+        raise ProwlError(f"There is no workspace in {path}. `prowl play --train` trains one.")
+    from prowl.play.serving import serve
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with serve(path, host, port, PlayOptions(rate, round_steps, agents, diagram)) as link:
+            print(f"Play: {link}", "Ctrl-C stops it.", sep="\n", flush=True)
+            threading.Event().wait()
+    except KeyboardInterrupt:
+        print("Stopped.")
+
+
+def train_missing(path: Path, preset: str | None, overrides: list[str] | None, renderer: bool) -> None:
+    """Finishes the workspace's run, and trains a renderer if there is none and the world gives frames."""
+    from prowl.cli import launch
+
+    with launch.watched_runtime(path, launch.choices(path, preset, None, overrides)) as (runtime, terminal):
+        from prowl import running
+        from prowl.play.waiting import in_words, seconds_left
+
+        def lacks_renderer() -> bool:
+            return renderer and running.lacks_renderer(runtime)
+
+        expected, started = seconds_left(runtime, lacks_renderer()), time.monotonic()
+
+        def after_cycle(cycle: int) -> None:
+            if 0 < (left := seconds_left(runtime, lacks_renderer())) < expected:
+                pace = (time.monotonic() - started) / (expected - left)
+                terminal.tell(f"Cycle {cycle} is complete. {in_words(left * pace, measured=True)}")
+
+        if expected:
+            terminal.tell(in_words(expected, measured=False))
+        running.run_cycles(runtime, terminal.tell, after_cycle)
+        if renderer:
+            running.ensure_renderer(runtime)

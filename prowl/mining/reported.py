@@ -1,0 +1,85 @@
+"""Replaying people's reports in the reference. They come first in a cycle, and get up to half of its mining steps."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from agents.team import Team
+from infra.registry.database import Transaction
+from infra.registry.tables import Cycle, Report
+from prowl.collecting import Game, collect
+from prowl.drafts import Draft
+from prowl.mining import reports
+from prowl.mining.failures import PERSON
+from prowl.mining.replay import ReplayPlayer
+from prowl.runtime import Runtime
+from prowl.worlds.players import TeamPlayer
+from world_model.episode import Episode, episodes_from_parquet
+from world_model.model import SimulationModel
+from world_model.state import ALIVE
+
+PURPOSE = "reports"
+_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Replays:
+    played: dict[int, Episode] = field(default_factory=dict)  # by report
+    refused: list[int] = field(default_factory=list)
+
+
+def replay(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team) -> Replays:
+    """Oldest first, and only those from before the cycle opened, so that a resumed stage sees the same."""
+    with runtime.workspace.registry.transaction() as tx:
+        (opened,) = tx.all(Cycle, id=cycle.id)  # as stored, so that the two times compare
+        waiting = [each for each in tx.all(Report, state=reports.WAITING) if each.created <= opened.created]
+    if not waiting:
+        return Replays()
+    allowance = int(_SHARE * cycle.plan["steps"]["mining"])
+    games = {each.id: _game(runtime, model, team, each, allowance) for each in waiting}
+    playable = {number: game for number, game in games.items() if game}
+    episodes = collect(runtime, cycle, PURPOSE, allowance, playable.values())
+    return Replays(dict(zip(playable, episodes, strict=False)), [number for number in games if number not in playable])
+
+
+def settle(draft: Draft, cycle: int, replays: Replays, failed: set[int]) -> Mapping[str, int]:
+    """Records what came of each report, and counts the outcomes."""
+    outcomes: dict[int, tuple[str, int | None]] = dict.fromkeys(replays.refused, (reports.UNREPRODUCIBLE, None))
+    for number, episode in replays.played.items():
+        outcomes[number] = reports.CONFIRMED if episode.id in failed else reports.AGREED, episode.id
+
+    def record(tx: Transaction) -> None:
+        for number, (state, episode) in outcomes.items():
+            (row,) = tx.all(Report, id=number)
+            row.state, row.cycle, row.episode = state, cycle, episode
+
+    draft.on_commit(record)
+    return dict(Counter(state for state, _ in outcomes.values()))
+
+
+def _game(runtime: Runtime, model: SimulationModel, team: Team, report: Report, allowance: int) -> Game | None:
+    """From the earliest of its states that the reference can begin at. With too few steps for it all, from later."""
+    (imagined,) = episodes_from_parquet(runtime.workspace.store.get(report.digest))
+
+    def game(start: int, seed: int, options: dict[str, object] | None) -> Game:
+        plan = (imagined.actions[start:], imagined.values[start:], imagined.alive[start:] * ALIVE)
+        player = ReplayPlayer(model, *plan, runtime.config.mining.tolerance, TeamPlayer(team, explore=True))
+        limit = min(len(imagined) - start, allowance)
+        return Game(player, seed, limit, PERSON, needs=limit, options=options, may_validate=False)
+
+    for start in range(max(0, len(imagined) - allowance), len(imagined)) if not runtime.spec.clock else ():
+        if options := runtime.reference.reset_options(imagined.values[start], imagined.alive[start], imagined.tiles):
+            return game(start, runtime.seed(0, PURPOSE, report.id), options)
+    seed = None if imagined.restored else next(_seeds_leading_to(runtime, imagined), None)
+    return None if seed is None else game(0, seed, None)
+
+
+def _seeds_leading_to(runtime: Runtime, imagined: Episode) -> Iterator[int]:
+    """A round begins at the first state of some stored episode."""
+    for real in runtime.episodes.stream():
+        if not real.restored and np.array_equal(real.values[0], imagined.values[0]):
+            frame = runtime.reference.reset(real.seed)
+            if np.allclose(frame.values, imagined.values[0], atol=1e-4) and np.array_equal(frame.tiles, imagined.tiles):
+                yield real.seed

@@ -1,0 +1,41 @@
+"""The promotion rules for a renderer. A sample is one clip of a validation episode, and a gain is in decibels."""
+
+import numpy as np
+import torch
+
+from prowl.promotion.verdicts import Finding, not_worse, paired
+from prowl.rendering.fitting import CLIP_FRAMES
+from prowl.rendering.scoring import Errors, psnr, score
+from prowl.runtime import Runtime
+from world_model.renderer.clips import Clips
+from world_model.renderer.model import Renderer
+from world_model.timeline import Timeline
+
+_CLIPS = 48
+
+
+def judge(runtime: Runtime, candidate: Renderer, champion: Renderer | None) -> tuple[list[Finding], dict[str, float]]:
+    """The findings, and the candidate's scores.
+
+    Without a champion, or if that was made for another camera, the rival is repeating the last frame.
+    """
+    episodes, settings = runtime.episodes.recent_validation(), runtime.config.promotion
+    if not episodes:
+        return [Finding("sharper_overall" if champion else "beats_last_frame", "inconclusive", 0)], {}
+    generator = torch.Generator().manual_seed(runtime.seed(0, "renderer rules"))
+    clips = Clips.random(Timeline(runtime.spec, episodes), _CLIPS, CLIP_FRAMES, generator)
+    own, repeated = score(candidate, runtime.reference, clips, runtime.progress)
+    if champion is None or champion.camera != candidate.camera:
+        whole, _ = _gains(own, repeated)
+        return [paired("beats_last_frame", whole, settings.confidence, settings.min_pairs)], own.figures()
+    whole, entity = _gains(own, score(champion, runtime.reference, clips, runtime.progress)[0])
+    return [
+        paired("sharper_overall", whole, settings.confidence, settings.min_pairs),
+        not_worse("keeps_entities", entity.tolist(), settings.confidence, settings.min_pairs),
+    ], own.figures()
+
+
+def _gains(own: Errors, rival: Errors) -> tuple[np.ndarray, np.ndarray]:
+    pairs = ((own.whole_BT, rival.whole_BT), (own.entity_BT, rival.entity_BT))
+    whole, entity = ((psnr(first.mean(1)) - psnr(second.mean(1))).numpy() for first, second in pairs)
+    return whole, entity

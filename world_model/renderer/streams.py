@@ -1,0 +1,72 @@
+"""Generating frame after frame. Each generated frame joins its viewer's history, and no drawn one ever does."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from world_model.env import LearnedEnv
+from world_model.renderer.flow import HISTORY, History, noised
+from world_model.renderer.framing import Shots, to_frames
+from world_model.renderer.model import Renderer
+from world_model.spec import AgentId
+from world_model.state import State
+
+_HISTORY_NOISE = 0.3  # hides its own small errors from it, so that they don't grow
+
+
+class Streams:
+    def __init__(self, renderer: Renderer, seed: int = 0) -> None:
+        self._renderer, self._generator = renderer, torch.Generator().manual_seed(seed)
+        self._past: dict[int, list[tuple[Tensor, Tensor]]] = {}  # latents and the camera's centre
+
+    @torch.no_grad()
+    def next(self, shots: Shots, keys: Sequence[int]) -> Tensor:
+        """[B, rows, columns, 3] bytes. `keys` names each shot's stream, and a stream that is left out ends."""
+        renderer, pasts = self._renderer, [self._past.get(key, []) for key in keys]
+        latents_BSL = renderer.flow.sample(shots, self._history(pasts), renderer.size.sampling_steps, self._generator)
+        newest = zip(latents_BSL, renderer.framing.centre(shots), strict=True)
+        self._past = {key: [new, *past][:HISTORY] for key, new, past in zip(keys, newest, pasts, strict=True)}
+        return to_frames(renderer.autoencoder.decode(latents_BSL), renderer.camera)
+
+    def _history(self, pasts: Sequence[list[tuple[Tensor, Tensor]]]) -> History:
+        blank = torch.zeros(self._renderer.camera.side**2, self._renderer.size.latent), torch.zeros(2)
+        frames = [each for past in pasts for each in (*past, *[blank] * (HISTORY - len(past)))]
+        latents_BHSL, centre_BHD = (torch.stack(each).unflatten(0, (-1, HISTORY)) for each in zip(*frames, strict=True))
+        known_BH = torch.arange(HISTORY) < torch.tensor([[len(past)] for past in pasts])
+        noise_BH = torch.full(known_BH.shape, _HISTORY_NOISE)
+        return History(noised(latents_BHSL, noise_BH, self._generator), centre_BHD, known_BH, noise_BH)
+
+
+class Screens:
+    """The participants' frames of one running world. Call it after every step: a gap starts the histories afresh."""
+
+    def __init__(self, renderer: Renderer) -> None:
+        self.renderer, self._streams = renderer, Streams(renderer)
+        self._last: State | None = None
+
+    def show(self, state: State, viewers: Sequence[int]) -> np.ndarray:
+        """[viewers, rows, columns, 3], in one batch. `state` is a batch of one."""
+        before = self._last
+        if before is None or int(state.step_B) != int(before.step_B) + 1:
+            before, self._streams = state, Streams(self.renderer)
+        self._last, rows = state, torch.zeros(len(viewers), dtype=torch.long)
+        parts = (state.values_BNF, state.alive_BN, before.values_BNF, before.alive_BN, state.tiles_BXY)
+        values, alive, earlier, was_alive, tiles = (each[rows] for each in parts)
+        return self._streams.next(
+            Shots(values, alive, earlier, was_alive, tiles, torch.tensor(viewers)), viewers
+        ).numpy()
+
+    def render(self, env: LearnedEnv, agents: Sequence[AgentId] | None = None) -> dict[AgentId, np.ndarray]:
+        """An RGB frame for each of these agents, or for all who are present."""
+        names = list(env.agents if agents is None else agents)
+        if (env.world_spec.kinds, env.world_spec.entities) != (self.renderer.spec.kinds, self.renderer.spec.entities):
+            raise ValueError("This renderer was trained on another world.")
+        if strays := [name for name in names if name not in env.possible_agents]:
+            raise ValueError(f"{strays[0]!r} isn't an agent of this world. Its agents: {env.possible_agents}.")
+        if not names:
+            return {}
+        return dict(
+            zip(names, self.show(env.shared_state, [env.possible_agents.index(each) for each in names]), strict=True)
+        )
