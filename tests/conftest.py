@@ -1,7 +1,8 @@
 import shutil
+import signal
 
 import pytest
-from harness import prowl
+from harness import LIT, prowl, started
 
 from infra import ray_cluster
 
@@ -10,7 +11,8 @@ from infra import ray_cluster
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to the same worker."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("smoke" if "smoke_run" in item.fixturenames else item.path.stem))
+        shared = (each for each in ("smoke_run", "lit_run") if each in item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group(next(shared, item.path.stem)))
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +38,19 @@ def smoke(smoke_run):
 @pytest.fixture
 def smoke_copy(smoke, tmp_path):
     return shutil.copytree(smoke, tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def lit_run(tmp_path_factory):
+    """What `make play` trains from nothing, in a world with frames, and all that it printed."""
+    workspace = tmp_path_factory.mktemp("lit") / "workspace"
+    command = ("play", "--train", "--port", "0", "--preset", "smoke", *LIT)
+    with started(workspace, *command, until="Ctrl-C", has_children=False) as (process, lines):
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
+    return workspace, "".join(lines)
+
+
+@pytest.fixture
+def lit(lit_run, tmp_path):
+    return shutil.copytree(lit_run[0], tmp_path / "lit")

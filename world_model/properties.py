@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal
 
 from pydantic import ConfigDict
@@ -33,6 +34,9 @@ class Property:
     static: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("low", "high"):
+            if isinstance(bound := getattr(self, name), Real):
+                object.__setattr__(self, name, (float(bound),))
         if self.size < 1:
             raise SpecError(f"Property {self.name!r} needs a size of 1 or more.")
         if (self.type == "categorical") != (self.classes > 0):

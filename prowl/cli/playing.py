@@ -1,6 +1,5 @@
 """`prowl play`"""
 
-import math
 import signal
 import threading
 import time
@@ -31,8 +30,6 @@ def play(
 ) -> None:
     """Play with the agents, live, in the champion learned world."""
     path = paths.workspace_path(workspace)
-    if math.isnan(rate):
-        raise ProwlError("--rate must be a number.")
     if (overrides or preset) and not train:
         raise ProwlError("Settings and --preset are for training: add --train.")
     if train:

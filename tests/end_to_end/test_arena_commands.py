@@ -6,7 +6,8 @@ from PIL import Image
 @pytest.fixture(scope="module")
 def arena(tmp_path_factory):
     workspace = tmp_path_factory.mktemp("arena") / "workspace"
-    done = prowl(workspace, "run", "--preset", "smoke", *TINY, "world.kwargs={heroes: 1, monsters: 5, max_cycles: 30}")
+    small = ("world.kwargs={heroes: 1, monsters: 5, max_cycles: 30}", "renderer={base_steps: 20, frames: 80}")
+    done = prowl(workspace, "run", "--preset", "smoke", *TINY, *small, "renderer.enabled=true")
     assert "arena" in done.stdout and "rating" in done.stdout
     return workspace
 
@@ -28,6 +29,11 @@ def test_an_animation_shows_both_worlds(arena, tmp_path):
     prowl(arena, "animate", tmp_path / "both.gif", "--steps", 4)
     with Image.open(tmp_path / "both.gif") as gif:
         assert gif.n_frames > 4 and gif.width > 1.5 * gif.height
+
+
+def test_a_cycle_trains_the_renderer_when_it_is_switched_on(arena):
+    shown = prowl_json(arena, "models", "show", "renderer@champion")
+    assert (shown["version"], shown["cycle"], len(shown["metrics"]["worst_frames"])) == (1, 1, 24)
 
 
 def test_the_league_is_shown_with_a_version(arena):

@@ -22,7 +22,13 @@ def blocks(language):
     return [pytest.param(code, id=page.name) for page in PAGES for code in pattern.findall(page.read_text())]
 
 
-@pytest.mark.parametrize("code", blocks("python"))
+@pytest.mark.parametrize("code", [each for each in blocks("python") if "load_renderer" in each.values[0]])
+def test_the_renderers_python_block_runs(code, lit):
+    lit.rename(lit.with_name("prowl-workspace"))
+    subprocess.run([sys.executable, "-c", code], cwd=lit.parent, check=True)
+
+
+@pytest.mark.parametrize("code", [each for each in blocks("python") if "load_renderer" not in each.values[0]])
 def test_python_blocks_run(code, smoke_copy):
     smoke_copy.rename(smoke_copy.with_name("prowl-workspace"))
     if "failures.parquet" in code:

@@ -10,7 +10,7 @@ def test_the_definitions_load():
     dg.Definitions.validate_loadable(defs)
     assert {key.to_user_string() for key in defs.resolve_job_def("cycle").asset_layer.executable_asset_keys} == {
         *("captures", "base_world_model", "base_agents"),
-        *("failure_set", "world_model", "agents", "evaluation", "promotion"),
+        *("failure_set", "world_model", "agents", "evaluation", "promotion", "renderer"),
     }
 
 

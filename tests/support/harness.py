@@ -40,6 +40,13 @@ TINY = [
     "agents.steps=1000",
     "test.episodes=2",
 ]
+LIT = [
+    *TINY,
+    "world.name=lit_world:Lanterns",
+    "test.episodes=0",
+    "finetune.base_steps=100",
+    "renderer={width: 32, latent: 12, base_steps: 400, steps: 20, frames: 800}",
+]
 
 
 def reference(name, **settings):
@@ -122,7 +129,7 @@ def survivors(processes):
 
 
 @contextmanager
-def started(workspace, *arguments, until, **extra):
+def started(workspace, *arguments, until, has_children=True, **extra):
     """Runs a command up to a line of its output. Afterwards, nothing that it started may be left."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": workspace.parent}
     with subprocess.Popen([PROWL, *arguments], env=environment(workspace, **extra), **options) as process:
@@ -135,5 +142,5 @@ def started(workspace, *arguments, until, **extra):
             yield process, lines
         finally:
             process.kill()
-    assert children
+    assert children or not has_children
     wait_for(lambda: not survivors(children), 30)
