@@ -23,8 +23,16 @@ def ensure_renderer(runtime: Runtime) -> None:
         execute("render", runtime, cycles.completed(runtime.workspace))
 
 
+def _finish_renderer(runtime: Runtime) -> None:
+    """A cycle is complete before its renderer is, so a run may have stopped between the two."""
+    last = cycles.completed(runtime.workspace)
+    if last and runtime.config.renderer.enabled and cycles.result_of(runtime.workspace, last, "renderer") is None:
+        execute("render", runtime, last)
+
+
 def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Callable[[int], None]) -> None:
     workspace = runtime.workspace
+    _finish_renderer(runtime)
     try:
         while (cycle := cycles.next_id(workspace)) <= runtime.config.cycles:
             if cycle > 1:
@@ -34,7 +42,5 @@ def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Calla
     except BudgetSpent as spent:
         tell(str(spent))
     last = cycles.completed(workspace)
-    if last and runtime.config.renderer.enabled and cycles.result_of(workspace, last, "renderer") is None:
-        execute("render", runtime, last)
     if last and runtime.config.test.episodes and cycles.result_of(workspace, last, "test_report") is None:
         execute("report", runtime, last)

@@ -50,7 +50,7 @@ def measure(runtime: Runtime, count: int, long_frames: int, variants: bool) -> t
         variant, _ = fitting.fit(runtime, version.cycle, replace(runtime.config.renderer, **change), learned_from)
         figures |= scoring.score(variant, reference, clips, runtime.progress)[0].figures(prefix)
 
-    busiest = clips[own.entity_patches_BT[:, -1].argsort(descending=True, stable=True)[:5]]
+    busiest = clips[own.entity_patches_BT[:, -1].nan_to_num().argsort(descending=True, stable=True)[:5]]
     *_, (_, drawn, generated) = scoring.frames(renderer, reference, busiest)
     return figures, torch.stack([drawn, generated]).numpy()
 
@@ -74,6 +74,6 @@ def _long_run(runtime: Runtime, renderer: Renderer, frames: int) -> dict[str, fl
 
     long_BT, short_BT = errors(0), errors(len(episode) - tenth)
     early, late, afresh = (
-        float(scoring.psnr(each.mean())) for each in (long_BT[:, :tenth], long_BT[:, -tenth:], short_BT)
+        float(scoring.psnr(each.nanmean())) for each in (long_BT[:, :tenth], long_BT[:, -tenth:], short_BT)
     )
     return {"long_frames": len(episode), "drift_db": early - late, "drift_against_fresh_history_db": afresh - late}

@@ -28,11 +28,13 @@ def require_arena(chosen: Choices, command: str) -> None:
 
 
 @contextmanager
-def watched_runtime(path: Path, chosen: Choices) -> Iterator[tuple["Runtime", Terminal]]:
+def watched_runtime(
+    path: Path, chosen: Choices, advice: str = "A bare `prowl run` resumes."
+) -> Iterator[tuple["Runtime", Terminal]]:
     """A runtime with progress on the terminal. A refused first run leaves no folder behind."""
     log, is_new = paths.log_path(path, "run"), not path.exists()
     try:
-        with interruptible("A bare `prowl run` resumes."), preparing.locked(path), quiet(log) as terminal:
+        with interruptible(advice), preparing.locked(path), quiet(log) as terminal:
             from prowl.runtime import open_runtime
 
             with open_runtime(path, chosen, terminal.tell) as runtime:

@@ -30,6 +30,8 @@ def play(
 ) -> None:
     """Play with the agents, live, in the champion learned world."""
     path = paths.workspace_path(workspace)
+    if not agents.startswith("agents@"):
+        raise ProwlError(f"--agents takes a version of the agents, such as agents@v1, and {agents!r} isn't one.")
     if (overrides or preset) and not train:
         raise ProwlError("Settings and --preset are for training: add --train.")
     if train:
@@ -55,13 +57,17 @@ def train_missing(path: Path, preset: str | None, overrides: list[str] | None, r
     """Finishes the workspace's run, and trains a renderer if there is none and the world gives frames."""
     from prowl.cli import launch
 
-    with launch.watched_runtime(path, launch.choices(path, preset, None, overrides)) as (runtime, terminal):
+    chosen = launch.choices(path, preset, None, overrides)
+    with launch.watched_runtime(path, chosen, "The same command resumes.") as (runtime, terminal):
         from prowl import running
         from prowl.play.waiting import in_words, seconds_left
+        from world_model.renderer.framing import Framing
 
         def lacks_renderer() -> bool:
             return renderer and running.lacks_renderer(runtime)
 
+        if renderer and runtime.reference.camera:
+            Framing(runtime.reference.spec, runtime.reference.camera)  # a bad one is refused before the wait
         expected, started = seconds_left(runtime, lacks_renderer()), time.monotonic()
 
         def after_cycle(cycle: int) -> None:

@@ -2,10 +2,12 @@
 
 import threading
 from contextlib import ExitStack
+from functools import partial
 
 from fastapi import APIRouter, Request, WebSocket
 from starlette.concurrency import run_in_threadpool
 
+from infra.errors import Refused
 from infra.registry.tables import Document
 from prowl.console.guard import SUBPROTOCOL
 from prowl.console.source import Source, WorkspaceArg
@@ -14,6 +16,7 @@ from prowl.mining import reports
 from prowl.play.connection import Connection, refuse
 from prowl.play.options import MAX_CONNECTIONS, PlayOptions
 from prowl.play.room import Room
+from prowl.workspace import Workspace
 
 router = APIRouter(prefix="/api/play")
 
@@ -24,14 +27,24 @@ class Venue:
     def __init__(self, source: Source, stack: ExitStack, options: PlayOptions) -> None:
         self._source, self._stack, self._options, self._lock = source, stack, options, threading.Lock()
         self._room: Room | None = None
+        self._of = ""  # which workspace, as its folder may be emptied and used again
         self.connections = 0
 
     def room(self) -> Room:
         with self._lock:
+            workspace = self._source.workspace()
+            if self._room and self._of != workspace.record.id:
+                self._room.close()
+                self._room = None
             if self._room is None:
-                self._room = Room(self._source.workspace, self._options)
+                self._room, self._of = Room(partial(self._same, workspace), self._options), workspace.record.id
                 self._stack.callback(self._room.close)
             return self._room
+
+    def _same(self, opened: Workspace) -> Workspace:
+        if (now := self._source.workspace()).record.id != opened.record.id:
+            raise Refused("This game's workspace has been replaced. Load the page again.")
+        return now
 
 
 @router.get("")

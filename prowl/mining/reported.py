@@ -1,7 +1,9 @@
 """Replaying people's reports in the reference. They come first in a cycle, and get up to half of its mining steps."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +13,7 @@ from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Report
 from prowl.collecting import Game, collect
 from prowl.drafts import Draft
+from prowl.errors import ReferenceFault
 from prowl.mining import reports
 from prowl.mining.failures import PERSON
 from prowl.mining.replay import ReplayPlayer
@@ -22,58 +25,86 @@ from world_model.state import ALIVE
 
 PURPOSE = "reports"
 _SHARE = 0.5
+_LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Replays:
     played: dict[int, Episode] = field(default_factory=dict)  # by report
+    followed: set[int] = field(default_factory=set)  # to their ends
     refused: list[int] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class _Plan:
+    game: Game
+    actions: np.ndarray
+
+
 def replay(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team) -> Replays:
-    """Oldest first, and only those from before the cycle opened, so that a resumed stage sees the same."""
+    """Oldest first, and only those from before the cycle opened, so that a resumed stage sees the same.
+
+    A report may hold a state that can't be. One that the reference fails on is given up, so that it stops no cycle.
+    """
     with runtime.workspace.registry.transaction() as tx:
         (opened,) = tx.all(Cycle, id=cycle.id)  # as stored, so that the two times compare
         waiting = [each for each in tx.all(Report, state=reports.WAITING) if each.created <= opened.created]
-    if not waiting:
-        return Replays()
     allowance = int(_SHARE * cycle.plan["steps"]["mining"])
-    games = {each.id: _game(runtime, model, team, each, allowance) for each in waiting}
-    playable = {number: game for number, game in games.items() if game}
-    episodes = collect(runtime, cycle, PURPOSE, allowance, playable.values())
-    return Replays(dict(zip(playable, episodes, strict=False)), [number for number in games if number not in playable])
+    found = {each.id: _plan(runtime, model, team, each, allowance) for each in waiting}
+    plans, refused = {key: plan for key, plan in found.items() if plan}, [key for key in found if not found[key]]
+    episodes: list[Episode] = []
+    while plans:
+        try:
+            episodes = collect(runtime, cycle, PURPOSE, allowance, (each.game for each in plans.values()))
+            break
+        except ReferenceFault as fault:
+            number = list(plans)[len(runtime.episodes.read(cycle=cycle.id, purpose=PURPOSE))]
+            _LOG.warning("Giving up report %d. %s", number, fault)
+            with runtime.workspace.registry.transaction() as tx:
+                _record(tx, number, reports.UNREPRODUCIBLE, cycle.id, None)
+            del plans[number]
+    played = dict(zip(plans, episodes, strict=False))
+    followed = {key for key, real in played.items() if np.array_equal(real.actions, plans[key].actions)}
+    return Replays(played, followed, refused)
 
 
 def settle(draft: Draft, cycle: int, replays: Replays, failed: set[int]) -> Mapping[str, int]:
     """Records what came of each report, and counts the outcomes."""
     outcomes: dict[int, tuple[str, int | None]] = dict.fromkeys(replays.refused, (reports.UNREPRODUCIBLE, None))
     for number, episode in replays.played.items():
-        outcomes[number] = reports.CONFIRMED if episode.id in failed else reports.AGREED, episode.id
+        otherwise = reports.AGREED if number in replays.followed else reports.INCONCLUSIVE
+        outcomes[number] = reports.CONFIRMED if episode.id in failed else otherwise, episode.id
 
     def record(tx: Transaction) -> None:
         for number, (state, episode) in outcomes.items():
-            (row,) = tx.all(Report, id=number)
-            row.state, row.cycle, row.episode = state, cycle, episode
+            _record(tx, number, state, cycle, episode)
 
     draft.on_commit(record)
     return dict(Counter(state for state, _ in outcomes.values()))
 
 
-def _game(runtime: Runtime, model: SimulationModel, team: Team, report: Report, allowance: int) -> Game | None:
+def _record(tx: Transaction, number: int, state: str, cycle: int, episode: int | None) -> None:
+    (row,) = tx.all(Report, id=number)
+    row.state, row.cycle, row.episode = state, cycle, episode
+
+
+def _plan(runtime: Runtime, model: SimulationModel, team: Team, report: Report, allowance: int) -> _Plan | None:
     """From the earliest of its states that the reference can begin at. With too few steps for it all, from later."""
     (imagined,) = episodes_from_parquet(runtime.workspace.store.get(report.digest))
 
-    def game(start: int, seed: int, options: dict[str, object] | None) -> Game:
-        plan = (imagined.actions[start:], imagined.values[start:], imagined.alive[start:] * ALIVE)
-        player = ReplayPlayer(model, *plan, runtime.config.mining.tolerance, TeamPlayer(team, explore=True))
+    def plan(start: int, seed: int, options: dict[str, object] | None) -> _Plan:
+        steps = (imagined.actions[start:], imagined.values[start:], imagined.alive[start:] * ALIVE)
+        player = ReplayPlayer(model, *steps, runtime.config.mining.tolerance, TeamPlayer(team, explore=True))
         limit = min(len(imagined) - start, allowance)
-        return Game(player, seed, limit, PERSON, needs=limit, options=options, may_validate=False)
+        return _Plan(Game(player, seed, limit, PERSON, needs=limit, options=options, may_validate=False), steps[0])
 
     for start in range(max(0, len(imagined) - allowance), len(imagined)) if not runtime.spec.clock else ():
-        if options := runtime.reference.reset_options(imagined.values[start], imagined.alive[start], imagined.tiles):
-            return game(start, runtime.seed(0, PURPOSE, report.id), options)
+        with suppress(ReferenceFault):
+            state = imagined.values[start], imagined.alive[start], imagined.tiles
+            if options := runtime.reference.reset_options(*state):
+                return plan(start, runtime.seed(0, PURPOSE, report.id), options)
     seed = None if imagined.restored else next(_seeds_leading_to(runtime, imagined), None)
-    return None if seed is None else game(0, seed, None)
+    return None if seed is None else plan(0, seed, None)
 
 
 def _seeds_leading_to(runtime: Runtime, imagined: Episode) -> Iterator[int]:

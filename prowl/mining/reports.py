@@ -10,10 +10,12 @@ from prowl.workspace import Workspace
 from world_model.episode import Episode, episodes_to_parquet
 
 WAITING, CONFIRMED, AGREED, UNREPRODUCIBLE = "waiting", "confirmed", "agreed", "unreproducible"
+INCONCLUSIVE = "inconclusive"
 MEANINGS = {
     WAITING: "The next cycle replays it in the reference.",
     CONFIRMED: "The reference went otherwise, so it is a failure.",
     AGREED: "The latest model predicts its replay right. It is kept as ordinary data.",
+    INCONCLUSIVE: "The replay didn't follow it to its end, and showed no failure. It is kept as ordinary data.",
     UNREPRODUCIBLE: "The reference can't reproduce that state, so it can't be checked.",
 }
 MAX_WAITING = 200

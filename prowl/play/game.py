@@ -34,6 +34,9 @@ class Game:
     def over(self) -> bool:
         return self.step >= self.steps or not self.state.alive_BN[0, : len(self.scores_P)].any()
 
+    def abandon(self) -> None:
+        self.steps = 0
+
     @torch.no_grad()
     def tick(self, chosen: Mapping[int, np.ndarray]) -> None:
         """Agents act for every slot that isn't in `chosen`, and wherever the choice there is illegal."""

@@ -26,7 +26,7 @@ from world_model.renderer.streams import Screens
 from world_model.threads import one_thread
 
 _LOG = logging.getLogger(__name__)
-_ROUND_S, _REPORT_S, _MEASURED_TICKS = 60, 3, 40
+_ROUND_S, _REPORT_S, _REACTION_S, _MEASURED_TICKS = 60, 3, 0.7, 40
 
 
 class Outlet(Protocol):
@@ -59,6 +59,7 @@ class Room:
         self._guests: list[Guest] = []
         self._changed, self._playing, self._closed = threading.Condition(), threading.Lock(), False
         self._ticks: deque[tuple[float, float]] = deque(maxlen=_MEASURED_TICKS)  # when each began, and its seconds
+        self._ended: Game | None = None
         self._begin(cast)
         self._thread = threading.Thread(target=self._run, name="play", daemon=True)
         self._thread.start()
@@ -67,6 +68,8 @@ class Room:
         with self._changed:
             self._closed = True
             self._changed.notify()
+            for guest in self._guests:
+                guest.outlet.dismiss("The game has closed.")
         self._thread.join()
 
     def lobby(self) -> Document:
@@ -109,20 +112,21 @@ class Room:
         if any(each >= len(self.rules.pads[guest.slot].buttons) for each in held):
             raise NotFound("There is no such button.")
         with self._changed:
-            guest.tapped = [each for each in held if each not in guest.held] or guest.tapped
+            guest.tapped = list(dict.fromkeys([*guest.tapped, *(each for each in held if each not in guest.held)]))
             guest.held, guest.serial = held, serial
 
     def report(self, guest: Guest) -> Document:
-        """Hands the last seconds to the miner."""
+        """Hands the last seconds to the miner. Early in a round, it is the last one's end that they have seen."""
         with self._playing:
-            episode, version = self._game.recent(), self._game.cast.versions[WORLD_MODEL]
+            game = self._ended if self._ended and self._game.step < _REACTION_S * self.options.rate else self._game
+            episode, version = game.recent(), game.cast.versions[WORLD_MODEL]
         if episode is None:
             raise Refused("Nothing has happened in this round yet.")
         replayable = self.rules.restores or not episode.restored
         return reports.submit(self._workspace(), episode, self.seats[guest.slot], version, replayable=replayable)
 
     def _begin(self, cast: Cast) -> None:
-        """Where the reference can only begin at a reset, a round is one of its episodes, and all of it is kept."""
+        """Where the reference can only begin at a reset, a round is one of its episodes, kept as far as mining goes."""
         rate, limit = self.options.rate, self.spec.max_steps
         steps = self.options.round_steps or (max(limit, round(_ROUND_S * rate)) if self.rules.restores else limit)
         remembered = self._workspace().plain_config.mining.limit(limit)
@@ -142,7 +146,7 @@ class Room:
                 self._changed.wait_for(lambda: self._closed or self._guests)
                 if self._changed.wait_for(lambda: self._closed, due - time.monotonic()):
                     return
-                inputs = {guest: (guest.tapped or guest.held, guest.serial) for guest in self._guests}
+                inputs = {guest: ([*guest.held, *guest.tapped], guest.serial) for guest in self._guests}
                 for guest in inputs:
                     guest.tapped = []
             began, period = time.monotonic(), 1 / self.options.rate
@@ -151,6 +155,7 @@ class Room:
                 self._tick(inputs, began)
             except Exception as error:
                 _LOG.exception("The game failed.")
+                self._game.abandon()
                 for guest in inputs:
                     self.leave(guest)
                     guest.outlet.dismiss(f"The game failed: {error if isinstance(error, EXPECTED) else 'see its log.'}")
@@ -161,11 +166,13 @@ class Room:
         with self._playing:
             try:
                 if self._game.over:
+                    self._ended = self._game
                     self._begin(self._newest_cast())
                 else:
                     self._game.tick(chosen)
-            except NotFinite:
-                self._begin(self._game.cast)
+            except NotFinite as error:
+                _LOG.warning("Ending the round. %s", error)
+                self._game.abandon()
         viewers = sorted({guest.slot for guest in inputs})
         if self._screens and viewers:
             pictures = list(map(messages.as_jpeg, self._screens.show(self._game.state, viewers)))

@@ -28,5 +28,5 @@ def in_words(seconds: float, *, measured: bool) -> str:
         return f"About {minutes} more {'minute' if minutes == 1 else 'minutes'}, at the pace so far."
     return (
         f"Training what is missing takes about {minutes} to {math.ceil(_SLOWEST * minutes)} minutes on 2 cores, "
-        "and longer with a slow reference. It resumes if you stop it."
+        "and longer with a slow reference. If you stop it, the same command keeps the finished stages."
     )

@@ -37,5 +37,5 @@ def judge(runtime: Runtime, candidate: Renderer, champion: Renderer | None) -> t
 
 def _gains(own: Errors, rival: Errors) -> tuple[np.ndarray, np.ndarray]:
     pairs = ((own.whole_BT, rival.whole_BT), (own.entity_BT, rival.entity_BT))
-    whole, entity = ((psnr(first.mean(1)) - psnr(second.mean(1))).numpy() for first, second in pairs)
-    return whole, entity
+    whole, entity = ((psnr(first.nanmean(1)) - psnr(second.nanmean(1))).numpy() for first, second in pairs)
+    return whole[np.isfinite(whole)], entity[np.isfinite(entity)]

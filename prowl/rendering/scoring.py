@@ -21,7 +21,7 @@ _LEAST_ERROR = 1e-2  # keeps a perfect frame's PSNR finite
 
 @dataclass(frozen=True)
 class Errors:
-    """Mean squared errors of bytes, by clip and frame."""
+    """Mean squared errors of bytes, by clip and frame. They are NaN where a clip has ended."""
 
     whole_BT: Tensor
     entity_BT: Tensor  # over the patches with an entity
@@ -29,8 +29,9 @@ class Errors:
 
     def figures(self, prefix: str = "") -> dict[str, float]:
         """Of the mean error, so that good frames can't hide bad ones."""
-        entity = (self.entity_BT * self.entity_patches_BT).sum() / self.entity_patches_BT.sum().clamp(min=1)
-        return {f"{prefix}psnr_db": float(psnr(self.whole_BT.mean())), f"{prefix}entity_psnr_db": float(psnr(entity))}
+        entity = (self.entity_BT * self.entity_patches_BT).nansum() / self.entity_patches_BT.nansum().clamp(min=1)
+        whole = self.whole_BT.nanmean()
+        return {f"{prefix}psnr_db": float(psnr(whole)), f"{prefix}entity_psnr_db": float(psnr(entity))}
 
 
 def psnr(error: Tensor) -> Tensor:
@@ -60,7 +61,7 @@ def score(
             guesses = (generated, drawn if last is None else last)
             rows.append(torch.stack([_errors(renderer, shots, drawn, each) for each in guesses]))
             last = drawn
-        both = torch.stack(rows, -1)
+        both = torch.stack(rows, -1).where(chunk.new_BT, torch.nan)
         own.append(both[0])
         repeated.append(both[1, ..., 1:])
     return Errors(*torch.cat(own, 1)), Errors(*torch.cat(repeated, 1))

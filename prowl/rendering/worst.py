@@ -31,12 +31,12 @@ def mine(runtime: Runtime, cycle: int, draft: Draft, renderer: Renderer, episode
     count = max(_KEPT, int(_SEARCHED * runtime.config.renderer.frames / CLIP_FRAMES))
     clips = Clips.random(timeline, count, CLIP_FRAMES, generator)
     errors, _ = scoring.score(renderer, runtime.reference, clips, runtime.progress)
-    clips = clips[errors.whole_BT.amax(1).argsort(descending=True, stable=True)[:_KEPT]]
+    clips = clips[errors.whole_BT.nan_to_num().amax(1).argsort(descending=True, stable=True)[:_KEPT]]
 
     # Generated again, because the search keeps no pixels.
     _, *sides = zip(*scoring.frames(renderer, runtime.reference, clips), strict=True)
     drawn, generated = (torch.stack(each, 1) for each in sides)
-    error_B, frame_B = (drawn.float() - generated).square().flatten(2).mean(-1).max(1)
+    error_B, frame_B = (drawn.float() - generated).square().flatten(2).mean(-1).mul(clips.new_BT).max(1)
     found = []
     for clip in error_B.argsort(descending=True, stable=True).tolist():
         row, slot = clips.rows_BT[clip, frame_B[clip]], int(clips.viewer_B[clip])

@@ -148,6 +148,8 @@ class Reference:
             declared = list(declare(self._adapted, agent)) if declare else []
             for each in declared:
                 self.spec.role_of[agent].actions.flatten(each.action)
+                if "KeyX" in each.keys:
+                    raise ValueError(f"{each.label!r} takes KeyX, which reports what looked wrong")
         return declared
 
     def step(self, actions: Mapping[AgentId, Any], count: Callable[[], None]) -> Outcome:

@@ -16,6 +16,7 @@ from prowl import evaluating, models, running
 from prowl.bench import agreement, render
 from prowl.console.app import create_app
 from prowl.errors import ProwlError, ReferenceFault
+from prowl.rendering import scoring
 from prowl.rendering.drawn import draw_shots, every_frame, require_camera
 from prowl.status import status, verify
 from prowl.worlds.arena import frames
@@ -99,6 +100,15 @@ def test_agreement_finds_a_misplaced_entity_and_misses_an_absent_one():
     drawn[10:14, 10:14] = np.arange(100, 244, 3).reshape(4, 4, 3)
     assert agreement.locate(drawn, bare, np.roll(drawn, (2, -3), (0, 1)), 6).tolist() == [2, -3]
     assert agreement.locate(drawn, bare, bare, 6) is None
+
+
+def test_a_clip_that_outlasts_its_episode_counts_no_frame_twice():
+    spec, episodes = captures("lit_world:Lanterns", 1)
+    clips = Clips.starting(Timeline(spec, episodes), torch.tensor([0, 10]), torch.tensor([0, 0]), 5)
+    with reference("lit_world:Lanterns") as opened:
+        own, repeated = scoring.score(Renderer(spec, CAMERA, RendererSize(8, 4, 1)), opened, clips)
+    assert [each.whole_BT.isfinite().sum(1).tolist() for each in (own, repeated)] == [[5, 3], [4, 2]]
+    assert np.isfinite(list(own.figures().values())).all()
 
 
 def test_the_renderer_is_given_just_the_entities_that_the_arena_shows(arena_shots):

@@ -90,8 +90,7 @@ def test_a_person_moves_and_an_agent_takes_over_until_they_rejoin(lit):
 
         person.socket.close()
         wait_for(lambda: watcher.frame()[0]["taken"] == [])
-        places = [json.loads(watcher.frame()[1])["values"][0] for _ in range(10)]
-        assert join("seat=red_0").frame()[0]["taken"] == [0] and np.isfinite(places).all()
+        assert join("seat=red_0").frame()[0]["taken"] == [0]
     with open_workspace(lit) as opened:
         assert ledger.spent(opened) == spent
 
@@ -172,6 +171,17 @@ def test_rounds_follow_one_another_and_a_report_is_saved_once(lit):
             answers.append(wait_for(lambda: person.frame() and person.texts.pop("reported", None)))
         assert httpx.get(f"{url}/api/play/reports", trust_env=False).json() == [answers[0]["report"]]
     assert (answers[0]["report"]["state"], answers[1]["error"]) == ("waiting", "Your last report covers that.")
+
+
+def test_a_failed_tick_is_told_and_the_next_round_begins(join, monkeypatch):
+    person = join("seat=red_0")
+    person.frame()
+    with monkeypatch.context() as patch:
+        patch.setattr("prowl.play.game.Game.tick", lambda *_: 1 / 0)
+        person.send("received")
+        assert "The game failed" in person.ending().reason
+    again = join("seat=red_0")
+    assert (again.frame()[0]["step"], again.texts["round"]["round"]) == (0, 2)
 
 
 def test_a_world_without_frames_is_played_as_a_diagram(smoke, tmp_path):

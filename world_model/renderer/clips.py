@@ -22,6 +22,11 @@ class Clips:
     def __getitem__(self, which: Tensor | slice) -> "Clips":
         return Clips(self.timeline, self.rows_BT[which], self.viewer_B[which])
 
+    @property
+    def new_BT(self) -> Tensor:
+        """The frames that aren't repeats of the last. Only they are learned and scored."""
+        return self.rows_BT.diff(prepend=self.rows_BT[:, :1] - 1) > 0
+
     def shots(self, frame_B: Tensor | int) -> Shots:
         """One frame of each clip."""
         timeline, rows_B = self.timeline, self.rows_BT[torch.arange(len(self)), frame_B]

@@ -59,7 +59,7 @@ def train_flow(
     flow, framing = renderer.flow.to(device), Framing(renderer.spec, renderer.camera)
     # A clip's first frames are only history, unless there is truly nothing before them.
     usable_BT = (torch.arange(clips.rows_BT.shape[1]) >= HISTORY) | (clips.timeline.step[clips.rows_BT[:, :1]] == 0)
-    usable = torch.nonzero(usable_BT)
+    usable = torch.nonzero(usable_BT & clips.new_BT)
 
     def draw(step: int, generator: torch.Generator) -> _Examples:
         count = math.ceil(job.settings.batch_size / dist.get_world_size())

@@ -10,9 +10,12 @@ export function takeToken() {
   history.replaceState(null, "", `#/${decodeURIComponent(page ?? "")}`);
 }
 
-// A link to a page for someone else, with the token if there is one.
+// Whether this server has the console's pages too, and not only the game.
+export const hasConsole = () => !document.querySelector("nav").hidden;
+
+// A link to a page for someone else. The console's token can promote versions, so only the game's own is passed on.
 export function shareable(page) {
-  const token = sessionStorage.getItem("token");
+  const token = !hasConsole() && sessionStorage.getItem("token");
   const fragment = token ? `token=${encodeURIComponent(token)}&page=${encodeURIComponent(page)}` : `/${page}`;
   return `${location.origin}${location.pathname}#${fragment}`;
 }

@@ -1,5 +1,5 @@
 // Live play: the seats, one seat's picture, and what people have reported.
-import { get, shareable } from "./api.js";
+import { get, hasConsole, shareable } from "./api.js";
 import { badge, card, facts, faint, h, link, notice, number, table, tell } from "./dom.js";
 import { WRONG_KEY, connect } from "./play_socket.js";
 import { screen } from "./play_screen.js";
@@ -25,6 +25,7 @@ export async function playPage(query) {
     round: (message) => view.begin((round = message)),
     async frame(header, picture, delay) {
       await view.draw(picture);
+      view.element.classList.toggle("absent", !header.present);
       seats.update(header.taken);
       shown.Health.value = header.present ? number(header.health) : "out";
       shown.Score.value = header.score.toFixed(1);
@@ -70,7 +71,8 @@ function seating(seats, own, plays) {
       event.target.blur();
       const address = shareable(pageOf("seat", seat));
       const copied = await navigator.clipboard?.writeText(address).then(() => true, () => false);
-      tell(place, `${copied ? "Copied" : "Its link"}: ${address}`, "good");
+      const caveat = hasConsole() && sessionStorage.getItem("token") ? " It leaves out the console's token. For guests, run `prowl play`." : "";
+      tell(place, `${copied ? "Copied" : "Its link"}: ${address}${caveat}`, "good");
     };
     const holder = h("span", { class: "faint" });
     const element = h("span", { class: "seat" },
@@ -93,9 +95,8 @@ function seating(seats, own, plays) {
 
 function reportList(reports) {
   if (!reports.length) return faint("No report yet. One sends the last seconds to the miner, which checks them in the reference.");
-  const hasConsole = !document.querySelector("nav").hidden;
   return table(["Report", "Seat", "Model", "Outcome"], reports.map((each) => [
     each.id, each.seat, `world_model@v${each.world_model}`,
-    [badge(each.state), each.meaning, each.state === "confirmed" && hasConsole && [" ", link(`failures/${each.episode}`, "Open it")]],
+    [badge(each.state), each.meaning, each.state === "confirmed" && hasConsole() && [" ", link(`failures/${each.episode}`, "Open it")]],
   ]));
 }
