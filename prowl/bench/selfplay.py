@@ -1,6 +1,7 @@
 """Self-play speed: the tensor runner in the learned world, against stock RLlib PPO in the reference.
 
-Both sample and learn in this process, with the same hidden layers, epochs, batch and minibatch.
+Both sample and learn in this process, with the same hidden layers and epochs. Stock PPO slows down as its batch
+grows, so it is timed with Prowl's batch and with smaller ones, and its fastest counts.
 """
 
 import time
@@ -12,6 +13,8 @@ from prowl import cycles, models
 from prowl.bench.stock import stock_config
 from prowl.runtime import Runtime
 from prowl.stages import base
+
+_SMALLER = (1, 8, 32)  # times
 
 
 def measure(runtime: Runtime, seconds: float) -> dict[str, float]:
@@ -30,14 +33,27 @@ def measure(runtime: Runtime, seconds: float) -> dict[str, float]:
 
         ours = _rate(runtime, "Seconds of self-play in the learned world", imagine, seconds)
     batch = max(settings.minibatch_size, settings.worlds(len(runtime.spec.participants)) * settings.horizon)
+    theirs = {each: _stock_rate(runtime, each, seconds) for each in {max(2, batch // times) for times in _SMALLER}}
+    fastest = max(theirs, key=lambda each: theirs[each])
+    return {
+        "speedup": ours / theirs[fastest],
+        "prowl_steps_per_s": ours,
+        "stock_steps_per_s": theirs[fastest],
+        "stock_batch": fastest,
+        "speedup_at_the_same_batch": ours / theirs[batch],
+    }
+
+
+def _stock_rate(runtime: Runtime, batch: int, seconds: float) -> float:
+    settings = runtime.config.agents
     config = stock_config(runtime).training(
-        num_epochs=settings.epochs, minibatch_size=settings.minibatch_size, train_batch_size_per_learner=batch
+        num_epochs=settings.epochs,
+        minibatch_size=min(settings.minibatch_size, batch),
+        train_batch_size_per_learner=batch,
     )
     with build(config) as stock:
-        theirs = _rate(
-            runtime, "Seconds of stock PPO", lambda: stock.train()["num_env_steps_sampled_lifetime"], seconds
-        )
-    return {"speedup": ours / theirs, "prowl_steps_per_s": ours, "stock_steps_per_s": theirs}
+        task = f"Seconds of stock PPO, with a batch of {batch}"
+        return _rate(runtime, task, lambda: stock.train()["num_env_steps_sampled_lifetime"], seconds)
 
 
 def _rate(runtime: Runtime, task: str, iterate: Callable[[], int], seconds: float) -> float:
