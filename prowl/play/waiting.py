@@ -6,7 +6,7 @@ from prowl import budget, cycles
 from prowl.runtime import Runtime
 
 # Seconds on two cores, for each unit of work with the default model sizes.
-_GRADIENT_STEP, _AGENT_STEP, _REAL_AGENT_STEP, _RENDERED_FRAME = 0.03, 5e-5, 4e-4, 4e-3
+_GRADIENT_STEP, _AGENT_STEP, _REAL_AGENT_STEP, _RENDERED_FRAME = 0.035, 1e-4, 6.5e-4, 4.5e-3
 _SLOWEST = 2.5  # times those, on an old processor
 
 
