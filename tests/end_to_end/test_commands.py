@@ -134,6 +134,7 @@ def test_help_imports_nothing_heavy():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_the_selfplay_benchmark_reports_both_sides(tmp_path):
     small = ["agents.seats=64", "agents.minibatch_size=200", "finetune.base_steps=2", "budget.per_cycle=200"]
     figures = prowl_json(tmp_path / "unused", "bench", "selfplay", "--seconds", 0.1, *small)["figures"]

@@ -21,6 +21,7 @@ def test_the_reduction_in_misses_is_paired_by_seed():
     assert found["arms"]["full"]["miss_rate"] == pytest.approx({"mean": 0.3, "margin": 0.337}, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_ablation_gives_its_arms_equal_steps_and_resumes(tmp_path):
     command = ("bench", "ablation", *SHORT, "--seed", 1, "--test-steps", 100, "--arm", "uniform")
     first = prowl_json(tmp_path / "w", *command, "--arm", "full", "--plot", "arms.png")
@@ -38,6 +39,7 @@ def test_the_ablation_refuses_what_it_would_ignore(tmp_path, given, cause):
     assert cause in prowl(tmp_path / "w", "bench", "ablation", given, code=2).stderr
 
 
+@pytest.mark.slow
 def test_efficiency_and_speed_compare_both_sides(tmp_path):
     sizes = ("--baseline-steps", 800, "--tuning-steps", 100, "--episodes", 2, "--plot", "curves.svg")
     found = prowl_json(
@@ -69,6 +71,7 @@ def test_overhead_tells_work_from_what_surrounds_it(tmp_path, monkeypatch):
     assert overhead.figures({"work": 6, "storage": 1, "start_up": 1})["overhead_share"] == 0.25
 
 
+@pytest.mark.slow
 def test_longevity_compares_the_last_cycle_with_the_third(tmp_path, ray_session):
     with runtime(tmp_path / "w", *SHORT, "cycles=4", "budget.per_cycle=200") as opened:
         report = longevity.measure(opened)

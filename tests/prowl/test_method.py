@@ -12,7 +12,8 @@ from prowl.stages import cycle, sequence
 from prowl.status import status
 
 pytestmark = pytest.mark.usefixtures("ray_session")
-LEARNS = ["cycles=3", "budget.per_cycle=2500", "finetune.base_steps=400", "finetune.steps=300"]
+STEERED = "mining.lookahead=4"
+LEARNS = [STEERED, "cycles=3", "budget.per_cycle=2500", "finetune.base_steps=400", "finetune.steps=300"]
 SMALL_ARENA = ["world.name=arena", "world.kwargs={heroes: 1, monsters: 2, max_cycles: 30}"]
 
 
@@ -59,7 +60,7 @@ def test_the_gate_quarantines_mispredicted_starts_until_they_are_repaired(tmp_pa
     assert second.metrics["returned"] > 0.9 * first.metrics["quarantined"]
 
 
-@pytest.mark.parametrize("world", [["world.name=toy_worlds:Homing"], SMALL_ARENA], ids=["steered", "restored"])
+@pytest.mark.parametrize("world", [["world.name=toy_worlds:Homing", STEERED], SMALL_ARENA], ids=["steered", "restored"])
 def test_the_adversary_plays_its_share_and_resumes_without_replaying(world, tmp_path, monkeypatch):
     settings = [*world, "budget.per_cycle=800", "adversary.share=0.5", "adversary.steps=3000"]
     with runtime(tmp_path / "whole", *settings) as opened:
@@ -109,6 +110,6 @@ def test_mining_falls_back_on_resets_when_states_are_not_really_restored(tmp_pat
 @pytest.mark.parametrize("name", ["Zoo", "Masked", "Shifts", "Endless"])
 def test_every_part_runs_on_awkward_worlds(name, tmp_path):
     parts = ["adversary.share=0.9", "adversary.steps=500", "gate.enabled=true", "agents.curriculum=0.5"]
-    with runtime(tmp_path, f"world.name=toy_worlds:{name}", "mining.max_steps=20", *parts) as opened:
+    with runtime(tmp_path, f"world.name=toy_worlds:{name}", "mining.max_steps=20", STEERED, *parts) as opened:
         sequence.run_all(opened)
         assert np.isfinite(cycles.result_of(opened.workspace, 1, "failure_set")["adversary"]["kl"])

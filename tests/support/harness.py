@@ -38,6 +38,7 @@ TINY = [
     "finetune.steps=20",
     "agents.base_steps=1000",
     "agents.steps=1000",
+    "mining.lookahead=0",  # steering would be a third of such a run
     "test.episodes=2",
 ]
 LIT = [
