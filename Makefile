@@ -2,6 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+SERVERS := $(VENV)/.servers
 
 .PHONY: run up play test lint install constraints
 
@@ -15,7 +16,7 @@ play: $(READY)
 	$(BIN)/prowl play --train $(ARGS)
 
 # Two workers with a thread each are faster than one with two. Ray's workers mustn't yield to the other.
-test: lint
+test: lint $(SERVERS)
 	OMP_NUM_THREADS=1 RAY_worker_niceness=0 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: $(READY)
@@ -30,6 +31,11 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -m infra.conda
+	touch $@
+
+# PostgreSQL and SeaweedFS.
+$(SERVERS): $(READY)
+	$(BIN)/python -m infra.conda --all
 	touch $@
 
 # Pins what the environment has now. Upgrade in it first.

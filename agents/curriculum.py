@@ -13,7 +13,7 @@ class Curriculum:
         """Only starts in `open_B` are drawn: `ranked_share` of them by potential, and the rest evenly."""
         self._open, self._resets = torch.nonzero(open_B)[:, 0], torch.nonzero(open_B & reset_B)[:, 0]
         self._reset_share, self._ranked_share = reset_share * bool(len(self._resets)), ranked_share
-        self._potential_B = torch.full(open_B.shape, torch.nan, device=open_B.device)
+        self.potential_B = torch.full(open_B.shape, torch.nan, device=open_B.device)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
         fresh = round(count * self._reset_share)
@@ -28,16 +28,16 @@ class Curriculum:
 
     def record(self, rows_B: Tensor, potential_B: Tensor) -> None:
         sums, counts = (
-            torch.zeros_like(self._potential_B).index_add(0, rows_B, each)
+            torch.zeros_like(self.potential_B).index_add(0, rows_B, each)
             for each in (potential_B, torch.ones_like(potential_B))
         )
-        before, now = self._potential_B, sums / counts
+        before, now = self.potential_B, sums / counts
         blended = torch.where(before.isnan(), now, _MEMORY * before + (1 - _MEMORY) * now)
-        self._potential_B = torch.where(counts > 0, blended, before)
+        self.potential_B = torch.where(counts > 0, blended, before)
 
     def _chances(self, pool: Tensor) -> Tensor:
         """By rank among the starts that have been tried. The even share is what tries new ones."""
-        potential = self._potential_B[pool]
+        potential = self.potential_B[pool]
         tried = ~potential.isnan()
         even = torch.full_like(potential, 1 / len(pool))
         if not tried.any():

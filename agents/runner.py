@@ -105,7 +105,7 @@ class TensorEnvRunner(EnvRunner):
             gains_B.index_add_(0, torch.nonzero(chosen_BG)[:, 0], gains)
             seats_B += chosen_BG.sum(1)
         joint_steps = int((rollout.status_TBN[:-1, :, : rewards_TBP.shape[-1]] == ALIVE).any(-1).sum())
-        return Sample(columns, joint_steps, returns, self.device.type), gains_B / seats_B.clamp(min=1)
+        return Sample(columns, joint_steps, returns, rewards_TBP.device.type), gains_B / seats_B.clamp(min=1)
 
     def _opponents(self) -> Opponents | None:
         """One member for each sample. In its share of the worlds, the learners hold one team and it holds the rest."""
@@ -164,6 +164,15 @@ class TensorEnvRunner(EnvRunner):
         """Takes weights by value. RLlib's own broadcast at start-up, by reference, repeats those of the spec."""
         if isinstance(state.get(COMPONENT_RL_MODULE), dict):
             self.module.set_state(state[COMPONENT_RL_MODULE])
+
+    def draws(self) -> list[Tensor]:
+        """What decides its next sample, beside the weights."""
+        return [self.generator.get_state(), self.curriculum.potential_B.cpu()]
+
+    def restore_draws(self, by_worker: Sequence[list[Tensor]]) -> None:
+        generator, potential_B = by_worker[max(0, (self.worker_index or 0) - 1)]
+        self.generator.set_state(generator)
+        self.curriculum.potential_B = potential_B.to(self.device)
 
     def get_spaces(self) -> dict[str, Any]:
         return {name: (each.observation_space, each.action_space) for name, each in self.module.items()}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from agents.team import Team
 from world_model.checkpoint import Checkpoint
 from world_model.errors import NotFinite
 from world_model.optimizer import Soap
+from world_model.resuming import freeze, thaw
 
 League = Sequence[tuple[Checkpoint, float]]  # frozen members, each with its chance of being played
 
@@ -32,6 +33,7 @@ class SelfPlayResult:
     imagined_steps: int
     curves: dict[str, dict[str, list[float]]]  # by kind, then by figure, one value an iteration
     device: str
+    devices: dict[str, str] = field(default_factory=dict)  # of the world, the runners' policies and the learners'
 
 
 class SoapLearner(PPOTorchLearner):
@@ -44,6 +46,27 @@ class SoapLearner(PPOTorchLearner):
             module_id=module_id, optimizer=optimizer, params=parameters, lr_or_lr_schedule=config.lr
         )
 
+    def progress(self) -> bytes:
+        """RLlib's own state of an optimizer loses the strides of its tensors."""
+        return freeze(
+            {
+                name: {
+                    "weights": module.state_dict(),
+                    "optimizer": [self.get_optimizer(name).state.get(each, {}) for each in module.parameters()],
+                    "rate": self.get_optimizer(name).param_groups[0]["lr"],
+                }
+                for name, module in self.module.items()
+            }
+        )
+
+    def restore_progress(self, progress: bytes, imagined_steps: int) -> None:
+        for name, saved in thaw(progress, self._device).items():
+            module, optimizer = self.module[name], self.get_optimizer(name)
+            module.load_state_dict(saved["weights"])
+            optimizer.state.update(zip(module.parameters(), saved["optimizer"], strict=True))
+            optimizer.param_groups[0]["lr"] = saved["rate"]
+            self.entropy_coeff_schedulers_per_module[name].update(timestep=imagined_steps)
+
 
 class ImaginedPPO(PPO):
     """Stock PPO builds its batch from episode objects. This hands the learners a finished one."""
@@ -53,12 +76,12 @@ class ImaginedPPO(PPO):
     learned: dict[str, Any]
 
     def training_step(self) -> None:
-        samples = self._runners()(lambda runner: runner.sample())
+        samples = self.on_runners(lambda runner: runner.sample())
         self.imagined_steps += sum(sample.joint_steps for sample in samples)
         self.learn(samples)
 
     def learn(self, samples: list[Sample]) -> None:
-        runners, config, self.samples = self._runners(), self.config, samples
+        config, self.samples = self.config, samples
         assert config is not None and self.learner_group is not None
         joint_steps = sum(sample.joint_steps for sample in samples)
         batches = {
@@ -73,14 +96,25 @@ class ImaginedPPO(PPO):
             num_epochs=config.num_epochs,
             minibatch_size=config.minibatch_size,
         )[0]
-        # Full weights, as the runners compute advantages. `sync_weights` wouldn't wait for them to arrive.
-        state = {COMPONENT_RL_MODULE: self.learner_group.get_weights()}
-        runners(lambda runner: runner.set_state(state))
+        self.share_weights()
 
-    def _runners(self) -> Callable[[Callable[[Any], Any]], list[Any]]:
+    def share_weights(self) -> None:
+        """Full weights, as the runners compute advantages. `sync_weights` wouldn't wait for them to arrive."""
+        assert self.learner_group is not None
+        state = {COMPONENT_RL_MODULE: self.learner_group.get_weights()}
+        self.on_runners(lambda runner: runner.set_state(state))
+
+    def on_runners(self, call: Callable[[Any], Any]) -> list[Any]:
         group = self.env_runner_group
         assert group is not None
-        return lambda call: group.foreach_env_runner(call, local_env_runner=not group.num_remote_env_runners())
+        return group.foreach_env_runner(call, local_env_runner=not group.num_remote_env_runners(), healthy_only=False)
+
+    def on_learners(self, call: Callable[[Any], Any]) -> list[Any]:
+        assert self.learner_group is not None
+        answers = [each.get() for each in self.learner_group.foreach_learner(call, healthy_only=False)]
+        if errors := [each for each in answers if isinstance(each, Exception)]:
+            raise errors[0]
+        return answers
 
 
 def configure(
@@ -172,15 +206,66 @@ def self_play(
     gated: bool = True,
 ) -> SelfPlayResult:
     """Trains a copy of the team for at least `steps` imagined joint steps."""
-    curves: dict[str, dict[str, list[float]]] = {role.name: {} for role in team.spec.roles}
+    with session(team, world, settings, steps, seed, league, gated) as opened:
+        while opened.steps() < steps:
+            report(opened.iterate())
+        return opened.result()
+
+
+class Session:
+    """Self-play, an iteration at a time."""
+
+    def __init__(self, ppo: ImaginedPPO, team: Team) -> None:
+        self._ppo, self._team = ppo, team
+        self._curves: dict[str, dict[str, list[float]]] = {role.name: {} for role in team.spec.roles}
+
+    def steps(self) -> int:
+        """Imagined joint steps so far."""
+        return self._ppo.imagined_steps
+
+    def iterate(self) -> int:
+        self._ppo.train()
+        for index, curve in enumerate(self._curves.values()):
+            for name, value in _figures(self._ppo, module_id(index)).items():
+                curve.setdefault(name, []).append(value)
+        return self.steps()
+
+    def save(self) -> bytes:
+        learner = thaw(self._ppo.on_learners(lambda learner: learner.progress())[0])
+        runners = self._ppo.on_runners(lambda runner: runner.draws())
+        return freeze({"steps": self.steps(), "curves": self._curves, "learner": learner, "runners": runners})
+
+    def restore(self, data: bytes) -> None:
+        """From a session with the same settings."""
+        saved = thaw(data)
+        self._curves, self._ppo.imagined_steps = saved["curves"], saved["steps"]
+        progress, steps, draws = freeze(saved["learner"]), saved["steps"], saved["runners"]
+        self._ppo.on_learners(lambda learner: learner.restore_progress(progress, steps))
+        self._ppo.on_runners(lambda runner: runner.restore_draws(draws))
+        self._ppo.share_weights()
+
+    def result(self) -> SelfPlayResult:
+        ppo = self._ppo
+        devices = {
+            "world": ppo.on_runners(lambda runner: runner.imagination.server.model.change_scale.device.type)[0],
+            "policies": ppo.on_runners(lambda runner: next(runner.networks[0].parameters()).device.type)[0],
+            "learner": ppo.on_learners(lambda learner: next(learner.module[module_id(0)].parameters()).device.type)[0],
+        }
+        return SelfPlayResult(trained_team(ppo, self._team), self.steps(), self._curves, devices["world"], devices)
+
+
+@contextmanager
+def session(
+    team: Team,
+    world: Checkpoint,
+    settings: AgentsConfig,
+    steps: int,
+    seed: int,
+    league: League = (),
+    gated: bool = True,
+) -> Iterator[Session]:
     with build(configure(team, world, settings, steps, seed, league, gated)) as ppo:
-        while ppo.imagined_steps < steps:
-            ppo.train()
-            for index, curve in enumerate(curves.values()):
-                for name, value in _figures(ppo, module_id(index)).items():
-                    curve.setdefault(name, []).append(value)
-            report(ppo.imagined_steps)
-        return SelfPlayResult(trained_team(ppo, team), ppo.imagined_steps, curves, ppo.samples[0].device)
+        yield Session(ppo, team)
 
 
 def trained_team(ppo: ImaginedPPO, team: Team) -> Team:

@@ -1,4 +1,4 @@
-"""Installs programs from conda-forge, with no conda and no root: `python -m infra.conda [PACKAGE ...]`."""
+"""Installs programs from conda-forge, with no conda and no root: `python -m infra.conda [--all | PACKAGE ...]`."""
 
 import asyncio
 import os
@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 MINIO = "minio-server==2025.01.20.14.49.07"
+TRIAL_SERVERS = ["postgresql", "seaweedfs"]  # for tests and fault trials
 PREFIX = Path(sys.prefix) / "conda-forge"
 
 
@@ -27,6 +28,6 @@ def install(packages: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    install(sys.argv[1:] or [MINIO])
+    install([MINIO, *TRIAL_SERVERS] if sys.argv[1:] == ["--all"] else sys.argv[1:] or [MINIO])
     print(f"Installed into {PREFIX}", flush=True)
     os._exit(0)  # rattler's threads can crash the interpreter while it shuts down

@@ -23,3 +23,11 @@ class ServiceError(InfraError):
 
 class Damaged(ServiceError):
     """A stored object is missing, or doesn't match its digest."""
+
+
+class Unavailable(ServiceError):
+    """A server doesn't answer. It may come back."""
+
+
+class Interrupted(ServiceError):
+    """A worker or a connection was lost in the middle of work, which is worth trying again."""

@@ -3,12 +3,16 @@
 import contextlib
 import logging
 import os
+import re
+import shutil
+import socket
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from infra import reaper
-from infra.errors import InfraError, ServiceError
+from infra.errors import InfraError, Interrupted, ServiceError, Unavailable
 
 _OBJECT_STORE_BYTES = 512 * 2**20
 _ROOT = Path(__file__).resolve().parent.parent
@@ -24,7 +28,9 @@ def connected(address: str | None) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    earlier = reaper.descendants()
+    if address:
+        require_answer(address)
+    earlier, session = reaper.descendants(), None
     # Ray puts the current folder on its workers' path, where a user's `agents.py` would hide ours.
     with tempfile.TemporaryDirectory(prefix="prowl-") as neutral:
         with contextlib.chdir(neutral), _own_packages_first():
@@ -32,20 +38,33 @@ def connected(address: str | None) -> Iterator[None]:
                 if address:
                     ray.init(address=address, logging_level=logging.WARNING)
                 else:
-                    ray.init(
+                    session = ray.init(
                         address="local",
                         include_dashboard=False,
                         object_store_memory=_OBJECT_STORE_BYTES,
                         logging_level=logging.WARNING,
-                    )
-            except (ConnectionError, ValueError) as error:
-                raise ServiceError(f"Ray at {address or 'this machine'} can't be reached: {error}") from error
+                    ).address_info["session_dir"]
+            except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+                raise ServiceError(f"Ray at {address or 'this machine'} can't be used: {_gist(error)}") from error
         # When their driver is killed, Ray's agents would linger for a minute.
         with reaper.reaping(reaper.descendants() - earlier):
             try:
                 yield
             finally:
                 ray.shutdown()
+    if session:  # after a failure its logs stay
+        shutil.rmtree(session, ignore_errors=True)
+
+
+def require_answer(address: str) -> None:
+    """Ray itself keeps trying for many minutes."""
+    if named := re.fullmatch(r"(?:ray://)?\[?([^\[\]]+?)\]?:(\d+)", address):
+        try:
+            socket.create_connection((named[1], int(named[2])), timeout=5).close()
+        except (OSError, OverflowError) as error:
+            raise Unavailable(f"Ray at {address} doesn't answer: {error}. Start it, or mend ray.address.") from None
+    elif address not in ("auto", "local"):
+        raise InfraError(f"ray.address must be auto or HOST:PORT, not {address!r}.")
 
 
 @contextlib.contextmanager
@@ -63,9 +82,69 @@ def _own_packages_first() -> Iterator[None]:
 
 def require_resources(purpose: str, cpus: float, gpus: float) -> None:
     """Ray would wait for ever for what the cluster doesn't have."""
+    for name, wanted in (("CPU", cpus), ("GPU", gpus)):
+        if wanted > total(name):
+            raise InfraError(f"{purpose} needs {wanted:g} {name}s, and Ray has {total(name):g}.")
+
+
+def total(resource: str) -> float:
     import ray
 
-    total = ray.cluster_resources()
+    return sum(each["Resources"].get(resource, 0) for each in ray.nodes() if each["Alive"])
+
+
+def require_free(purpose: str, cpus: float, gpus: float) -> None:
+    """For waiting on: a lost node may be replaced, and another job may end."""
+    import ray
+
+    free = ray.available_resources()
     for name, wanted in (("CPU", cpus), ("GPU", gpus)):
-        if wanted > total.get(name, 0):
-            raise InfraError(f"{purpose} needs {wanted:g} {name}s, and Ray has {total.get(name, 0):g}.")
+        if wanted > free.get(name, 0) + 1e-6:
+            raise Unavailable(f"{purpose} needs {wanted:g} {name}s, and Ray has {free.get(name, 0):g} free.")
+
+
+def working_nodes() -> list[dict[str, Any]]:
+    """Those that are alive and offer CPUs, which a cluster's head often doesn't."""
+    import ray
+
+    return [each for each in ray.nodes() if each["Alive"] and each["Resources"].get("CPU")]
+
+
+def on_node(node_id: str) -> Any:
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return NodeAffinitySchedulingStrategy(node_id, soft=False)
+
+
+@contextlib.contextmanager
+def remote_errors(purpose: str) -> Iterator[None]:
+    """What a worker raised is raised as itself, and the loss of a worker as `Interrupted`."""
+    from ray import exceptions as errors
+
+    lost = (
+        errors.RayActorError,
+        errors.ActorUnschedulableError,
+        errors.WorkerCrashedError,
+        errors.NodeDiedError,
+        errors.ObjectLostError,
+        errors.OutOfMemoryError,
+    )
+    try:
+        yield
+    except errors.RayError as error:
+        cause = error
+        while isinstance(cause, errors.RayTaskError):
+            cause = cause.cause
+        if missing := re.search(r"No module named '(prowl|agents|infra|world_model|torch)'", str(error)):
+            raise InfraError(
+                f"{purpose} ran on a Ray node that lacks {missing[1]}. Install Prowl on every node."
+            ) from error
+        if isinstance(cause, lost):
+            raise Interrupted(f"{purpose} lost a Ray worker ({type(cause).__name__}).") from error
+        if cause is error:
+            raise ServiceError(f"{purpose} failed on Ray: {_gist(error)}") from error
+        raise cause from error
+
+
+def _gist(error: Exception) -> str:
+    return " ".join(str(error).split())[:300]

@@ -28,7 +28,7 @@ def start_kept(command: Sequence[str], users_lock: Path, log: Path, env: Mapping
         )
 
 
-def fetch(url: str, timeout_s: float = 30) -> bytes:
+def fetch(url: str | urllib.request.Request, timeout_s: float = 30) -> bytes:
     """From a local server, so past any proxy."""
     with _DIRECT.open(url, timeout=timeout_s) as response:
         return response.read()

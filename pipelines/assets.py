@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import dagster as dg
 
 from pipelines import metadata
-from pipelines.resources import CYCLE_TAG, CycleRun, close_dead_runs
+from pipelines.resources import CYCLE_TAG, CycleRun, close_dead_runs, noting_outages
 from prowl import cycles
 from prowl.progress import ProgressLines
 
@@ -40,7 +40,8 @@ def _run_stage(context: dg.AssetExecutionContext, group: str, name: str, checks:
     runtime.dagster_run = context.run.run_id
     runtime.watchers.append(ProgressLines(context.log.info))
     try:
-        result = getattr(importlib.import_module(f"prowl.stages.{group}"), name)(runtime, cycle)
+        with noting_outages(context.instance, context.run.run_id):
+            result = getattr(importlib.import_module(f"prowl.stages.{group}"), name)(runtime, cycle)
     finally:
         runtime.watchers.pop()
     return dg.MaterializeResult(

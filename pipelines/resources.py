@@ -1,11 +1,14 @@
 """The runtime that a run's assets share."""
 
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import dagster as dg
 
+from infra.errors import Interrupted, Unavailable
 from pipelines import launchpad
 from prowl import cycles, preparing
 from prowl.paths import workspace_path
@@ -14,7 +17,9 @@ if TYPE_CHECKING:
     from prowl.runtime import Runtime
 
 
-CYCLE_TAG = "prowl/cycle"
+CYCLE_TAG, OUTAGE_TAG = "prowl/cycle", "prowl/outage"
+STARTUP_S = 600  # a run that has reached no stage by then is dead
+_LOCKING_JOBS = ("cycle", "render", "report")
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,28 @@ class CycleRun:
 
 
 def close_dead_runs(instance: dg.DagsterInstance, own_id: str) -> None:
-    """A run gets its cycle tag under the workspace's lock. The caller has that, so any other such run is dead."""
-    for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING])):
-        if CYCLE_TAG in run.tags and run.run_id != own_id:
+    """A run gets its cycle tag under the workspace's lock. The caller has that, so any other such run is dead.
+
+    Each would otherwise hold one of the run queue's slots for ever.
+    """
+    status = dg.DagsterRunStatus
+    for record in instance.get_run_records(
+        dg.RunsFilter(statuses=[status.NOT_STARTED, status.STARTED, status.CANCELING])
+    ):
+        run = record.dagster_run
+        stillborn = run.job_name in _LOCKING_JOBS and time.time() - (record.start_time or time.time()) > STARTUP_S
+        if (CYCLE_TAG in run.tags or stillborn) and run.run_id != own_id:
             instance.report_run_failed(run, "Its process ended before it finished.")
+
+
+@contextmanager
+def noting_outages(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    """Tags a run that failed through no fault of the settings, the reference or the data."""
+    try:
+        yield
+    except (Unavailable, Interrupted):
+        instance.add_run_tags(run_id, {OUTAGE_TAG: "true"})
+        raise
 
 
 @dg.resource(
@@ -39,8 +62,7 @@ def settings(context: dg.InitResourceContext) -> Iterator[CycleRun]:
     from prowl.runtime import open_runtime
 
     path = workspace_path(None)
-    assert context.log is not None
-    with open_runtime(
-        path, preparing.choose(path, *launchpad.read(context.resource_config or {})), context.log.info
-    ) as runtime:
+    assert context.log and context.instance and context.run
+    choices = preparing.choose(path, *launchpad.read(context.resource_config or {}))
+    with noting_outages(context.instance, context.run.run_id), open_runtime(path, choices, context.log.info) as runtime:
         yield CycleRun(runtime, cycles.next_id(runtime.workspace))

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from infra.errors import Unavailable
 from infra.locks import is_held
+from infra.ray_cluster import require_answer
 from prowl import budget, cycles, ledger, paths
 from prowl.errors import BudgetSpent
 from prowl.workspace import Record, open_workspace
@@ -14,7 +16,18 @@ def reason_to_wait(path: Path) -> str | None:
         return "A cycle is running."
     if Record.read(path) is None:
         return None
+    try:
+        return _reason_in(path)
+    except Unavailable as outage:
+        return f"Waiting for a server. {outage}"
+
+
+def _reason_in(path: Path) -> str | None:
     with open_workspace(path) as workspace:
+        if workspace.record.store == "s3":
+            _ = workspace.store
+        if address := workspace.plain_config.ray.address:
+            require_answer(address)
         config, number = workspace.plain_config, cycles.next_id(workspace)
         if len(cycles.all_cycles(workspace)) == number:
             return None  # an open cycle is always worth finishing

@@ -13,6 +13,7 @@ from prowl.workspace import Workspace
 
 MIN_CAPTURES, MIN_CYCLE = 160, 100
 VALIDATION_SHARE = 0.09  # at most
+_PROBES_LEFT_OUT = 40  # steps
 _BASE_EVALUATION = 0.04  # of the budget
 _EVALUATION_OF_CYCLE, _EVALUATION_OF_BUDGET = 0.35, 0.06
 
@@ -40,8 +41,12 @@ def require_covers_spending(workspace: Workspace) -> None:
         raise ConfigError(f"budget.real_steps can't be {cap}: this workspace has already spent {spent}.")
 
 
-def allowances(config: Config, cycle: int, spent: int) -> dict[str, int]:
-    """What a cycle may spend on each purpose. What earlier cycles left is shared among the rest."""
+def allowances(config: Config, cycle: int, spent: int, probed: int = 0) -> dict[str, int]:
+    """What a cycle may spend on each purpose. What earlier cycles left is shared among the rest.
+
+    The first few steps of probes are left out, so that a resumed run plans as an unbroken one does. They still count
+    against the budget, so the last evaluation goes without them.
+    """
     whole = total(config, cycle)
     if cycle == 0:
         return {"captures": int(whole * config.budget.captures_share), "evaluation": int(whole * _BASE_EVALUATION)}
@@ -51,6 +56,7 @@ def allowances(config: Config, cycle: int, spent: int) -> dict[str, int]:
             f"The budget is spent: {spent:,} of {whole:,} real steps, and a cycle needs {MIN_CYCLE}. "
             "Raise budget.real_steps to go on."
         )
+    left += min(probed, _PROBES_LEFT_OUT)
     share = max(
         MIN_CYCLE, left // (config.cycles - cycle + 1) if cycle <= config.cycles else min(left, config.budget.per_cycle)
     )

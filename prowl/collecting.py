@@ -3,29 +3,18 @@
 import itertools
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import closing
+from dataclasses import replace
 
 from infra.registry.tables import Cycle
 from prowl import budget, ledger
 from prowl.episode_log import is_validation
+from prowl.instances.scheduling import play
 from prowl.runtime import Runtime
-from prowl.worlds.players import Player
-from prowl.worlds.recording import record
+from prowl.worlds.recording import Game
 from world_model.episode import Episode
 
 _STORE_EVERY_S = 1.0  # a killed run loses about this much play, or the episode under way
-
-
-@dataclass(frozen=True)
-class Game:
-    player: Player
-    seed: int
-    limit: int  # steps
-    source: str
-    needs: int = 1  # it isn't begun with fewer steps left than this
-    options: dict[str, Any] | None = None  # for a reset that restores a state
-    may_validate: bool = True
 
 
 def collect(
@@ -49,16 +38,13 @@ def collect(
     stored_at = time.monotonic()
     task = f"{cycle_name(cycle.id)}: real steps for {purpose}"
     runtime.progress(task, used, allowance)
-    with ledger.metered(runtime.workspace, cycle.id, purpose, budget.total(runtime.config, cycle.id)) as meter:
-        remaining = itertools.islice(games, len(stored), None)
+    remaining = itertools.islice(games, len(stored), None)
+    with (
+        ledger.metered(runtime.workspace, cycle.id, purpose, budget.total(runtime.config, cycle.id)) as meter,
+        closing(play(runtime.instances, remaining, meter, allowance - used)) as played,
+    ):
         try:
-            while (left := int(min(allowance - used, meter.available))) > 0:
-                game = next(remaining, None)
-                if game is None or left < game.needs:
-                    break
-                episode = record(
-                    runtime.reference, game.player, game.seed, min(game.limit, left), meter.count, game.options
-                )
+            for game, episode in played:
                 episode = replace(episode, source=game.source, restored=game.options is not None)
                 number = next(ids)
                 # A restored episode begins in training data, so it would flatter the model.

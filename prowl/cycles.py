@@ -8,6 +8,16 @@ from prowl.workspace import Workspace
 
 BASE = 0
 OPEN, COMPLETE = "open", "complete"
+STAGES = (
+    "captures",
+    "base_world_model",
+    "base_agents",
+    "failure_set",
+    "world_model",
+    "agents",
+    "evaluation",
+    "promotion",
+)
 
 
 def all_cycles(workspace: Workspace) -> list[Cycle]:
@@ -28,11 +38,12 @@ def next_id(workspace: Workspace) -> int:
 def claim(workspace: Workspace, number: int) -> Cycle:
     """Finds the cycle, or opens it, which fixes its allowances, its parents and the champions that it must beat."""
     spent = ledger.spent(workspace)
+    probed = sum(each.steps for each in ledger.entries(workspace) if each.purpose == ledger.PROBE)
     with workspace.registry.transaction() as tx:
         if cycle := tx.one(Cycle, id=number):
             return cycle
         plan = {
-            "steps": budget.allowances(workspace.config, number, spent),
+            "steps": budget.allowances(workspace.config, number, spent, probed),
             "parents": {name: versions.aliased(tx, name, versions.LATEST) for name in (WORLD_MODEL, AGENTS)},
             "champions": {name: versions.aliased(tx, name, versions.CHAMPION) for name in (WORLD_MODEL, AGENTS)},
         }

@@ -94,6 +94,10 @@ class EpisodeLog:
             found[number] = copy.deepcopy(self._load(batch)[number - batch.first_episode])
         return [found[number] for number in numbers]
 
+    def newest_from_reset(self) -> Episode | None:
+        newest_first = (each for batch in reversed(self._batches()) for each in reversed(self._load(batch)))
+        return next((each for each in newest_first if not each.restored), None)
+
     def next_id(self) -> int:
         return sum(batch.episodes for batch in self._batches())
 

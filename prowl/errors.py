@@ -1,5 +1,7 @@
 """Errors that a user can act on. The CLI prints each as one message, with no traceback."""
 
+import errno
+
 from infra.errors import InfraError, ServiceError
 from world_model.errors import NotFinite, WorldModelError
 
@@ -26,3 +28,14 @@ EXPECTED = (ProwlError, InfraError, WorldModelError)
 def exit_code(error: BaseException) -> int:
     """2 for a user's mistake, and 1 for work that was asked for correctly and failed."""
     return 1 if isinstance(error, ServiceError | NotFinite) else 2
+
+
+def is_out_of_space(error: BaseException | None) -> bool:
+    """A full disk can fail any write of any library, and each wraps the error in its own."""
+    while error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return True
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHM")):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

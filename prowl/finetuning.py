@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -87,5 +88,8 @@ def fit(
         runtime.seed(cycle, "finetune"),
     )
     report = partial(runtime.progress, f"{cycle_name(cycle)}: gradient steps for the world model", total=steps)
-    result = run_on_ranks(runtime, partial(train, job), report)
+    # Ranks and devices are left out: with others, the weights still carry over.
+    recipe = replace(settings, ranks=1, zero_stage=0, gpu=False, bf16=False, compile=False)
+    keeper = runtime.training_states.keeper(cycle, "fine-tuning", job.weights, len(chances), recipe, steps, job.seed)
+    result = run_on_ranks(runtime, partial(train, job), report, keeper)
     return load_model(model.spec, model.size, result.weights), result

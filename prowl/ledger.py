@@ -1,17 +1,22 @@
 """The one count of real steps.
 
 Steps are written down before they are taken, a block at a time, and the unused part is returned
-afterwards. So the count is exact, except that a killed run is charged for up to one block too many.
+afterwards. So the count is exact, except that a killed run is charged for up to one block too many
+for each instance of the reference.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+import sqlalchemy as sql
 
 from infra.registry.tables import Spending
 from prowl.errors import BudgetSpent
 from prowl.workspace import Workspace
 
 TEST = "test"  # the only purpose outside the budget
+PROBE = "probe"
 BLOCK = 25
 
 
@@ -28,7 +33,7 @@ def spent(workspace: Workspace) -> int:
 class Meter:
     def __init__(self, charge: Callable[[int], None], available: float) -> None:
         self.available = available
-        self._charge, self._prepaid = charge, 0
+        self._charge, self._prepaid, self._lock = charge, 0, threading.Lock()
 
     def count(self) -> None:
         """Pays for the step that is about to be taken."""
@@ -40,6 +45,20 @@ class Meter:
             self._prepaid = block
         self._prepaid -= 1
         self.available -= 1
+
+    def take(self, wanted: int) -> int:
+        """Pays for up to a block of steps, which are taken elsewhere. Any thread may call it."""
+        with self._lock:
+            if steps := int(min(wanted, BLOCK, self.available)):
+                self._charge(steps)
+                self.available -= steps
+            return steps
+
+    def give_back(self, steps: int) -> None:
+        with self._lock:
+            if steps:
+                self._charge(-steps)
+                self.available += steps
 
     def settle(self) -> None:
         if self._prepaid:
@@ -54,10 +73,9 @@ def metered(workspace: Workspace, cycle: int, purpose: str, budget: int | None) 
 
     def charge(steps: int) -> None:
         with workspace.registry.transaction() as tx:
-            entry = tx.one(Spending, cycle=cycle, purpose=purpose) or tx.add(
-                Spending(cycle=cycle, purpose=purpose, steps=0)
-            )
-            entry.steps += steps
+            entry = sql.update(Spending).filter_by(workspace=tx.workspace, cycle=cycle, purpose=purpose)
+            if not tx.session.connection().execute(entry.values(steps=Spending.steps + steps)).rowcount:
+                tx.add(Spending(cycle=cycle, purpose=purpose, steps=steps))
 
     meter = Meter(charge, float("inf") if budget is None else budget - spent(workspace))
     try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from infra.errors import Damaged
 from infra.registry import versions
-from infra.registry.tables import Alias, Document, Judgement, LogEntry, Version
+from infra.registry.tables import Alias, Document, Judgement, LogEntry, Pruned, Version
 from infra.store.base import digest_of
 from prowl.drafts import Draft
 from prowl.errors import ProwlError
@@ -42,9 +42,17 @@ def aliased(workspace: Workspace, name: str, alias: str) -> Version | None:
         return tx.one(Version, name=name, version=number) if number else None
 
 
+def pruned(workspace: Workspace, name: str) -> set[int]:
+    """The versions whose weights `prowl gc` has removed."""
+    with workspace.registry.transaction() as tx:
+        return {each.version for each in tx.all(Pruned, name=name)}
+
+
 def checkpoint_of(workspace: Workspace, version: Version) -> Checkpoint:
     from world_model.checkpoint import Checkpoint
 
+    with workspace.registry.transaction() as tx:
+        versions.require_weights(tx, version.name, version.version)
     manifest = json.loads(workspace.store.get(version.manifest))
     files = {name: workspace.store.get(digest) for name, digest in manifest.pop("files").items()}
     return Checkpoint(manifest, files)
@@ -68,6 +76,12 @@ def load_renderer(workspace: Workspace, version: Version) -> Renderer:
     return Renderer.from_checkpoint(checkpoint_of(workspace, version))
 
 
+def load(workspace: Workspace, version: Version) -> LearnedWorld | Team | Renderer:
+    if version.name == AGENTS:
+        return load_team(workspace, version)
+    return load_world(workspace, version) if version.name == WORLD_MODEL else load_renderer(workspace, version)
+
+
 def register(draft: Draft, name: str, cycle: int, checkpoint: Checkpoint, metrics: Document, lineage: Document) -> int:
     """The number that the version will have. Only the holder of the workspace's lock registers any."""
     with draft.workspace.registry.transaction() as tx:
@@ -86,6 +100,7 @@ def listing(workspace: Workspace) -> list[Document]:
             (each.name, each.version): each.verdict for each in sorted(tx.all(Judgement), key=lambda each: each.created)
         }
         withdrawn = {name: versions.withdrawn(tx, name) for name in {row.name for row in rows}}
+        removed = {(each.name, each.version) for each in tx.all(Pruned)}
     return [
         {
             "name": row.name,
@@ -97,6 +112,7 @@ def listing(workspace: Workspace) -> list[Document]:
             "verdict": verdicts.get((row.name, row.version)),
             "flagged": row.metrics.get("flagged", False),
             "withdrawn": row.version in withdrawn[row.name],
+            "pruned": (row.name, row.version) in removed,
         }
         for row in rows
     ]
@@ -165,6 +181,6 @@ def read_export(folder: Path) -> tuple[str, Checkpoint]:
 def newest_sound_world(workspace: Workspace, number: int) -> Version:
     """This version of the world model or, if it regressed, its nearest ancestor that didn't."""
     version = numbered(workspace, WORLD_MODEL, number)
-    while version.metrics["regressed"]:
+    while version.metrics["regressed"] and version.lineage["parent"] not in pruned(workspace, WORLD_MODEL):
         version = numbered(workspace, WORLD_MODEL, version.lineage["parent"])
     return version

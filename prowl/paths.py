@@ -27,5 +27,10 @@ def lock_path(workspace: Path) -> Path:
     return workspace / "run.lock"
 
 
+def writers_lock_path(workspace: Path) -> Path:
+    """Shared by whoever stores objects without the run's lock, so that `prowl gc` doesn't take them for litter."""
+    return workspace / "writers.lock"
+
+
 def log_path(workspace: Path, name: str) -> Path:
     return workspace / "logs" / f"{name}.log"

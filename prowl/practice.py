@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from functools import partial
 
 from agents import league
 from agents.league import Member
 from agents.team import Team
 from infra.registry.tables import Document, Version
-from prowl import models
+from prowl import models, needs
 from prowl.collecting import cycle_name
+from prowl.hosting import hosted
 from prowl.runtime import Runtime
 from world_model.checkpoint import LearnedWorld
+from world_model.resuming import Timer
 
 
 def league_after(version: Version) -> list[Member]:
@@ -30,21 +32,34 @@ def practise(
     task = f"{cycle_name(cycle)}: imagined steps of self-play"
     steps = math.ceil(agent_steps / len(runtime.spec.participants))
     runtime.progress(task, 0, steps)
-    from agents.selfplay import self_play
+    from agents.selfplay import Session, session
 
-    workspace, settings = runtime.workspace, runtime.config.agents
-    gpus = settings.runners * settings.gpus_per_runner + settings.learners * settings.gpus_per_learner
-    runtime.need_ray("Self-play (agents.runners and agents.learners)", settings.runners + settings.learners, gpus)
+    workspace, config = runtime.workspace, runtime.config
+    runtime.need_ray(*astuple(needs.self_play(config)))
+    removed = models.pruned(workspace, models.AGENTS)
+    members = [each for each in members if each.version not in removed]
     checkpoint = models.checkpoint_of(workspace, world)
     frozen = [
         models.checkpoint_of(workspace, models.numbered(workspace, models.AGENTS, each.version)) for each in members
     ]
     opponents = list(zip(frozen, league.chances(members), strict=True))
     seed = runtime.seed(cycle, "self-play")
-    report = partial(runtime.progress, task, total=steps)
-    result = self_play(team, checkpoint, settings, steps, seed, report, opponents, runtime.config.gate.enabled)
+    identity = (team.to_checkpoint().files["weights"], world.digest, members, config.agents, config.gate, steps, seed)
+    keeper = runtime.training_states.keeper(cycle, "self-play", *identity)
+    make = partial(session, team, checkpoint, config.agents, steps, seed, opponents, config.gate.enabled)
+    with hosted(runtime, needs.algorithm(config), make) as call:
+        if keeper.saved:
+            call(partial(Session.restore, data=keeper.saved))
+        timer, done = Timer(keeper.every_s), call(Session.steps)
+        while done < steps:
+            runtime.progress(task, done, steps)
+            done = call(Session.iterate)
+            if timer.due():
+                keeper.save(call(Session.save))
+        runtime.progress(task, done, steps)
+        result = call(Session.result)
 
-    metrics: Document = {"imagined_steps": result.imagined_steps, "curves": result.curves, "device": result.device}
+    metrics: Document = {key: getattr(result, key) for key in ("imagined_steps", "curves", "device", "devices")}
     if team.mixed:
         learned, seed = LearnedWorld.from_checkpoint(checkpoint), runtime.seed(cycle, "league")
         rated = [

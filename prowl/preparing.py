@@ -11,7 +11,9 @@ from pathlib import Path
 import sqlalchemy
 
 from infra.conda import find_program
+from infra.errors import Damaged
 from infra.locks import exclusive
+from infra.registry.tables import Cycle
 from prowl import budget
 from prowl.config.layers import Choices, refuse_changes
 from prowl.config.reading import Settings
@@ -53,18 +55,18 @@ def code_folder(path: Path, config: Config) -> Path:
 
 
 def require_hardware(config: Config) -> None:
-    """Of this machine. A cluster is asked when a stage needs it."""
+    """Of this machine, unless the work goes to a cluster."""
     import torch
 
     finetune, agents = config.finetune, config.agents
     local = not config.ray.address
     wanted = {
-        "finetune.gpu": finetune.gpu * finetune.ranks * (local or finetune.ranks == 1),
-        "agents.gpus_per_runner": agents.gpus_per_runner * max(1, agents.runners) * (local or not agents.runners),
-        "agents.gpus_per_learner": agents.gpus_per_learner * max(1, agents.learners) * (local or not agents.learners),
+        "finetune.gpu": finetune.gpu * max(1, finetune.ranks),
+        "agents.gpus_per_runner": agents.gpus_per_runner * max(1, agents.runners),
+        "agents.gpus_per_learner": agents.gpus_per_learner * max(1, agents.learners),
     }
     for key, gpus in wanted.items():
-        if gpus > torch.cuda.device_count():
+        if local and gpus > torch.cuda.device_count():
             raise ConfigError(f"{key} asks for {gpus:g} GPUs, and this machine has {torch.cuda.device_count()}.")
     for key, cpus in {
         "finetune.ranks": finetune.ranks,
@@ -82,20 +84,35 @@ def save(path: Path, choices: Choices, folder: Path, stack: ExitStack, tell: Cal
     """Creates or updates the workspace, once its store and registry have answered. The lock must be held."""
     config, kept = choices.resolve(), choices.to_save()
     assert kept.settings is not None
-    _pass_on_password(config, kept.resolve(), tell)
+    pass_on_password(config, kept.resolve(), tell)
     record = Record.read(path)
     is_new = record is None
-    record = record or Record(Record.new_id(), _store_kind(config.store.url, tell), "", "", {})
+    record = record or Record(Record.new_id(), store_kind(config.store.url, tell), "", "", {})
     workspace = Workspace(
         path, replace(record, code_folder=str(folder), preset=kept.preset, settings=kept.settings), stack
     )
     if is_new:
         workspace.create_registry()
-    _ = workspace.registry, workspace.store
+    stack.enter_context(workspace.registry.exclusively())
+    _ = workspace.store
     if not is_new:
+        require_records(workspace)
         budget.require_covers_spending(workspace)
+    if record.store == "s3":
+        workspace.store.sign(workspace.home)
     workspace.record.write(path)
     return workspace
+
+
+def require_records(workspace: Workspace) -> None:
+    """With an emptied database, a run would pay for every step again, and `prowl gc` would remove everything."""
+    with workspace.registry.transaction() as tx:
+        begun = tx.count(Cycle)
+    if not begun and workspace.store.sizes():
+        raise Damaged(
+            f"The registry at {workspace.registry.name} knows nothing of this workspace, whose store has objects. "
+            "Restore the database, or the workspace from a backup."
+        )
 
 
 def _require_cron(text: str) -> None:
@@ -108,7 +125,7 @@ def _require_cron(text: str) -> None:
         raise ConfigError(f"automation.cron must be five cron fields, such as '30 2 * * *', not {text!r}.") from None
 
 
-def _store_kind(url: str, tell: Callable[[str], None]) -> str:
+def store_kind(url: str, tell: Callable[[str], None]) -> str:
     if url != "auto":
         return "s3" if url.startswith("s3://") else url
     if find_program("minio"):
@@ -118,7 +135,7 @@ def _store_kind(url: str, tell: Callable[[str], None]) -> str:
     return "folder"
 
 
-def _pass_on_password(given: Config, kept: Config, tell: Callable[[str], None]) -> None:
+def pass_on_password(given: Config, kept: Config, tell: Callable[[str], None]) -> None:
     if given.registry.url and given.registry.url != kept.registry.url:
         with suppress(sqlalchemy.exc.ArgumentError, ValueError):
             url = sqlalchemy.make_url(given.registry.url)

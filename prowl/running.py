@@ -1,16 +1,16 @@
 """`prowl run`: Dagster runs, one for each cycle, until `cycles` are complete."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from prowl import cycles, models
 from prowl.errors import BudgetSpent
 from prowl.runtime import Runtime
 
 
-def execute(job: str, runtime: Runtime, cycle: int) -> None:
+def execute(job: str, runtime: Runtime, cycle: int, stages: Sequence[str] | None = None) -> None:
     # `pipelines` imports this package, so it is named by string.
-    importlib.import_module("pipelines.launching").execute(job, runtime, cycle)
+    importlib.import_module("pipelines.launching").execute(job, runtime, cycle, stages)
 
 
 def lacks_renderer(runtime: Runtime) -> bool:
@@ -28,6 +28,16 @@ def _finish_renderer(runtime: Runtime) -> None:
     last = cycles.completed(runtime.workspace)
     if last and runtime.config.renderer.enabled and cycles.result_of(runtime.workspace, last, "renderer") is None:
         execute("render", runtime, last)
+
+
+def run_until(runtime: Runtime, stage: str, tell: Callable[[str], None]) -> None:
+    """The open or next cycle, up to and with the stage."""
+    if (cycle := cycles.next_id(runtime.workspace)) > runtime.config.cycles:
+        return tell(f"All {runtime.config.cycles} cycles are complete. Raise cycles to go on.")
+    try:
+        execute("cycle", runtime, cycle, cycles.STAGES[: cycles.STAGES.index(stage) + 1])
+    except BudgetSpent as spent:
+        tell(str(spent))
 
 
 def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Callable[[int], None]) -> None:

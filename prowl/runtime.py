@@ -2,8 +2,8 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +11,18 @@ import numpy as np
 from agents.team import Team
 from infra import ray_cluster
 from infra.allocator import keep_freed_memory
+from infra.patience import Patience
 from infra.registry.tables import Version
-from prowl import cycles, models, preparing
+from prowl import cycles, models, needs, preparing
 from prowl.config.layers import Choices
 from prowl.effort import effort
 from prowl.episode_log import EpisodeLog
 from prowl.errors import ConfigError
+from prowl.instances.scheduling import InProcess, Instances
+from prowl.instances.shipping import code_of
 from prowl.progress import Progress
 from prowl.rendering.drawn import require_camera
+from prowl.training_states import TrainingStates
 from prowl.workspace import Record, Workspace, open_workspace
 from prowl.worlds.reference import Reference, open_reference
 from world_model.checkpoint import LearnedWorld
@@ -27,13 +31,15 @@ from world_model.spec import WorldSpec
 
 
 class Runtime:
-    def __init__(self, workspace: Workspace, reference: Reference) -> None:
-        self.workspace, self.reference = workspace, reference
+    def __init__(self, workspace: Workspace, reference: Reference, tell: Callable[[str], None] = print) -> None:
+        self.workspace, self.reference, self.tell = workspace, reference, tell
         self.config = workspace.config
         self.effort = effort(self.config, reference.spec)
         self.episodes = EpisodeLog(workspace)
         self.watchers: list[Progress] = []
         self.dagster_run: str | None = None
+        self.training_states = TrainingStates(workspace, tell)
+        self.probed = False
         self._ray = False
 
     def progress(self, task: str, done: int, total: int) -> None:
@@ -58,11 +64,27 @@ class Runtime:
     def team(self, version: Version) -> Team:
         return models.load_team(self.workspace, version)
 
+    @cached_property
+    def instances(self) -> Instances:
+        """Of the reference, for playing episodes. With Ray, this process's own is only reset and drawn."""
+        config = self.config
+        if config.world.workers == 1 and not config.ray.address:
+            return InProcess(self.reference)
+        from prowl.instances.pool import Pool
+
+        code = code_of(config.world, self.reference.folder, shared_files=not config.ray.address)
+        self.need_ray("The reference", 0, 0)
+        return self.workspace.stack.enter_context(closing(Pool(config.world, code, config.recovery, self.tell)))
+
     def need_ray(self, purpose: str, cpus: float, gpus: float) -> None:
+        """A cluster was checked when the run began, so what it lacks now may come back."""
         if not self._ray:
             self.workspace.stack.enter_context(ray_cluster.connected(self.config.ray.address))
             self._ray = True
-        ray_cluster.require_resources(purpose, cpus, gpus)
+        if not self.config.ray.address:
+            ray_cluster.require_resources(purpose, cpus, gpus)
+        if cpus or gpus:
+            Patience(self.config.recovery.patience_s, self.tell)(partial(ray_cluster.require_free, purpose, cpus, gpus))
 
 
 @contextmanager
@@ -79,7 +101,13 @@ def open_runtime(path: Path, choices: Choices, tell: Callable[[str], None]) -> I
             Framing(reference.spec, require_camera(reference))
         if Record.read(path):
             _require_same_world(path, reference)
-        yield Runtime(preparing.save(path, choices, folder, stack, tell), reference)
+        if config.ray.address:
+            stack.enter_context(ray_cluster.connected(config.ray.address))
+            needs.require_cluster(config)
+        workspace = preparing.save(path, choices, folder, stack, tell)
+        workspace.store.patience = Patience(config.recovery.patience_s, tell)
+        workspace.registry.patience = Patience(config.recovery.patience_s, tell)
+        yield Runtime(workspace, reference, tell)
 
 
 @contextmanager

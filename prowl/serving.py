@@ -23,6 +23,8 @@ from prowl.imports import ROOT
 from prowl.workspace import Record
 
 TOKEN_VARIABLE = "PROWL_CONSOLE_TOKEN"
+HOST_VARIABLE = "PROWL_PUBLIC_HOST"  # for links to a server that listens everywhere
+_EVERYWHERE = ("0.0.0.0", "::")
 
 
 @dataclass(frozen=True)
@@ -33,21 +35,21 @@ class Served:
 
 
 @contextmanager
-def serve(path: Path, port: int, console_host: str, console_port: int) -> Iterator[Served]:
+def serve(path: Path, port: int, console_host: str, console_port: int, host: str = LOOPBACK) -> Iterator[Served]:
     """Everything stops when this ends, or when its process is killed."""
     paths.make_folder(path)
     record, home, log = Record.read(path), dagster_home.prepare(path), paths.log_path(path, "dagster")
     with ExitStack() as stack:
         stack.enter_context(exclusive(home / "up.lock", f"`prowl up` is already serving {path}"))
         listener = stack.enter_context(listen(console_host, console_port, "--console-port"))
-        with listen(LOOPBACK, port, "--port") as probe:
+        with listen(host, port, "--port") as probe:
             port = probe.getsockname()[1]
         console_url = url_of(console_host, listener.getsockname()[1])
-        addresses = {"Dagster UI": url_of(LOOPBACK, port), "Console": console_url}
+        addresses = {"Dagster UI": url_of(host, port), "Console": console_url}
         if record.store == "minio" if record else find_program("minio"):
             addresses["MinIO (S3)"] = stack.enter_context(local_minio(path / "minio")).endpoint
         dagster_home.remember_console(path, console_url)
-        dagster = stack.enter_context(_dagster(path, home, port, log))
+        dagster = stack.enter_context(_dagster(path, home, host, port, log))
 
         from prowl.console.app import create_app, serving
 
@@ -56,12 +58,13 @@ def serve(path: Path, port: int, console_host: str, console_port: int) -> Iterat
         stack.enter_context(
             serving(create_app(path, stack.enter_context(ExitStack()), token, addresses["Dagster UI"]), listener)
         )
-        services.wait_until_ready("Dagster", f"{addresses['Dagster UI']}/server_info", dagster, log, timeout_s=180)
+        own = url_of(LOOPBACK if host in _EVERYWHERE else host, port)
+        services.wait_until_ready("Dagster", f"{own}/server_info", dagster, log, timeout_s=180)
         yield Served(addresses, dagster, log)
 
 
 @contextmanager
-def _dagster(path: Path, home: Path, port: int, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _dagster(path: Path, home: Path, host: str, port: int, log: Path) -> Iterator[subprocess.Popen[bytes]]:
     env = os.environ | {
         "DAGSTER_HOME": str(home),
         paths.ENVIRONMENT_VARIABLE: str(path),
@@ -70,7 +73,7 @@ def _dagster(path: Path, home: Path, port: int, log: Path) -> Iterator[subproces
     env["PYTHONPATH"] = os.pathsep.join(
         os.path.abspath(each) for each in env.get("PYTHONPATH", "").split(os.pathsep) if each
     )
-    command = [sys.executable, "-m", "dagster", "dev", "--host", LOOPBACK, "--port", str(port)]
+    command = [sys.executable, "-m", "dagster", "dev", "--host", host, "--port", str(port)]
     command += ["--module-name", "pipelines.definitions", "--working-directory", str(ROOT)]
     with open_lock(home / "users.lock", fcntl.LOCK_SH) as needed:
         process = services.start_kept(command, home / "users.lock", log, env)
@@ -99,5 +102,6 @@ def listen(host: str, port: int, option: str) -> socket.socket:
 
 
 def url_of(host: str, port: int) -> str:
-    name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    public = os.environ.get(HOST_VARIABLE) or socket.gethostname()
+    name = public if host in _EVERYWHERE else f"[{host}]" if ":" in host else host
     return f"http://{name}:{port}"

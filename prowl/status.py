@@ -1,12 +1,13 @@
-"""Where a workspace stands, and whether its objects are intact."""
+"""Where a workspace stands."""
 
 from collections import defaultdict
 
-from infra.errors import Damaged
-from infra.registry.tables import Alias, Cycle, Document, StageResult, StoredObject
+from infra.registry.tables import Alias, Cycle, Document, StageResult
 from prowl import budget, cycles, ledger
-from prowl.progress import Progress
+from prowl.maintenance.verifying import verify
 from prowl.workspace import Workspace
+
+__all__ = ["status", "verify"]
 
 
 def status(workspace: Workspace) -> Document:
@@ -80,17 +81,3 @@ def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document
         "promotion": results.get("promotion", {}).get("outcomes", firsts),
         "seconds": {stage: result["seconds"] for stage, result in results.items()},
     }
-
-
-def verify(workspace: Workspace, progress: Progress) -> Document:
-    """Reads every registered object, and names those that are missing or changed."""
-    with workspace.registry.transaction() as tx:
-        objects = tx.all(StoredObject)
-    damaged = []
-    for index, each in enumerate(objects):
-        progress("Checking objects", index, len(objects))
-        try:
-            workspace.store.get(each.digest)
-        except Damaged as error:
-            damaged.append({"object": each.label, "digest": each.digest, "problem": str(error)})
-    return {"ok": not damaged, "checked": len(objects), "damaged": damaged}

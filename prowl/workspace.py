@@ -2,23 +2,27 @@
 
 import json
 import os
+import socket
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infra.errors import Damaged
 from infra.files import write_atomically
 from infra.registry.database import Database
 from infra.store.base import Store
 from prowl.config.layers import Choices
-from prowl.config.schema import Config
+from prowl.config.schema import Config, StoreConfig
 from prowl.errors import ProwlError
 from prowl.paths import MARKER, workspace_path
 from world_model import formats
+
+if TYPE_CHECKING:
+    from infra.store.s3 import S3Store
 
 _REGISTRY = "registry.db"
 
@@ -86,6 +90,11 @@ class Workspace:
             (self.path / _REGISTRY).touch()
 
     @property
+    def home(self) -> str:
+        """Tells this folder from a copy of it."""
+        return f"{socket.gethostname()}:{self.path}"
+
+    @property
     def world_name(self) -> str:
         return self.record.settings["world"]["name"]
 
@@ -103,25 +112,22 @@ class Workspace:
             from infra.store.folder import FolderStore
 
             return FolderStore(self.path / "store")
-        from minio.credentials import StaticProvider
-
-        from infra.minio_server import local_minio
-        from infra.store.s3 import S3Store, ambient_credentials
+        from infra.store.managed import ManagedStore
 
         bucket, _, prefix = self.store_url.removeprefix("s3://").partition("/")
         if self.record.store == "minio":
-            access = self.stack.enter_context(local_minio(self.path / "minio"))
-            store = S3Store(access.endpoint, bucket, prefix, StaticProvider(access.access_key, access.secret_key))
+            store: S3Store = ManagedStore(self.path / "minio", bucket, prefix, self.stack)
         else:
-            named = (
-                self.plain_config.store.endpoint,
-                *map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")),
-            )
-            store = S3Store(
-                next(filter(None, named), "https://s3.amazonaws.com"), bucket, prefix, ambient_credentials()
-            )
+            store = external_store(self.plain_config.store, bucket, prefix)
         store.ensure_bucket()
         return store
+
+
+def external_store(config: StoreConfig, bucket: str, prefix: str) -> "S3Store":
+    from infra.store.s3 import S3Store, ambient_credentials
+
+    named = (config.endpoint, *map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")))
+    return S3Store(next(filter(None, named), "https://s3.amazonaws.com"), bucket, prefix, ambient_credentials())
 
 
 @contextmanager

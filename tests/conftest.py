@@ -1,10 +1,13 @@
 import shutil
 import signal
+import uuid
 
+import psycopg
 import pytest
 from harness import LIT, prowl, started
 
 from infra import ray_cluster
+from infra.trial.storage import Minio, Postgres
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -19,6 +22,35 @@ def pytest_collection_modifyitems(items):
 def ray_session():
     with ray_cluster.connected(None):
         yield
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres, monkeypatch):
+    """Of a new, empty database."""
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    with psycopg.connect(postgres.url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {(name := f'test_{uuid.uuid4().hex}')}")
+    return f"{postgres.url.rpartition('/')[0]}/{name}"
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with Minio() as server:
+        yield server
+
+
+@pytest.fixture
+def on_servers(minio, postgres_url, monkeypatch):
+    """The settings of a workspace on a shared bucket and database."""
+    for name, value in minio.client_settings().items():
+        monkeypatch.setenv(name, value)
+    return ["store.url=s3://shared/team", f"store.endpoint={minio.endpoint}", f"registry.url={postgres_url}"]
 
 
 @pytest.fixture(scope="session")

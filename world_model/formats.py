@@ -10,6 +10,7 @@ READABLE: dict[str, tuple[int, ...]] = {
     "renderer": (1,),
     "failure_set": (1,),
     "pat_buffer": (1,),
+    "training_state": (1,),
 }
 
 

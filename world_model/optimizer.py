@@ -1,8 +1,8 @@
 """SOAP (Vyas et al., 2024): Adam, run in the eigenbasis of each weight matrix's gradients.
 
 On small networks that must be precise it needs several times fewer steps than Adam, and costs
-little more for each. Anything that isn't a matrix gets plain Adam. So does everything under ZeRO 1
-to 3, which hands the optimizer flat shards.
+little more for each. Anything that isn't a matrix gets plain Adam, and so does a matrix that ZeRO
+has cut between ranks.
 """
 
 from collections.abc import Iterable
@@ -19,18 +19,16 @@ _MOMENTUM, _SQUARES = 0.9, 0.98
 class Soap(torch.optim.Optimizer):
     def __init__(self, parameters: Iterable[Any], lr: float) -> None:
         super().__init__(parameters, {"lr": lr, "weight_decay": 0.0})
+        self.layouts: dict[Tensor, list[torch.Size]] = {}  # the shapes that lie end to end in a flat shard
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            weights = [each for each in group["params"] if each.grad is not None]
-            if not weights:
+            parts = [part for each in group["params"] if each.grad is not None for part in self._parts(each)]
+            if not parts:
                 continue
-            states = [self.state[each] or self._start(each) for each in weights]
-            gradients = [
-                _rotated(each.grad, self._observe(each.grad, state))
-                for each, state in zip(weights, states, strict=True)
-            ]
+            weights, states = [weight for weight, _, _ in parts], [state for _, _, state in parts]
+            gradients = [_rotated(gradient, self._observe(gradient, state)) for _, gradient, state in parts]
             means, squares = ([state[key] for state in states] for key in ("mean", "square"))
             torch._foreach_lerp_(means, gradients, 1 - _MOMENTUM)
             torch._foreach_lerp_(squares, torch._foreach_mul(gradients, gradients), 1 - _SQUARES)
@@ -41,16 +39,31 @@ class Soap(torch.optim.Optimizer):
             updates = [_restored(each, state) for each, state in zip(directions, states, strict=True)]
             torch._foreach_add_(weights, updates, alpha=-rate)
 
-    def _start(self, weight: Tensor) -> dict[str, Any]:
+    def _parts(self, weight: Tensor) -> list[tuple[Tensor, Tensor, dict[str, Any]]]:
+        """Each with its gradient and its state."""
+        assert weight.grad is not None
+        state = self.state[weight]
+        if not (shapes := self.layouts.get(weight)):
+            return [(weight, weight.grad, state or self._start(weight, state))]
+        weights, gradients = (
+            [part.view(shape) for part, shape in zip(each.split([*map(torch.Size.numel, shapes)]), shapes, strict=True)]
+            for each in (weight, weight.grad)
+        )
+        if "parts" not in state:
+            state["parts"] = [self._start(each, {}) for each in weights]
+        return list(zip(weights, gradients, state["parts"], strict=True))
+
+    @staticmethod
+    def _start(weight: Tensor, state: dict[str, Any]) -> dict[str, Any]:
         sides = [axis for axis, length in enumerate(weight.shape) if weight.ndim == 2 and 1 < length <= _MAX_SIDE]
-        self.state[weight].update(
+        state.update(
             count=0,
             mean=torch.zeros_like(weight),
             square=torch.zeros_like(weight),
             covariance={axis: weight.new_zeros(weight.shape[axis], weight.shape[axis]) for axis in sides},
             basis={},
         )
-        return self.state[weight]
+        return state
 
     @staticmethod
     def _observe(gradient: Tensor, state: dict[str, Any]) -> dict[str, Any]:

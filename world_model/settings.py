@@ -40,7 +40,7 @@ class FinetuneConfig:
     failure_share: float = setting(
         0.5, "Share of each batch that follows error, in the PAT buffer and new episodes.", 0, 1
     )
-    ranks: int = setting(1, "DeepSpeed ranks. More than one run under Ray Train.", 1, 1024)
+    ranks: int = setting(1, "DeepSpeed ranks, or 0 for one on each GPU. More than one run under Ray Train.", 0, 1024)
     zero_stage: int = setting(0, "DeepSpeed's ZeRO stage.", 0, 3)
     gpu: bool = setting(False, "Whether each rank takes a GPU.")
     megabytes: int = setting(
@@ -50,6 +50,7 @@ class FinetuneConfig:
         False, "Whether torch.compile builds the loss. On CPU that takes minutes, once, and needs a C++ compiler."
     )
     discrete_weight_decay: float = setting(0.2, "The least weight decay for a model of only discrete outcomes.", 0, 10)
+    bf16: bool = setting(False, "Whether the simulation model's products are in bfloat16 while it trains.")
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """Connections, migrations and transactions, scoped to one workspace."""
 
+import hashlib
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,11 +11,12 @@ import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, NoSuchModuleError
 from sqlalchemy.orm import Session
 
-from infra.errors import InfraError, Refused, ServiceError
+from infra.errors import Busy, InfraError, Interrupted, Refused, ServiceError, Unavailable
+from infra.patience import Patience
 from infra.registry.tables import Row
 
 VERSION_TABLE = "prowl_schema"
-HEAD = "0005"
+HEAD = "0006"
 R = TypeVar("R", bound=Row)
 
 
@@ -43,35 +46,95 @@ class Transaction:
 
 
 class Database:
-    def __init__(self, url: str | Path, workspace: str) -> None:
-        """A path names an SQLite file."""
-        self.workspace = workspace
+    def __init__(self, url: str | Path, workspace: str, *, migrate: bool = True) -> None:
+        """A path names an SQLite file. Without `migrate` it only checks that the database answers."""
+        self.workspace, self.patience = workspace, Patience()
         try:
             parsed = sql.URL.create("sqlite", database=str(url)) if isinstance(url, Path) else sql.make_url(url)
             self.name = parsed.render_as_string(hide_password=True)
             on_sqlite = parsed.get_backend_name() == "sqlite"
+            self._on_postgres = parsed.get_backend_name() == "postgresql"
             options = {"timeout": 30} if on_sqlite else {"connect_timeout": 10}
+            if self._on_postgres:  # notices a server whose machine has vanished
+                options |= {"keepalives_idle": 20, "tcp_user_timeout": 60_000}
             self.engine = sql.create_engine(parsed, connect_args=options, pool_pre_ping=not on_sqlite)
         except (ArgumentError, NoSuchModuleError, ValueError):
             raise InfraError("registry.url isn't an SQLAlchemy URL such as postgresql://user@host/database.") from None
         except ImportError as error:
-            raise InfraError(
-                f"registry.url needs the driver {error.name!r}. For PostgreSQL: pip install 'psycopg[binary]'."
-            ) from None
+            raise InfraError(f"registry.url needs the driver {error.name!r}. Install it with pip.") from None
         if on_sqlite:
             _serialise_writers(self.engine)
-        self._migrate()
+        if migrate:
+            self._migrate()
+        else:
+            self._connect().close()
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        with self._translated(), Session(self.engine, expire_on_commit=False) as session, session.begin():
+        with (
+            self._translated(),
+            self.patience(self._connect) as connection,
+            Session(connection, expire_on_commit=False) as session,
+            session.begin(),
+        ):
             yield Transaction(session, self.workspace)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sql.Connection]:
+        """Reads every table as it was at one moment."""
+        with self._translated(), self.patience(self._connect) as connection:
+            if self._on_postgres:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            with connection.begin():
+                yield connection
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """On PostgreSQL, keeps out copies of this workspace in other folders. The lock ends with the connection."""
+        if not self._on_postgres:
+            yield
+            return
+        connection = self.patience(self._connect).execution_options(isolation_level="AUTOCOMMIT")
+        try:
+            with self._translated():
+                connection.exec_driver_sql("SET tcp_keepalives_idle = 20")
+                deadline = time.monotonic() + 1  # the server takes a moment to notice that a holder was killed
+                while not connection.scalar(sql.select(sql.func.pg_try_advisory_lock(_lock_key(self.workspace)))):
+                    if time.monotonic() > deadline:
+                        raise Busy(
+                            f"Another run is using this workspace's rows at {self.name}, from a copy of its folder. "
+                            "`prowl copy` makes a copy that shares nothing."
+                        )
+                    time.sleep(0.05)
+            yield
+        finally:
+            connection.invalidate()
+
+    def corruption(self) -> str | None:
+        """What SQLite finds wrong with its file. A server checks its own."""
+        if self.engine.dialect.name != "sqlite":
+            return None
+        with self.snapshot() as connection:
+            found = connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar()
+        return None if found == "ok" else " ".join(str(found).split())
 
     def close(self) -> None:
         self.engine.dispose()
 
+    def _connect(self) -> sql.Connection:
+        try:
+            return self.engine.connect()
+        except DBAPIError as error:
+            kind = ServiceError if self.engine.dialect.name == "sqlite" else Unavailable
+            raise kind(self._failure(error)) from None
+
+    def _failure(self, error: DBAPIError) -> str:
+        return f"The registry at {self.name} failed: {str(error.orig).strip().splitlines()[0].rstrip('.')}."
+
     def _migrate(self) -> None:
-        with self._translated(), self.engine.begin() as connection:
+        with self._translated(), self._connect() as connection, connection.begin():
+            if self._on_postgres:  # two workspaces may find the database empty at once
+                connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_lock_key(VERSION_TABLE))))
             if sql.inspect(connection).has_table(VERSION_TABLE):
                 found = connection.scalar(sql.select(sql.column("version_num")).select_from(sql.table(VERSION_TABLE)))
                 if found == HEAD:
@@ -94,9 +157,11 @@ class Database:
         except IntegrityError:
             raise Refused("Another process changed the registry at the same moment. Look again, and retry.") from None
         except DBAPIError as error:
-            raise ServiceError(
-                f"The registry at {self.name} failed: {str(error.orig).strip().splitlines()[0]}"
-            ) from None
+            raise (Interrupted if error.connection_invalidated else ServiceError)(self._failure(error)) from None
+
+
+def _lock_key(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
 
 
 def _serialise_writers(engine: sql.Engine) -> None:
@@ -106,7 +171,7 @@ def _serialise_writers(engine: sql.Engine) -> None:
     def configure(connection: Any, record: Any) -> None:
         connection.isolation_level = None
         connection.execute("PRAGMA journal_mode=WAL")
-        connection.execute("PRAGMA synchronous=NORMAL")
+        connection.execute("PRAGMA synchronous=FULL")
 
     @sql.event.listens_for(engine, "begin")
     def begin(connection: sql.Connection) -> None:

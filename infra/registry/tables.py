@@ -173,3 +173,24 @@ class LogEntry(Row):
     previous: Mapped[int | None]
     actor: Mapped[str]
     reason: Mapped[str]
+
+
+class TrainingState(Row):
+    """A checkpoint from inside a stage. It goes when the stage ends."""
+
+    __tablename__ = "prowl_training_states"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    sequence: Mapped[int] = mapped_column(primary_key=True)
+    cycle: Mapped[int]
+    job: Mapped[str]  # a digest of what was being trained, and how
+    digest: Mapped[str]
+
+
+class Pruned(Row):
+    """A version whose weights `prowl gc` has removed. Its record stays."""
+
+    __tablename__ = "prowl_pruned"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[int] = mapped_column(primary_key=True)

@@ -4,7 +4,7 @@ import re
 
 from infra.errors import NotFound, Refused
 from infra.registry.database import Transaction
-from infra.registry.tables import Alias, Document, Judgement, LogEntry, Version
+from infra.registry.tables import Alias, Document, Judgement, LogEntry, Pruned, Version
 
 LATEST, CHAMPION = "latest", "champion"
 
@@ -84,13 +84,23 @@ def roll_back(tx: Transaction, name: str, actor: str, reason: str = "") -> LogEn
     """Withdraws the champion and restores the one before it. Training continues from that one."""
     _versions(tx, name)
     log = tx.all(LogEntry, name=name)
-    reigns: list[int] = []
-    for entry in log:
-        reigns = reigns[:-1] if entry.action == "rollback" else [*reigns, entry.version]
-    if len(reigns) < 2:
+    if len(past := reigns(log)) < 2:
         raise Refused(f"{name} has no earlier champion to roll back to.")
-    _point(tx, name, LATEST, reigns[-2])
-    return _crown(tx, name, log, "rollback", reigns[-2], actor, reason)
+    _point(tx, name, LATEST, past[-2])
+    return _crown(tx, name, log, "rollback", past[-2], actor, reason)
+
+
+def reigns(log: list[LogEntry]) -> list[int]:
+    """The champion last, and before it those that rollbacks would restore."""
+    found: list[int] = []
+    for entry in log:
+        found = found[:-1] if entry.action == "rollback" else [*found, entry.version]
+    return found
+
+
+def require_weights(tx: Transaction, name: str, version: int) -> None:
+    if tx.one(Pruned, name=name, version=version):
+        raise Refused(f"`prowl gc` has removed the weights of {name}@v{version}. An earlier backup may have them.")
 
 
 def _versions(tx: Transaction, name: str) -> list[Version]:
@@ -105,6 +115,7 @@ def _versions(tx: Transaction, name: str) -> list[Version]:
 def _crown(
     tx: Transaction, name: str, log: list[LogEntry], action: str, version: int, actor: str, reason: str
 ) -> LogEntry:
+    require_weights(tx, name, version)
     previous = log[-1].version if log else None
     entry = LogEntry(
         name=name, sequence=len(log) + 1, action=action, version=version, previous=previous, actor=actor, reason=reason

@@ -2,8 +2,13 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeVar
 
-from infra.errors import Damaged
+from infra.errors import Damaged, InfraError
+from infra.patience import Patience
+
+T = TypeVar("T")
 
 
 def digest_of(data: bytes) -> str:
@@ -15,18 +20,38 @@ def object_uri(store_url: str, digest: str) -> str:
 
 
 class Store(ABC):
+    patience = Patience()
+
     def put(self, data: bytes) -> str:
         digest = digest_of(data)
-        self._write(_key(digest), data)
+        self._try(lambda: self._write(_key(digest), data))
         return digest
 
     def get(self, digest: str) -> bytes:
-        data = self._read(_key(digest))
+        data = self._try(lambda: self._read(_key(digest)))
         if data is None:
             raise Damaged(f"{self.uri(digest)} is missing.")
         if digest_of(data) != digest:
             raise Damaged(f"{self.uri(digest)} doesn't match its digest.")
         return data
+
+    def delete(self, digest: str) -> None:
+        """One that isn't there is no error."""
+        self._try(lambda: self._remove(_key(digest)))
+
+    def sizes(self) -> dict[str, int]:
+        """Of everything stored, by digest. What a killed writer left has another name, which `delete` also takes."""
+        return {key.rpartition("/")[2]: size for key, size in self._try(lambda: self._list("objects/")).items()}
+
+    def sign(self, name: str) -> None:
+        """Leaves a user's name beside the objects."""
+        self._try(lambda: self._write(f"users/{digest_of(name.encode())}", name.encode()))
+
+    def signatures(self) -> set[str]:
+        return self._try(lambda: {(self._read(key) or b"").decode(errors="replace") for key in self._list("users/")})
+
+    def unsign(self, name: str) -> None:
+        self._try(lambda: self._remove(f"users/{digest_of(name.encode())}"))
 
     def uri(self, digest: str) -> str:
         return object_uri(self.url, digest)
@@ -41,6 +66,16 @@ class Store(ABC):
 
     @abstractmethod
     def _read(self, key: str) -> bytes | None: ...
+
+    def _remove(self, key: str) -> None:
+        raise InfraError(f"{self.url} can't delete.")
+
+    def _list(self, folder: str) -> dict[str, int]:
+        """The size of everything under the folder, by key."""
+        raise InfraError(f"{self.url} can't list.")
+
+    def _try(self, request: Callable[[], T]) -> T:
+        return self.patience(request)
 
 
 def _key(digest: str) -> str:

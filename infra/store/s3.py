@@ -12,10 +12,11 @@ from minio import Minio
 from minio.credentials import AWSConfigProvider, ChainedProvider, EnvAWSProvider, EnvMinioProvider, Provider
 from minio.error import MinioException, S3Error
 
-from infra.errors import InfraError, ServiceError
+from infra.errors import Damaged, InfraError, ServiceError, Unavailable
 from infra.store.base import Store
 
 _DENIED = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch")
+_FULL = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded", "InsufficientStorage")
 
 
 def ambient_credentials() -> Provider:
@@ -30,12 +31,18 @@ def ambient_credentials() -> Provider:
 
 class S3Store(Store):
     def __init__(self, endpoint: str, bucket: str, prefix: str, credentials: Provider, timeout_s: float = 20) -> None:
-        self.endpoint, self.bucket, self.prefix = endpoint, bucket, prefix.strip("/")
+        self.bucket, self.prefix, self._timeout_s = bucket, prefix.strip("/"), timeout_s
+        self._connect(endpoint, credentials)
+
+    def _connect(self, endpoint: str, credentials: Provider) -> None:
+        self.endpoint, timeout_s = endpoint, self._timeout_s
         address = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
-        # The client's own timeouts are five minutes, which looks like a hang.
+        # The client's own timeouts are five minutes, and MinIO asks for pauses of one. Both look like a hang.
         pool = urllib3.PoolManager(
             timeout=urllib3.Timeout(connect=min(5, timeout_s), read=timeout_s),
-            retries=urllib3.Retry(total=2, backoff_factor=0.3, status_forcelist=[500, 502, 503, 504]),
+            retries=urllib3.Retry(
+                total=2, backoff_factor=0.3, status_forcelist=[500, 502, 503, 504], respect_retry_after_header=False
+            ),
             ca_certs=os.environ.get("SSL_CERT_FILE") or certifi.where(),
         )
         with self._translated():
@@ -49,14 +56,47 @@ class S3Store(Store):
 
     def ensure_bucket(self) -> None:
         with self._translated():
-            if not self._client.bucket_exists(self.bucket):
-                self._client.make_bucket(self.bucket)
+            try:
+                if not self._client.bucket_exists(self.bucket):
+                    self._client.make_bucket(self.bucket)
+            except S3Error as error:
+                if error.code != "BucketAlreadyOwnedByYou":  # another workspace has just made it
+                    raise
+
+    def has_bucket(self) -> bool:
+        with self._translated():
+            return self._client.bucket_exists(self.bucket)
 
     def _write(self, key: str, data: bytes) -> None:
         with self._translated():
             self._client.put_object(self.bucket, f"{self.prefix}/{key}", io.BytesIO(data), len(data))
 
+    def _remove(self, key: str) -> None:
+        with self._translated():
+            self._client.remove_object(self.bucket, f"{self.prefix}/{key}")
+
+    def _list(self, folder: str) -> dict[str, int]:
+        with self._translated():
+            found = self._client.list_objects(self.bucket, f"{self.prefix}/{folder}", recursive=True)
+            return {
+                str(each.object_name).removeprefix(f"{self.prefix}/"): each.size or 0
+                for each in found
+                if not each.is_dir
+            }
+
     def _read(self, key: str) -> bytes | None:
+        """A server whose own copy is corrupt answers as if it were down, but for that object alone."""
+        try:
+            return self._fetch(key)
+        except Unavailable:
+            self._fetch("absent")
+        try:
+            return self._fetch(key)
+        except Unavailable:
+            self._fetch("absent")
+            raise Damaged(f"The server can't read {self.url}/{key}.") from None
+
+    def _fetch(self, key: str) -> bytes | None:
         with self._translated():
             try:
                 response = self._client.get_object(self.bucket, f"{self.prefix}/{key}")
@@ -76,9 +116,11 @@ class S3Store(Store):
         try:
             yield
         except S3Error as error:
+            if error.code in _FULL:
+                raise ServiceError(f"{where} is out of space. Free some, or see `prowl gc`.") from None
             kind = InfraError if error.code in _DENIED else ServiceError
             raise kind(f"{where} refused a request for bucket {self.bucket!r}: {error.code}.") from None
         except (urllib3.exceptions.HTTPError, MinioException, OSError) as error:
-            raise ServiceError(f"{where} didn't answer ({type(error).__name__}). Run again when it is back.") from None
+            raise Unavailable(f"{where} didn't answer ({type(error).__name__}).") from None
         except ValueError as error:
             raise InfraError(f"s3://{self.bucket} at {self.endpoint} isn't a valid store: {error}.") from None

@@ -28,9 +28,9 @@ def describe() -> dict[str, Any]:
     }
 
 
-def megabytes() -> float:
-    """The PSS of this process and all that it started, or their RSS where the system has no PSS."""
-    total, own = 0, psutil.Process()
+def megabytes(of: psutil.Process | None = None) -> float:
+    """The PSS of a process, by default this one, and all that it started, or their RSS where the system has no PSS."""
+    total, own = 0, of or psutil.Process()
     for process in (own, *own.children(recursive=True)):
         with suppress(psutil.Error):
             memory = process.memory_full_info()

@@ -18,7 +18,7 @@ _OVERHEADS = {
         "importlib._bootstrap",
         "infra.ray_cluster:",
         "infra.minio_server:",
-        "world_model.trainer:_engine",
+        "world_model.engine:__init__",
         "agents.selfplay:build",
         "agents.selfplay:configure",
     ),

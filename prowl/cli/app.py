@@ -1,23 +1,23 @@
 """The top-level commands."""
 
 import signal
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from prowl import paths
-from prowl.cli import bench, failures, models, playing
-from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
+from prowl.cli import bench, failures, maintenance, models, playing
+from prowl.cli.maintenance import verify
+from prowl.cli.options import ConfigOption, JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
 app = group("Prowl trains agents and their simulator together.")
 app.add_typer(failures.app, name="failures")
 app.add_typer(models.app, name="models")
 app.add_typer(bench.app, name="bench")
 app.command()(playing.play)
-
-ConfigOption = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A YAML file of settings.")]
+for each in (maintenance.init, verify, maintenance.gc, maintenance.doctor, maintenance.backup, maintenance.copy):
+    app.command()(each)
 
 
 @app.command()
@@ -27,12 +27,15 @@ def run(
     config: ConfigOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
+    until: Annotated[
+        str | None, typer.Option(metavar="STAGE", help="Run only the next cycle, and only up to this stage.")
+    ] = None,
 ) -> None:
     """Run, or resume, until `cycles` cycles are complete."""
     from prowl.cli import launch, output, summary
 
     path = paths.workspace_path(workspace)
-    output.emit(launch.run(path, launch.choices(path, preset, config, overrides)), as_json, summary.show_status)
+    output.emit(launch.run(path, launch.choices(path, preset, config, overrides), until), as_json, summary.show_status)
 
 
 @app.command()
@@ -45,6 +48,9 @@ def up(
         str, typer.Option(help="Where the console listens. Beyond loopback it needs a token.")
     ] = "127.0.0.1",
     workspace: WorkspaceOption = None,
+    host: Annotated[
+        str, typer.Option(help="Where the Dagster UI listens. It has no login, so change this only in a container.")
+    ] = "127.0.0.1",
 ) -> None:
     """Serve the Dagster UI, the console and the local MinIO."""
     from infra.errors import ServiceError
@@ -54,7 +60,7 @@ def up(
         signal.signal(number, signal.default_int_handler)
     print("Starting...", flush=True)
     try:
-        with serve(paths.workspace_path(workspace), port, console_host, console_port) as served:
+        with serve(paths.workspace_path(workspace), port, console_host, console_port, host) as served:
             print(
                 *(f"{name}: {address}" for name, address in served.addresses.items()),
                 "Ctrl-C stops it.",
@@ -76,25 +82,6 @@ def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> No
 
     with open_workspace(workspace) as opened:
         output.emit(status(opened), as_json, summary.show_status)
-
-
-@app.command()
-def verify(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
-    """Check that every registered object is present and intact. Exits 1 if not."""
-    from prowl.cli import output
-    from prowl.progress import ProgressLines
-    from prowl.status import verify
-    from prowl.workspace import open_workspace
-
-    def show(console: Any, report: dict[str, Any]) -> None:
-        for each in report["damaged"]:
-            console.print(f"{each['object']}: {each['problem']}")
-        console.print(f"{report['checked'] - len(report['damaged'])} of {report['checked']} objects are intact.")
-
-    with open_workspace(workspace) as opened:
-        report = verify(opened, ProgressLines(lambda line: print(line, file=sys.stderr)))
-    output.emit(report, as_json, show)
-    raise typer.Exit(0 if report["ok"] else 1)
 
 
 @app.command()

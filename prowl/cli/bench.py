@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from prowl.cli import bench_play
+from prowl.cli import bench_play, bench_upkeep
 from prowl.cli.benching import PlotOption, emit_figures, or_example, scratch, trained
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
@@ -17,8 +17,15 @@ _LARGE_TAG = [
 ]
 
 app = group("Measure Prowl on this machine. Those that score a model first finish the workspace's run, or start one.")
-app.command()(bench_play.render)
-app.command()(bench_play.serve)
+for each in (
+    bench_play.render,
+    bench_play.serve,
+    bench_upkeep.faults,
+    bench_upkeep.cluster,
+    bench_upkeep.soak,
+    bench_upkeep.workers,
+):
+    app.command()(each)
 
 
 @app.command()

@@ -8,10 +8,14 @@ from prowl.imports import own_packages
 def main() -> None:
     with own_packages():
         from prowl.cli.app import app
-        from prowl.errors import EXPECTED, exit_code
+        from prowl.errors import EXPECTED, ProwlError, exit_code, is_out_of_space
 
         try:
             app()
-        except EXPECTED as error:
+        except Exception as error:
+            if is_out_of_space(error) and not isinstance(error, ProwlError):
+                sys.exit("Error: The disk is full. Free some space, as `prowl gc` can, and run again.")
+            if not isinstance(error, EXPECTED):
+                raise
             print("Error:", error, *getattr(error, "__notes__", ()), file=sys.stderr)
             sys.exit(exit_code(error))

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prowl import models, paths, preparing
+from prowl import cycles, models, paths, preparing
 from prowl.cli.summary import cycle_line
 from prowl.cli.terminal import Terminal, interruptible, quiet
 from prowl.config.layers import Choices
@@ -73,7 +73,14 @@ def run_cycles(runtime: "Runtime", terminal: Terminal) -> None:
     )
 
 
-def run(path: Path, chosen: Choices) -> dict[str, Any]:
+def run(path: Path, chosen: Choices, until: str | None = None) -> dict[str, Any]:
+    if until and until not in cycles.STAGES:
+        raise ProwlError(f"There is no stage {until!r}. Stages: {', '.join(cycles.STAGES)}.")
     with watched_runtime(path, chosen) as (runtime, terminal):
-        run_cycles(runtime, terminal)
+        if until:
+            from prowl import running
+
+            running.run_until(runtime, until, terminal.tell)
+        else:
+            run_cycles(runtime, terminal)
         return status(runtime.workspace)

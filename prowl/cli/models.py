@@ -144,7 +144,7 @@ def rollback(
 
 
 def _notes(version: dict[str, Any]) -> list[str]:
-    return [note for note in ("flagged", "withdrawn") if version[note]]
+    return [note for note in ("flagged", "withdrawn", "pruned") if version[note]]
 
 
 def _print_change(console: Any, entry: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import typer
@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bars
 
+from infra.watchdog import speaking_to
 from prowl.cli import output
 from prowl.progress import ProgressLines
 
@@ -73,10 +74,11 @@ def quiet(log: Path) -> Iterator[Terminal]:
         _redirect(file.fileno(), file.fileno())
         terminal = Terminal(output.console(file=screen))
         try:
-            with terminal.bars:
+            with terminal.bars, speaking_to(saved[1]):
                 yield terminal
         except Exception:
-            traceback.print_exc()
+            with suppress(OSError):
+                traceback.print_exc()
             raise
         finally:
             screen.flush()
@@ -86,7 +88,12 @@ def quiet(log: Path) -> Iterator[Terminal]:
 
 
 def _redirect(stdout: int, stderr: int) -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # the log's disk is full, and what it refused mustn't come out on the screen
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), descriptor)
+            stream.flush()
     os.dup2(stdout, 1)
     os.dup2(stderr, 2)

@@ -14,11 +14,13 @@ from prowl.config.reading import FIELDS, Settings
 from prowl.config.schema import Config
 from prowl.errors import ConfigError
 
+_RUNNING = ("world.workers", "world.timeout_s", "world.probe_steps")
 # Stored data and weights depend on these, so a workspace keeps the values that it began with.
 FIXED = tuple(
     key
     for key in FIELDS
     if key.startswith(("world.", "model.")) or key in ("seed", "agents.width", "store.url", "registry.url")
+    if key not in _RUNNING
 )
 
 _URL_PASSWORD = re.compile(r"(?<=://)([^:/@\s]*):(?!\$\{)[^\s]*@")
@@ -92,7 +94,11 @@ def refuse_changes(before: Config, after: Config, store: str) -> None:
             )
             raise ConfigError(
                 f"This workspace has begun: its {key} {change}. "
-                "For a new experiment, pass --workspace with a new folder."
+                + (
+                    "`prowl copy` takes it to another."
+                    if key.endswith(".url")
+                    else "For a new experiment, pass --workspace with a new folder."
+                )
             )
 
 

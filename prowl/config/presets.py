@@ -37,6 +37,9 @@ PRESETS: dict[str, dict[str, Any]] = {
             "learning_rate": 3e-3,
             "megabytes": 4096,
             "gpu": True,
+            "bf16": True,
+            "ranks": 0,
+            "zero_stage": 2,
         },
         "agents": {
             "width": 256,

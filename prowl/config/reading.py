@@ -42,7 +42,8 @@ FIELDS = dict(schema_fields())
 _SECTIONS = {key.rpartition(".")[0] for key in FIELDS}
 
 
-def read_file(path: Path) -> Settings:
+def read_text(path: Path) -> str:
+    """A small file, in whatever encoding an editor saved it."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -50,20 +51,25 @@ def read_file(path: Path) -> Settings:
         raise ConfigError(f"The config file {path} can't be read: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError(f"The config file {path} is over the limit of {MAX_FILE_BYTES // 1024} KiB.")
+    return _decoded(data)
+
+
+def read_file(path: Path) -> Settings:
+    saved = read_text(path)
     settings: Settings = {}
     try:
         # Editors put in tabs and no-break spaces that look like the spaces YAML needs.
         text = re.sub(
             r"(?m)^[ \t\xa0]+|[ \t\xa0]+$|(?<=:)[\t\xa0]+",
             lambda found: found[0].replace("\xa0", " ").expandtabs(4),
-            _decoded(data),
+            saved,
         )
         node = _parse(re.sub(r"(?m)^```\w*$", "", text))  # pasted from Markdown, with its fence
         if node is not None and not isinstance(node, yaml.MappingNode):
             raise ConfigError("It must hold `key: value` lines, such as `cycles: 3`.")
         _Reader(settings).section(node, "")
     except ConfigError as error:
-        hint = " It indents with both tabs and spaces: use only spaces." if b"\n\t" in data and b"\n " in data else ""
+        hint = " It indents with both tabs and spaces: use only spaces." if "\n\t" in saved and "\n " in saved else ""
         raise ConfigError(f"{path}: {error}{hint}") from None
     return settings
 

@@ -16,6 +16,11 @@ class WorldConfig:
     adapter: str = setting("auto", "The entity adapter: auto, none or module:callable.")
     teams: dict[str, list[Any]] = setting({}, "Agent ids, or their stems, by team. Unset, teams follow from rewards.")
     max_steps: int = setting(1000, "An episode that hasn't ended is cut off here.", 1, 100_000)
+    workers: int = setting(1, "Instances of the reference that step at once. More than one run on Ray.", 1, 1024)
+    timeout_s: float = setting(600.0, "A call of the reference that takes longer has hung. 0 is no limit.", 0, 10**7)
+    probe_steps: int = setting(
+        10, "Stored steps that a resumed run replays, to see if the reference changed.", 0, 10**4
+    )
 
 
 @dataclass
@@ -117,6 +122,13 @@ class RayConfig:
 
 
 @dataclass
+class RecoveryConfig:
+    checkpoint_s: float = setting(60.0, "Seconds between the checkpoints of a training stage.", 0, 10**7)
+    patience_s: float = setting(60.0, "How long a run waits for a server, or for a lost Ray node.", 0, 10**7)
+    retries: int = setting(3, "Times that work is tried again after losing a worker or a server.", 0, 100)
+
+
+@dataclass
 class Config:
     cycles: int = setting(3, "Cycles to complete.", 1, 100_000)
     seed: int = setting(0, "Seeds everything.", 0, 2**32 - 1)
@@ -136,3 +148,4 @@ class Config:
     registry: RegistryConfig = field(default_factory=RegistryConfig)
     ray: RayConfig = field(default_factory=RayConfig)
     renderer: RendererConfig = field(default_factory=RendererConfig)
+    recovery: RecoveryConfig = field(default_factory=RecoveryConfig)

@@ -14,6 +14,7 @@ from prowl.console.source import Source, SourceArg, WorkspaceArg
 from prowl.episode_log import EpisodeLog
 from prowl.mining import cases, failures, scoring
 from prowl.pictures.side_by_side import SideBySide
+from prowl.workspace import Workspace
 from world_model import regret
 from world_model.episode import Episode
 
@@ -48,13 +49,11 @@ def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Nu
     case = cases.find(workspace, episode)
     real, comparison, chosen, found_in = _predict(source, episode, version)
     spec, tolerance = source.model(chosen).spec, workspace.plain_config.mining.tolerance
-    with workspace.registry.transaction() as tx:
-        newest = tx.count(Version, name=models.WORLD_MODEL)
     return JSONResponse(
         {
             "case": cases.document(case),
             "version": chosen,
-            "versions": list(range(found_in, newest + 1)),
+            "versions": _versions_from(workspace, found_in),
             "diagnosis": asdict(failures.diagnose(spec, real, comparison, tolerance)),
             "diverged": bool(comparison.errors.max() >= tolerance),
             "horizon": regret.HORIZON,
@@ -105,8 +104,16 @@ def _predict(source: Source, episode: int, version: int | None) -> tuple[Episode
     workspace = source.workspace()
     found_in = failure_sets.failing_version(workspace, cases.find(workspace, episode).cycle)
     real = EpisodeLog(workspace).one(episode)
-    (comparison,) = scoring.compare(source.model(version or found_in), [real], workspace.plain_config.mining)
-    return real, comparison, version or found_in, found_in
+    chosen = version or _versions_from(workspace, found_in)[0]
+    (comparison,) = scoring.compare(source.model(chosen), [real], workspace.plain_config.mining)
+    return real, comparison, chosen, found_in
+
+
+def _versions_from(workspace: Workspace, first: int) -> list[int]:
+    """Those that still have their weights."""
+    with workspace.registry.transaction() as tx:
+        newest = tx.count(Version, name=models.WORLD_MODEL)
+    return sorted(set(range(first, newest + 1)) - models.pruned(workspace, models.WORLD_MODEL))
 
 
 def _download(data: bytes, stem: str, suffix: str) -> Response:

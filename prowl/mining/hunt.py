@@ -3,14 +3,17 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+from functools import partial
 
 import numpy as np
 import torch
 
 from agents.team import Team
 from infra.registry.tables import Cycle, Version
-from prowl import models
+from prowl import models, needs
 from prowl.collecting import Game, collect, cycle_name
+from prowl.hosting import hosted
 from prowl.mining.origins import Origin, Resets, Snapshots, offers_snapshots
 from prowl.mining.suspects import adversary_suspects, suspects
 from prowl.runtime import Runtime
@@ -51,26 +54,29 @@ def _adversarial(
     task = f"{cycle_name(cycle.id)}: imagined steps for the adversary"
     steps = math.ceil(config.adversary.steps / len(model.spec.participants))
     runtime.progress(task, 0, steps)
-    from agents.adversary import adversary
+    from agents.adversary import Adversary, adversary
 
-    runtime.need_ray("The adversary", cpus=0, gpus=0)
+    need = needs.adversary(config) if config.ray.address else needs.Need("The adversary", 0, 0)
+    runtime.need_ray(*astuple(need))
     checkpoint, seed = models.checkpoint_of(runtime.workspace, world), runtime.seed(cycle.id, "adversary")
-    with adversary(team, checkpoint, config.agents, config.adversary, seed, float(isinstance(origin, Resets))) as rival:
+    reset_share = float(isinstance(origin, Resets))
+    make = partial(adversary, team, checkpoint, config.agents, config.adversary, seed, reset_share)
+    with hosted(runtime, need, make) as call:
 
         def play(earlier: list[Episode]) -> list[Episode]:
-            games = adversary_suspects(
-                runtime, cycle, model, rival.team, half, f"adversary after {len(earlier)}", origin
-            )
+            rival = call(lambda each: each.team)
+            games = adversary_suspects(runtime, cycle, model, rival, half, f"adversary after {len(earlier)}", origin)
             return earlier + collect(runtime, cycle, PURPOSE, half, games, earlier)
 
-        while (done := rival.practise()) < steps:
+        while (done := call(Adversary.practise)) < steps:
             runtime.progress(task, done, steps)
         first = play([])
         if lessons := [each for each in first if not each.validation]:
             timeline = Timeline(model.spec, lessons)
             real = timeline.windows(timeline.firsts, max(map(len, lessons)))
-            rival.learn_from(real, _one_step_errors(model, lessons, config.mining.forgive_chance))
-        return play(first), rival.kl
+            errors_TBN = _one_step_errors(model, lessons, config.mining.forgive_chance)
+            call(partial(Adversary.learn_from, real=real, errors_TBN=errors_TBN))
+        return play(first), call(lambda each: each.kl)
 
 
 def _one_step_errors(model: SimulationModel, episodes: Sequence[Episode], forgive_chance: bool) -> torch.Tensor:

@@ -1,11 +1,15 @@
 """Reports from live play: a few imagined seconds that looked wrong to someone, kept for the next cycle's miner."""
 
+import fcntl
+
 import sqlalchemy as sql
 
+from infra.locks import open_lock
 from infra.registry.database import Transaction
 from infra.registry.tables import Document, Report
 from prowl.drafts import Draft
 from prowl.errors import ProwlError
+from prowl.paths import writers_lock_path
 from prowl.workspace import Workspace
 from world_model.episode import Episode, episodes_to_parquet
 
@@ -27,16 +31,17 @@ def submit(workspace: Workspace, imagined: Episode, seat: str, world_model: int,
         if tx.count(Report, state=WAITING) >= MAX_WAITING:
             raise ProwlError(f"{MAX_WAITING} reports are waiting already. Run a cycle to replay them.")
     draft = Draft(workspace)
-    digest = draft.put(episodes_to_parquet([imagined]), "a report from live play")
     state = WAITING if replayable else UNREPRODUCIBLE
-    row = Report(id=0, seat=seat, world_model=world_model, steps=len(imagined), digest=digest, state=state)
+    row = Report(id=0, seat=seat, world_model=world_model, steps=len(imagined), digest="", state=state)
 
     def add(tx: Transaction) -> None:
         row.id = tx.count(Report) + 1
         tx.add(row)
 
     draft.on_commit(add)
-    draft.commit()
+    with open_lock(writers_lock_path(workspace.path), fcntl.LOCK_SH):
+        row.digest = draft.put(episodes_to_parquet([imagined]), "a report from live play")
+        draft.commit()
     return _document(row)
 
 

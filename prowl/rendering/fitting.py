@@ -18,6 +18,7 @@ from world_model.renderer.clips import Clips
 from world_model.renderer.framing import Shots, to_patches
 from world_model.renderer.model import Renderer, RendererSize
 from world_model.renderer.training import RendererJob, train_autoencoder, train_flow
+from world_model.resuming import Keeper
 from world_model.settings import RendererConfig
 from world_model.timeline import Timeline
 
@@ -44,13 +45,19 @@ def fit(
         renderer.to_checkpoint(), math.ceil(steps / 2), settings, runtime.config.finetune.zero_stage, seed
     )
 
+    def keeper(part: str, job: RendererJob) -> Keeper:
+        identity = (job.checkpoint.files["weights"], len(timeline.transitions), settings, job.steps, seed)
+        return runtime.training_states.keeper(cycle, f"renderer's {part}", *identity)
+
     patches = []
     for shots, patches_BSD in _drawn(runtime, clips[::4], "Renderer: frames drawn for the autoencoder"):
         weights_BS = renderer.framing.weights(shots, settings.entity_weight)
         kept = torch.multinomial(weights_BS.flatten(), len(weights_BS) * _PATCHES_KEPT, True, generator=generator)
         patches.append(patches_BSD.flatten(0, 1)[kept])
     report = partial(runtime.progress, "Renderer: gradient steps for the autoencoder", total=job.steps)
-    first = run_on_ranks(runtime, partial(train_autoencoder, job, torch.cat(patches)), report)
+    first = run_on_ranks(
+        runtime, partial(train_autoencoder, job, torch.cat(patches)), report, keeper("autoencoder", job)
+    )
     renderer.autoencoder.load_state_dict(unpack(first.weights))
     patches.clear()
 
@@ -59,7 +66,8 @@ def fit(
         latents_BTSL = torch.cat([renderer.autoencoder.encode(each).half() for _, each in drawn])
     job = replace(job, checkpoint=renderer.to_checkpoint(), steps=steps)
     report = partial(runtime.progress, "Renderer: gradient steps for the flow", total=steps)
-    second = run_on_ranks(runtime, partial(train_flow, job, clips, latents_BTSL.unflatten(0, (len(clips), -1))), report)
+    training = partial(train_flow, job, clips, latents_BTSL.unflatten(0, (len(clips), -1)))
+    second = run_on_ranks(runtime, training, report, keeper("flow", job))
     renderer.flow.load_state_dict(unpack(second.weights))
     return renderer, {
         "losses": second.losses,

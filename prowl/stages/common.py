@@ -61,6 +61,7 @@ def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingRe
         "device": training.device,
         "ranks": training.ranks,
         "zero_stage": training.zero_stage,
+        "bf16": training.bf16,
     }
 
 

@@ -1,14 +1,18 @@
 """The closing report: test episodes of the champions. Nothing reads it but people."""
 
+import math
+from contextlib import closing
+
 from infra.registry.tables import Cycle, Document
 from prowl import ledger, models
 from prowl.drafts import Draft
+from prowl.instances.scheduling import play
 from prowl.models import AGENTS, WORLD_MODEL
 from prowl.runtime import Runtime
 from prowl.stages import common
 from prowl.stages.once import stage
 from prowl.worlds.players import Player, TeamPlayer
-from prowl.worlds.recording import record
+from prowl.worlds.recording import Game
 from world_model import regret
 from world_model.episode import Episode, episodes_to_parquet
 
@@ -31,13 +35,14 @@ def test_report(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 
 def play_tests(runtime: Runtime, cycle: int, player: Player, count: int, series: str) -> list[Episode]:
     """On seeds that nothing else uses. The ledger counts these steps apart from the budget."""
-    episodes = []
-    with ledger.metered(runtime.workspace, cycle, ledger.TEST, None) as meter:
-        for index in range(count):
-            runtime.progress("Test episodes", index, count)
-            episodes.append(
-                record(
-                    runtime.reference, player, runtime.seed(cycle, series, index), runtime.spec.max_steps, meter.count
-                )
-            )
+    games = (Game(player, runtime.seed(cycle, series, index), runtime.spec.max_steps, series) for index in range(count))
+    episodes: list[Episode] = []
+    runtime.progress("Test episodes", 0, count)
+    with (
+        ledger.metered(runtime.workspace, cycle, ledger.TEST, None) as meter,
+        closing(play(runtime.instances, games, meter, math.inf)) as played,
+    ):
+        for _, episode in played:
+            episodes.append(episode)
+            runtime.progress("Test episodes", len(episodes), count)
     return episodes

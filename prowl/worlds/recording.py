@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,17 @@ _CHECK_VIEWS_EVERY = 10
 _MAX_INFO_FIELDS = 32
 
 
+@dataclass(frozen=True)
+class Game:
+    player: Player
+    seed: int
+    limit: int  # steps
+    source: str
+    needs: int = 1  # it isn't begun with fewer steps left than this
+    options: dict[str, Any] | None = None  # for a reset that restores a state
+    may_validate: bool = True
+
+
 def record(
     reference: Reference,
     player: Player,
@@ -24,43 +36,62 @@ def record(
     options: dict[str, Any] | None = None,
 ) -> Episode:
     """Plays from the reset of `seed` until the episode ends, or truncates it after `limit` steps."""
-    spec = reference.spec
-    participants = len(spec.participants)
-    frame = reference.reset(seed, options)
-    player.begin(seed)
-    frames, joint_actions = [frame], []
-    outcomes: list[Outcome] = []
-    totals: dict[str, float] = {}
-    while frame.observations and len(outcomes) < limit:
-        actions = player.act(frame)
-        joint = np.zeros((participants, spec.action_width), np.float32)
+    recorder = Recorder(reference, player, seed, limit, options)
+    while not recorder.over:
+        recorder.step(count)
+    return recorder.episode()
+
+
+class Recorder:
+    """The same, a step at a time."""
+
+    def __init__(
+        self, reference: Reference, player: Player, seed: int, limit: int, options: dict[str, Any] | None = None
+    ) -> None:
+        self._reference, self._player, self._seed, self._limit = reference, player, seed, limit
+        self._frames = [reference.reset(seed, options)]
+        self._actions: list[np.ndarray] = []
+        self._outcomes: list[Outcome] = []
+        self._totals: dict[str, float] = {}
+        player.begin(seed)
+
+    @property
+    def over(self) -> bool:
+        return not self._frames[-1].observations or len(self._outcomes) >= self._limit
+
+    def step(self, count: Callable[[], None]) -> None:
+        reference, spec = self._reference, self._reference.spec
+        actions = self._player.act(self._frames[-1])
+        joint = np.zeros((len(spec.participants), spec.action_width), np.float32)
         for slot, entity in enumerate(spec.participants):
             if entity.name in actions:
                 space = spec.role_of[entity.name].actions
                 joint[slot, : space.width] = space.flatten(actions[entity.name])
-        outcomes.append(reference.step(actions, count))
-        joint_actions.append(joint)
-        _add_infos(totals, spec, outcomes[-1].frame.infos)
-        frames.append(frame := outcomes[-1].frame)
-        if len(outcomes) % _CHECK_VIEWS_EVERY == 1:
-            reference.check_views(frame)
+        self._outcomes.append(outcome := reference.step(actions, count))
+        self._actions.append(joint)
+        self._frames.append(outcome.frame)
+        _add_infos(self._totals, spec, outcome.frame.infos)
+        if len(self._outcomes) % _CHECK_VIEWS_EVERY == 1:
+            reference.check_views(outcome.frame)
 
-    alive, truncated = np.stack([each.alive for each in frames]), np.stack([each.truncated for each in outcomes])
-    if frame.observations:
-        truncated[-1] |= alive[-1, :participants]
-    else:
-        alive[-1, :participants] = truncated[-1]
-    return Episode(
-        values=np.stack([each.values for each in frames]),
-        alive=alive,
-        actions=np.stack(joint_actions),
-        rewards=np.stack([each.rewards for each in outcomes]),
-        terminated=np.stack([each.terminated for each in outcomes]),
-        truncated=truncated,
-        tiles=frame.tiles,
-        seed=seed,
-        infos=totals,
-    )
+    def episode(self) -> Episode:
+        frames, outcomes, participants = self._frames, self._outcomes, len(self._reference.spec.participants)
+        alive, truncated = np.stack([each.alive for each in frames]), np.stack([each.truncated for each in outcomes])
+        if frames[-1].observations:
+            truncated[-1] |= alive[-1, :participants]
+        else:
+            alive[-1, :participants] = truncated[-1]
+        return Episode(
+            values=np.stack([each.values for each in frames]),
+            alive=alive,
+            actions=np.stack(self._actions),
+            rewards=np.stack([each.rewards for each in outcomes]),
+            terminated=np.stack([each.terminated for each in outcomes]),
+            truncated=truncated,
+            tiles=frames[-1].tiles,
+            seed=self._seed,
+            infos=self._totals,
+        )
 
 
 def _add_infos(totals: dict[str, float], spec: WorldSpec, infos: Mapping[AgentId, Any]) -> None:

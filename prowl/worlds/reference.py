@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from agents.team import find_mask
+from infra.watchdog import Hung, Watchdog, watchdog
 from prowl.config.schema import WorldConfig
 from prowl.errors import EXPECTED, ReferenceFault
 from prowl.worlds import describing
@@ -54,16 +55,36 @@ class Outcome:
 @contextmanager
 def open_reference(config: WorldConfig, folder: Path) -> Iterator["Reference"]:
     """Builds and describes the reference without a real step, and always closes it."""
-    env = build_env(config.name, config.kwargs, folder)
+    with watchdog(config.timeout_s, f"Error: {_hang(config, 'a call that cannot be interrupted')}") as dog:
+        with _timed(dog, config, "its constructor"):
+            env = build_env(config.name, config.kwargs, folder)
+        try:
+            yield Reference(env, config, folder, dog)
+        finally:
+            with suppress(Hung), dog.watching():
+                env.close()
+
+
+def _hang(config: WorldConfig, doing: str) -> str:
+    return (
+        f"World {config.name!r} hung in {doing}: it gave no answer in {config.timeout_s:g} s. "
+        "If it is only slow, raise world.timeout_s."
+    )
+
+
+@contextmanager
+def _timed(dog: Watchdog, config: WorldConfig, doing: str) -> Iterator[None]:
     try:
-        yield Reference(env, config, folder)
-    finally:
-        env.close()
+        with dog.watching():
+            yield
+    except Hung as stuck:
+        raise ReferenceFault(_hang(config, doing)) from stuck
 
 
 class Reference:
-    def __init__(self, env: Any, config: WorldConfig, folder: Path) -> None:
+    def __init__(self, env: Any, config: WorldConfig, folder: Path, dog: Watchdog | None = None) -> None:
         self.env, self.name, self.folder = env, config.name, folder
+        self._config, self._dog = config, dog or Watchdog()
         self._adapted = env.env if isinstance(env, SingleAgentEnv) else env
         with self.blamed("its spaces"):
             spaces = describing.agent_spaces(env)
@@ -249,7 +270,8 @@ class Reference:
         """Round every call of the user's code, which may import its neighbours at any time."""
         sys.path.append(str(self.folder))
         try:
-            yield
+            with _timed(self._dog, self._config, doing):
+                yield
         except EXPECTED:
             raise
         except Exception as error:

@@ -7,7 +7,7 @@ from harness import captures, learned, reference
 
 from agents import advantages
 from agents.module import module_id, module_specs
-from agents.selfplay import algorithm, self_play
+from agents.selfplay import algorithm, self_play, session
 from agents.settings import AgentsConfig
 from agents.team import Team, TeamSettings
 from prowl.worlds.players import TeamPlayer
@@ -96,3 +96,15 @@ def test_a_reloaded_team_keeps_its_normaliser(homing):
 def test_a_wrong_observation_is_named(homing):
     with pytest.raises(ValueError, match="'walker_0' doesn't fit"):
         new_team(homing).act({"walker_0": np.zeros(3)})
+
+
+def test_resumed_self_play_equals_unbroken_self_play(homing, ray_session):
+    def opened():
+        return session(new_team(homing), homing.to_checkpoint(), replace(SETTINGS, curriculum=0.5), 3000, seed=0)
+
+    with opened() as unbroken, opened() as resumed:
+        unbroken.iterate()
+        resumed.restore(unbroken.save())
+        assert [unbroken.iterate() for _ in range(2)] == [resumed.iterate() for _ in range(2)]
+        assert resumed.result().team.to_checkpoint() == unbroken.result().team.to_checkpoint()
+        assert resumed.result().curves == unbroken.result().curves

@@ -1,19 +1,28 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from infra.errors import InfraError, NotFound, Refused
+from infra.errors import Busy, InfraError, NotFound, Refused, Unavailable
+from infra.patience import Patience
 from infra.registry import versions
 from infra.registry.database import VERSION_TABLE, Database
 from infra.registry.tables import Judgement, LogEntry, Row, Version
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    return tmp_path / "registry.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+
+
 @pytest.fixture
-def registry(tmp_path):
+def registry(url):
     """Has v1 as champion; v2 and v3 passed against it, and v4 failed."""
-    database = Database(tmp_path / "registry.db", "one")
+    database = Database(url, "one")
     with database.transaction() as tx:
         for number, (against, verdict) in enumerate([(0, "passed"), (1, "passed"), (1, "passed"), (1, "failed")], 1):
             versions.register(tx, "agents", number, f"digest{number}", "manifest", {}, {})
@@ -42,15 +51,15 @@ def test_migrations_and_tables_agree(registry):
         assert compare_metadata(context, Row.metadata) == []
 
 
-def test_a_newer_schema_is_refused(registry, tmp_path):
+def test_a_newer_schema_is_refused(registry, url):
     with registry.engine.begin() as connection:
         connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
     with pytest.raises(InfraError, match="Upgrade Prowl"):
-        Database(tmp_path / "registry.db", "one")
+        Database(url, "one")
 
 
-def test_workspaces_do_not_see_each_other(registry, tmp_path):
-    with Database(tmp_path / "registry.db", "two").transaction() as tx:
+def test_workspaces_do_not_see_each_other(registry, url):
+    with Database(url, "two").transaction() as tx:
         assert tx.all(Version) == []
         assert versions.register(tx, "agents", 0, "digest", "manifest", {}, {}).version == 1
 
@@ -95,3 +104,37 @@ def test_rollbacks_unwind_in_order_and_are_logged(registry):
 def test_a_bad_ref_says_what_exists(registry, ref, message):
     with registry.transaction() as tx, pytest.raises(NotFound, match=message):
         versions.resolve(tx, ref)
+
+
+def test_workspaces_that_find_the_database_empty_at_once_both_open_it(url):
+    code = (
+        "import sys, pathlib; from infra.registry.database import Database; import alembic.command; print(flush=True)"
+    )
+    code += f"; input(); Database({f'pathlib.Path({str(url)!r})' if isinstance(url, Path) else repr(url)}, 'any')"
+    racers = [
+        subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in "ab"
+    ]
+    for each in racers:
+        each.stdout.readline()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda each: each.communicate(b"\n"), racers))
+    assert [each.returncode for each in racers] == [0, 0]
+
+
+def test_postgres_keeps_a_copy_out_and_lets_another_workspace_in(postgres_url):
+    own, copied, other = (Database(postgres_url, name) for name in ("one", "one", "two"))
+    with own.exclusively(), other.exclusively(), pytest.raises(Busy, match="a copy"), copied.exclusively():
+        pass
+    with copied.exclusively():
+        pass
+
+
+def test_a_patient_registry_waits_for_postgres(postgres, postgres_url):
+    database = Database(postgres_url, "one")
+    postgres.kill()
+    with pytest.raises(Unavailable, match="when it is back") as outage, database.transaction():
+        pass
+    assert postgres.password not in str(outage.value)
+    database.patience = Patience(60, lambda message: postgres.start())
+    with database.transaction() as tx:
+        assert tx.all(Version) == []

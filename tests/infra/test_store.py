@@ -1,18 +1,22 @@
 import json
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import psutil
 import pytest
 from harness import survivors, wait_for
 from minio.credentials import StaticProvider
 
-from infra.errors import Busy, Damaged, InfraError, ServiceError
+from infra.errors import Busy, Damaged, InfraError, ServiceError, Unavailable
 from infra.locks import exclusive
 from infra.minio_server import local_minio
+from infra.patience import Patience
 from infra.store.base import digest_of
 from infra.store.folder import FolderStore
+from infra.store.managed import ManagedStore
 from infra.store.s3 import S3Store
+from infra.trial.storage import Seaweed
 
 
 def connect(access, secret=None, **options):
@@ -39,13 +43,22 @@ def holder(context):
     return process
 
 
-@pytest.fixture(params=["folder", "minio"])
-def store(request, tmp_path):
+@pytest.fixture(scope="module")
+def seaweedfs():
+    with Seaweed() as server:
+        yield server
+
+
+@pytest.fixture(params=["folder", "minio", "seaweedfs"])
+def open_store(request, tmp_path):
     if request.param == "folder":
-        yield FolderStore(tmp_path)
-    else:
-        with local_minio(tmp_path) as access:
-            yield connect(access)
+        return lambda name: FolderStore(tmp_path / name)
+    return lambda name: request.getfixturevalue(request.param).store("tests", f"{tmp_path.name}/{name}")
+
+
+@pytest.fixture
+def store(open_store):
+    return open_store("one")
 
 
 def test_objects_are_found_by_digest_and_checked(store):
@@ -57,6 +70,54 @@ def test_objects_are_found_by_digest_and_checked(store):
     store._write(store.uri(digest).removeprefix(f"{store.url}/"), b"paylaod")
     with pytest.raises(Damaged, match="digest"):
         store.get(digest)
+
+
+def test_a_store_lists_and_deletes_only_its_own(store, open_store):
+    other, large = open_store("one-more"), bytes(range(256)) * 25_000  # several parts, on S3
+    assert store.sizes() == {}
+    digests = [store.put(each) for each in (b"", b"shared", large)]
+    other.put(b"shared")
+    assert store.sizes() == dict(zip(digests, (0, 6, len(large)), strict=True))
+    assert store.get(digests[2]) == large
+    for each in digests * 2:
+        store.delete(each)
+    assert (store.sizes(), other.get(digests[1])) == ({}, b"shared")
+
+
+def test_signatures_are_not_objects(store):
+    for name in ("host:/a b/ü", "host:/c"):
+        store.sign(name)
+    store.unsign("host:/c")
+    assert (store.signatures(), store.sizes()) == ({"host:/a b/ü"}, {})
+
+
+def test_a_patient_store_waits_for_its_server(minio):
+    store = minio.store("tests", "patient")
+    digest = store.put(b"before")
+    minio.kill()
+    with pytest.raises(Unavailable, match="when it is back"):
+        store.get(digest)
+    store.patience = Patience(60, lambda message: minio.start())
+    assert store.get(digest) == b"before"
+
+
+def test_a_flipped_bit_on_minios_own_disk_is_damage_and_not_an_outage(minio):
+    store = minio.store("tests", "rot")
+    digest = store.put(data := bytes(range(256)) * 4000)
+    part = next(minio.folder.glob(f"data/tests/rot/objects/*/{digest}/*/part.1"))
+    part.write_bytes(part.read_bytes()[:-1] + b"?")
+    with pytest.raises(Damaged, match=digest):
+        store.get(digest)
+    assert store.get(store.put(data)) == data
+
+
+def test_a_workspaces_own_minio_is_started_again(tmp_path):
+    with ExitStack() as stack:
+        store = ManagedStore(tmp_path, "tests", "one", stack)
+        store.ensure_bucket()
+        digest = store.put(b"before")
+        server_in(tmp_path).kill()
+        assert store.get(digest) == b"before"
 
 
 def test_minio_is_shared_private_and_on_loopback(tmp_path):

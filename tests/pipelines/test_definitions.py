@@ -73,3 +73,15 @@ def test_automation_waits_for_a_started_run_that_has_no_lock_yet(tmp_path, monke
     with dg.instance_for_test() as instance:
         instance.create_run_for_job(defs.resolve_job_def("cycle"), status=dg.DagsterRunStatus.STARTED)
         assert on_schedule(dg.build_schedule_context(instance)).skip_message == "A cycle is about to start."
+
+
+def test_automation_goes_on_after_an_outage_but_not_for_ever(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROWL_WORKSPACE", str(tmp_path))
+    with dg.instance_for_test() as instance:
+        decisions = []
+        for status in [dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.STARTED] * 2:
+            tags = {"prowl/outage": "true", "prowl/cycle": "1"}
+            instance.create_run_for_job(defs.resolve_job_def("cycle"), status=status, tags=tags)
+            decisions.append(on_schedule(dg.build_schedule_context(instance)))
+    assert all(isinstance(each, dg.RunRequest) for each in decisions[:3])
+    assert "4 times running" in decisions[3].skip_message

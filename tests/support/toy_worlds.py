@@ -1,6 +1,8 @@
 """Small references, each with one awkward feature."""
 
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium
@@ -256,6 +258,9 @@ class Faulty(Homing):
     def move(self, actions):
         if self.fault == "raises":
             raise RuntimeError("the engine stalled")
+        while self.fault == "hangs":
+            with suppress(Exception):
+                time.sleep(1)
         return super().move(actions) | ({"walker_1": np.nan} if self.fault == "nan_reward" else {})
 
     def observe(self, agent):

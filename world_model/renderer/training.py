@@ -14,6 +14,7 @@ from world_model.renderer.clips import Clips
 from world_model.renderer.flow import HISTORY, Flow, History, noised
 from world_model.renderer.framing import Framing, Shots
 from world_model.renderer.model import Renderer
+from world_model.resuming import Keeper
 from world_model.settings import RendererConfig
 from world_model.trainer import Descent, TrainingResult, descend
 
@@ -37,7 +38,11 @@ class RendererJob:
 
 
 def train_autoencoder(
-    job: RendererJob, patches_BD: Tensor, device: torch.device, report: Callable[[int], None]
+    job: RendererJob,
+    patches_BD: Tensor,
+    device: torch.device,
+    report: Callable[[int], None],
+    keeper: Keeper | None = None,
 ) -> TrainingResult:
     """The result has the autoencoder's weights."""
     autoencoder = Renderer.from_checkpoint(job.checkpoint).autoencoder.to(device)
@@ -48,11 +53,16 @@ def train_autoencoder(
         noise_BL = _LATENT_NOISE * torch.randn(count, job.settings.latent, generator=generator)
         return chosen_BD.to(device), noise_BL.to(device)
 
-    return descend(autoencoder, _Reconstruction(autoencoder), draw, job.descent(), device, report)
+    return descend(autoencoder, _Reconstruction(autoencoder), draw, job.descent(), device, report, keeper)
 
 
 def train_flow(
-    job: RendererJob, clips: Clips, latents_BTSL: Tensor, device: torch.device, report: Callable[[int], None]
+    job: RendererJob,
+    clips: Clips,
+    latents_BTSL: Tensor,
+    device: torch.device,
+    report: Callable[[int], None],
+    keeper: Keeper | None = None,
 ) -> TrainingResult:
     """The result has the flow's weights."""
     renderer = Renderer.from_checkpoint(job.checkpoint)
@@ -80,7 +90,9 @@ def train_flow(
         target_BSL, noisy_BSL, time_B, weights_BS = (each.to(device) for each in tensors)
         return _Examples(shots.to(device), history.to(device), target_BSL, noisy_BSL, time_B, weights_BS)
 
-    return descend(flow, _FlowMatching(flow), draw, replace(job.descent(), seed=job.seed + 1000), device, report)
+    return descend(
+        flow, _FlowMatching(flow), draw, replace(job.descent(), seed=job.seed + 1000), device, report, keeper
+    )
 
 
 class _Reconstruction(nn.Module):

@@ -5,7 +5,7 @@ import { badge, card, faint, h, link, table } from "./dom.js";
 
 export const NAMES = { world_model: "World model", agents: "Agents", renderer: "Renderer" };
 export const versionLink = (name, version) => (version ? link(`models/${name}/${version}`, `v${version}`) : "–");
-export const labels = (version) => [...version.aliases, ...["flagged", "withdrawn"].filter((each) => version[each])].map(badge);
+export const labels = (version) => [...version.aliases, ...["flagged", "withdrawn", "pruned"].filter((each) => version[each])].map(badge);
 
 export function logTable(entries) {
   return table(["When", "Model", "Change", "By", "Reason"], entries.map((each) => [

@@ -51,6 +51,7 @@ function candidate(version) {
   const buttons = passes ? [promote] : findings.length || version.withdrawn ? [override] : [promote, override];
   return card(["Against the champion, ", versionLink(version.name, version.champion), " ", badge(verdict)],
     findings.length ? rules(findings) : faint("These two haven't met in the reference. Promoting plays them first, which costs real steps."),
+    version.pruned && faint("Its weights were removed by prowl gc, so it can't be loaded or promoted."),
     version.withdrawn && faint("This version was withdrawn by a rollback."),
     decide(version, passes ? "Reason (optional)" : "Reason (needed to override)", buttons));
 }

@@ -1,0 +1,34 @@
+"""A store on a workspace's own MinIO, which is started again if it dies."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from minio.credentials import StaticProvider
+
+from infra.errors import Unavailable
+from infra.minio_server import local_minio
+from infra.store.base import T
+from infra.store.s3 import S3Store
+
+
+class ManagedStore(S3Store):
+    def __init__(self, folder: Path, bucket: str, prefix: str, stack: ExitStack) -> None:
+        """The server stays up until `stack` closes."""
+        self._folder, self._stack = folder, stack
+        endpoint, credentials = self._server()
+        super().__init__(endpoint, bucket, prefix, credentials)
+
+    def _server(self) -> tuple[str, StaticProvider]:
+        access = self._stack.enter_context(local_minio(self._folder))
+        return access.endpoint, StaticProvider(access.access_key, access.secret_key)
+
+    def _try(self, request: Callable[[], T]) -> T:
+        def reviving() -> T:
+            try:
+                return request()
+            except Unavailable:
+                self._connect(*self._server())
+                return request()
+
+        return self.patience(reviving)

@@ -1,0 +1,1 @@
+"""`prowl bench faults`: faults injected into single stages of a small run."""

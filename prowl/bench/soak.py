@@ -1,0 +1,71 @@
+"""Cycles that Dagster starts by itself, with nobody watching."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from infra.errors import ServiceError
+from infra.locks import is_held
+from infra.registry.tables import Document
+from prowl import cycles, paths
+from prowl.bench import dagster_ui
+from prowl.bench.commands import Command, Orphans, wait_for
+from prowl.bench.faults import audit
+from prowl.bench.machine import megabytes
+from prowl.workspace import open_workspace
+
+_PER_CYCLE = 1000
+_STALL_S = 900
+
+
+def measure(folder: Path, count: int, sensor: bool, overrides: Sequence[str], tell: Callable[[str], None]) -> Document:
+    """The budget ends with the last cycle. Memory is that of `prowl up` and all that it starts."""
+    path, points, strays = folder / "workspace", list[Document](), list[str]()
+    settings = ["world.name=mpe2.simple_tag_v4", f"cycles={count}", f"budget.real_steps={count * _PER_CYCLE}"]
+    settings += [f"budget.captures_share={max(0.05, 1 / (3 * count))}", "automation.cron=* * * * *"]
+    settings += [f"automation.patience={count}", "finetune.megabytes=1", *overrides]
+    Command(path, ["init", "--preset", "smoke", *settings], folder / "init.txt").require_success()
+    started = time.monotonic()
+    with Orphans() as orphans, orphans.counted(strays), dagster_ui.served(path, folder / "up.txt") as ui:
+        server = psutil.Process(ui.command.pid)
+        ui.switch_on("sensor", "back_to_back") if sensor else ui.switch_on("schedule", "on_schedule")
+        for cycle in range(1, count + 1):
+            points.append({"cycle": cycle, **_watch(path, server, cycle)})
+            tell(f"Cycle {cycle} of {count}: at most {points[-1]['megabytes']:,.0f} MB.")
+        wait_for(lambda: "STARTED" not in ui.statuses(), 120, "the last run to end")
+        statuses = ui.statuses()
+    early, late = points[1:6], points[-5:]  # the first also trains the base
+
+    def ratio(key: str) -> float:
+        return median(each[key] for each in late) / median(each[key] for each in early)
+
+    figures = {
+        "cycles": len(points),
+        "failed_runs": sum(each != "SUCCESS" for each in statuses),
+        "problems": len([*audit.flaws(path), *audit.leftovers(path)]),
+        "stray_processes": len(strays)
+        + max(0, min(each["processes"] for each in late) - min(each["processes"] for each in early)),
+        "memory_ratio": ratio("megabytes"),
+        "servers_memory_ratio": ratio("least_megabytes"),
+        "peak_megabytes": max(each["megabytes"] for each in points),
+        "seconds": time.monotonic() - started,
+    }
+    return {"figures": figures, "cycles": points, "strays": strays}
+
+
+def _watch(path: Path, server: psutil.Process, cycle: int) -> Document:
+    """From the end of the last run to the end of this one, so the least is of the servers alone."""
+    sizes, counts, deadline = list[float](), list[int](), time.monotonic() + _STALL_S
+    with open_workspace(path) as workspace:
+        while not sizes or cycles.completed(workspace) < cycle or is_held(paths.lock_path(path)):
+            if time.monotonic() > deadline:
+                raise ServiceError(f"Cycle {cycle} didn't end in {_STALL_S} s. See {paths.log_path(path, 'dagster')}.")
+            with suppress(psutil.Error):
+                sizes.append(megabytes(server))
+            counts.append(len(psutil.Process().children(recursive=True)))
+            time.sleep(2)
+    return {"megabytes": max(sizes), "least_megabytes": min(sizes), "processes": min(counts)}

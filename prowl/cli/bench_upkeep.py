@@ -1,0 +1,104 @@
+"""`prowl bench faults`, `cluster`, `soak` and `workers`. Each makes its own scratch workspaces."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from prowl.cli.benching import emit_figures
+from prowl.cli.options import JsonOption, Overrides, WorkspaceOption
+from prowl.errors import ProwlError
+
+
+def _tell(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _in_scratch(name: str, measure: Callable[[Path], dict[str, Any]], troubles: list[str], as_json: bool) -> None:
+    """If any of the figures named in `troubles` isn't 0, it exits with 1 and keeps its folder."""
+    from prowl.cli.terminal import interruptible
+
+    folder = Path(tempfile.mkdtemp(prefix=f"prowl-{name}-"))
+    _tell(f"Working in {folder}, which stays if something goes wrong.")
+    with interruptible(f"Remove {folder}."):
+        report = measure(folder)
+    emit_figures(name, figures := report.pop("figures"), as_json, **report)
+    if any(figures[each] for each in troubles):
+        raise typer.Exit(1)
+    shutil.rmtree(folder)
+
+
+def faults(
+    count: Annotated[int, typer.Option(min=1, max=10_000, help="Faults to inject.")] = 100,
+    kind: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this kind. It may be repeated.")] = None,
+    seed: Annotated[int, typer.Option(help="Chooses the moments and the victims.")] = 0,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Inject faults into single stages, and check that nothing is lost."""
+    from prowl.bench.faults import suite
+
+    planned = suite.plan(count, kind or [])
+    _in_scratch("faults", lambda folder: suite.measure(folder, planned, seed, _tell), ["lost"], as_json)
+
+
+def cluster(
+    overrides: Overrides = None,
+    kill_in: Annotated[
+        list[str] | None, typer.Option(metavar="STAGE", help="Where the node is killed. By default, in each of four.")
+    ] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Two cycles on a two-node Ray cluster, with PostgreSQL and MinIO. In the second the worker node is replaced."""
+    from prowl.bench.cluster import STAGES, measure
+
+    if not set(stages := kill_in or STAGES) <= set(STAGES):
+        raise ProwlError(f"--kill-in takes {', '.join(STAGES)}.")
+    _in_scratch("cluster", lambda folder: measure(folder, stages, overrides or [], _tell), ["problems"], as_json)
+
+
+def soak(
+    overrides: Overrides = None,
+    cycles: Annotated[int, typer.Option(min=2, max=10_000, help="Smoke cycles to wait for.")] = 30,
+    sensor: Annotated[
+        bool, typer.Option(help="Start them back to back, and not on a schedule of every minute.")
+    ] = False,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Leave `prowl up` to run cycles, and watch its memory and processes."""
+    from prowl.bench.soak import measure
+
+    troubles = ["failed_runs", "problems", "stray_processes"]
+    _in_scratch("soak", lambda folder: measure(folder, cycles, sensor, overrides or [], _tell), troubles, as_json)
+
+
+def workers(
+    overrides: Overrides = None,
+    count: Annotated[int, typer.Option("--workers", min=2, max=64, help="Instances to set against one.")] = 4,
+    wait_ms: Annotated[float, typer.Option(min=0, max=10_000, help="How long the reference waits in a step.")] = 20,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Capture, replay and evaluation of a slowed tag, on several instances against one."""
+    from prowl.bench import troubled
+    from prowl.cli.experiments import experiment
+    from prowl.config.presets import PRESETS
+
+    world = [f"world.name={troubled.NAME}", f"world.kwargs={{world: mpe2.simple_tag_v4, wait_ms: {wait_ms}}}"]
+    smoke = [f"{key}={json.dumps(value)}" for key, value in PRESETS["smoke"].items()]
+    settings = [*smoke, *world, "store.url=folder", "budget.per_cycle=6000", *(overrides or [])]
+    with (
+        tempfile.TemporaryDirectory(prefix="prowl-bench-") as scratch,
+        experiment(Path(scratch), "workers", settings) as (folder, opener),
+    ):
+        from prowl.bench.workers import measure
+
+        figures = measure(folder, opener, count)
+    emit_figures("workers", figures, as_json)

@@ -1,0 +1,1 @@
+"""Stepping several instances of the reference at once."""

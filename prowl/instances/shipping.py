@@ -1,0 +1,100 @@
+"""Getting a user's simulator code to workers, which may share no files with this machine."""
+
+import fnmatch
+import importlib.util
+import io
+import os
+import re
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from prowl.config.reading import read_text
+from prowl.config.schema import WorldConfig
+from prowl.errors import ConfigError
+from prowl.imports import PACKAGES, ROOT, user_folder
+from prowl.paths import MARKER
+
+IGNORE_FILE = ".prowlignore"
+MAX_MEGABYTES, MAX_FILES = 100, 20_000
+
+
+@dataclass(frozen=True)
+class Code:
+    folders: list[Path]  # that hold the world's and the adapter's modules, unless those are installed
+    current: Path
+    archives: list[bytes] | None  # of the folders, for a worker that can't see them
+
+    @contextmanager
+    def installed(self) -> Iterator[Path]:
+        """Makes it importable in this process, and gives the folder to look in first."""
+        with tempfile.TemporaryDirectory(prefix="prowl-code-") as scratch:
+            folders, current = self.folders, self.current
+            if self.archives is not None:
+                folders = [Path(scratch, str(index)) for index in range(len(folders))]
+                current = dict(zip(self.folders, folders, strict=True)).get(current, Path(scratch))
+                for folder, archive in zip(folders, self.archives, strict=True):
+                    with tarfile.open(fileobj=io.BytesIO(archive)) as opened:
+                        opened.extractall(folder, filter="data")
+            sys.path += map(str, folders)
+            os.chdir(current)
+            yield next(iter(folders), current)
+
+
+def code_of(config: WorldConfig, folder: Path, *, shared_files: bool) -> Code:
+    names = [each for each in (config.name, config.adapter) if each not in ("arena", "auto", "none")]
+    folders = list(dict.fromkeys(filter(None, (_home(re.split(r"[:.]", each)[0], folder) for each in names))))
+    return Code(folders, Path.cwd().resolve(), None if shared_files else [_archive(each) for each in folders])
+
+
+def _home(module: str, folder: Path) -> Path | None:
+    with user_folder(folder), suppress(ImportError, ValueError):
+        if module != "prowl" and (found := importlib.util.find_spec(module)):
+            home = Path(os.path.abspath(next(iter(found.submodule_search_locations or ()), found.origin or ""))).parent
+            libraries = (sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
+            installed = {"site-packages", "dist-packages"} & set(home.parts) or any(map(home.is_relative_to, libraries))
+            return None if installed else home.resolve()
+    return None
+
+
+def _archive(folder: Path) -> bytes:
+    sizes: dict[Path, int] = {}
+    total = 0
+    for path in _files(folder):
+        total += sizes.setdefault(path, path.stat().st_size)
+        if total > MAX_MEGABYTES * 2**20 or len(sizes) > MAX_FILES:
+            largest = max(sizes, key=sizes.__getitem__).relative_to(folder)
+            raise ConfigError(
+                f"{folder} is too much to send to Ray's workers: the limits are {MAX_MEGABYTES} MB and "
+                f"{MAX_FILES:,} files, and its largest so far is {largest}. "
+                f"List what the simulator doesn't need in {folder / IGNORE_FILE}, or install it on every node."
+            )
+    with tarfile.open(fileobj=(sink := io.BytesIO()), mode="w", dereference=True) as archive:
+        for path in sizes:
+            try:
+                archive.add(path, path.relative_to(folder))
+            except OSError as error:
+                raise ConfigError(f"{path} can't be sent to Ray's workers: {error.strerror}.") from None
+    return sink.getvalue()
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    """Not hidden ones, which may hold secrets, nor workspaces or Python environments."""
+    lines = read_text(folder / IGNORE_FILE).splitlines() if (folder / IGNORE_FILE).is_file() else []
+    patterns = [each.replace("\\", "/").removeprefix("./").strip("/") for each in map(str.strip, lines) if each]
+    patterns = [each for each in patterns if not each.startswith("#")] + [".*", "__pycache__"]
+
+    def wanted(path: Path) -> bool:
+        names = (path.name, path.relative_to(folder).as_posix())
+        ours = folder == ROOT and names[1] in (*PACKAGES, "prowl")
+        ignored = any(fnmatch.fnmatch(name, each) for name in names for each in patterns)
+        return not (ours or ignored or any(os.path.exists(path / each) for each in (MARKER, "pyvenv.cfg")))
+
+    for place, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = sorted(each for each in folders if wanted(Path(place, each)))
+        yield from (path for each in sorted(files) if wanted(path := Path(place, each)) and path.is_file())

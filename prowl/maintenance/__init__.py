@@ -1,0 +1,1 @@
+"""Looking after a workspace: checking, mending, copying and pruning it."""

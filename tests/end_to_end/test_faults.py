@@ -1,0 +1,68 @@
+"""The quick part of `prowl bench faults`, in the stages that need no Ray, and the other trials in short."""
+
+from collections import Counter
+from contextlib import ExitStack
+
+import pytest
+from harness import prowl_json
+
+from prowl.bench.commands import Orphans
+from prowl.bench.faults import suite
+from prowl.bench.faults.kinds import KINDS, Kind, kill
+from prowl.bench.faults.rig import Rig
+
+
+@pytest.fixture(scope="module")
+def inject(tmp_path_factory):
+    with ExitStack() as stack:
+        orphans, rig = stack.enter_context(Orphans()), Rig(tmp_path_factory.mktemp("faults"), stack)
+        yield lambda kind, stage: suite.inject(rig, orphans, kind, stage, "quick")["problems"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "stage"),
+    [
+        ("kill", "base_world_model"),
+        ("ctrl_c", "captures"),
+        ("postgres_stops", "captures"),
+        ("disk_fills", "captures"),
+        ("flipped_bit", "base_world_model"),
+        ("reference_nan", "captures"),
+        ("two_runs", "captures"),
+    ],
+)
+def test_a_fault_loses_nothing(inject, kind, stage):
+    if not KINDS[kind].possible():
+        pytest.skip("no user namespaces")
+    assert inject(kind, stage) == []
+
+
+def test_the_checks_notice_a_step_that_nobody_paid_for(inject, monkeypatch):
+    def unpaid(trial):
+        kill(trial)
+        with (trial.rig.folder / "tally").open("ab") as tally:
+            tally.write(bytes(100))
+
+    monkeypatch.setitem(KINDS, "unpaid", Kind(unpaid, 1, ()))
+    (problem,) = inject("unpaid", "captures")
+    assert "ledger is out" in problem
+
+
+def test_a_hundred_faults_cover_every_kind_by_its_share():
+    shares = {name: kind.share for name, kind in KINDS.items() if kind.possible()}
+    assert Counter(kind for kind, _ in suite.plan(sum(shares.values()), [])) == shares
+    assert sum(kind.share for kind in KINDS.values()) == 100
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize(
+    ("command", "figure", "value"),
+    [
+        ("cluster --kill-in agents", "cycles", 2),
+        ("soak --cycles 2 --sensor", "cycles", 2),
+        ("workers --workers 2 --wait-ms 0 budget.per_cycle=600", "same_digests", 1),
+    ],
+)
+def test_the_other_trials_pass(tmp_path, command, figure, value):
+    assert prowl_json(tmp_path / "unused", "bench", *command.split())["figures"][figure] == value
