@@ -25,11 +25,11 @@ def connected(address: str | None) -> Iterator[None]:
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1" if address else "0")  # 0 binds to loopback
     import ray
 
+    if address:
+        require_answer(address)
     if ray.is_initialized():
         yield
         return
-    if address:
-        require_answer(address)
     earlier, session = reaper.descendants(), None
     # Ray puts the current folder on its workers' path, where a user's `agents.py` would hide ours.
     with tempfile.TemporaryDirectory(prefix="prowl-") as neutral:

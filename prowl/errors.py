@@ -32,7 +32,9 @@ def exit_code(error: BaseException) -> int:
 
 def is_out_of_space(error: BaseException | None) -> bool:
     """A full disk can fail any write of any library, and each wraps the error in its own."""
-    while error:
+    seen = set()
+    while error and id(error) not in seen:  # Dagster raises an error again from its own wrapper, which makes a loop
+        seen.add(id(error))
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return True
         if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHM")):

@@ -24,6 +24,7 @@ for each in (
     bench_upkeep.cluster,
     bench_upkeep.soak,
     bench_upkeep.workers,
+    bench_upkeep.costs,
 ):
     app.command()(each)
 

@@ -1,18 +1,22 @@
-"""`prowl bench faults`, `cluster`, `soak` and `workers`. Each makes its own scratch workspaces."""
+"""`prowl bench faults`, `cluster`, `soak`, `workers` and `costs`. Each makes its own scratch workspaces."""
 
 import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from prowl.cli.benching import emit_figures
 from prowl.cli.options import JsonOption, Overrides, WorkspaceOption
 from prowl.errors import ProwlError
+
+if TYPE_CHECKING:
+    from prowl.bench.arms import Opener
 
 
 def _tell(line: str) -> None:
@@ -31,6 +35,17 @@ def _in_scratch(name: str, measure: Callable[[Path], dict[str, Any]], troubles: 
     if any(figures[each] for each in troubles):
         raise typer.Exit(1)
     shutil.rmtree(folder)
+
+
+@contextmanager
+def _experiment(name: str, settings: list[str]) -> Iterator[tuple[Path, "Opener"]]:
+    from prowl.cli.experiments import experiment
+
+    with (
+        tempfile.TemporaryDirectory(prefix="prowl-bench-") as scratch,
+        experiment(Path(scratch), name, settings) as opened,
+    ):
+        yield opened
 
 
 def faults(
@@ -88,17 +103,26 @@ def workers(
 ) -> None:
     """Capture, replay and evaluation of a slowed tag, on several instances against one."""
     from prowl.bench import troubled
-    from prowl.cli.experiments import experiment
     from prowl.config.presets import PRESETS
 
     world = [f"world.name={troubled.NAME}", f"world.kwargs={{world: mpe2.simple_tag_v4, wait_ms: {wait_ms}}}"]
     smoke = [f"{key}={json.dumps(value)}" for key, value in PRESETS["smoke"].items()]
     settings = [*smoke, *world, "store.url=folder", "budget.per_cycle=6000", *(overrides or [])]
-    with (
-        tempfile.TemporaryDirectory(prefix="prowl-bench-") as scratch,
-        experiment(Path(scratch), "workers", settings) as (folder, opener),
-    ):
+    with _experiment("workers", settings) as (folder, opener):
         from prowl.bench.workers import measure
 
         figures = measure(folder, opener, count)
     emit_figures("workers", figures, as_json)
+
+
+def costs(overrides: Overrides = None, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """The arithmetic, memory traffic and storage of a step, with the networks of the gpu preset. It needs no GPU."""
+    from prowl.config.presets import PRESETS
+
+    sizes = [f"model={json.dumps(PRESETS['gpu']['model'])}", f"agents.width={PRESETS['gpu']['agents']['width']}"]
+    with _experiment("costs", [*sizes, "store.url=folder", "cycles=1", *(overrides or [])]) as (folder, opener):
+        from prowl.bench.costs import measure
+
+        with opener(folder / "workspace", []) as runtime:
+            figures = measure(runtime)
+    emit_figures("costs", figures, as_json)

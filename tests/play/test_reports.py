@@ -26,7 +26,7 @@ def imagined(opened, places, actions):
 
 
 def test_the_next_cycle_replays_reports_and_says_what_came_of_each(lit):
-    with runtime(lit, *LIT, "cycles=2") as opened:
+    with runtime(lit, *LIT, "cycles=2", "world.probe_steps=0") as opened:
         for places, actions in (
             ([[0.8, 1.0], [0.0, 0.0]], (2, 0)),  # into the corner, whose rule the model has never met
             ([[-0.3, -0.2], [0.1, -0.4]], (0, 0)),

@@ -1,5 +1,7 @@
 """Resuming: the probe of the reference, and checkpoints inside a stage."""
 
+import errno
+
 import numpy as np
 import pytest
 import toy_worlds
@@ -7,7 +9,7 @@ from harness import runtime
 
 from prowl import ledger, models
 from prowl.bench.faults import audit
-from prowl.errors import ReferenceFault
+from prowl.errors import ReferenceFault, is_out_of_space
 from prowl.maintenance.verifying import registered
 from prowl.stages import base
 
@@ -82,3 +84,11 @@ def test_a_stage_resumes_from_its_last_whole_checkpoint(tmp_path, capsys, harm, 
         assert opened.workspace.store.sizes().keys() == registered(opened.workspace).keys()
     assert said in capsys.readouterr().out and next(filter(None, steps)) == first_step
     assert not audit.has_checkpoint(tmp_path)
+
+
+def test_a_full_disk_is_found_under_errors_that_wrap_each_other():
+    outer, inner = RuntimeError(), ValueError()
+    outer.__cause__, inner.__cause__ = inner, outer
+    assert not is_out_of_space(outer)
+    inner.__cause__ = OSError(errno.ENOSPC, "full")
+    assert is_out_of_space(outer)

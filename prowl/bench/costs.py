@@ -1,0 +1,69 @@
+"""What a world's steps cost in arithmetic, memory traffic and storage, which is the same on any device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
+
+from agents.imagination import Imagination
+from agents.team import Team, TeamSettings
+from prowl import cycles
+from prowl.runtime import Runtime
+from prowl.stages.base import captures
+from world_model.checkpoint import new_model
+from world_model.loss import MultiStepLoss
+from world_model.timeline import Timeline
+
+_BATCH, _HORIZON = 16, 4
+
+
+class _Traffic(TorchDispatchMode):
+    """Of the operations that aren't views. On a GPU each is about one launch."""
+
+    operations = bytes = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not func.is_view:
+            self.operations += 1
+            self.bytes += sum(each.nbytes for each in tree_leaves((args, result)) if isinstance(each, torch.Tensor))
+        return result
+
+
+def measure(runtime: Runtime) -> dict[str, float]:
+    """The networks are untrained. Arithmetic and traffic are for one joint step, and operations for a whole batch."""
+    steps, config = captures(runtime, cycles.BASE)["steps"], runtime.config
+    timeline = Timeline(runtime.spec, runtime.episodes.training(purpose="captures"))
+    model, team = new_model(runtime.spec, config.model, 0), Team(runtime.spec, TeamSettings(config.agents.width, 1.0))
+    batch, imagination, loss = (
+        timeline.windows(timeline.transitions[:_BATCH], 1),
+        Imagination(model),
+        MultiStepLoss(model),
+    )
+    return {
+        "entities": len(runtime.spec.entities),
+        "model_parameters": sum(each.numel() for each in model.parameters()),
+        "policy_parameters": sum(each.numel() for network in team.networks for each in network.parameters()),
+        "bytes_per_agent_step": 4 * max(each.input_width for each in team.networks),
+        "stored_bytes_per_real_step": sum(runtime.workspace.store.sizes().values()) / steps,
+        **_cost(
+            "imagined", lambda: len(imagination.play(team.networks, batch.start, _HORIZON, torch.Generator()).steps)
+        ),
+        **_cost("trained", lambda: loss(batch).backward() or 1),
+    }
+
+
+def _cost(name: str, work: Callable[[], int]) -> dict[str, float]:
+    """`work` returns the steps that it took of each row."""
+    with FlopCounterMode(display=False) as arithmetic:
+        work()
+    with _Traffic() as traffic:
+        steps = work()
+    return {
+        f"{name}_megaflops": arithmetic.get_total_flops() / (steps * _BATCH * 1e6),
+        f"{name}_megabytes": traffic.bytes / (steps * _BATCH * 1e6),
+        f"{name}_operations": traffic.operations / steps,
+    }
