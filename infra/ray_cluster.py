@@ -22,14 +22,16 @@ _ROOT = Path(__file__).resolve().parent.parent
 def connected(address: str | None) -> Iterator[None]:
     """Joins the cluster at `address`, or starts a private one that ends with this process."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1" if address else "0")  # 0 binds to loopback
+    beyond_loopback = os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1" if address else "0") != "0"
     import ray
+    from ray._private import ray_constants
 
     if address:
         require_answer(address)
     if ray.is_initialized():
         yield
         return
+    ray_constants.ENABLE_RAY_CLUSTER = beyond_loopback  # Ray read the variable when it was first imported
     earlier, session = reaper.descendants(), None
     # Ray puts the current folder on its workers' path, where a user's `agents.py` would hide ours.
     with tempfile.TemporaryDirectory(prefix="prowl-") as neutral:

@@ -34,7 +34,7 @@ class _Node(Server):
         self._starts += 1
         free = ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={bindable_port()}"]
         sizes = [f"--num-cpus={cpus}", f"--object-store-memory={2**28}"]
-        ray = [sys.executable, "-m", "ray.scripts.scripts"]
+        ray = [sys.executable, "-m", "infra.trial.loopback_ray"]
         return [*ray, "start", "--block", f"--node-ip-address={LOOPBACK}", *sizes, *free]
 
 

@@ -2,7 +2,9 @@
 
 import pytest
 import torch
-from harness import prowl, prowl_json
+from harness import prowl, prowl_json, runtime
+
+from prowl.bench import costs
 
 SHORT = ["cycles=1", "budget.per_cycle=3000", "finetune.base_steps=300", "finetune.steps=100", "test.episodes=2"]
 SHORT += ["agents.base_steps=800000", "agents.steps=800000", "adversary.steps=400000", "store.url=folder"]
@@ -24,3 +26,14 @@ def test_a_cycle_has_its_world_its_policies_and_deepspeed_on_the_gpu(tmp_path):
 def test_without_a_gpu_the_preset_is_refused_by_name(tmp_path):
     said = prowl(tmp_path / "new", "run", "--preset", "gpu", code=2, CUDA_VISIBLE_DEVICES="").stderr
     assert "finetune.gpu asks for 1 GPUs, and this machine has 0" in said
+
+
+def test_a_step_costs_more_with_a_wider_model(tmp_path):
+    def cost(width):
+        with runtime(tmp_path / str(width), "world.name=toy_worlds:Homing", f"model.width={width}") as opened:
+            return costs.measure(opened)
+
+    narrow, wide = cost(16), cost(64)
+    assert 0 < narrow["imagined_megaflops"] < wide["imagined_megaflops"]
+    assert narrow["trained_megabytes"] < wide["trained_megabytes"]
+    assert narrow["trained_operations"] == wide["trained_operations"]

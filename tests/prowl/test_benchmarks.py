@@ -1,4 +1,5 @@
 import sys
+import time
 
 import pytest
 from harness import prowl, prowl_json, runtime
@@ -59,7 +60,13 @@ def test_overhead_tells_work_from_what_surrounds_it(tmp_path, monkeypatch):
     found = {}
 
     def spy(name, real):
-        return lambda *given: (found.setdefault(name, overhead.category(sys._getframe())), real(*given))[1]
+        def spying(*given):
+            if name not in found:
+                found[name] = overhead.category(sys._getframe())
+                time.sleep(0.5)  # to be sampled
+            return real(*given)
+
+        return spying
 
     with runtime(tmp_path, "world.name=toy_worlds:Homing") as opened, overhead.sampled() as seconds:
         monkeypatch.setattr(opened.reference.env, "step", spy("step", opened.reference.env.step))

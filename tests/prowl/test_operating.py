@@ -31,9 +31,9 @@ def test_status_pins_and_dismissals_take_effect(tmp_path, monkeypatch):
     monkeypatch.setattr(
         finetuning, "mixture", lambda *given: trained_on.update(each.id for each in given[2]) or mixture(*given)
     )
-    with runtime(
-        tmp_path, "cycles=2", "budget.real_steps=3000", "finetune.learning_rate=0.5", "finetune.steps=3"
-    ) as opened:
+    with runtime(tmp_path, "cycles=2", "budget.real_steps=3000", "finetune.steps=3") as opened:
+        first, fit = opened.world(models.find(opened.workspace, "world_model@v1")).model, finetuning.fit
+        monkeypatch.setattr(finetuning, "fit", lambda *given: (first, fit(*given)[1]))  # it forgets all that it learnt
         run_all(opened)
         assert pinned["episode"] in trained_on and dismissed["episode"] not in trained_on
         assert cases.find(opened.workspace, pinned["episode"]).status == "regressed"

@@ -1,0 +1,11 @@
+"""Ray's command line, on loopback alone. As it is, it either refuses a second node or listens on every interface."""
+
+from infra.ports import LOOPBACK
+
+if __name__ == "__main__":
+    from ray._private import ray_constants, services
+    from ray.scripts.scripts import main
+
+    ray_constants.ENABLE_RAY_CLUSTER = True
+    services.node_ip_address_from_perspective = lambda address=None: LOOPBACK
+    main()
