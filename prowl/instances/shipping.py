@@ -87,7 +87,7 @@ def _files(folder: Path) -> Iterator[Path]:
     """Not hidden ones, which may hold secrets, nor workspaces or Python environments."""
     lines = read_text(folder / IGNORE_FILE).splitlines() if (folder / IGNORE_FILE).is_file() else []
     patterns = [each.replace("\\", "/").removeprefix("./").strip("/") for each in map(str.strip, lines) if each]
-    patterns = [each for each in patterns if not each.startswith("#")] + [".*", "__pycache__"]
+    patterns = [os.fsdecode(each.encode()) for each in patterns if not each.startswith("#")] + [".*", "__pycache__"]
 
     def wanted(path: Path) -> bool:
         names = (path.name, path.relative_to(folder).as_posix())
