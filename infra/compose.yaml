@@ -41,6 +41,7 @@ services:
   # Ray's head, Dagster and the console. They are one container because a run is a Ray driver, which needs a node.
   head:
     <<: *node
+    hostname: prowl-head  # `prowl gc` tells a workspace from a copy of it by its host and path
     command:
       - sh
       - -c

@@ -21,6 +21,7 @@ spec:
     rayStartParams: {num-cpus: "0", num-gpus: "0"}
     template:
       spec:
+        hostname: prowl-head  # `prowl gc` tells a workspace from a copy of it by its host and path
         securityContext: {runAsNonRoot: true, fsGroup: 1001}
         containers:
           - name: head

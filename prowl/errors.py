@@ -22,6 +22,7 @@ class BudgetSpent(ProwlError):
     """Too few real steps are left for what comes next."""
 
 
+RESTORE = "A backup is restored whole: `prowl copy NEW_FOLDER --workspace BACKUP`."
 EXPECTED = (ProwlError, InfraError, WorldModelError)
 
 

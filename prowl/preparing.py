@@ -18,7 +18,7 @@ from prowl import budget
 from prowl.config.layers import Choices, refuse_changes
 from prowl.config.reading import Settings
 from prowl.config.schema import AutomationConfig, Config
-from prowl.errors import ConfigError
+from prowl.errors import RESTORE, ConfigError
 from prowl.paths import CODE_VARIABLE, lock_path, make_folder
 from prowl.workspace import Record, Workspace
 
@@ -65,6 +65,8 @@ def require_hardware(config: Config) -> None:
         "agents.gpus_per_runner": agents.gpus_per_runner * max(1, agents.runners),
         "agents.gpus_per_learner": agents.gpus_per_learner * max(1, agents.learners),
     }
+    together = ("agents.gpus_per_runner", "agents.gpus_per_learner")
+    wanted[" with ".join(together)] = sum(wanted[each] for each in together)
     for key, gpus in wanted.items():
         if local and gpus > torch.cuda.device_count():
             raise ConfigError(f"{key} asks for {gpus:g} GPUs, and this machine has {torch.cuda.device_count()}.")
@@ -111,7 +113,7 @@ def require_records(workspace: Workspace) -> None:
     if not begun and workspace.store.sizes():
         raise Damaged(
             f"The registry at {workspace.registry.name} knows nothing of this workspace, whose store has objects. "
-            "Restore the database, or the workspace from a backup."
+            f"Restore the database, or use a backup. {RESTORE}"
         )
 
 

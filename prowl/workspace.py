@@ -17,7 +17,7 @@ from infra.registry.database import Database
 from infra.store.base import Store
 from prowl.config.layers import Choices
 from prowl.config.schema import Config, StoreConfig
-from prowl.errors import ProwlError
+from prowl.errors import RESTORE, ProwlError
 from prowl.paths import MARKER, workspace_path
 from world_model import formats
 
@@ -54,7 +54,7 @@ class Record:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (ValueError, TypeError, KeyError, AttributeError):
-            raise Damaged(f"{path / MARKER} is damaged. Restore it from a backup.") from None
+            raise Damaged(f"{path / MARKER} is damaged. {RESTORE}") from None
 
     def write(self, path: Path) -> None:
         data = {"format": formats.current("workspace"), **asdict(self)}
@@ -80,7 +80,7 @@ class Workspace:
     @cached_property
     def registry(self) -> Database:
         if not self.plain_config.registry.url and not (self.path / _REGISTRY).exists():
-            raise Damaged(f"{self.path / _REGISTRY} is missing. Restore it from a backup.")
+            raise Damaged(f"{self.path / _REGISTRY} is missing. {RESTORE}")
         database = Database(self.plain_config.registry.url or self.path / _REGISTRY, self.record.id)
         self.stack.callback(database.close)
         return database

@@ -151,7 +151,9 @@ def _copy(workspace: Path | None, target: Path, storage: dict[str, Any], as_json
 
     with interruptible("The same command resumes."), open_workspace(workspace) as opened:
         report = copying.copy(opened, paths.workspace_path(target), storage, ProgressLines(_tell), _tell)
-    line = (
-        f"{report['workspace']} is a whole workspace. {report['copied']} of its {report['objects']} objects were new."
+    state = (
+        f"lacks what is damaged here: {', '.join(report['damaged'])}" if report["damaged"] else "is a whole workspace"
     )
+    line = f"{report['workspace']} {state}. {report['copied']} of its {report['objects']} objects were new."
     output.emit(report, as_json, lambda console, _: console.print(line))
+    raise typer.Exit(1 if report["damaged"] else 0)

@@ -84,10 +84,14 @@ def _archive(folder: Path) -> bytes:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    """Not hidden ones, which may hold secrets, nor workspaces or Python environments."""
+    """Not hidden or `.env` ones, which may hold secrets, nor workspaces or Python environments."""
     lines = read_text(folder / IGNORE_FILE).splitlines() if (folder / IGNORE_FILE).is_file() else []
     patterns = [each.replace("\\", "/").removeprefix("./").strip("/") for each in map(str.strip, lines) if each]
-    patterns = [os.fsdecode(each.encode()) for each in patterns if not each.startswith("#")] + [".*", "__pycache__"]
+    patterns = [os.fsdecode(each.encode()) for each in patterns if not each.startswith("#")] + [
+        ".*",
+        "*.env",
+        "__pycache__",
+    ]
 
     def wanted(path: Path) -> bool:
         names = (path.name, path.relative_to(folder).as_posix())

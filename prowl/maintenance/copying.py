@@ -4,16 +4,18 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
 
+from infra.errors import Damaged
 from infra.files import write_atomically
 from infra.registry.database import Database
-from infra.registry.tables import Document, Row, StoredObject, TrainingState
+from infra.registry.tables import Document, EpisodeBatch, Pruned, Row, StoredObject, TrainingState, Version
+from infra.store.base import Store
 from prowl import paths, preparing
 from prowl.config.reading import Settings
 from prowl.errors import ProwlError
@@ -21,7 +23,9 @@ from prowl.progress import Progress
 from prowl.workspace import Record, Workspace
 
 STANDALONE: Settings = {"store": {"url": "folder", "endpoint": None}, "registry": {"url": None}}
-_NOTE = "copied.json"  # the source's id, the copy's own, and digests of the rows that it may hold while unused
+_NOTE = (
+    "copied.json"  # the source's id, the copy's own, and digests of the rows and settings that it may hold while unused
+)
 
 Rows = dict[sql.Table, list[dict[str, Any]]]
 
@@ -44,26 +48,41 @@ def copy(
         write_atomically(target / _NOTE, json.dumps(note).encode())
         made = Workspace(target, record, stack)
         if earlier := Record.read(target):
-            _require_unused(Workspace(target, earlier, stack), made, note)
+            rows = _on_top_of(_unused(Workspace(target, earlier, stack), made, note), rows, target)
         made.create_registry()
         _ = made.registry
 
-        objects, there = rows[_table(StoredObject)], made.store.sizes()
-        missing = [each["digest"] for each in objects if there.get(each["digest"]) != each["size"]]
-        for index, digest in enumerate(missing):
-            progress("Copying objects", index, len(missing))
-            made.store.put(source.store.get(digest))
+        objects = rows[_table(StoredObject)]
+        copied, damaged = _copy_objects(source.store, made.store, objects, progress)
         _copy_history(source.path / "dagster", target / "dagster")
 
-        write_atomically(target / _NOTE, json.dumps(note | {"rows": [*note["rows"], _digest(rows)]}).encode())
+        marks = [_digest(rows), _settings_digest(record)]
+        write_atomically(target / _NOTE, json.dumps(note | {"unused": note["unused"] + marks}).encode())
         with made.registry.transaction() as tx:
             for table, each in rows.items():
                 tx.session.execute(table.delete().where(table.c.workspace == record.id))
                 if each:
                     tx.session.execute(table.insert(), [row | {"workspace": record.id} for row in each])
-        write_atomically(target / _NOTE, json.dumps(note | {"rows": [_digest(rows)]}).encode())
         record.write(target)
-        return {"workspace": str(target), "store": made.store_url, "objects": len(objects), "copied": len(missing)}
+        write_atomically(target / _NOTE, json.dumps(note | {"unused": marks}).encode())
+        counts = {"objects": len(objects), "copied": copied, "damaged": damaged}
+        return {"workspace": str(target), "store": made.store_url, **counts}
+
+
+def _copy_objects(source: Store, target: Store, objects: list[Document], progress: Progress) -> tuple[int, list[str]]:
+    """How many were new or rotten in the target, and the labels of those that are whole in neither."""
+    copied, damaged = 0, []
+    for index, each in enumerate(objects):
+        progress("Copying objects", index, len(objects))
+        with suppress(Damaged):
+            target.get(each["digest"])
+            continue
+        try:
+            target.put(source.get(each["digest"]))
+            copied += 1
+        except Damaged:
+            damaged.append(each["label"])
+    return copied, damaged
 
 
 def _note(source: Workspace, target: Path) -> Document:
@@ -75,7 +94,7 @@ def _note(source: Workspace, target: Path) -> Document:
             return note
     except (OSError, ValueError, KeyError, TypeError):
         if not target.exists() or (target.is_dir() and set(target.iterdir()) <= {paths.lock_path(target)}):
-            return {"source": source.record.id, "id": Record.new_id(), "rows": []}
+            return {"source": source.record.id, "id": Record.new_id(), "unused": []}
     raise ProwlError(f"{target} is neither empty nor an earlier copy of this workspace. Name a new folder.")
 
 
@@ -89,14 +108,33 @@ def _record(source: Workspace, own_id: str, storage: Settings, tell: Callable[[s
     return replace(source.record, id=own_id, store=kind, settings=(kept.settings or {}) | {"world": settings["world"]})
 
 
-def _require_unused(earlier: Workspace, made: Workspace, note: Document) -> None:
+def _unused(earlier: Workspace, made: Workspace, note: Document) -> Rows:
     places = ((each.store_url, each.plain_config.registry.url) for each in (earlier, made))
     if len(set(places)) > 1:
         raise ProwlError(f"{made.path} is a copy with another store or registry. Name a new folder.")
-    if _digest(_rows(earlier.registry)) not in note["rows"]:
+    rows = _rows(earlier.registry)
+    if not {_digest(rows), _settings_digest(earlier.record)} <= set(note["unused"]):
         raise ProwlError(
             f"{made.path} has been used since it was copied, and that work would be lost. Name a new folder."
         )
+    return rows
+
+
+def _on_top_of(earlier: Rows, rows: Rows, target: Path) -> Rows:
+    """An update takes nothing from a copy, so that keeps the weights which the source has pruned since."""
+
+    def keys(of: Rows, row: type[Row], *columns: str) -> set[tuple[Any, ...]]:
+        return {tuple(each[name] for name in columns) for each in of[_table(row)]}
+
+    for row, column in ((EpisodeBatch, "digest"), (Version, "manifest")):
+        if keys(earlier, row, column) - keys(rows, row, column):
+            raise ProwlError(f"{target} holds episodes or versions that this workspace has lost. Name a new folder.")
+    whole = keys(earlier, Version, "name", "version") - keys(earlier, Pruned, "name", "version")
+    objects = {each["digest"]: each for of in (earlier, rows) for each in of[_table(StoredObject)]}
+    return rows | {
+        _table(StoredObject): list(objects.values()),
+        _table(Pruned): [each for each in rows[_table(Pruned)] if (each["name"], each["version"]) not in whole],
+    }
 
 
 def _rows(registry: Database) -> Rows:
@@ -129,10 +167,14 @@ def _digest(rows: Rows) -> str:
     return hashlib.sha256("".join(sorted(lines)).encode()).hexdigest()
 
 
+def _settings_digest(record: Record) -> str:
+    return hashlib.sha256(json.dumps([record.preset, record.settings], sort_keys=True).encode()).hexdigest()
+
+
 def _copy_history(source: Path, target: Path) -> None:
     """Dagster's runs and settings, but not its schedules, so that automation is off in the copy."""
-    if (source / "dagster.yaml").exists():
-        write_atomically(target / "dagster.yaml", (source / "dagster.yaml").read_bytes())
+    if (source / "dagster.yaml").exists() and not (target / "dagster.yaml").exists():
+        write_atomically(target / "dagster.yaml", (source / "dagster.yaml").read_bytes(), private=True)
     for file in source.glob("history/**/*.db"):
         (copied := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(file, timeout=30)) as reading, closing(sqlite3.connect(copied)) as writing:

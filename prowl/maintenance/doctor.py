@@ -13,7 +13,7 @@ from infra.locks import is_held
 from infra.registry.tables import Alias
 from prowl import models, needs, paths, preparing
 from prowl.config.layers import Choices
-from prowl.errors import EXPECTED, ProwlError
+from prowl.errors import EXPECTED, RESTORE, ProwlError
 from prowl.workspace import Record, Workspace, external_store
 
 _DISTRIBUTION = "prowl-cotrain"
@@ -102,7 +102,7 @@ class _Patient:
                 error.add_note("Check that the server is up, and registry.url and PGPASSWORD.")
             raise
         if corruption := registry.corruption():
-            raise Damaged(f"{registry.name} is corrupt ({corruption}). Restore the workspace from a backup.")
+            raise Damaged(f"{registry.name} is corrupt ({corruption}). {RESTORE}")
         preparing.require_records(self._workspace)
         return f"{registry.name} answers"
 

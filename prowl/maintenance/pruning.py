@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import cache
 
-from infra.errors import Busy
+from infra.errors import Busy, Damaged
 from infra.locks import open_lock
 from infra.registry.tables import Document, Pruned, StoredObject, TrainingState, Version
 from prowl import cycles, paths, preparing, training_states
@@ -72,12 +72,20 @@ def _leftovers(workspace: Workspace, sizes: dict[str, int], apply: bool) -> Iter
     with workspace.registry.transaction() as tx:
         stale = [each for each in tx.all(TrainingState) if each.cycle < done]
     yield from (Litter(known[each.digest], sizes.get(each.digest, 0)) for each in stale)
-    orphans = sorted(sizes.keys() - known.keys())
+    orphans = [each for each in sorted(sizes.keys() - known.keys()) if not _is_parquet(workspace, each)]
     yield from (Litter(f"unregistered object {each}", sizes[each]) for each in orphans)
     if apply:
         training_states.drop(workspace, stale)
         for each in orphans:
             workspace.store.delete(each)
+
+
+def _is_parquet(workspace: Workspace, digest: str) -> bool:
+    """Episodes are kept even if unregistered, since the registry may be one that was restored from an older dump."""
+    try:
+        return workspace.store.get(digest).startswith(b"PAR1")
+    except Damaged:
+        return False
 
 
 def _old_weights(workspace: Workspace, old: int, apply: bool) -> tuple[list[Litter], set[str]]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from infra.errors import Damaged
 from infra.registry.tables import Document, StoredObject, TrainingState
 from prowl import preparing
+from prowl.errors import RESTORE
 from prowl.progress import Progress
 from prowl.workspace import Workspace
 
@@ -12,7 +13,7 @@ from prowl.workspace import Workspace
 def verify(workspace: Workspace, progress: Progress) -> Document:
     """Reads every registered object, and names those that are missing or changed."""
     if corruption := workspace.registry.corruption():
-        problem = f"{workspace.registry.name} is corrupt ({corruption}). Restore the workspace from a backup."
+        problem = f"{workspace.registry.name} is corrupt ({corruption}). {RESTORE}"
         return {"ok": False, "checked": 1, "damaged": [{"object": "the registry", "digest": None, "problem": problem}]}
     preparing.require_records(workspace)
     labels, problems = registered(workspace), {}

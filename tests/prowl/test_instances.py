@@ -58,7 +58,16 @@ def test_two_instances_give_the_digests_and_the_ledger_of_one(tmp_path, ray_sess
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_code_is_shipped_without_secrets_workspaces_or_what_is_ignored(tmp_path, encoding):
     wanted = {"sim/__init__.py", "helper.py", "maps/höhle 1.json"}
-    for name in (*wanted, ".env", ".git/config", "runs/workspace.json", "env/pyvenv.cfg", "data/big", "a.mp4"):
+    for name in (
+        *wanted,
+        ".env",
+        "s3.env",
+        ".git/config",
+        "runs/workspace.json",
+        "env/pyvenv.cfg",
+        "data/big",
+        "a.mp4",
+    ):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / ".prowlignore").write_text("# large\r\ndata/ \r\n\r\n*.mp4", encoding)

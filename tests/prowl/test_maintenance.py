@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 from harness import prowl, prowl_json, runtime
 
 from infra.errors import Busy, Damaged, Refused
-from infra.registry.tables import Cycle, FailureCase
+from infra.registry.tables import Cycle, EpisodeBatch, FailureCase, StoredObject
 from prowl import cycles, load_agents, load_world, models, preparing
 from prowl.bench.faults import audit
 from prowl.config.reading import read_overrides
@@ -109,6 +109,44 @@ def test_a_backup_is_whole_is_brought_up_to_date_and_mends(aged, tmp_path):
     for target, cause in ((backup, "has been used"), (aged, "itself"), (tmp_path, "neither empty")):
         with pytest.raises(ProwlError, match=cause):
             copy(aged, target)
+
+
+def test_updating_a_backup_keeps_pruned_weights_and_replaces_rot(aged, tmp_path):
+    copy(aged, backup := tmp_path / "backup")
+    with open_workspace(aged) as opened:
+        gc(opened, 0, apply=True)
+        digest = models.find(opened, "agents@v1").digest
+    (rotten := next(backup.rglob(digest))).write_bytes(rotten.read_bytes()[::-1])
+    assert [copy(aged, backup)["copied"] for _ in range(2)] == [1, 0]
+    assert audit.damaged(backup) == [] and load_agents("agents@v2", backup)
+
+    with runtime(backup, "cycles=9"):
+        pass
+    with pytest.raises(ProwlError, match="has been used"):
+        copy(aged, backup)
+
+
+def test_a_damaged_object_is_named_and_the_rest_is_backed_up(aged, tmp_path):
+    with open_workspace(aged) as opened:
+        digest = models.find(opened, "agents@v3").digest
+    next(aged.rglob(digest)).unlink()
+    assert "agents@v3 weights" in prowl(aged, "backup", tmp_path / "backup", code=1).stdout
+    assert audit.damaged(tmp_path / "backup") == [digest]
+
+
+def test_an_older_registry_costs_no_episode_here_or_in_a_backup(aged, tmp_path):
+    copy(aged, tmp_path / "backup")
+    with open_workspace(aged) as opened:
+        with opened.registry.transaction() as tx:
+            lost = {each.digest for each in tx.all(EpisodeBatch, cycle=5)}
+            for row in (
+                row for each in lost for kind in (EpisodeBatch, StoredObject) for row in tx.all(kind, digest=each)
+            ):
+                tx.session.delete(row)
+        gc(opened, apply=True)
+    assert lost and lost <= files(aged)
+    with pytest.raises(ProwlError, match="has lost"):
+        copy(aged, tmp_path / "backup")
 
 
 def test_an_interrupted_copy_is_no_workspace_and_resumes(aged, tmp_path):
