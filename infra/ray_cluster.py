@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import socket
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,9 +31,10 @@ def connected(address: str | None) -> Iterator[None]:
         yield
         return
     ray_constants.ENABLE_RAY_CLUSTER = beyond_loopback  # Ray read the variable when it was first imported
-    earlier, session = reaper.descendants(), None
+    session = None
     # Ray puts the current folder on its workers' path, where a user's `agents.py` would hide ours.
-    with tempfile.TemporaryDirectory(prefix="prowl-") as neutral:
+    with reaper.scratch_folder() as neutral:
+        earlier = reaper.descendants()
         with contextlib.chdir(neutral), _own_packages_first():
             try:
                 if address:

@@ -1,9 +1,13 @@
-"""Ends the given processes when its parent goes, however it goes: `python reaper.py PID...`."""
+"""Ends what its parent started, however that parent goes: `python reaper.py PID...` or `--in FOLDER`."""
 
 import contextlib
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import psutil
 
@@ -19,6 +23,28 @@ def reaping(pids: Iterable[int]) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A new one, which goes at the end, with every process that was started in it and is still there.
+
+    Unlike a list of ids, this covers those that start just before a kill.
+    """
+    with tempfile.TemporaryDirectory(prefix="prowl-") as folder:
+        command = [sys.executable, "-I", __file__, "--in", os.path.realpath(folder), str(os.getpid())]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+            yield Path(folder)
+
+
+def _reap_in(folder: str, owner: int) -> None:
+    sys.stdin.read()
+    for _ in range(2):  # the first may have been starting others
+        for process in psutil.process_iter(["cwd"]):
+            if process.info["cwd"] == folder and process.pid != owner:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def _reap(pids: Iterable[int]) -> None:
     processes = []  # psutil remembers when each began, so a reused id is left alone
     for pid in pids:
@@ -31,4 +57,7 @@ def _reap(pids: Iterable[int]) -> None:
 
 
 if __name__ == "__main__":
-    _reap(map(int, sys.argv[1:]))
+    if sys.argv[1:2] == ["--in"]:
+        _reap_in(sys.argv[2], int(sys.argv[3]))
+    else:
+        _reap(map(int, sys.argv[1:]))

@@ -134,6 +134,17 @@ class Orphans:
     def __exit__(self, *error: object) -> None:
         ctypes.CDLL(None).prctl(_SUBREAPER, 0, 0, 0, 0)
 
+    def living(self) -> list[psutil.Process]:
+        """All descendants, once those that ended as orphans have been collected, as init would have done."""
+        found = []
+        for each in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error, ChildProcessError):
+                if each.status() == psutil.STATUS_ZOMBIE and each.ppid() == os.getpid():
+                    os.waitpid(each.pid, os.WNOHANG)
+                else:
+                    found.append(each)
+        return found
+
     @contextmanager
     def counted(self, found: list[str], seconds: float = 30) -> Iterator[None]:
         """Adds to `found` those begun inside that are still there `seconds` after it, and kills them."""
@@ -141,11 +152,9 @@ class Orphans:
 
         def strays() -> list[psutil.Process]:
             left = []
-            for each in set(psutil.Process().children(recursive=True)) - earlier:
-                with suppress(psutil.Error, ChildProcessError):
-                    if each.status() == psutil.STATUS_ZOMBIE:
-                        os.waitpid(each.pid, os.WNOHANG)
-                    elif not _is_ours(each):
+            for each in set(self.living()) - earlier:
+                with suppress(psutil.Error):
+                    if each.status() != psutil.STATUS_ZOMBIE and not _is_ours(each):
                         left.append(each)
             return left
 
@@ -156,7 +165,7 @@ class Orphans:
                 wait_for(lambda: not strays(), seconds, "processes to end")
             for each in strays():
                 with suppress(psutil.Error):
-                    found.append(" ".join(each.cmdline())[:200])
+                    found.append(" ".join(each.cmdline()).strip()[:200])
                     each.kill()
 
 

@@ -34,8 +34,10 @@ def measure(folder: Path, count: int, sensor: bool, overrides: Sequence[str], te
         server = psutil.Process(ui.command.pid)
         ui.switch_on("sensor", "back_to_back") if sensor else ui.switch_on("schedule", "on_schedule")
         for cycle in range(1, count + 1):
-            points.append({"cycle": cycle, **_watch(path, server, cycle)})
-            tell(f"Cycle {cycle} of {count}: at most {points[-1]['megabytes']:,.0f} MB.")
+            points.append({"cycle": cycle, **_watch(path, server, orphans, cycle)})
+            tell(
+                f"Cycle {cycle} of {count}: at most {points[-1]['megabytes']:,.0f} MB, {points[-1]['processes']} processes."
+            )
         wait_for(lambda: "STARTED" not in ui.statuses(), 120, "the last run to end")
         statuses = ui.statuses()
     early, late = points[1:6], points[-5:]  # the first also trains the base
@@ -57,7 +59,7 @@ def measure(folder: Path, count: int, sensor: bool, overrides: Sequence[str], te
     return {"figures": figures, "cycles": points, "strays": strays}
 
 
-def _watch(path: Path, server: psutil.Process, cycle: int) -> Document:
+def _watch(path: Path, server: psutil.Process, orphans: Orphans, cycle: int) -> Document:
     """From the end of the last run to the end of this one, so the least is of the servers alone."""
     sizes, counts, deadline = list[float](), list[int](), time.monotonic() + _STALL_S
     with open_workspace(path) as workspace:
@@ -66,6 +68,6 @@ def _watch(path: Path, server: psutil.Process, cycle: int) -> Document:
                 raise ServiceError(f"Cycle {cycle} didn't end in {_STALL_S} s. See {paths.log_path(path, 'dagster')}.")
             with suppress(psutil.Error):
                 sizes.append(megabytes(server))
-            counts.append(len(psutil.Process().children(recursive=True)))
+            counts.append(len(orphans.living()))
             time.sleep(2)
     return {"megabytes": max(sizes), "least_megabytes": min(sizes), "processes": min(counts)}
