@@ -34,10 +34,8 @@ def measure(folder: Path, count: int, sensor: bool, overrides: Sequence[str], te
         server = psutil.Process(ui.command.pid)
         ui.switch_on("sensor", "back_to_back") if sensor else ui.switch_on("schedule", "on_schedule")
         for cycle in range(1, count + 1):
-            points.append({"cycle": cycle, **_watch(path, server, orphans, cycle)})
-            tell(
-                f"Cycle {cycle} of {count}: at most {points[-1]['megabytes']:,.0f} MB, {points[-1]['processes']} processes."
-            )
+            points.append(point := {"cycle": cycle, **_watch(path, server, orphans, cycle)})
+            tell(f"Cycle {cycle} of {count}: at most {point['megabytes']:,.0f} MB, {point['processes']} processes.")
         wait_for(lambda: "STARTED" not in ui.statuses(), 120, "the last run to end")
         statuses = ui.statuses()
     early, late = points[1:6], points[-5:]  # the first also trains the base
