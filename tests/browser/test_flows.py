@@ -75,6 +75,7 @@ def test_a_missing_thing_is_explained(console, served):
     expect(console.get_by_role("alert")).to_have_text("Episode 987654 isn't a failure.")
 
 
+@pytest.mark.slow
 def test_switching_on_the_sensor_runs_cycles_until_the_budget_is_spent(page, served):
     workspace, dagster = served[0], served[1]["Dagster UI"]
     spent = prowl_json(workspace, "status")["real_steps"]["budgeted"]

@@ -12,6 +12,7 @@ def arena(tmp_path_factory):
     return workspace
 
 
+@pytest.mark.slow
 def test_the_fidelity_benchmark_scores_model_and_baseline(arena):
     figures = prowl_json(arena, "bench", "fidelity", "--episodes", 2, "--long-steps", 20)["figures"]
     assert all(0 <= figures[each] <= 1 for each in ("movement", "blocked", "hit_f1", "death_f1", "invariant_breaks"))

@@ -141,6 +141,7 @@ def test_the_selfplay_benchmark_reports_both_sides(tmp_path):
     assert figures["speedup"] == pytest.approx(figures["prowl_steps_per_s"] / figures["stock_steps_per_s"])
 
 
+@pytest.mark.slow
 def test_the_learning_benchmark_spends_only_test_steps(smoke, smoke_copy):
     figures = prowl_json(smoke_copy, "bench", "learning", "--episodes", 3)["figures"]
     before, after = (prowl_json(each, "status")["real_steps"] for each in (smoke, smoke_copy))

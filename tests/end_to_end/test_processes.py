@@ -3,11 +3,13 @@
 import signal
 
 import dagster as dg
+import pytest
 from harness import TINY, prowl, prowl_json, started
 
 from prowl import ledger
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_registers_nothing_twice(tmp_path):
     workspace, tally = tmp_path / "workspace", {"TOY_TALLY": str(tmp_path / "tally")}
     settings = [*TINY, "store.url=minio", "world.name=toy_worlds:Homing", "cycles=2", "finetune.steps=300"]

@@ -35,6 +35,7 @@ def test_an_exploit_is_found_and_repaired_and_the_returns_meet(tmp_path):
     assert after[1] > 50 and abs(after[0] - after[1]) < 0.1 * after[1]
 
 
+@pytest.mark.slow
 def test_a_corner_of_pure_noise_fills_the_buffer_only_if_chance_is_not_forgiven(tmp_path):
     def share_in_the_corner(forgive, last):
         settings = ["world.name=toy_worlds:Static", f"mining.forgive_chance={forgive}", "gate.enabled=true"]

@@ -72,10 +72,12 @@ class Trial:
     def carry_on(self) -> None:
         """The next run must finish the stage as if nothing had happened."""
         self.problems += audit.flaws(self.path)
+        made = audit.contents(self.path) if self.stage == "promotion" else {}
         between, taken = audit.books(self.path), self.rig.steps_taken
         self.rig.run(self.path, self.stage, self.settings).require_success()
         self.problems += [*audit.flaws(self.path), *audit.leftovers(self.path), *self._losses(between, taken)]
-        made = audit.contents(self.path)
+        if "stage promotion" not in made:  # if it had committed, that run went on to another cycle
+            made = audit.contents(self.path)
         if differing := {key for key, _ in made.items() ^ self.clean.contents.items()}:
             self.problems.append(f"unlike an undisturbed run in: {', '.join(sorted(differing))}")
 
