@@ -20,6 +20,10 @@ STAGES = (
 )
 
 
+def stages_until(last: str) -> tuple[str, ...]:
+    return STAGES[: STAGES.index(last) + 1]
+
+
 def all_cycles(workspace: Workspace) -> list[Cycle]:
     """Without the base."""
     with workspace.registry.transaction() as tx:

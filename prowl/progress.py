@@ -1,5 +1,6 @@
 """How long work tells whoever is watching how far it has come."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Protocol
@@ -7,6 +8,10 @@ from typing import Protocol
 
 class Progress(Protocol):
     def __call__(self, task: str, done: int, total: int) -> None: ...
+
+
+def to_stderr(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 class ProgressLines:

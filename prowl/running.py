@@ -35,7 +35,7 @@ def run_until(runtime: Runtime, stage: str, tell: Callable[[str], None]) -> None
     if (cycle := cycles.next_id(runtime.workspace)) > runtime.config.cycles:
         return tell(f"All {runtime.config.cycles} cycles are complete. Raise cycles to go on.")
     try:
-        execute("cycle", runtime, cycle, cycles.STAGES[: cycles.STAGES.index(stage) + 1])
+        execute("cycle", runtime, cycle, cycles.stages_until(stage))
     except BudgetSpent as spent:
         tell(str(spent))
 

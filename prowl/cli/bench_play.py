@@ -1,6 +1,5 @@
 """`prowl bench render` and `prowl bench serve`"""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -46,11 +45,11 @@ def serve(
     as_json: JsonOption = False,
 ) -> None:
     """Live play's tick rate, delay, memory and cost."""
-    from prowl.progress import ProgressLines
+    from prowl.progress import ProgressLines, to_stderr
 
     path = paths.workspace_path(workspace)
     train_missing(path, preset, overrides, renderer=True)
     from prowl.bench.serve import measure
 
-    figures = measure(path, clients, seconds, rate, ProgressLines(lambda line: print(line, file=sys.stderr), 30))
+    figures = measure(path, clients, seconds, rate, ProgressLines(to_stderr, 30))
     emit_figures("serve", figures, as_json)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,13 +13,10 @@ import typer
 from prowl.cli.benching import emit_figures
 from prowl.cli.options import JsonOption, Overrides, WorkspaceOption
 from prowl.errors import ProwlError
+from prowl.progress import to_stderr
 
 if TYPE_CHECKING:
     from prowl.bench.arms import Opener
-
-
-def _tell(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
 
 
 def _in_scratch(name: str, measure: Callable[[Path], dict[str, Any]], troubles: list[str], as_json: bool) -> None:
@@ -28,7 +24,7 @@ def _in_scratch(name: str, measure: Callable[[Path], dict[str, Any]], troubles: 
     from prowl.cli.terminal import interruptible
 
     folder = Path(tempfile.mkdtemp(prefix=f"prowl-{name}-"))
-    _tell(f"Working in {folder}, which stays if something goes wrong.")
+    to_stderr(f"Working in {folder}, which stays if something goes wrong.")
     with interruptible(f"Remove {folder}."):
         report = measure(folder)
     emit_figures(name, figures := report.pop("figures"), as_json, **report)
@@ -59,7 +55,7 @@ def faults(
     from prowl.bench.faults import suite
 
     planned = suite.plan(count, kind or [])
-    _in_scratch("faults", lambda folder: suite.measure(folder, planned, seed, _tell), ["lost"], as_json)
+    _in_scratch("faults", lambda folder: suite.measure(folder, planned, seed, to_stderr), ["lost"], as_json)
 
 
 def cluster(
@@ -75,7 +71,7 @@ def cluster(
 
     if not set(stages := kill_in or STAGES) <= set(STAGES):
         raise ProwlError(f"--kill-in takes {', '.join(STAGES)}.")
-    _in_scratch("cluster", lambda folder: measure(folder, stages, overrides or [], _tell), ["problems"], as_json)
+    _in_scratch("cluster", lambda folder: measure(folder, stages, overrides or [], to_stderr), ["problems"], as_json)
 
 
 def soak(
@@ -91,7 +87,7 @@ def soak(
     from prowl.bench.soak import measure
 
     troubles = ["failed_runs", "problems", "stray_processes"]
-    _in_scratch("soak", lambda folder: measure(folder, cycles, sensor, overrides or [], _tell), troubles, as_json)
+    _in_scratch("soak", lambda folder: measure(folder, cycles, sensor, overrides or [], to_stderr), troubles, as_json)
 
 
 def workers(

@@ -1,6 +1,5 @@
 """The commands that look after a workspace."""
 
-import sys
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -10,14 +9,10 @@ import typer
 
 from prowl import paths
 from prowl.cli.options import ConfigOption, JsonOption, Overrides, PresetOption, WorkspaceOption
-from prowl.progress import ProgressLines
+from prowl.progress import ProgressLines, to_stderr
 
 Target = Annotated[Path, typer.Argument(metavar="TARGET", help="A new folder, or an earlier copy to bring up to date.")]
 _LISTED = 40
-
-
-def _tell(line: str) -> None:
-    print(line, file=sys.stderr)
 
 
 def init(
@@ -59,7 +54,7 @@ def verify(
             console.print("`prowl verify --mend-from BACKUP` replaces damaged objects.")
 
     with ExitStack() as stack:
-        opened, progress = stack.enter_context(open_workspace(workspace)), ProgressLines(_tell)
+        opened, progress = stack.enter_context(open_workspace(workspace)), ProgressLines(to_stderr)
         donor = stack.enter_context(open_workspace(mend_from)) if mend_from else None
         report = verifying.mend(opened, donor, progress) if donor else verifying.verify(opened, progress)
     output.emit(report, as_json, show)
@@ -150,7 +145,7 @@ def _copy(workspace: Path | None, target: Path, storage: dict[str, Any], as_json
     from prowl.workspace import open_workspace
 
     with interruptible("The same command resumes."), open_workspace(workspace) as opened:
-        report = copying.copy(opened, paths.workspace_path(target), storage, ProgressLines(_tell), _tell)
+        report = copying.copy(opened, paths.workspace_path(target), storage, ProgressLines(to_stderr), to_stderr)
     state = (
         f"lacks what is damaged here: {', '.join(report['damaged'])}" if report["damaged"] else "is a whole workspace"
     )

@@ -1,6 +1,5 @@
 """Copying a workspace, whole, to any store and registry. A backup is a copy that needs no server."""
 
-import hashlib
 import json
 import sqlite3
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from infra.errors import Damaged
 from infra.files import write_atomically
 from infra.registry.database import Database
 from infra.registry.tables import Document, EpisodeBatch, Pruned, Row, StoredObject, TrainingState, Version
-from infra.store.base import Store
+from infra.store.base import Store, digest_of
 from prowl import paths, preparing
 from prowl.config.reading import Settings
 from prowl.errors import ProwlError
@@ -164,11 +163,11 @@ def _digest(rows: Rows) -> str:
         for table in rows
         for row in rows[table]
     )
-    return hashlib.sha256("".join(sorted(lines)).encode()).hexdigest()
+    return digest_of("".join(sorted(lines)).encode())
 
 
 def _settings_digest(record: Record) -> str:
-    return hashlib.sha256(json.dumps([record.preset, record.settings], sort_keys=True).encode()).hexdigest()
+    return digest_of(json.dumps([record.preset, record.settings], sort_keys=True).encode())
 
 
 def _copy_history(source: Path, target: Path) -> None:

@@ -13,7 +13,8 @@ from infra.locks import is_held
 from infra.registry.tables import Alias
 from prowl import models, needs, paths, preparing
 from prowl.config.layers import Choices
-from prowl.errors import EXPECTED, RESTORE, ProwlError
+from prowl.errors import EXPECTED, ProwlError
+from prowl.maintenance.verifying import registry_problem
 from prowl.workspace import Record, Workspace, external_store
 
 _DISTRIBUTION = "prowl-cotrain"
@@ -101,8 +102,8 @@ class _Patient:
             if self._config.registry.url:
                 error.add_note("Check that the server is up, and registry.url and PGPASSWORD.")
             raise
-        if corruption := registry.corruption():
-            raise Damaged(f"{registry.name} is corrupt ({corruption}). {RESTORE}")
+        if problem := registry_problem(self._workspace):
+            raise Damaged(problem)
         preparing.require_records(self._workspace)
         return f"{registry.name} answers"
 

@@ -12,8 +12,7 @@ from prowl.workspace import Workspace
 
 def verify(workspace: Workspace, progress: Progress) -> Document:
     """Reads every registered object, and names those that are missing or changed."""
-    if corruption := workspace.registry.corruption():
-        problem = f"{workspace.registry.name} is corrupt ({corruption}). {RESTORE}"
+    if problem := registry_problem(workspace):
         return {"ok": False, "checked": 1, "damaged": [{"object": "the registry", "digest": None, "problem": problem}]}
     preparing.require_records(workspace)
     labels, problems = registered(workspace), {}
@@ -26,6 +25,11 @@ def verify(workspace: Workspace, progress: Progress) -> Document:
     still = registered(workspace) if problems else {}  # a run drops its checkpoints as it goes
     damaged = [{"object": labels[key], "digest": key, "problem": problems[key]} for key in problems if key in still]
     return {"ok": not damaged, "checked": len(labels), "damaged": damaged}
+
+
+def registry_problem(workspace: Workspace) -> str | None:
+    corruption = workspace.registry.corruption()
+    return f"{workspace.registry.name} is corrupt ({corruption}). {RESTORE}" if corruption else None
 
 
 def mend(workspace: Workspace, donor: Workspace, progress: Progress) -> Document:

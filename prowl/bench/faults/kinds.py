@@ -46,7 +46,7 @@ def ctrl_c(trial: Trial) -> None:
 def cancel_in_ui(trial: Trial) -> None:
     trial.prepare()
     with dagster_ui.served(trial.path, trial.path.with_name("up.txt")) as ui:
-        run = ui.launch(cycles.STAGES[: cycles.STAGES.index(trial.stage) + 1])
+        run = ui.launch(cycles.stages_until(trial.stage))
         wait_for(lambda: {"stepKey": trial.stage} in ui.run(run)["stepStats"], 300, "the stage")
         time.sleep(trial.dice.uniform(0, trial.clean.seconds))
         ui.cancel(run)
