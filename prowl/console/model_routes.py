@@ -51,7 +51,8 @@ def versions(workspace: WorkspaceArg) -> Response:
 @router.get("/models/{name}/{number}")
 def version(workspace: WorkspaceArg, name: str, number: int) -> Response:
     shown, champion = models.show(workspace, f"{name}@v{number}"), models.find(workspace, f"{name}@champion").version
-    comparison = decisions.compare(workspace, f"{name}@v{number}", None) if champion != number else None
+    comparable = champion != number and not shown["pruned"]
+    comparison = decisions.compare(workspace, f"{name}@v{number}", None) if comparable else None
     return JSONResponse(shown | {"champion": champion, "comparison": comparison})
 
 

@@ -69,6 +69,8 @@ def test_gc_lists_first_and_then_removes_what_nothing_needs(aged, tmp_path):
         client = TestClient(create_app(aged, stack), base_url="http://localhost")
         episode = client.get("/api/failures?cycle=2").json()["rows"][0]["episode"]
         assert 2 not in client.get(f"/api/failures/{episode}").json()["versions"]
+        shown = client.get("/api/models/world_model/2").raise_for_status().json()
+        assert shown["pruned"] and shown["comparison"] is None and shown["lineage"]["parent"] == 1
     with runtime(aged, "cycles=6", "budget.per_cycle=200") as opened:
         run_all(opened)
 

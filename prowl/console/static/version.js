@@ -9,11 +9,13 @@ import { player } from "./player.js";
 const CURVES = { return: "Imagined return", policy_loss: "Policy loss", vf_loss: "Value loss", entropy: "Entropy", mean_kl_loss: "KL divergence" };
 
 export async function versionPage(query, name, which) {
-  const [version, games] = await Promise.all([get(`models/${name}/${which}`), name === "agents" ? watch(query, which) : name === "renderer" && worstFrames(which)]);
+  // Episodes need the weights of the agents and of their world, and the rest of the page doesn't.
+  const episodes = name === "agents" && watch(query, which).catch((error) => card("Episodes", faint(error.message)));
+  const [version, games] = await Promise.all([get(`models/${name}/${which}`), name === "renderer" ? worstFrames(which) : episodes]);
   const { league } = version.metrics;
   return [
     h("h1", {}, `${name}@v${version.version} `, labels(version)),
-    h("div", { class: "halves" }, version.comparison ? candidate(version) : champion(version), card("Lineage", lineage(version))),
+    h("div", { class: "halves" }, standing(version), card("Lineage", lineage(version))),
     games,
     h("div", { class: "grid" },
       curves(version.metrics),
@@ -21,6 +23,11 @@ export async function versionPage(query, name, which) {
         league.map((each) => [versionLink(name, each.version), number(Math.round(each.rating)), `${Math.round(100 * each.win_share)}%`])))),
     version.log.length > 0 && card("Promotion log", logTable(version.log)),
   ];
+}
+
+function standing(version) {
+  if (version.pruned) return card("Pruned", faint("Its weights were removed by prowl gc, so it can't be loaded or promoted."));
+  return version.comparison ? candidate(version) : champion(version);
 }
 
 function rules(findings) {
@@ -51,7 +58,6 @@ function candidate(version) {
   const buttons = passes ? [promote] : findings.length || version.withdrawn ? [override] : [promote, override];
   return card(["Against the champion, ", versionLink(version.name, version.champion), " ", badge(verdict)],
     findings.length ? rules(findings) : faint("These two haven't met in the reference. Promoting plays them first, which costs real steps."),
-    version.pruned && faint("Its weights were removed by prowl gc, so it can't be loaded or promoted."),
     version.withdrawn && faint("This version was withdrawn by a rollback."),
     decide(version, passes ? "Reason (optional)" : "Reason (needed to override)", buttons));
 }
