@@ -13,6 +13,7 @@ from ray.rllib.env.env_runner import EnvRunner
 from torch import Tensor
 
 from agents import advantages
+from agents.caution import Caution
 from agents.curriculum import Curriculum
 from agents.imagination import Decisions, Imagination, Opponents, Rollout
 from agents.module import module_id
@@ -33,6 +34,7 @@ class RunnerJob:
     league_share: float  # of worlds
     curriculum: float = 0.0  # the share of starts drawn by potential
     gated: bool = False  # whether to heed the world's fidelity gate
+    caution: Caution | None = None
 
 
 @dataclass(frozen=True)
@@ -77,11 +79,11 @@ class TensorEnvRunner(EnvRunner):
             self.starts[rows_B],
             self.job.horizon,
             self.generator,
-            uncertainty=self.unsure is not None,
+            uncertainty=self.unsure is not None or self.job.caution is not None,
             opponents=opponents,
         )
         status_TBN = rollout.status_TBN if self.unsure is None else rollout.status_while_sure(self.unsure)
-        rewards_TBP = rollout.rewards_TBP
+        rewards_TBP = self.job.caution.rewards_TBP(rollout) if self.job.caution else rollout.rewards_TBP
         learns_BP = ~opponents.seats_BP if opponents else torch.ones_like(rewards_TBP[0], dtype=torch.bool)
         sample, potential_B = self.batched(rollout, rewards_TBP, status_TBN, learns_BP)
         self.curriculum.record(rows_B, potential_B)

@@ -15,6 +15,7 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
+from agents.caution import Caution
 from agents.module import module_id, module_specs
 from agents.runner import RunnerJob, Sample, TensorEnvRunner
 from agents.settings import AgentsConfig
@@ -125,6 +126,7 @@ def configure(
     seed: int,
     league: League = (),
     gated: bool = True,
+    caution: Caution | None = None,
 ) -> Any:
     """PPO that continues from the team's weights, with its rates scheduled over `steps` imagined joint steps."""
     worlds = settings.worlds(len(team.spec.participants))
@@ -138,6 +140,7 @@ def configure(
         league_share=settings.league_share,
         curriculum=settings.curriculum,
         gated=gated,
+        caution=caution,
     )
     specs, entropy = module_specs(team), settings.entropy_bonus(any(role.listings for role in team.spec.roles))
     config = (
@@ -263,8 +266,9 @@ def session(
     seed: int,
     league: League = (),
     gated: bool = True,
+    caution: Caution | None = None,
 ) -> Iterator[Session]:
-    with build(configure(team, world, settings, steps, seed, league, gated)) as ppo:
+    with build(configure(team, world, settings, steps, seed, league, gated, caution)) as ppo:
         yield Session(ppo, team)
 
 

@@ -74,7 +74,7 @@ def renderer(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult
 
 
 BASE = [
-    _asset("base", "captures", [], "Scripted or random play in the reference: the passive data."),
+    _asset("base", "captures", [], "Imported recordings, and plain play in the reference: the passive data."),
     _asset(
         "base", "base_world_model", ["captures"], "The simulation model, trained on the captures.", ["beats_no_change"]
     ),
@@ -84,7 +84,7 @@ BASE = [
 ]
 CYCLE = [
     _asset(
-        "cycle", "failure_set", ["base_agents"], "Imagined suspects that the reference proved wrong.", ["not_thrashing"]
+        "cycle", "failure_set", ["base_agents"], "Real episodes that the learned world mispredicts.", ["not_thrashing"]
     ),
     _asset(
         "cycle",
@@ -99,7 +99,7 @@ CYCLE = [
         "evaluation",
         ["agents"],
         "The candidates against the champions, by the promotion rules.",
-        ["better_overall", "keeps_captures", "keeps_pinned", "beats_champion", "holds_against_fixed"],
+        ["better_overall", "keeps_captures", "keeps_pinned", "beats_champion", "holds_against_fixed", "beats_baseline"],
     ),
     _asset("cycle", "promotion", ["evaluation"], "Moves the champion aliases to the candidates that passed."),
 ]

@@ -1,4 +1,4 @@
-"""A schedule and a sensor for cycles. Both are off until someone switches them on in the UI."""
+"""A schedule and two sensors for cycles. All are off until someone switches them on in the UI."""
 
 import time
 
@@ -24,12 +24,12 @@ def _is_starting(record: dg.RunRecord) -> bool:
     return run.status in (dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING)
 
 
-def _decide(instance: dg.DagsterInstance) -> Decision:
+def _decide(instance: dg.DagsterInstance, for_captures: bool = False) -> Decision:
     tries = _config().recovery.retries + 1
     records = instance.get_run_records(dg.RunsFilter(job_name=cycle.name), limit=tries)
     if records and _is_starting(records[0]):
         return dg.SkipReason("A cycle is about to start.")
-    if reason := reason_to_wait(workspace_path(None)):
+    if reason := reason_to_wait(workspace_path(None), for_captures):
         return dg.SkipReason(reason)
     runs = [each.dagster_run for each in records]  # nothing holds the lock, so one that seems to run was killed
     advice = "Mend the cause, then re-execute it or launch a cycle by hand."
@@ -59,3 +59,8 @@ def on_schedule(context: dg.ScheduleEvaluationContext) -> Decision:
 @dg.sensor(job=cycle, minimum_interval_seconds=15, description="The next cycle as soon as the last has ended.")
 def back_to_back(context: dg.SensorEvaluationContext) -> Decision:
     return _decide(context.instance)
+
+
+@dg.sensor(job=cycle, minimum_interval_seconds=15, description="A cycle whenever new captures have been imported.")
+def new_captures(context: dg.SensorEvaluationContext) -> Decision:
+    return _decide(context.instance, for_captures=True)

@@ -12,14 +12,15 @@ from prowl.workspace import Workspace
 
 CHECKS = {
     "beats_no_change": "The base model is better than predicting that nothing changes.",
-    "beats_random": "The base agents beat random play in the reference.",
+    "beats_random": "The base agents beat random play in the reference or, without one, in imagination.",
     "not_thrashing": "The adversary, if it played, stayed near ordinary play or gained regret by leaving it.",
     "not_regressed": "The new model isn't worse on validation episodes than the one that it replaces in self-play.",
     "better_overall": "The world model has less regret than the champion on validation episodes.",
     "keeps_captures": "On ordinary captures the world model is within the margin of the champion.",
     "keeps_pinned": "On no pinned failure is the world model both wrong and worse than the champion.",
     "holds_against_fixed": "In a competitive world, the agents do no worse than the champion against fixed opponents.",
-    "beats_champion": "The agents beat the champion in paired play in the reference.",
+    "beats_champion": "The agents beat the champion in paired play: in the reference or, without one, in imagination.",
+    "beats_baseline": "The agents beat policies.baseline in paired play in the reference.",
     "sharp_enough": "The renderer passes its promotion rules. The first must beat repeating the last frame.",
 }
 _WORST_SHOWN = 10
@@ -31,6 +32,7 @@ def of_result(workspace: Workspace, asset: str, cycle: int, result: Document) ->
         if key in (
             "real_return",
             "imagined_return",
+            "baseline_return",
             "by_finder",
             "adversary",
             "reports",
@@ -87,8 +89,13 @@ def _worst_failures(workspace: Workspace, set_id: int, console: str) -> dict[str
 def check_results(result: Document, names: Sequence[str]) -> list[dg.AssetCheckResult]:
     """A failed check warns and doesn't block: the registry enforces the rules, and training goes on."""
     findings = {
-        each["rule"]: each for key in ("world_model_findings", "agents_findings") for each in result.get(key, ())
+        each["rule"].removesuffix("_in_imagination"): each
+        for key in ("world_model_findings", "agents_findings")
+        for each in result.get(key, ())
     }
+    for name in ("beats_random", "beats_champion") if result.get("skipped") else ():
+        findings[name] = {"verdict": "passed", "note": f"skipped: {result['skipped']}"}
+    findings.setdefault("beats_baseline", {"verdict": "passed", "note": "policies.baseline isn't set"})
     findings.setdefault("holds_against_fixed", {"verdict": "passed", "note": "the world has one team"})
     findings.setdefault("keeps_pinned", {"verdict": "passed", "note": "no failure is pinned"})
     thrashing = (result.get("adversary") or {}).get("thrashing")
@@ -103,7 +110,7 @@ def check_results(result: Document, names: Sequence[str]) -> list[dg.AssetCheckR
             check_name=name,
             passed=findings[name]["verdict"] == "passed",
             severity=dg.AssetCheckSeverity.WARN,
-            description=findings[name]["verdict"],
+            description=findings[name].get("note") or f"{findings[name].get('rule', name)} {findings[name]['verdict']}",
             metadata={key: value for key, value in findings[name].items() if value is not None},
         )
         for name in names

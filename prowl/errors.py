@@ -18,6 +18,10 @@ class ReferenceFault(ProwlError):
     """The reference can't be built, or broke its own interface."""
 
 
+class BadCaptures(ProwlError):
+    """Recordings that are wrong or ambiguous, or that don't fit the workspace's world."""
+
+
 class BudgetSpent(ProwlError):
     """Too few real steps are left for what comes next."""
 

@@ -10,7 +10,8 @@ from prowl.rendering.fitting import CLIP_FRAMES
 from prowl.runtime import Runtime
 from prowl.stages import common
 from prowl.stages.report import play_tests
-from prowl.worlds.players import Lineup, TeamPlayer, fixed_player
+from prowl.worlds.players import Lineup, TeamPlayer
+from prowl.worlds.policies import chosen_player
 from world_model import regret
 from world_model.renderer.clips import Clips
 from world_model.timeline import Timeline
@@ -39,7 +40,7 @@ def evaluate(runtime: Runtime, ref: str, count: int) -> Document:
         for team, slots in spec.teams.items()
     }
     if len(spec.teams) > 1:
-        name, fixed = fixed_player(runtime.reference)
+        name, fixed = chosen_player(runtime.reference, runtime.config.policies.opponent)
         games = {
             team: play_tests(runtime, cycle, Lineup(spec, slots, player, fixed), count, "evaluate")
             for team, slots in spec.teams.items()

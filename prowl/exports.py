@@ -1,8 +1,11 @@
 """Writing files where a user asked for them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
-from infra.files import write_atomically
+from infra.files import writing_atomically
 from prowl.errors import ProwlError
 
 
@@ -16,7 +19,14 @@ def write_export(folder: Path, files: dict[str, bytes]) -> list[Path]:
 
 
 def write_file(path: Path, data: bytes) -> None:
+    with writing(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
     try:
-        write_atomically(path, data)
+        with writing_atomically(path) as file:
+            yield file
     except OSError as error:
         raise ProwlError(f"Writing {path} failed: {error.strerror}.") from None

@@ -69,6 +69,7 @@ def export(workspace: Workspace, set_id: int, target: Path) -> list[Path]:
 def summary_row(failure: Document) -> Document:
     return {
         "episode": failure["episode"],
+        **({"recording": failure.get("recording", "")} if failure["finder"] == "recording" else {}),
         "regret": round(failure["regret"], 4),
         "kind": failure["kind"],
         "finder": failure["finder"],

@@ -3,6 +3,7 @@
 import json
 
 from infra.registry.tables import Document
+from prowl.config.schema import NO_REFERENCE
 
 _LIMITS = {
     "world_model": "It knows only the situations in its training episodes, so check results in the reference. "
@@ -10,6 +11,7 @@ _LIMITS = {
     "agents": "They were trained only in a learned world, and judged on a few episodes of the reference.",
     "renderer": "It generates frames from the shared state, so it can't show what the state leaves out.",
 }
+_OFFLINE = "They were trained and judged only in a world learned from recordings. They have played no real episode."
 _LOADERS = {
     "world_model": "env = prowl.load_world(folder)",
     "agents": "team = prowl.load_agents(folder)",
@@ -20,6 +22,7 @@ _LOADERS = {
 def model_card(version: Document) -> str:
     """`version` is what `models.show` returns."""
     name, lineage = version["name"], version["lineage"]
+    offline = name == "agents" and lineage["config"]["world"]["name"] == NO_REFERENCE
     facts = {
         "World": lineage["config"]["world"]["name"],
         "Cycle": version["cycle"],
@@ -40,7 +43,7 @@ def model_card(version: Document) -> str:
         for each in judgement["findings"]
     ]
     lines = [
-        f"# {name}@v{version['version']}\n\nTrained by Prowl. {_LIMITS[name]}\n",
+        f"# {name}@v{version['version']}\n\nTrained by Prowl. {_OFFLINE if offline else _LIMITS[name]}\n",
         f"```python\nimport prowl\n\n{_LOADERS[name]}\n```\n",
         *(f"- {key}: `{_text(value)}`" for key, value in facts.items()),
         "\n## Promotion rules\n\n| Against | Rule | Verdict | Gain | Pairs |\n|---|---|---|---|---|",

@@ -32,5 +32,9 @@ def writers_lock_path(workspace: Path) -> Path:
     return workspace / "writers.lock"
 
 
+def imports_lock_path(workspace: Path) -> Path:
+    return workspace / "imports.lock"
+
+
 def log_path(workspace: Path, name: str) -> Path:
     return workspace / "logs" / f"{name}.log"

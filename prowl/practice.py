@@ -9,10 +9,13 @@ from agents import league
 from agents.league import Member
 from agents.team import Team
 from infra.registry.tables import Document, Version
-from prowl import models, needs
+from prowl import models, needs, sparring
 from prowl.collecting import cycle_name
 from prowl.hosting import hosted
+from prowl.mining.suspects import recent_play
+from prowl.offline.judging import caution_for
 from prowl.runtime import Runtime
+from prowl.worlds.policies import OwnPlayer
 from world_model.checkpoint import LearnedWorld
 from world_model.resuming import Timer
 
@@ -44,9 +47,16 @@ def practise(
     ]
     opponents = list(zip(frozen, league.chances(members), strict=True))
     seed = runtime.seed(cycle, "self-play")
+    if config.policies.opponent and team.mixed and (share := config.policies.opponent_share):
+        player, stored = OwnPlayer(runtime.reference, config.policies.opponent), recent_play(runtime, cycle)
+        copied = sparring.copy_of(player, team, stored, seed).to_checkpoint()
+        opponents = [*((each, chance * (1 - share)) for each, chance in opponents), (copied, share)]
+    caution = caution_for(runtime, LearnedWorld.from_checkpoint(checkpoint).model) if config.offline else None
     identity = (team.to_checkpoint().files["weights"], world.digest, members, config.agents, config.gate, steps, seed)
-    keeper = runtime.training_states.keeper(cycle, "self-play", *identity)
-    make = partial(session, team, checkpoint, config.agents, steps, seed, opponents, config.gate.enabled)
+    keeper = runtime.training_states.keeper(
+        cycle, "self-play", *identity, *filter(None, (caution, config.policies.opponent))
+    )
+    make = partial(session, team, checkpoint, config.agents, steps, seed, opponents, config.gate.enabled, caution)
     with hosted(runtime, needs.algorithm(config), make) as call:
         if keeper.saved:
             call(partial(Session.restore, data=keeper.saved))

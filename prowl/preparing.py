@@ -13,14 +13,14 @@ import sqlalchemy
 from infra.conda import find_program
 from infra.errors import Damaged
 from infra.locks import exclusive
-from infra.registry.tables import Cycle
+from infra.registry.tables import Cycle, StoredObject
 from prowl import budget
-from prowl.config.layers import Choices, refuse_changes
+from prowl.config.layers import Choices, has_begun, refuse_changes
 from prowl.config.reading import Settings
 from prowl.config.schema import AutomationConfig, Config
 from prowl.errors import RESTORE, ConfigError
 from prowl.paths import CODE_VARIABLE, lock_path, make_folder
-from prowl.workspace import Record, Workspace
+from prowl.workspace import Record, Workspace, open_workspace
 
 
 @contextmanager
@@ -39,8 +39,8 @@ def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
     if config.automation.cron != AutomationConfig().cron:
         _require_cron(config.automation.cron)
     if record:
-        refuse_changes(record.choices.resolve(), config, record.store)
-    else:
+        refuse_changes(record.choices.resolve(), config, record.store, has_begun(record.settings))
+    if not (record and has_begun(record.settings)) and not config.offline:
         budget.require_enough(config)
     return choices
 
@@ -48,8 +48,9 @@ def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
 def code_folder(path: Path, config: Config) -> Path:
     """Where the user's modules are: where they were last time if they still are, and otherwise here."""
     record = Record.read(path)
-    modules = [re.split(r"[:.]", each)[0] for each in (config.world.name, config.world.adapter)]
-    if record and any((Path(record.code_folder) / name).exists() for each in modules for name in (each, f"{each}.py")):
+    modules = [re.split(r"[:.]", each)[0] for each in (config.world.name, config.world.adapter, *config.own_policies)]
+    names = [*config.own_policies, *(name for each in modules if each for name in (each, f"{each}.py"))]
+    if record and any((Path(record.code_folder) / name).exists() for name in names if not os.path.isabs(name)):
         return Path(record.code_folder)
     return Path(os.environ.get(CODE_VARIABLE) or Path.cwd())
 
@@ -82,9 +83,20 @@ def require_hardware(config: Config) -> None:
         raise ConfigError("finetune.compile doesn't work with finetune.zero_stage=3, which moves the weights about.")
 
 
-def save(path: Path, choices: Choices, folder: Path, stack: ExitStack, tell: Callable[[str], None]) -> Workspace:
+def existing_or_new(path: Path, choices: Choices, stack: ExitStack, tell: Callable[[str], None]) -> Workspace:
+    """For storing something without a run. A new workspace leaves its world and sizes open until its first run."""
+    if Record.read(path) is None:
+        with locked(path), ExitStack() as creating:
+            if Record.read(path) is None:
+                save(path, choices, code_folder(path, choices.resolve()), creating, tell, begun=False)
+    return stack.enter_context(open_workspace(path))
+
+
+def save(
+    path: Path, choices: Choices, folder: Path, stack: ExitStack, tell: Callable[[str], None], begun: bool = True
+) -> Workspace:
     """Creates or updates the workspace, once its store and registry have answered. The lock must be held."""
-    config, kept = choices.resolve(), choices.to_save()
+    config, kept = choices.resolve(), choices.to_save(begun)
     assert kept.settings is not None
     pass_on_password(config, kept.resolve(), tell)
     record = Record.read(path)
@@ -109,7 +121,7 @@ def save(path: Path, choices: Choices, folder: Path, stack: ExitStack, tell: Cal
 def require_records(workspace: Workspace) -> None:
     """With an emptied database, a run would pay for every step again, and `prowl gc` would remove everything."""
     with workspace.registry.transaction() as tx:
-        begun = tx.count(Cycle)
+        begun = tx.count(Cycle) or tx.count(StoredObject)
     if not begun and workspace.store.sizes():
         raise Damaged(
             f"The registry at {workspace.registry.name} knows nothing of this workspace, whose store has objects. "

@@ -25,3 +25,9 @@ class ProgressLines:
         if task != self._task or time.monotonic() - self._written >= self._every_s:
             self._write(f"{task}: {min(done, total):,} of {total:,}")
             self._task, self._written = task, time.monotonic()
+
+
+def after_a_while(seconds: float = 3) -> Progress:
+    """Lines on stderr, for a command that is usually over at once."""
+    lines, start = ProgressLines(to_stderr, every_s=5), time.monotonic() + seconds
+    return lambda task, done, total: lines(task, done, total) if time.monotonic() > start else None

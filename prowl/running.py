@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable, Sequence
 
 from prowl import cycles, models
+from prowl.captures import inbox
 from prowl.errors import BudgetSpent
 from prowl.runtime import Runtime
 
@@ -13,8 +14,12 @@ def execute(job: str, runtime: Runtime, cycle: int, stages: Sequence[str] | None
     importlib.import_module("pipelines.launching").execute(job, runtime, cycle, stages)
 
 
+def has_camera(runtime: Runtime) -> bool:
+    return not runtime.config.offline and runtime.reference.camera is not None
+
+
 def lacks_renderer(runtime: Runtime) -> bool:
-    return runtime.reference.camera is not None and not models.aliased(runtime.workspace, models.RENDERER, "champion")
+    return has_camera(runtime) and not models.aliased(runtime.workspace, models.RENDERER, "champion")
 
 
 def ensure_renderer(runtime: Runtime) -> None:
@@ -52,5 +57,8 @@ def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Calla
     except BudgetSpent as spent:
         tell(str(spent))
     last = cycles.completed(workspace)
-    if last and runtime.config.test.episodes and cycles.result_of(workspace, last, "test_report") is None:
+    if last >= runtime.config.cycles and inbox.untrained(workspace):
+        tell(f"Imported captures are waiting. To train on them: prowl run cycles={last + 1}")
+    tests = runtime.config.test.episodes and not runtime.config.offline
+    if last and tests and cycles.result_of(workspace, last, "test_report") is None:
         execute("report", runtime, last)

@@ -14,16 +14,20 @@ from infra.allocator import keep_freed_memory
 from infra.patience import Patience
 from infra.registry.tables import Version
 from prowl import cycles, models, needs, preparing
+from prowl.captures import inbox
 from prowl.config.layers import Choices
+from prowl.config.schema import Config
 from prowl.effort import effort
 from prowl.episode_log import EpisodeLog
-from prowl.errors import ConfigError
+from prowl.errors import ConfigError, ReferenceFault
 from prowl.instances.scheduling import InProcess, Instances
 from prowl.instances.shipping import code_of
 from prowl.progress import Progress
 from prowl.rendering.drawn import require_camera
 from prowl.training_states import TrainingStates
 from prowl.workspace import Record, Workspace, open_workspace
+from prowl.worlds import policies
+from prowl.worlds.loading import NO_REFERENCE_MESSAGE
 from prowl.worlds.reference import Reference, open_reference
 from world_model.checkpoint import LearnedWorld
 from world_model.renderer.framing import Framing
@@ -31,16 +35,30 @@ from world_model.spec import WorldSpec
 
 
 class Runtime:
-    def __init__(self, workspace: Workspace, reference: Reference, tell: Callable[[str], None] = print) -> None:
-        self.workspace, self.reference, self.tell = workspace, reference, tell
+    def __init__(self, workspace: Workspace, reference: Reference | None, tell: Callable[[str], None] = print) -> None:
+        self.workspace, self._reference, self.tell = workspace, reference, tell
         self.config = workspace.config
-        self.effort = effort(self.config, reference.spec)
+        self.why_no_agents: str | None = None
+        if reference:
+            self.declared_spec = reference.spec
+        else:
+            schema = inbox.schema_of(workspace)
+            assert schema, "a workspace without a reference is opened only once it has captures"
+            self.declared_spec = schema.world
+            self.why_no_agents = schema.lack and f"The captures have no {schema.lack}, so no agents are trained."
+        self.effort = effort(self.config, self.declared_spec)
         self.episodes = EpisodeLog(workspace)
         self.watchers: list[Progress] = []
         self.dagster_run: str | None = None
         self.training_states = TrainingStates(workspace, tell)
         self.probed = False
         self._ray = False
+
+    @property
+    def reference(self) -> Reference:
+        if not self._reference:
+            raise ReferenceFault(NO_REFERENCE_MESSAGE)
+        return self._reference
 
     def progress(self, task: str, done: int, total: int) -> None:
         for watcher in self.watchers:
@@ -72,7 +90,9 @@ class Runtime:
             return InProcess(self.reference)
         from prowl.instances.pool import Pool
 
-        code = code_of(config.world, self.reference.folder, shared_files=not config.ray.address)
+        code = code_of(
+            config.world, self.reference.folder, shared_files=not config.ray.address, policies=config.own_policies
+        )
         self.need_ray("The reference", 0, 0)
         return self.workspace.stack.enter_context(closing(Pool(config.world, code, config.recovery, self.tell)))
 
@@ -96,11 +116,8 @@ def open_runtime(path: Path, choices: Choices, tell: Callable[[str], None]) -> I
     folder = preparing.code_folder(path, config)
     with ExitStack() as stack:
         stack.enter_context(preparing.locked(path))
-        reference = stack.enter_context(open_reference(config.world, folder))
-        if config.renderer.enabled:
-            Framing(reference.spec, require_camera(reference))
-        if Record.read(path):
-            _require_same_world(path, reference)
+        reference = None if config.offline else stack.enter_context(open_reference(config.world, folder))
+        _require_fit(path, config, reference)
         if config.ray.address:
             stack.enter_context(ray_cluster.connected(config.ray.address))
             needs.require_cluster(config)
@@ -118,13 +135,39 @@ def open_for_tests(workspace: Workspace) -> Iterator[Runtime]:
         yield Runtime(workspace, reference)
 
 
+def _require_fit(path: Path, config: Config, reference: Reference | None) -> None:
+    """Of the settings, the reference and what the workspace holds, with each other."""
+    has_imports = has_captures = False
+    if Record.read(path):
+        with open_workspace(path) as workspace:
+            has_imports = bool(inbox.imports(workspace))
+            has_captures = cycles.result_of(workspace, cycles.BASE, "captures") is not None
+    if (config.offline or config.captures.imported == "replace") and not (has_imports or has_captures):
+        setting = "world.name=captures" if config.offline else "captures.imported=replace"
+        raise ConfigError(f"With {setting}, first bring some captures: prowl captures import FILE --spec FILE")
+    if not reference:
+        if config.renderer.enabled or config.own_policies:
+            raise ConfigError(f"{'policies.*' if config.own_policies else 'renderer.enabled'}: {NO_REFERENCE_MESSAGE}")
+        return
+    if config.renderer.enabled:
+        Framing(reference.spec, require_camera(reference))
+    if has_imports or has_captures:
+        _require_same_world(path, reference)
+    for name in config.own_policies:
+        policies.try_out(reference, name)
+
+
 def _require_same_world(path: Path, reference: Reference) -> None:
     with open_workspace(path) as workspace:
         captured = cycles.result_of(workspace, cycles.BASE, "captures")
-    if captured:
-        then, now = WorldSpec.from_json(captured["spec"]), reference.spec
-        if (then.kinds, [each.name for each in then.entities]) != (now.kinds, [each.name for each in now.entities]):
-            raise ConfigError(
-                f"World {reference.name!r} no longer has the agents and spaces that this workspace was trained on. "
-                "Restore it, or pass --workspace with a new folder."
-            )
+        imported = None if captured else inbox.schema_of(workspace)
+    if captured and not WorldSpec.from_json(captured["spec"]).same_layout(reference.spec):
+        raise ConfigError(
+            f"World {reference.name!r} no longer has the agents and spaces that this workspace was trained on. "
+            "Restore it, or pass --workspace with a new folder."
+        )
+    if imported and (imported.lack or not imported.world.same_layout(reference.spec)):
+        raise ConfigError(
+            f"The captures in {path} weren't imported for world {reference.name!r}. Import them into a new workspace, "
+            f"and name the world there: prowl captures import FILE world.name={reference.name}"
+        )

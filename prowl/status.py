@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from infra.registry.tables import Alias, Cycle, Document, StageResult
+from infra.registry.tables import Alias, CaptureImport, Cycle, Document, StageResult
 from prowl import budget, cycles, ledger
+from prowl.config.schema import NO_REFERENCE
 from prowl.maintenance.verifying import verify
 from prowl.workspace import Workspace
 
@@ -14,7 +15,7 @@ def status(workspace: Workspace) -> Document:
     """Reads only the registry, so it answers while the store is down."""
     results: dict[int, dict[str, Document]] = defaultdict(dict)
     with workspace.registry.transaction() as tx:
-        rows, champions = tx.all(Cycle), tx.all(Alias, alias="champion")
+        rows, champions, imports = tx.all(Cycle), tx.all(Alias, alias="champion"), tx.all(CaptureImport)
         for each in tx.all(StageResult):
             results[each.cycle][each.stage] = each.result
     entries = ledger.entries(workspace)
@@ -34,6 +35,12 @@ def status(workspace: Workspace) -> Document:
     return {
         "workspace": str(workspace.path),
         "world": workspace.world_name,
+        "has_reference": workspace.world_name != NO_REFERENCE,
+        "imported": {
+            "episodes": sum(each.episodes for each in imports),
+            "steps": sum(each.steps for each in imports),
+            "waiting_steps": sum(each.steps for each in imports if each.cycle is None),
+        },
         "base": summaries[0] if summaries else None,
         "cycles": summaries[1:],
         "real_steps": {
@@ -56,7 +63,7 @@ def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document
     firsts = {
         name: "flagged" if each["flagged"] else "promoted"
         for name, each in (("world_model", model), ("agents", played))
-        if base and each
+        if base and "flagged" in each
     }
     return {
         "id": cycle.id,
@@ -78,6 +85,9 @@ def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document
         "quarantined": model.get("quarantined"),
         "imagined_return": played.get("imagined_return"),
         "real_return": played.get("real_return"),
+        "baseline_return": played.get("baseline_return"),
+        "suspects": results.get("failure_set", {}).get("unconfirmed_suspects"),
+        "skipped": played.get("skipped"),
         "promotion": results.get("promotion", {}).get("outcomes", firsts),
         "seconds": {stage: result["seconds"] for stage, result in results.items()},
     }

@@ -1,7 +1,7 @@
 """One episode of the shared state, and episodes as Parquet."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,9 +32,15 @@ class Episode:
     validation: bool = False  # never trained on
     infos: dict[str, float] = field(default_factory=dict)  # the totals of numeric info fields
     restored: bool = False  # it began at a state from the middle of another
+    label: str = ""  # what the file that it was imported from called it
 
     def __len__(self) -> int:
         return len(self.actions)
+
+    @property
+    def nbytes(self) -> int:
+        """In memory, where the objects round a short episode's arrays outweigh them."""
+        return _OBJECT_BYTES + sum(each.nbytes for each in vars(self).values() if isinstance(each, np.ndarray))
 
     def mean_return(self, slots: Sequence[int] | None = None) -> float:
         """The return, averaged over the given participants or all of them."""
@@ -42,9 +48,10 @@ class Episode:
         return float(returns.mean() if slots is None else returns[list(slots)].mean())
 
 
+_BATCH_BYTES, _OBJECT_BYTES = 2**21, 1500
 _STATE_FIELDS = ("values", "alive")
 _STEP_FIELDS = ("actions", "rewards", "terminated", "truncated")
-_LABELS = ("id", "seed", "source", "validation", "restored")
+_LABELS = ("id", "seed", "source", "validation", "restored", "label")
 
 
 def episodes_to_parquet(episodes: Sequence[Episode]) -> bytes:
@@ -53,7 +60,8 @@ def episodes_to_parquet(episodes: Sequence[Episode]) -> bytes:
     The map and the infos are on an episode's first row.
     """
     rows = [len(episode) + 1 for episode in episodes]
-    columns = {name: pa.array(np.repeat([getattr(each, name) for each in episodes], rows)) for name in _LABELS}
+    owners = pa.array(np.repeat(np.arange(len(episodes)), rows))
+    columns = {name: pa.array([getattr(each, name) for each in episodes]).take(owners) for name in _LABELS}
     columns["step"] = pa.array(np.concatenate([np.arange(count) for count in rows]))
     maps = [tiles for each in episodes for tiles in (each.tiles.tobytes(), *[None] * len(each))]
     columns["infos"] = pa.array(
@@ -96,6 +104,18 @@ def episodes_from_parquet(data: bytes) -> list[Episode]:
         )
         for first, end, label in zip(firsts, [*firsts[1:], len(table)], labels, strict=True)
     ]
+
+
+def in_batches(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
+    """Of about 2 MB each."""
+    batch, size = [], 0
+    for episode in episodes:
+        batch.append(episode)
+        if (size := size + episode.nbytes) >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def pad_last_step(array: np.ndarray) -> np.ndarray:

@@ -11,6 +11,8 @@ READABLE: dict[str, tuple[int, ...]] = {
     "failure_set": (1,),
     "pat_buffer": (1,),
     "training_state": (1,),
+    "import": (1,),
+    "captures_spec": (1,),
 }
 
 

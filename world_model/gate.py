@@ -24,9 +24,15 @@ def inspect(
     """Replays the recorded actions from each row, and quarantines the starts that the model then gets wrong."""
     regret_B = regret.from_starts(model, timeline, rows_B, settings.steps, forgive_chance)
     bar = max(settings.tolerance, float(regret_B.quantile(1 - _MOST_CLOSED)))
-    server, peaks = WorldServer(model), []
+    unsure = disagreement(model, timeline, rows_B).amax(-1).quantile(settings.unsure_quantile)
+    return Gate(episode_B, regret_B, regret_B <= bar, unsure)
+
+
+def disagreement(model: SimulationModel, timeline: Timeline, rows_B: Tensor) -> Tensor:
+    """[B, N]: between the model's heads, on the recorded step from each row."""
+    server, found = WorldServer(model), []
     for rows in batches(rows_B, len(model.spec.entities)):
         step = server.step(timeline.states(rows), timeline.actions[rows], uncertainty=True)
         assert step.disagreement_BN is not None
-        peaks.append(step.disagreement_BN.amax(-1))
-    return Gate(episode_B, regret_B, regret_B <= bar, torch.cat(peaks).quantile(settings.unsure_quantile))
+        found.append(step.disagreement_BN)
+    return torch.cat(found)

@@ -97,6 +97,11 @@ class WorldSpec:
         if strays := {entity.owner for entity in self.entities} - {None, *(entity.name for entity in self.entities)}:
             raise SpecError(f"The owner {strays.pop()!r} isn't an entity.")
 
+    def same_layout(self, other: "WorldSpec") -> bool:
+        """Whether episodes of the one are episodes of the other. Teams and time limits may differ."""
+        ours, theirs = ((each.kinds, [(one.name, one.kind) for one in each.entities]) for each in (self, other))
+        return ours == theirs
+
     def kind(self, name: str) -> Kind:
         for kind in self.kinds:
             if kind.name == name:

@@ -67,6 +67,11 @@ class Timeline:
             self.tiles[self.episode[rows_B]],
         )
 
+    def spread(self, most: int) -> Tensor:
+        """So many of the transitions, evenly."""
+        count = len(self.transitions)
+        return self.transitions[torch.linspace(0, count - 1, min(count, most)).long()]
+
     def following(self, rows_B: Tensor, steps: int) -> Tensor:
         """[B, T]: the row of each step of a window. An episode's last step repeats."""
         return rows_B[:, None] + torch.minimum(torch.arange(steps), self.remaining[rows_B][:, None] - 1)

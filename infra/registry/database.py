@@ -16,7 +16,7 @@ from infra.patience import Patience
 from infra.registry.tables import Row
 
 VERSION_TABLE = "prowl_schema"
-HEAD = "0006"
+HEAD = "0007"
 R = TypeVar("R", bound=Row)
 
 

@@ -194,3 +194,16 @@ class Pruned(Row):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[int] = mapped_column(primary_key=True)
+
+
+class CaptureImport(Row):
+    """Recordings that someone imported. They wait until a stage adds their batches to the episodes."""
+
+    __tablename__ = "prowl_imports"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    source: Mapped[str]  # the name of the file or dataset
+    episodes: Mapped[int]
+    steps: Mapped[int]
+    manifest: Mapped[str]
+    cycle: Mapped[int | None] = mapped_column(default=None)  # that took them in

@@ -7,13 +7,15 @@ from typing import Annotated, Any
 import typer
 
 from prowl import paths
-from prowl.cli import bench, failures, maintenance, models, playing
+from prowl.cli import bench, captures, failures, maintenance, models, playing
 from prowl.cli.maintenance import verify
 from prowl.cli.options import ConfigOption, JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
 app = group("Prowl trains agents and their simulator together.")
 app.add_typer(failures.app, name="failures")
 app.add_typer(models.app, name="models")
+app.add_typer(captures.app, name="captures")
+app.add_typer(captures.suspects, name="suspects")
 app.add_typer(bench.app, name="bench")
 app.command()(playing.play)
 for each in (maintenance.init, verify, maintenance.gc, maintenance.doctor, maintenance.backup, maintenance.copy):

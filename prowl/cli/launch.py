@@ -10,6 +10,7 @@ from prowl.cli.summary import cycle_line
 from prowl.cli.terminal import Terminal, interruptible, quiet
 from prowl.config.layers import Choices
 from prowl.config.reading import read_file, read_overrides
+from prowl.config.schema import NO_REFERENCE
 from prowl.errors import ProwlError
 from prowl.status import status
 from prowl.workspace import open_workspace
@@ -56,6 +57,10 @@ def watched_runtime(
 def watched_tests(workspace: Path | None) -> Iterator["Runtime"]:
     """For test episodes, which may be played while a cycle runs."""
     with open_workspace(workspace) as opened:
+        if opened.world_name == NO_REFERENCE:
+            raise ProwlError(
+                "There is no reference to play in: this workspace has only recordings (world.name=captures)."
+            )
         models.find(opened, "agents@champion")
         with quiet(paths.log_path(opened.path, "run")) as terminal:
             from prowl.runtime import open_for_tests

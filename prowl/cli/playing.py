@@ -66,7 +66,7 @@ def train_missing(path: Path, preset: str | None, overrides: list[str] | None, r
         def lacks_renderer() -> bool:
             return renderer and running.lacks_renderer(runtime)
 
-        if renderer and runtime.reference.camera:
+        if renderer and not runtime.config.offline and runtime.reference.camera:
             Framing(runtime.reference.spec, runtime.reference.camera)  # a bad one is refused before the wait
         expected, started = seconds_left(runtime, lacks_renderer()), time.monotonic()
 

@@ -15,15 +15,20 @@ _COLUMNS = {
     "failures": "failures\nmined",
     "imagined_return": "imagined\nreturn",
     "real_return": "real\nreturn",
+    "baseline_return": "baseline's\nreturn",
+    "suspects": "unconfirmed\nsuspects",
     "rating": "league\nrating",
 }
+_OPTIONAL = ("baseline_return", "suspects", "rating")
+_REAL = ("real_steps", "real_return")
 
 
 def show_status(console: Console, status: dict[str, Any]) -> None:
     steps = status["real_steps"]
     console.print(f"\n{status['world']} in {status['workspace']} (store: {status['store']})\n")
     cycles = [each for each in (status["base"], *status["cycles"]) if each]
-    keys = [key for key in _COLUMNS if key != "rating" or any(each[key] for each in cycles)]
+    optional = _OPTIONAL if status["has_reference"] else (*_OPTIONAL, *_REAL, "imagined_return")
+    keys = [key for key in _COLUMNS if key not in optional or any(each[key] for each in cycles)]
     rows = [
         (
             each["id"] or "base",
@@ -41,9 +46,16 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
         console.print(f"Returns are per agent, with the cycle's agents in every seat, over at most {limits} steps.")
     if status["base"] and "flagged" in status["base"]["promotion"].values():
         console.print("Flagged: a first version that wasn't shown to beat a trivial baseline.")
-    console.print(
-        f"Real steps: {steps['budgeted']:,} of a budget of {steps['budget']:,}, and {steps['test']:,} for tests."
-    )
+    if status["has_reference"]:
+        console.print(
+            f"Real steps: {steps['budgeted']:,} of a budget of {steps['budget']:,}, and {steps['test']:,} for tests."
+        )
+    else:
+        skipped = status["base"] and status["base"]["skipped"]
+        console.print(skipped or "There is no reference: returns are imagined, and nothing has confirmed them.")
+    if (imported := status["imported"])["steps"]:
+        waiting = f", of which {imported['waiting_steps']:,} wait for a cycle" if imported["waiting_steps"] else ""
+        console.print(f"Imported captures: {imported['steps']:,} steps{waiting}.")
     console.print(
         "Champions: " + (", ".join(f"{name}@v{number}" for name, number in status["champions"].items()) or "none yet")
     )
@@ -53,6 +65,8 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
             f"On them world_model@v{test['world_model']} had an error of {cell(test['error'])}, "
             f"and the base model of {cell(test['base_error'])}."
         )
+        if "baseline_return" in test:
+            console.print(f"On the same seeds the baseline got {_inline(test['baseline_return'])}.")
     here = (
         "" if status["workspace"] == str(workspace_path(None)) else f" --workspace {shlex.quote(status['workspace'])}"
     )
@@ -60,6 +74,7 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
     console.print("\nNext:")
     for command, purpose in (
         *([(f"failures show {mined[-1]}", "what the model got wrong")] if mined else []),
+        *([("suspects list", "what to record next")] if any(each["suspects"] for each in cycles) else []),
         ("models list", "versions and champions"),
         ("up", "the console and the Dagster UI"),
         ("play", "play in the learned world"),
@@ -69,10 +84,12 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
 
 def cycle_line(cycle: dict[str, Any]) -> str:
     exploits = f" ({cycle['exploits']} of them exploits)" if cycle["exploits"] else ""
+    side = "imagined" if cycle["imagined_return"] and not cycle["real_return"] else "real"
+    played = "no agents" if cycle["skipped"] else f"{side} return {_inline(cycle[f'{side}_return'])}"
     return (
         f"Cycle {cycle['id']} complete: {cycle['failures']} failures mined{exploits}, "
         f"model error {cell(cycle['model_error'])} (base {cell(cycle['base_error'])}), "
-        f"real return {_inline(cycle['real_return'])}; {_inline(cycle['promotion'])}."
+        f"{played}; {_inline(cycle['promotion'])}."
     ) + _adversary_line(cycle["adversary"])
 
 

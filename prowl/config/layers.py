@@ -22,6 +22,7 @@ FIXED = tuple(
     if key.startswith(("world.", "model.")) or key in ("seed", "agents.width", "store.url", "registry.url")
     if key not in _RUNNING
 )
+_PLACES = ("store.url", "registry.url")
 
 _URL_PASSWORD = re.compile(r"(?<=://)([^:/@\s]*):(?!\$\{)[^\s]*@")
 _QUERY_PASSWORD = re.compile(r"(?<=[?&])(ssl)?password=(?!\$\{)[^&]*&?")
@@ -63,15 +64,20 @@ class Choices:
             for key in FIELDS
         }
 
-    def to_save(self) -> "Choices":
-        """With the fixed settings spelt out, and without passwords."""
+    def to_save(self, begun: bool = True) -> "Choices":
+        """With the fixed settings spelt out, and without passwords. Until a workspace has `begun`, few are fixed."""
         settings, config = _merged({}, self.settings or {}), self.resolve()
-        for key in FIXED:
+        for key in FIXED if begun else ("world.name", *_PLACES):
             *section, name = key.split(".")
             holder = settings.setdefault(section[0], {}) if section else settings
             holder.setdefault(name, value_of(config, key))
         settings["registry"]["url"] = without_password(settings["registry"]["url"])
         return Choices(self.preset, settings)
+
+
+def has_begun(saved: Settings) -> bool:
+    """Whether these were saved for a run, and not only so that the workspace could hold something."""
+    return all(key.partition(".")[2] in saved.get("model", {}) for key in FIXED if key.startswith("model."))
 
 
 def value_of(config: Config, key: str) -> Any:
@@ -82,9 +88,9 @@ def without_password(url: Any) -> Any:
     return _QUERY_PASSWORD.sub("", _URL_PASSWORD.sub(r"\1@", url)) if isinstance(url, str) else url
 
 
-def refuse_changes(before: Config, after: Config, store: str) -> None:
+def refuse_changes(before: Config, after: Config, store: str, begun: bool = True) -> None:
     """`store` is the kind of store that the workspace took, which `auto` has come to mean."""
-    for key in FIXED:
+    for key in FIXED if begun else _PLACES:
         old, new = (without_password(value_of(config, key)) for config in (before, after))
         if old != new and not (key == "store.url" and {old, new} <= {"auto", store}):
             change = (

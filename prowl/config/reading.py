@@ -10,6 +10,7 @@ import math
 import re
 import types
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import Field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -42,21 +43,28 @@ FIELDS = dict(schema_fields())
 _SECTIONS = {key.rpartition(".")[0] for key in FIELDS}
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, what: str = "config file", limit: int = MAX_FILE_BYTES) -> str:
     """A small file, in whatever encoding an editor saved it."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
-        raise ConfigError(f"The config file {path} can't be read: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"The config file {path} is over the limit of {MAX_FILE_BYTES // 1024} KiB.")
+        raise ConfigError(f"The {what} {path} can't be read: {error.strerror}.") from None
+    if len(data) > limit:
+        raise ConfigError(f"The {what} {path} is over the limit of {limit // 1024:,} KiB.")
     return _decoded(data)
 
 
 def read_file(path: Path) -> Settings:
-    saved = read_text(path)
     settings: Settings = {}
+    with yaml_file(path, read_text(path), "cycles: 3") as node:
+        _Reader(settings).section(node, "")
+    return settings
+
+
+@contextmanager
+def yaml_file(path: Path, saved: str, example: str) -> Iterator[Any]:
+    """The file's mapping node, or None if it is empty. An error raised inside gets the file's name."""
     try:
         # Editors put in tabs and no-break spaces that look like the spaces YAML needs.
         text = re.sub(
@@ -66,12 +74,23 @@ def read_file(path: Path) -> Settings:
         )
         node = _parse(re.sub(r"(?m)^```\w*$", "", text))  # pasted from Markdown, with its fence
         if node is not None and not isinstance(node, yaml.MappingNode):
-            raise ConfigError("It must hold `key: value` lines, such as `cycles: 3`.")
-        _Reader(settings).section(node, "")
+            raise ConfigError(f"It must hold `key: value` lines, such as `{example}`.")
+        yield node
     except ConfigError as error:
         hint = " It indents with both tabs and spaces: use only spaces." if "\n\t" in saved and "\n " in saved else ""
         raise ConfigError(f"{path}: {error}{hint}") from None
-    return settings
+
+
+def pairs_of(node: yaml.MappingNode) -> dict[str, Any]:
+    pairs = {}
+    for name, value in node.value:
+        line = name.start_mark.line + 1
+        if not isinstance(name, yaml.ScalarNode):
+            raise ConfigError(f"The key at line {line} isn't a name.")
+        if name.value in pairs:
+            raise ConfigError(f"{name.value!r} is set twice, the second time at line {line}.")
+        pairs[name.value] = value
+    return pairs
 
 
 def read_overrides(overrides: Sequence[str]) -> Settings:
@@ -92,13 +111,16 @@ def read_values(values: dict[str, Any]) -> Settings:
     return settings
 
 
+def unicode_form(head: bytes) -> str:
+    """The encoding of text that begins so, if it is Unicode."""
+    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "utf-16"
+    return {b"\0": "utf-16-be"}.get(head[:1]) or {b"\0": "utf-16-le"}.get(head[1:2], "utf-8-sig")
+
+
 def _decoded(data: bytes) -> str:
-    if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        encoding = "utf-16"
-    else:
-        encoding = {b"\0": "utf-16-be"}.get(data[:1]) or {b"\0": "utf-16-le"}.get(data[1:2], "utf-8-sig")
     try:
-        text = data.decode(encoding)
+        text = data.decode(unicode_form(data))
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
@@ -123,7 +145,7 @@ class _Reader:
         self._settings, self._values = settings, 0
 
     def section(self, node: Any, prefix: str) -> None:
-        for name, value in self._pairs(node).items() if node else ():
+        for name, value in pairs_of(node).items() if node else ():
             self.entry(prefix + name, value)
 
     def entry(self, key: str, node: Any) -> None:
@@ -149,17 +171,6 @@ class _Reader:
                 raise ConfigError(f"{key} is set inside {parent!r}, which already has a value.")
         holder[last] = value
 
-    def _pairs(self, node: yaml.MappingNode) -> dict[str, Any]:
-        pairs = {}
-        for name, value in node.value:
-            line = name.start_mark.line + 1
-            if not isinstance(name, yaml.ScalarNode):
-                raise ConfigError(f"The key at line {line} isn't a name.")
-            if name.value in pairs:
-                raise ConfigError(f"{name.value!r} is set twice, the second time at line {line}.")
-            pairs[name.value] = value
-        return pairs
-
     def _free(self, key: str, node: Any, depth: int) -> Any:
         """A value that the schema doesn't type."""
         self._values += 1
@@ -168,7 +179,7 @@ class _Reader:
         if isinstance(node, yaml.SequenceNode):
             return [self._free(key, each, depth + 1) for each in node.value]
         if isinstance(node, yaml.MappingNode):
-            return {name: self._free(key, each, depth + 1) for name, each in self._pairs(node).items()}
+            return {name: self._free(key, each, depth + 1) for name, each in pairs_of(node).items()}
         text = node.value
         if node.style:
             return text

@@ -6,11 +6,15 @@ from typing import Any
 from agents.settings import AdversaryConfig, AgentsConfig
 from world_model.settings import FinetuneConfig, GateConfig, ModelSize, RendererConfig, setting
 
+NO_REFERENCE = "captures"  # as world.name
+
 
 @dataclass
 class WorldConfig:
     name: str = setting(
-        "arena", "The reference: arena, an environment module, a PettingZoo or Gymnasium id, or module:callable."
+        "arena",
+        "The reference: arena, an environment module, a PettingZoo or Gymnasium id, module:callable or compiled:NAME. "
+        "With captures there is none.",
     )
     kwargs: dict[str, Any] = setting({}, "Arguments for building the reference.")
     adapter: str = setting("auto", "The entity adapter: auto, none or module:callable.")
@@ -20,6 +24,28 @@ class WorldConfig:
     timeout_s: float = setting(600.0, "A call of the reference that takes longer has hung. 0 is no limit.", 0, 10**7)
     probe_steps: int = setting(
         10, "Stored steps that a resumed run replays, to see if the reference changed.", 0, 10**4
+    )
+
+
+@dataclass
+class PoliciesConfig:
+    captures: str | None = setting(None, "Who records the captures: module:callable or an RLlib checkpoint's folder.")
+    opponent: str | None = setting(None, "The same, for the fixed opponent in a world of several teams.")
+    baseline: str | None = setting(None, "The same, for the baseline that the agents should beat.")
+    opponent_share: float = setting(0.5, "Share of league games against a learned copy of policies.opponent.", 0, 1)
+
+
+@dataclass
+class CapturesConfig:
+    imported: str = setting(
+        "add", "Whether imported captures add to the first collection, or replace it.", choices=("add", "replace")
+    )
+    scored_steps: int = setting(
+        20_000, "With no reference: recorded steps that each cycle searches for failures.", 1, 10**9
+    )
+    suspects: int = setting(24, "With no reference: imagined suspects that each cycle lists.", 0, 1000)
+    penalty: float = setting(
+        1.0, "With no reference: what agents pay for the model's disagreement, in deviations of a reward.", 0, 1000
     )
 
 
@@ -88,6 +114,7 @@ class PromotionConfig:
         0.1, "How much worse, as a share, a world model may be on ordinary captures.", 0, 100
     )
     min_pairs: int = setting(3, "With fewer paired samples a rule is inconclusive.", 2, 10**6)
+    require_baseline: bool = setting(False, "Whether agents must beat policies.baseline to be promoted.")
 
 
 @dataclass
@@ -149,3 +176,13 @@ class Config:
     ray: RayConfig = field(default_factory=RayConfig)
     renderer: RendererConfig = field(default_factory=RendererConfig)
     recovery: RecoveryConfig = field(default_factory=RecoveryConfig)
+    policies: PoliciesConfig = field(default_factory=PoliciesConfig)
+    captures: CapturesConfig = field(default_factory=CapturesConfig)
+
+    @property
+    def offline(self) -> bool:
+        return self.world.name == NO_REFERENCE
+
+    @property
+    def own_policies(self) -> list[str]:
+        return list(filter(None, (self.policies.captures, self.policies.opponent, self.policies.baseline)))

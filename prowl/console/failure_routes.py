@@ -1,6 +1,8 @@
 """Listing, replaying, marking and exporting failures."""
 
+import tempfile
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -13,6 +15,7 @@ from prowl.console import replays
 from prowl.console.source import Source, SourceArg, WorkspaceArg
 from prowl.episode_log import EpisodeLog
 from prowl.mining import cases, failures, scoring
+from prowl.offline import suspects
 from prowl.pictures.side_by_side import SideBySide
 from prowl.workspace import Workspace
 from world_model import regret
@@ -41,6 +44,18 @@ def search(
     page: Annotated[int, Query(ge=1, le=10**6)] = 1,
 ) -> Response:
     return JSONResponse(cases.search(workspace, cases.Filter(cycle, finder, kind, status), sort, descending, page))
+
+
+@router.get("/suspects")
+def unconfirmed(workspace: WorkspaceArg, cycle: Number = None) -> Response:
+    return JSONResponse(suspects.listing(workspace, cycle))
+
+
+@router.get("/suspects/export.{suffix}")
+def export_suspects(workspace: WorkspaceArg, suffix: Literal["csv", "parquet"], cycle: Number = None) -> Response:
+    with tempfile.TemporaryDirectory(prefix="prowl-suspects-") as folder:
+        suspects.export(workspace, cycle, path := Path(folder, f"suspects.{suffix}"))
+        return _download(path.read_bytes(), "suspects", suffix)
 
 
 @router.get("/failures/{episode}")

@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,9 +46,12 @@ class Code:
             yield next(iter(folders), current)
 
 
-def code_of(config: WorldConfig, folder: Path, *, shared_files: bool) -> Code:
+def code_of(config: WorldConfig, folder: Path, *, shared_files: bool, policies: Sequence[str] = ()) -> Code:
     names = [each for each in (config.name, config.adapter) if each not in ("arena", "auto", "none")]
-    folders = list(dict.fromkeys(filter(None, (_home(re.split(r"[:.]", each)[0], folder) for each in names))))
+    checkpoints = [each for each in policies if (folder / Path(each).expanduser()).is_dir()]
+    modules = [re.split(r"[:.]", each)[0] for each in (*names, *policies) if each not in checkpoints]
+    beside = [folder.resolve() for each in checkpoints if not Path(each).expanduser().is_absolute()]
+    folders = list(dict.fromkeys(filter(None, (*beside, *(_home(each, folder) for each in modules)))))
     return Code(folders, Path.cwd().resolve(), None if shared_files else [_archive(each) for each in folders])
 
 

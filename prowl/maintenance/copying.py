@@ -16,6 +16,7 @@ from infra.registry.database import Database
 from infra.registry.tables import Document, EpisodeBatch, Pruned, Row, StoredObject, TrainingState, Version
 from infra.store.base import Store, digest_of
 from prowl import paths, preparing
+from prowl.config.layers import has_begun
 from prowl.config.reading import Settings
 from prowl.errors import ProwlError
 from prowl.progress import Progress
@@ -101,7 +102,7 @@ def _record(source: Workspace, own_id: str, storage: Settings, tell: Callable[[s
     """The world's settings are passed on as they are: they may name variables that aren't set here."""
     settings = source.record.choices.updated(None, storage).settings or {}
     plain = replace(source.record.choices, settings={key: each for key, each in settings.items() if key != "world"})
-    config, kept = plain.resolve(), plain.to_save()
+    config, kept = plain.resolve(), plain.to_save(has_begun(settings))
     preparing.pass_on_password(config, kept.resolve(), tell)
     kind = preparing.store_kind(config.store.url, tell) if "url" in storage.get("store", {}) else source.record.store
     return replace(source.record, id=own_id, store=kind, settings=(kept.settings or {}) | {"world": settings["world"]})

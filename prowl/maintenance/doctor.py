@@ -121,6 +121,8 @@ class _Patient:
         return "Loaded " + ", ".join(f"{each.name}@v{each.version}" for each in aliases) if aliases else "None yet"
 
     def reference(self) -> str:
+        if self._config.offline:
+            return "There is none: this workspace learns from its captures"
         from prowl.worlds.reference import open_reference
 
         with open_reference(self._config.world, preparing.code_folder(self._path, self._config)) as opened:
@@ -143,7 +145,8 @@ class _Patient:
 
         from prowl.instances.shipping import code_of
 
-        code_of(self._config.world, preparing.code_folder(self._path, self._config), shared_files=False)
+        folder = preparing.code_folder(self._path, self._config)
+        code_of(self._config.world, folder, shared_files=False, policies=self._config.own_policies)
         with ray_cluster.connected(address), ray_cluster.remote_errors("The check"):
             needs.require_cluster(self._config)
             for node in (nodes := ray_cluster.working_nodes()):

@@ -96,6 +96,11 @@ def marked(workspace: Workspace, mark_name: Literal["pinned", "dismissed"]) -> d
         return {case.episode: case for case in tx.all(FailureCase, **{mark_name: True})}
 
 
+def episodes(workspace: Workspace) -> set[int]:
+    with workspace.registry.transaction() as tx:
+        return set(tx.session.scalars(sql.select(FailureCase.episode).filter_by(workspace=tx.workspace)))
+
+
 def due_for_rescoring(workspace: Workspace, cycle: int, in_turn: int = _RESCORED_IN_TURN) -> set[int]:
     """This cycle's and the pinned ones, and a fixed number of the longest unscored, so that cycles don't slow down."""
     episodes = sql.select(FailureCase.episode).filter_by(workspace=workspace.record.id)

@@ -41,6 +41,7 @@ class Failure:
     place: tuple[float, float] | None
     overpaid: float | None = None  # of an exploit: imagined less real return, in standard deviations of returns
     restored: bool = False  # then its seed doesn't lead to its first state
+    recording: str = ""  # of an imported episode: its name in its file
 
 
 def threshold(settings: MiningConfig, *groups: Sequence[Comparison]) -> float:
@@ -82,6 +83,7 @@ def diagnose(spec: WorldSpec, episode: Episode, comparison: Comparison, toleranc
         kind,
         place,
         restored=episode.restored,
+        recording=episode.label,
     )
 
 

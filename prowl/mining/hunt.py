@@ -17,7 +17,8 @@ from prowl.hosting import hosted
 from prowl.mining.origins import Origin, Resets, Snapshots, offers_snapshots
 from prowl.mining.suspects import adversary_suspects, suspects
 from prowl.runtime import Runtime
-from prowl.worlds.players import TeamPlayer, fixed_player
+from prowl.worlds.players import TeamPlayer
+from prowl.worlds.policies import chosen_player
 from world_model import regret
 from world_model.episode import Episode
 from world_model.model import SimulationModel
@@ -88,6 +89,7 @@ def _one_step_errors(model: SimulationModel, episodes: Sequence[Episode], forgiv
 def _unscreened(runtime: Runtime, cycle: Cycle, team: Team) -> Iterator[Game]:
     settings = runtime.config.mining
     passive = settings.source == "captures"
-    finder, player = fixed_player(runtime.reference) if passive else ("agents", TeamPlayer(team, explore=True))
+    recorder = chosen_player(runtime.reference, runtime.config.policies.captures)
+    finder, player = recorder if passive else ("agents", TeamPlayer(team, explore=True))
     limit = settings.limit(runtime.spec.max_steps)
     return (Game(player, runtime.seed(cycle.id, PURPOSE, index), limit, finder) for index in itertools.count())

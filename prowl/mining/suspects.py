@@ -56,12 +56,16 @@ def adversary_suspects(
 
 
 def recent_episodes(runtime: Runtime, cycle: Cycle) -> list[Episode]:
+    return recent_play(runtime, cycle.id)
+
+
+def recent_play(runtime: Runtime, cycle: int) -> list[Episode]:
     """Whole ones, from before this cycle, so that a resumed stage sees the same."""
     found: list[Episode] = []
-    for number in reversed(range(max(0, cycle.id - _RECENT_CYCLES), cycle.id)):
+    for number in reversed(range(max(0, cycle - _RECENT_CYCLES), cycle)):
         if len(found) < _RECENT_EPISODES:
             found = [each for each in runtime.episodes.training(cycle=number) if not each.restored] + found
-    return (found or runtime.episodes.training(purpose="captures"))[-_RECENT_EPISODES:]
+    return (found or runtime.episodes.captures())[-_RECENT_EPISODES:]
 
 
 def _steered(model: SimulationModel, team: Team, futures: int, screen: Callable[[Evidence], Tensor]) -> SteeringPlayer:

@@ -48,7 +48,7 @@ def better_overall(contest: Contest) -> Finding:
 
 def keeps_captures(contest: Contest) -> Finding:
     """Learning the hard cases mustn't cost the ordinary ones more than the margin."""
-    candidate, champion = contest.regrets(contest.episodes.validation(purpose="captures"))
+    candidate, champion = contest.regrets(contest.episodes.captures_validation())
     margin = contest.config.promotion.captures_margin * np.maximum(champion, _NEGLIGIBLE)
     # Captures never grow, so a small first budget mustn't leave this rule inconclusive for ever.
     return paired("keeps_captures", champion + margin - candidate, contest.config.promotion.confidence, min_pairs=2)
@@ -78,7 +78,7 @@ def judge(contest: Contest) -> list[Finding]:
 
 def beats_no_change(model: SimulationModel, episodes: EpisodeLog, workspace: Workspace) -> Finding:
     contest = Contest(model, no_change_baseline(model), episodes, workspace)
-    candidate, trivial = contest.regrets(episodes.validation())
+    candidate, trivial = contest.regrets(episodes.recent_validation())
     return contest.finding("beats_no_change", trivial - candidate)
 
 

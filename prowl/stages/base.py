@@ -9,6 +9,7 @@ import torch
 from agents.team import Team, TeamSettings
 from infra.registry.tables import Cycle, Document
 from prowl import finetuning, models
+from prowl.captures import inbox
 from prowl.collecting import Game, collect
 from prowl.cycles import BASE
 from prowl.drafts import Draft
@@ -16,13 +17,13 @@ from prowl.errors import BudgetSpent
 from prowl.models import AGENTS, WORLD_MODEL
 from prowl.practice import practise
 from prowl.promotion import world_rules
-from prowl.promotion.duel import duel
+from prowl.promotion.duel import against_random
 from prowl.runtime import Runtime
 from prowl.stages import common
 from prowl.stages.once import stage
 from prowl.starts import with_starts
 from prowl.worlds import describing
-from prowl.worlds.players import RandomPlayer, TeamPlayer, fixed_player
+from prowl.worlds.policies import chosen_player
 from world_model.calibration import calibrate
 from world_model.checkpoint import new_model
 from world_model.model import SimulationModel
@@ -34,19 +35,26 @@ _CALIBRATION_NUMBERS = 8_000_000
 
 @stage
 def captures(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    """Scripted or random play. Long episodes are cut, so that there are several starts and some to validate on."""
-    allowance, spec = cycle.plan["steps"]["captures"], runtime.reference.spec
-    limit = min(spec.max_steps, max(allowance // 40, min(100, allowance // 8)))
-    source, player = fixed_player(runtime.reference)
-    games = (Game(player, runtime.seed(cycle.id, "captures", index), limit, source) for index in itertools.count())
-    episodes = collect(runtime, cycle, "captures", allowance, games)
-    if not episodes:
+    """Imported recordings, and scripted, random or the user's play.
+
+    Long episodes are cut, so that there are several starts and some to validate on.
+    """
+    config, spec, played, limit = runtime.config, runtime.declared_spec, [], 0
+    imported = inbox.take_in(runtime.workspace, cycle.id)
+    if not config.offline and config.captures.imported == "add":
+        allowance = cycle.plan["steps"]["captures"]
+        limit = min(spec.max_steps, max(allowance // 40, min(100, allowance // 8)))
+        source, player = chosen_player(runtime.reference, config.policies.captures)
+        games = (Game(player, runtime.seed(cycle.id, "captures", index), limit, source) for index in itertools.count())
+        played = collect(runtime, cycle, "captures", allowance, games)
+    if not (episodes := played or runtime.episodes.captures()):
         raise BudgetSpent("Interrupted runs have spent the budget. Raise budget.real_steps to go on.")
     return {
-        "spec": describing.complete(spec, episodes, limit).to_json(),
-        "episodes": len(episodes),
-        "steps": sum(map(len, episodes)),
-        "mean_return": float(np.mean([each.mean_return() for each in episodes])),
+        "spec": describing.complete(spec, episodes, limit if played else 0).to_json(),
+        "episodes": len(played) + sum(each.episodes for each in imported),
+        "steps": sum(map(len, played)) + (steps := sum(each.steps for each in imported)),
+        "imported_steps": steps,
+        "mean_return": None if runtime.why_no_agents else float(np.mean([each.mean_return() for each in episodes])),
     }
 
 
@@ -54,7 +62,7 @@ def captures(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 def base_world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     common.earlier(runtime, cycle.id, "captures")
     model, training = train_base(runtime, runtime.effort.base_gradient_steps)
-    episodes = runtime.episodes.training(purpose="captures")
+    episodes = runtime.episodes.captures()
     world, gate = with_starts(runtime, cycle.id, model, Timeline(model.spec, episodes), episodes)
 
     finding = world_rules.beats_no_change(world.model, runtime.episodes, runtime.workspace)
@@ -74,11 +82,14 @@ def base_world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 
 @stage
 def base_agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
+    common.finish(draft, cycle)
+    if runtime.why_no_agents:
+        return {"skipped": runtime.why_no_agents}
     spec, settings = runtime.spec, runtime.config.agents
     world = models.numbered(
         runtime.workspace, WORLD_MODEL, common.earlier(runtime, cycle.id, "base_world_model")["version"]
     )
-    timeline = Timeline(spec, runtime.episodes.training(purpose="captures"))
+    timeline = Timeline(spec, runtime.episodes.captures())
     rewards = timeline.rewards[timeline.transitions].double()
     span = 1 / max(1 - settings.discount(spec.max_steps), 1 / spec.max_steps)
     return_scale = (
@@ -88,17 +99,16 @@ def base_agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     team.calibrate(timeline.states(_sample(timeline)))
     team, metrics = practise(runtime, cycle.id, team, world, runtime.effort.base_agent_steps, [])
 
-    played = duel(runtime, cycle, "beats_random", TeamPlayer(team), RandomPlayer(spec))
+    played = against_random(runtime, cycle, team)
     metrics["flagged"] = played.findings[0].verdict != "passed"
     lineage = common.lineage(runtime, cycle, AGENTS, world_model=world.version)
     version = models.register(draft, AGENTS, cycle.id, team.to_checkpoint(), metrics, lineage)
     common.crown_first(draft, AGENTS, played.findings[0])
-    common.finish(draft, cycle)
     return {"version": version, **metrics, **common.returns(runtime, cycle, team, world, played)}
 
 
 def train_base(runtime: Runtime, steps: int) -> tuple[SimulationModel, TrainingResult]:
-    timeline = Timeline(runtime.spec, runtime.episodes.training(purpose="captures"))
+    timeline = Timeline(runtime.spec, runtime.episodes.captures())
     model = new_model(runtime.spec, runtime.config.model, runtime.seed(BASE, "weights"))
     calibrate(model, timeline.windows(_sample(timeline), 1))
     return finetuning.fit(runtime, BASE, model, timeline, torch.ones(len(timeline.transitions)), steps)
@@ -106,6 +116,4 @@ def train_base(runtime: Runtime, steps: int) -> tuple[SimulationModel, TrainingR
 
 def _sample(timeline: Timeline) -> torch.Tensor:
     """As many transitions as fit in memory comfortably, evenly spread."""
-    count = len(timeline.transitions)
-    most = max(256, _CALIBRATION_NUMBERS // (timeline.values[0].numel() * 4))
-    return timeline.transitions[torch.linspace(0, count - 1, min(count, most)).long()]
+    return timeline.spread(max(256, _CALIBRATION_NUMBERS // (timeline.values[0].numel() * 4)))

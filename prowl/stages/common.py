@@ -67,7 +67,11 @@ def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingRe
 
 def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Duel) -> Document:
     """Each team's return in the reference, and in the learned world from the same starts."""
-    spec, imagined, fields = runtime.spec, None, sorted({name for each in duel.own_play for name in each.infos})
+    spec, imagined, fields = (
+        runtime.spec,
+        duel.imagined_return,
+        sorted({name for each in duel.own_play for name in each.infos}),
+    )
     if duel.own_play:
         timeline = Timeline(spec, duel.own_play)
         generator = torch.Generator().manual_seed(runtime.seed(cycle.id, "imagined return"))
@@ -82,7 +86,8 @@ def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Du
         "real_return": team_returns(runtime, duel.own_play),
         "imagined_return": imagined,
         "infos": {name: float(np.mean([each.infos.get(name, 0) for each in duel.own_play])) for name in fields},
-        "agents_findings": [asdict(each) for each in duel.findings],
+        "agents_findings": [asdict(each) for each in dict.fromkeys(filter(None, (*duel.findings, duel.baseline)))],
+        **({"baseline_return": team_returns(runtime, duel.baseline_play)} if duel.baseline else {}),
     }
 
 

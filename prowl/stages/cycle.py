@@ -11,13 +11,12 @@ from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
 from prowl import cycles, finetuning, models
+from prowl.captures import inbox
 from prowl.drafts import Draft
-from prowl.mining import cases, exploits, failures, reported, scoring, upkeep
-from prowl.mining.hunt import hunt
+from prowl.mining import cases, failures, searching, upkeep
 from prowl.mining.pat import PatBuffer
-from prowl.mining.suspects import recent_episodes
-from prowl.mining.yields import adversary_report
 from prowl.models import AGENTS, WORLD_MODEL
+from prowl.offline import mining as offline
 from prowl.practice import league_after, practise
 from prowl.promotion import verdicts, world_rules
 from prowl.promotion.duel import against_champion
@@ -30,36 +29,27 @@ from world_model.timeline import Timeline
 
 @stage
 def failure_set(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    """Replay people's reports and suspect imagined play in the reference, and keep what it proves wrong."""
-    workspace, settings, parents = runtime.workspace, runtime.config.mining, cycle.plan["parents"]
-    version = models.newest_sound_world(workspace, parents[WORLD_MODEL])
-    world, team = runtime.world(version), runtime.team(models.numbered(workspace, AGENTS, parents[AGENTS]))
-    reports = reported.replay(runtime, cycle, world.model, team)
-    hunted, kl = hunt(runtime, cycle, version, world.model, team, sum(map(len, reports.played.values())))
-    replayed = [*reports.played.values(), *hunted]
+    """Replay people's reports and suspect imagined play in the reference, and keep what it proves wrong.
 
-    model, episodes = world.model, [each for each in replayed if not each.validation]
-    comparisons = scoring.compare(model, episodes, settings)
-    usual = scoring.compare(model, runtime.episodes.recent_validation(), settings)
-    threshold, replays = failures.threshold(settings, comparisons, usual), list(zip(episodes, comparisons, strict=True))
-    limit, seed = settings.limit(model.spec.max_steps), runtime.seed(cycle.id, "exploits")
-    overpaid = exploits.overpayments(model, team, replays, recent_episodes(runtime, cycle), limit, seed)
-    found = failures.confirm(model.spec, settings, replays, overpaid, threshold, scoring.usual_chance(usual))
-    failures.write_set(draft, cycle.id, version, model.spec, found, threshold)
+    With no reference, only recordings can prove the model wrong.
+    """
+    version = models.newest_sound_world(runtime.workspace, cycle.plan["parents"][WORLD_MODEL])
+    world, imported = runtime.world(version), inbox.take_in(runtime.workspace, cycle.id)
+    search = offline.search if runtime.config.offline else searching.search
+    scored, found, threshold, notes = search(runtime, cycle, draft, version, world.model)
+    failures.write_set(draft, cycle.id, version, world.model.spec, found, threshold)
 
     mined = [each for each, _, _ in found]
-    held = upkeep.sized(_buffer(runtime, cycle.id - 1, "world_model"), replayed)
+    held = upkeep.sized(_buffer(runtime, cycle.id - 1, "world_model"), scored)
     buffer = upkeep.admit(runtime, cycle.id, held, mined, world)
-    failed = {each.episode for each in mined}
     return {
         "failure_set": cycle.id,
-        "replayed": len(replayed),
         "failures": len(mined),
         "exploits": sum(each.overpaid is not None for each in mined),
         "threshold": threshold,
         "by_finder": dict(Counter(each.finder for each in mined)),
-        "adversary": None if kl is None else adversary_report(runtime.config, kl, comparisons, failed),
-        "reports": reported.settle(draft, cycle.id, reports, failed),
+        "imported_steps": sum(each.steps for each in imported),
+        **notes,
         "buffer": draft.put_json(buffer.to_json(), f"PAT buffer after mining in cycle {cycle.id}"),
         "buffer_size": len(buffer.entries),
     }
@@ -80,7 +70,8 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     new = runtime.episodes.training(cycle=cycle.id - 1, purpose="evaluation") + runtime.episodes.training(
         cycle=cycle.id
     )
-    chances = finetuning.chances(runtime, old.model, timeline, episodes, drawn, {each.id for each in new})
+    fresh = {each.id for each in new} | runtime.episodes.imported_ids(cycle.id)
+    chances = finetuning.chances(runtime, old.model, timeline, episodes, drawn, fresh)
     model, training = finetuning.fit(runtime, cycle.id, old.model, timeline, chances, runtime.effort.gradient_steps)
     world, gate = with_starts(runtime, cycle.id, model, timeline, episodes, old)
 
@@ -104,6 +95,8 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
 @stage
 def agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     """Self-play, and play against the league, in the newest world that didn't regress."""
+    if runtime.why_no_agents:
+        return {"skipped": runtime.why_no_agents}
     workspace = runtime.workspace
     world = models.newest_sound_world(workspace, common.earlier(runtime, cycle.id, "world_model")["version"])
     parent = models.numbered(workspace, AGENTS, cycle.plan["parents"][AGENTS])
@@ -120,23 +113,25 @@ def evaluation(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     """Judge both candidates against the champions that the cycle began with. The episodes become ordinary data."""
     workspace, trained = runtime.workspace, common.earlier(runtime, cycle.id, "agents")
     new_world = models.numbered(workspace, WORLD_MODEL, common.earlier(runtime, cycle.id, "world_model")["version"])
-    champions = {name: models.numbered(workspace, name, number) for name, number in cycle.plan["champions"].items()}
-    team = runtime.team(models.numbered(workspace, AGENTS, trained["version"]))
-    played = against_champion(runtime, cycle, team, champions[AGENTS])
+    champions = {name: models.numbered(workspace, name, each) for name, each in cycle.plan["champions"].items() if each}
+    judgements, result = [], {"skipped": trained.get("skipped")}
+    if not result["skipped"]:
+        team = runtime.team(models.numbered(workspace, AGENTS, trained["version"]))
+        played = against_champion(runtime, cycle, team, champions[AGENTS])
+        judgements.append(verdicts.judgement(AGENTS, trained["version"], champions[AGENTS].version, played.findings))
+        result = common.returns(
+            runtime, cycle, team, models.numbered(workspace, WORLD_MODEL, trained["world_model"]), played
+        )
     pair = runtime.world(new_world).model, runtime.world(champions[WORLD_MODEL]).model
     findings = world_rules.judge(world_rules.Contest(*pair, runtime.episodes, workspace))
+    judgements.insert(0, verdicts.judgement(WORLD_MODEL, new_world.version, champions[WORLD_MODEL].version, findings))
 
-    judgements = [
-        verdicts.judgement(WORLD_MODEL, new_world.version, champions[WORLD_MODEL].version, findings),
-        verdicts.judgement(AGENTS, trained["version"], champions[AGENTS].version, played.findings),
-    ]
     for each in judgements:
         draft.on_commit(partial(versions.record_judgement, judgement=each))
-    practised_in = models.numbered(workspace, WORLD_MODEL, trained["world_model"])
     return {
         "verdicts": {each.name: each.verdict for each in judgements},
         "world_model_findings": [asdict(each) for each in findings],
-        **common.returns(runtime, cycle, team, practised_in, played),
+        **result,
     }
 
 

@@ -28,7 +28,7 @@ def stage(body: Callable[[Runtime, Cycle, Draft], Document]) -> Stage:
         started, draft = time.monotonic(), Draft(workspace)
         try:
             cycle = cycles.claim(workspace, number)
-            if not runtime.probed and name not in _WITHOUT_BUDGET:
+            if not runtime.probed and name not in _WITHOUT_BUDGET and not runtime.config.offline:
                 probe.require_unchanged(runtime, number)
                 runtime.probed = True
             result = body(runtime, cycle, draft)

@@ -12,6 +12,7 @@ from prowl.runtime import Runtime
 from prowl.stages import common
 from prowl.stages.once import stage
 from prowl.worlds.players import Player, TeamPlayer
+from prowl.worlds.policies import OwnPlayer
 from prowl.worlds.recording import Game
 from world_model import regret
 from world_model.episode import Episode, episodes_to_parquet
@@ -22,7 +23,11 @@ def test_report(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     agents, world = (common.champion(runtime, name) for name in (AGENTS, WORLD_MODEL))
     episodes = play_tests(runtime, cycle.id, TeamPlayer(runtime.team(agents)), runtime.config.test.episodes, "test")
     base = models.numbered(runtime.workspace, WORLD_MODEL, 1)
-    return {
+    compared = {}
+    if named := runtime.config.policies.baseline:
+        theirs = play_tests(runtime, cycle.id, OwnPlayer(runtime.reference, named), len(episodes), "test")
+        compared["baseline_return"] = common.team_returns(runtime, theirs)
+    return compared | {
         "episodes": len(episodes),
         "agents": agents.version,
         "world_model": world.version,

@@ -45,7 +45,7 @@ def declared_teams(teams: Mapping[str, Sequence[AgentId]], agents: Sequence[Agen
     team_of: dict[AgentId, str] = {}
     for team, members in teams.items():
         for member in members:
-            found = [name for name in agents if str(member) in (str(name), _stem(name))]
+            found = [name for name in agents if str(member) in (str(name), stem(name))]
             if not found:
                 raise ConfigError(f"world.teams.{team} names {member!r}, which isn't one of the agents {list(agents)}.")
             for name in found:
@@ -61,7 +61,7 @@ def observation_layout(spaces: Spaces, team_of: Mapping[AgentId, str]) -> Layout
     kinds: dict[tuple[Any, ...], Kind] = {}
     entities = []
     for name, (observations, actions) in spaces.items():
-        key = (_stem(name), observations, actions, team_of.get(name))
+        key = (stem(name), observations, actions, team_of.get(name))
         if key not in kinds:
             taken = any(kind.name == key[0] for kind in kinds.values())
             properties = tuple(_as_flags(each) for each in observations.properties(OBSERVATION))
@@ -141,7 +141,7 @@ def _teams_by_reward(spec: WorldSpec, captures: Sequence[Episode]) -> dict[str, 
     return {name: "all" if len(groups) == 1 else "+".join(group) for group in groups for name in group}
 
 
-def _stem(name: AgentId) -> str:
+def stem(name: AgentId) -> str:
     return re.sub(r"[\W_]*\d+$", "", str(name)) or "agent"
 
 

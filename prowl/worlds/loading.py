@@ -13,9 +13,10 @@ import pettingzoo
 from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 from pettingzoo.utils.conversions import aec_to_parallel
 
+from prowl.config.schema import NO_REFERENCE
 from prowl.errors import ReferenceFault
 from prowl.imports import user_folder
-from prowl.worlds import tag
+from prowl.worlds import rllib_env, tag
 from prowl.worlds.adapter import EntityAdapter
 from prowl.worlds.single_agent import SingleAgentEnv
 
@@ -23,17 +24,21 @@ _FORMS = (
     "arena, an environment module (mpe2.simple_tag_v4), a PettingZoo or Gymnasium id (CartPole-v1), or module:callable"
 )
 
+NO_REFERENCE_MESSAGE = "This needs a reference, and with world.name=captures there are only recordings."
+
 
 def build_env(name: str, kwargs: Mapping[str, Any], folder: Path) -> Any:
     """A PettingZoo parallel environment. A user's own module is looked for in `folder` first."""
     with user_folder(folder):
         try:
-            made = _factory(name)(**kwargs)
+            made = rllib_env.call(_factory(name), kwargs)
         except ReferenceFault:
             raise
         except Exception as error:
             given = f" with world.kwargs {', '.join(kwargs)}" if kwargs else ""
             raise ReferenceFault(f"Building world {name!r}{given} failed: {type(error).__name__}: {error}") from error
+    if rllib_env.is_rllib(type(made)):  # it is a Gymnasium environment too
+        return rllib_env.RllibEnv(made)
     if isinstance(made, gymnasium.Env):
         return SingleAgentEnv(made)
     if isinstance(made, pettingzoo.AECEnv):
@@ -42,12 +47,19 @@ def build_env(name: str, kwargs: Mapping[str, Any], folder: Path) -> Any:
             raise ReferenceFault(f"World {name!r} is turn-based (an AECEnv). Prowl needs a parallel environment.")
         return aec_to_parallel(made)
     if not all(hasattr(made, each) for each in ("reset", "step", "observation_space", "action_space", "close")):
-        raise ReferenceFault(f"World {name!r} gave a {type(made).__name__}, not a PettingZoo or Gymnasium environment.")
+        raise ReferenceFault(
+            f"World {name!r} gave a {type(made).__name__}, not a PettingZoo, Gymnasium or RLlib environment."
+        )
     return made
 
 
+def as_built(env: Any) -> Any:
+    """Without Prowl's own wrapper."""
+    return env.env if isinstance(env, SingleAgentEnv | rllib_env.RllibEnv) else env
+
+
 def innermost(env: Any) -> Any:
-    return env.env.unwrapped if isinstance(env, SingleAgentEnv) else getattr(env, "unwrapped", env)
+    return getattr(as_built(env), "unwrapped", as_built(env))
 
 
 def build_adapter(choice: str, env: Any, kwargs: Mapping[str, Any], folder: Path) -> EntityAdapter | None:
@@ -62,7 +74,7 @@ def build_adapter(choice: str, env: Any, kwargs: Mapping[str, Any], folder: Path
         raise ReferenceFault(f"world.adapter is {choice!r}. It must be auto, none or module:callable.")
     with user_folder(folder):
         try:
-            return _attribute(choice)()
+            return attribute(choice)()
         except ReferenceFault:
             raise
         except Exception as error:
@@ -70,21 +82,23 @@ def build_adapter(choice: str, env: Any, kwargs: Mapping[str, Any], folder: Path
 
 
 def _factory(name: str) -> Callable[..., Any]:
+    if name == NO_REFERENCE:
+        raise ReferenceFault(NO_REFERENCE_MESSAGE)
     if name == "arena":
         return importlib.import_module("prowl.worlds.arena").parallel_env
     if ":" in name:
         module, _, rest = name.partition(":")
         if all(part.isidentifier() for part in rest.split(".")):
-            return _attribute(name)
+            return attribute(name)
         _import(module)  # Gymnasium's `module:Id-v0`: importing it registers the id
         name = rest
     if name in gymnasium.registry:
         return lambda **kwargs: gymnasium.make(name, **kwargs)
     if all(part.isidentifier() for part in name.split(".")) and _exists(name):
         found = _import(name)
-        for attribute in ("parallel_env", "env"):
-            if callable(getattr(found, attribute, None)):
-                return getattr(found, attribute)
+        for each in ("parallel_env", "env"):
+            if callable(getattr(found, each, None)):
+                return getattr(found, each)
         raise ReferenceFault(f"Module {name!r} has no parallel_env(). Name its factory, as in {name}:make_env.")
     try:
         pettingzoo.spec("parallel", name)
@@ -115,7 +129,7 @@ def _import(module: str) -> Any:
     return importlib.import_module(module)
 
 
-def _attribute(target: str) -> Any:
+def attribute(target: str) -> Any:
     module, _, path = target.partition(":")
     found = _import(module)
     for part in path.split("."):

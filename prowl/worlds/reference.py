@@ -16,8 +16,7 @@ from prowl.config.schema import WorldConfig
 from prowl.errors import EXPECTED, ReferenceFault
 from prowl.worlds import describing
 from prowl.worlds.adapter import Camera, Control, entities_in
-from prowl.worlds.loading import build_adapter, build_env, innermost
-from prowl.worlds.single_agent import SingleAgentEnv
+from prowl.worlds.loading import as_built, build_adapter, build_env, innermost
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import State
 from world_model.threads import one_thread
@@ -85,7 +84,7 @@ class Reference:
     def __init__(self, env: Any, config: WorldConfig, folder: Path, dog: Watchdog | None = None) -> None:
         self.env, self.name, self.folder = env, config.name, folder
         self._config, self._dog = config, dog or Watchdog()
-        self._adapted = env.env if isinstance(env, SingleAgentEnv) else env
+        self._adapted = as_built(env)
         with self.blamed("its spaces"):
             spaces = describing.agent_spaces(env)
         team_of = describing.declared_teams(config.teams, list(spaces))
@@ -110,6 +109,7 @@ class Reference:
             kind.name: {each.name: _as_slice(self.spec.span(kind.name, each.name)) for each in kind.properties}
             for kind in self.spec.kinds
         }
+        self.policies: dict[str, Any] = {}  # the user's own, by name, once they are loaded beside this instance
         self._tiles: np.ndarray | None = None
         self._frame = self.reset(0)
 
@@ -266,7 +266,7 @@ class Reference:
         ]
 
     @contextmanager
-    def blamed(self, doing: str) -> Iterator[None]:
+    def blamed(self, doing: str, culprit: str | None = None) -> Iterator[None]:
         """Round every call of the user's code, which may import its neighbours at any time."""
         sys.path.append(str(self.folder))
         try:
@@ -275,7 +275,8 @@ class Reference:
         except EXPECTED:
             raise
         except Exception as error:
-            raise ReferenceFault(f"World {self.name!r} failed in {doing}: {type(error).__name__}: {error}") from error
+            culprit = culprit or f"World {self.name!r}"
+            raise ReferenceFault(f"{culprit} failed in {doing}: {type(error).__name__}: {error}") from error
         finally:
             del sys.path[len(sys.path) - 1 - sys.path[::-1].index(str(self.folder))]
 

@@ -32,7 +32,7 @@ export function number(value) {
 const TONES = {
   good: ["passed", "promoted", "champion", "fixed", "agreed"],
   bad: ["failed", "regressed", "withdrawn", "confirmed"],
-  unsure: ["inconclusive", "held", "flagged", "open", "waiting"],
+  unsure: ["inconclusive", "held", "flagged", "open", "waiting", "unconfirmed"],
 };
 
 export function badge(text) {

@@ -12,7 +12,7 @@ export async function failurePage(query, episode) {
   const solved = diagnosis.regret <= failure.threshold;
   return [
     h("h1", {}, `Episode ${episode}: ${failure.kind}`),
-    faint(statusOf(failure), ` Found in cycle ${failure.cycle} by ${failure.finder}, with regret ${number(failure.regret)}.`),
+    faint(statusOf(failure), ` Found in cycle ${failure.cycle} ${diagnosis.recording ? `in recording ${diagnosis.recording}` : `by ${failure.finder}`}, with regret ${number(failure.regret)}.`),
     card(null,
       h("div", { class: "row" },
         select("Prediction by", versions, version, (chosen) => go({ version: chosen })),

@@ -3,6 +3,7 @@
 import { address, download, get, go } from "./api.js";
 import { extent } from "./charts.js";
 import { COLOURS, action, badge, card, faint, h, link, notice, number, select, svg, table } from "./dom.js";
+import { suspectsCard } from "./suspects.js";
 
 const COLUMNS = [
   ["episode", "Episode"], ["cycle", "Cycle"], ["kind", "Kind"], ["finder", "Finder"],
@@ -16,11 +17,11 @@ export function statusOf(failure) {
 }
 
 export async function failuresPage(query) {
-  const found = await get(`failures?${query}`);
+  const [found, suspects] = await Promise.all([get(`failures?${query}`), suspectsCard(query.get("cycle"))]);
   const title = h("h1", {}, "Failures");
   const filtered = Object.keys(found.counts).some((name) => query.has(name));
   if (!found.total && !filtered) {
-    return [title, card(null, "No failure has been mined yet. Each cycle adds the real episodes that the learned world mispredicted.")];
+    return [title, card(null, "No failure has been mined yet. Each cycle adds the real episodes that the learned world mispredicted."), suspects];
   }
   const filters = Object.entries(found.counts).map(([name, counts]) => {
     const options = counts.map(([value, count]) => [value, `${value} (${number(count)})`]);
@@ -40,6 +41,7 @@ export async function failuresPage(query) {
         found.places.length > 0 && card("Where", map(found.places, colourOf))),
       card(`${number(found.total)} ${found.total === 1 ? "failure" : "failures"}`, listing(found, query), pager(found, query), exports(query.get("cycle"))),
     ] : card(null, "No failure matches these filters."),
+    suspects,
   ];
 }
 

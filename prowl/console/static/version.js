@@ -106,7 +106,7 @@ async function worstFrames(which) {
 
 async function watch(query, which) {
   const { teams, rows } = await get(`agents/${which}/episodes`);
-  if (!rows.length) return card("Episodes", "This version hasn't played in the reference yet.");
+  if (!rows.length) return card("Episodes", "This version has played no real episode.");
   const team = teams.includes(query.get("team")) ? query.get("team") : teams[0];
   const side = query.get("by") === "imagined" ? "imagined" : "real";
   const sorted = rows.toSorted((a, b) => a[side][team] - b[side][team]);

@@ -1,0 +1,231 @@
+"""One episode from its rows. T counts its states here, with one to spare, and N the world's entities."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from prowl.captures import details, limits, names
+from prowl.captures.binding import NOTHING, ONE, Binding, Route
+from prowl.captures.inbox import PURPOSE as IMPORTED
+from prowl.captures.schema import Schema
+from prowl.captures.spec import OUTCOMES
+from prowl.captures.spill import Spill
+from prowl.errors import BadCaptures
+from world_model.episode import Episode
+
+_JITTER = 0.3  # of a stride
+
+
+def episodes(spill: Spill, schema: Schema, task: str) -> Iterator[Episode]:
+    binding = Binding(spill, schema)
+    for records in spill.by_episode(task):
+        yield _Sheet(spill, schema, binding, records).episode()
+
+
+class _Sheet:
+    """The rows laid out by step and slot."""
+
+    def __init__(self, spill: Spill, schema: Schema, binding: Binding, records: np.ndarray) -> None:
+        self._spill, self._world, self._binding, self._records = spill, schema.world, binding, records
+        self._spec, self._code = spill.spec, int(records["episode"][0])
+        self._label, self._start = spill.episodes[self._code], records["step"].min()
+        steps, slots = self._steps(), self._slots()
+        shape = (steps.max() + 2, len(self._world.entities))
+        width = max(len(spill.columns), len(self._world.columns))
+        if shape[0] - 2 > limits.EPISODE_STEPS or shape[0] * shape[1] * width > limits.EPISODE_NUMBERS:
+            most = min(limits.EPISODE_STEPS, limits.EPISODE_NUMBERS // (shape[1] * width) - 2)
+            raise self._error(
+                records["row"][steps.argmax()], f"passes {most:,} steps, the limit in this world. Split it."
+            )
+        self._rows_TN = np.zeros(shape, np.int64)
+        self._rows_TN[steps, slots] = records["row"]
+        for index in np.flatnonzero(self._rows_TN[steps, slots] != records["row"])[:1]:
+            first, second = sorted((records["row"][index], self._rows_TN[steps[index], slots[index]]))
+            raise self._error(
+                second, f"has a duplicate of row {first}: {self._who(first)} at step {self._step(steps[index])}."
+            )
+        self._cells_TNC = np.full((*shape, len(spill.columns) + 2), np.nan, np.float32)
+        self._cells_TNC[steps, slots, :NOTHING] = records["cells"]
+        self._cells_TNC[..., NOTHING], self._cells_TNC[..., ONE] = 0, 1
+        self._late = self._move_arrivals()
+
+    def episode(self) -> Episode:
+        has_TN, count = self._rows_TN > 0, len(self._world.participants)
+        self._require_no_gap(has_TN)
+        alive_TN = has_TN & (self._marks("alive", required=has_TN) != 0) if self._spec.alive else has_TN
+        values_TNF = self._values(alive_TN)
+        actions_TPA, acting_TP, terminated_TP, truncated_TP = self._play(has_TN[:, :count], alive_TN[:, :count])
+
+        # An action on the last row has no recorded result. It is kept only if it ended the episode, for its reward.
+        steps = len(has_TN) - 2
+        if terminated_TP[steps].any() and (terminated_TP[steps] == acting_TP[steps]).all():
+            steps += 1
+            alive_TN[steps, count:] = alive_TN[steps - 1, count:]
+        acting_TP, terminated_TP, truncated_TP = acting_TP[:steps], terminated_TP[:steps], truncated_TP[:steps]
+        if not acting_TP.any():
+            raise self._error(self._records["row"][0], "has no step: it needs an action, and a row after it.")
+        alive_TN = alive_TN[: steps + 1].copy()
+        alive_TN[:-1, :count] = acting_TP
+        alive_TN[-1, :count] &= ~terminated_TP.any(0) & ~truncated_TP[:-1].any(0) & (acting_TP[-1] | ~acting_TP.any(0))
+        terminated_TP |= acting_TP & ~alive_TN[1:, :count] & ~truncated_TP
+        truncated_TP[-1] |= alive_TN[-1, :count]
+        rewards_TP = self._marks("reward", required=acting_TP)[:steps, :count]
+        return Episode(
+            values=values_TNF[: steps + 1],
+            alive=alive_TN,
+            actions=np.where(acting_TP[..., None], actions_TPA[:steps], np.float32(0)),
+            rewards=np.where(acting_TP, rewards_TP, np.float32(0)),
+            terminated=terminated_TP,
+            truncated=truncated_TP,
+            **self._details(),
+        )
+
+    def _steps(self) -> np.ndarray:
+        rows, exact = self._records["row"], (self._records["step"] - self._start) / self._spec.stride
+        steps = np.rint(exact)
+        for index in np.flatnonzero(np.abs(exact - steps) > _JITTER)[:1]:
+            cause = (
+                f"has step {self._step(exact[index])}, which isn't a multiple of {self._spec.stride:g} after its first."
+            )
+            raise self._error(rows[index], f"{cause} Set `stride` in the spec.")
+        distinct = np.unique(steps)
+        for index in np.flatnonzero(np.diff(distinct) > 1)[:1]:
+            cause = f"has a gap in its steps: {self._step(distinct[index + 1])} follows {self._step(distinct[index])}."
+            advice = " If that is one step, set `stride` in the spec." * (len(np.unique(np.diff(distinct))) == 1)
+            raise self._error(rows[np.argmax(steps == distinct[index + 1])], cause + advice)
+        return steps.astype(np.int64)
+
+    def _slots(self) -> np.ndarray:
+        records = self._records
+        if not self._spec.slots:
+            return self._binding.first_slots[records["group"]]
+        pairs = records["entity"].astype(np.int64) * limits.KINDS + records["group"]
+        order = np.argsort(records["step"], kind="stable")
+        distinct, firsts, at = np.unique(pairs[order], return_index=True, return_inverse=True)
+        arrivals, slots = records[order[firsts]], np.zeros(len(distinct), np.int64)
+        free = {group: iter(own) for group, own in self._binding.slots.items()}
+        turns = [(each["step"], names.natural(self._spill.entities[each["entity"]])) for each in arrivals]
+        for index in sorted(range(len(turns)), key=turns.__getitem__):
+            if (slot := next(free[group := arrivals["group"][index]], None)) is None:
+                kind, count = self._spill.groups[group].name, len(self._binding.slots[group])
+                raise self._error(arrivals["row"][index], f"has more of the kind {kind!r} than its {count} slots.")
+            slots[index] = slot
+        return slots[at][np.argsort(order)]
+
+    def _move_arrivals(self) -> set[int]:
+        """What tells of the step into a row goes to the row before. These are its columns."""
+        spec, late = self._spec, set()
+        for name in spec.arrival:
+            own = (
+                [each for field in spec.actions.values() for each in field.columns]
+                if name == "actions"
+                else [getattr(spec, name)]
+            )
+            late |= {self._spill.columns.index(each) for each in own if each}
+        for column in late:
+            self._cells_TNC[:-1, :, column] = np.where(self._rows_TN[:-1] > 0, self._cells_TNC[1:, :, column], np.nan)
+        return late
+
+    def _require_no_gap(self, has_TN: np.ndarray) -> None:
+        lacks_TN = ~has_TN[:-1] & has_TN.any(0)
+        if self._spec.rows != "complete":
+            lacks_TN &= np.maximum.accumulate(has_TN)[:-1] & np.maximum.accumulate(has_TN[::-1])[:0:-1]
+        if self._spec.rows == "any":
+            lacks_TN[:, len(self._world.participants) :] = False
+        for step, slot in np.argwhere(lacks_TN)[:1]:
+            rows = self._rows_TN[:, slot]
+            row = next(iter(rows[step:][rows[step:] > 0]), rows[rows > 0][-1])
+            passive = slot >= len(self._world.participants) and self._spec.rows != "complete"
+            advice = " If it comes and goes, put `rows: any` in the spec." * bool(passive)
+            raise self._error(
+                row, f"has a gap in its steps: {self._who(row)} has no row for step {self._step(step)}.{advice}"
+            )
+
+    def _values(self, alive_TN: np.ndarray) -> np.ndarray:
+        """An entity that isn't there keeps its last values."""
+        values_TNF = self._routed(self._binding.values, "value")
+        empty_TNF = np.isnan(values_TNF)
+        self._require(empty_TNF & alive_TN[..., None], self._binding.values)
+        last_TNF = np.maximum.accumulate(~empty_TNF * np.arange(len(values_TNF), dtype=np.int32)[:, None, None])
+        values_TNF = np.take_along_axis(values_TNF, last_TNF, 0)
+        return np.where(np.isnan(values_TNF), np.float32(0), values_TNF)
+
+    def _play(self, has_TP: np.ndarray, alive_TP: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The actions, who took one, and who was ended by it."""
+        route, count = self._binding.actions, has_TP.shape[1]
+        actions_TPA = self._routed(route, "action")
+        empty_TPA = np.isnan(actions_TPA)
+        took_TP = alive_TP & (
+            (~empty_TPA & (route.source != NOTHING)).any(-1) if self._spec.actions else np.roll(has_TP, -1, 0)
+        )
+        terminated_TP, truncated_TP = (self._marks(name)[:, :count] == 1 for name in OUTCOMES[1:])
+        flagged_TP = terminated_TP | truncated_TP
+        for ends_TP in (terminated_TP, truncated_TP):  # on a last state, it tells of the step before
+            ends_TP[:-1] |= ends_TP[1:] & ~took_TP[1:]
+            ends_TP &= took_TP
+        ended_TP = np.cumsum(terminated_TP | truncated_TP, 0) - (terminated_TP | truncated_TP) > 0
+        ended_TP |= np.maximum.accumulate(np.roll(alive_TP, 1, 0) & ~alive_TP)
+        goes_on_TP = took_TP & ended_TP & ~flagged_TP & (np.roll(has_TP, -1, 0) | bool(self._spec.alive))
+        for step, slot in np.argwhere(goes_on_TP)[:1]:
+            row = self._rows_TN[step, slot]
+            raise self._error(row, f"goes on after it ended for {self._who(row)}. Give each episode its own name.")
+        acting_TP = took_TP & ~ended_TP
+        self._require(empty_TPA & (acting_TP | (alive_TP & ~ended_TP & np.roll(has_TP, -1, 0)))[..., None], route)
+        terminated_TP &= acting_TP
+        return actions_TPA, acting_TP, terminated_TP, truncated_TP & acting_TP & ~terminated_TP
+
+    def _routed(self, route: Route, noun: str) -> np.ndarray:
+        taken, unknown = route.take(self._cells_TNC)
+        for step, slot, at in np.argwhere(unknown)[:1]:
+            column, cell = self._spill.columns[index := route.source[slot, at]], self._cells_TNC[step, slot, index]
+            labels, first, classes = self._spill.fields[column].labels, route.first[slot, at], route.classes[slot, at]
+            takes = (
+                ""
+                if any(at == each for _, each, _ in route.recodings)
+                else f" It takes {first:g} to {first + classes - 1:g}."
+            )
+            cause = (
+                f"{column} is {repr(labels[int(cell)]) if labels else f'{cell:g}'}, an unknown {noun} in this world."
+            )
+            raise self._spill.table.error(self._row(step, slot, index), cause + takes)
+        return taken
+
+    def _marks(self, name: str, required: np.ndarray | None = None) -> np.ndarray:
+        """[T, N]: the column that the spec names so, or zeros."""
+        index = self._spill.columns.index(column) if (column := getattr(self._spec, name)) else NOTHING
+        marks_TN = self._cells_TNC[..., index]
+        if required is not None:
+            for step, slot in np.argwhere(np.isnan(marks_TN[: len(required), : required.shape[1]]) & required)[:1]:
+                self._refuse_empty(step, slot, index)
+        return marks_TN
+
+    def _require(self, empty: np.ndarray, route: Route) -> None:
+        for step, slot, at in np.argwhere(empty)[:1]:
+            self._refuse_empty(step, slot, route.source[slot, at])
+
+    def _refuse_empty(self, step: int, slot: int, index: int) -> None:
+        row = self._row(step, slot, index)
+        cause = f"{self._spill.columns[index]} is empty or NaN, and {self._who(row)} needs a value there."
+        raise self._spill.table.error(row, cause)
+
+    def _details(self) -> dict[str, Any]:
+        plain = json.dumps({"source": IMPORTED, "label": self._label})
+        row, text = self._spill.details(self._code) or (self._records["row"][0], plain)
+        try:
+            return details.read(text, self._world)
+        except ValueError as error:
+            raise self._error(row, f"has `details` that can't be used: {error}.") from None
+
+    def _row(self, step: int, slot: int, index: int) -> int:
+        return int(self._rows_TN[step + (index in self._late), slot] or self._rows_TN[step, slot])
+
+    def _who(self, row: int) -> str:
+        return repr(self._spill.entities[self._records["entity"][np.argmax(self._records["row"] == row)]])
+
+    def _step(self, index: float) -> str:
+        return f"{self._start + index * self._spec.stride:.13g}"
+
+    def _error(self, row: int, cause: str) -> BadCaptures:
+        return self._spill.table.error(row, f"{f'episode {self._label!r}' if self._label else 'the episode'} {cause}")

@@ -1,0 +1,166 @@
+"""Cells as numbers and as names. An empty cell, in any of its spellings, is NaN or -1."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prowl.captures import limits, names
+from prowl.captures.tables.base import Batch, Table
+from prowl.errors import BadCaptures
+
+EMPTY = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "\\n")
+_TRUE = ("true", "yes", "wahr", "vrai", "verdadero", "vero", "waar", "истина")
+_FALSE = ("false", "no", "falsch", "faux", "falso", "onwaar", "ложь")
+_WORDS = pa.array([*EMPTY, *_TRUE, *_FALSE])
+_MEANINGS = pa.array([None] * len(EMPTY) + ["1"] * len(_TRUE) + ["0"] * len(_FALSE), pa.string())
+_GROUPED = r"^[-+]?[1-9]\d{{0,2}}([{0}]\d{{3}})+{1}$"
+_MARKS = {".": "point", ",": "comma"}
+
+
+def is_text(cells: pa.Array) -> bool:
+    return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+
+
+class Numbers:
+    """Reads one file's numbers. Unless `decimal` is given, the file must use one decimal mark, and show which."""
+
+    def __init__(self, table: Table, decimal: str | None) -> None:
+        self._table, self._decimal = table, decimal
+        self._first: dict[str, tuple[int, str]] = {}  # where each mark was first seen
+        self._sure_of_comma = False
+
+    @property
+    def decimal(self) -> str:
+        return self._decimal or ("," if "," in self._first else ".")
+
+    def read(self, batch: Batch, column: str, *, time: bool = False) -> np.ndarray:
+        """Float32 or, for a `time`, float64. A date and time is in seconds."""
+        cells, kind = batch.cells[column], pa.float64() if time else pa.float32()
+        if is_text(cells):
+            read = self._parsed(batch, column, kind)
+        elif time and pa.types.is_timestamp(cells.type):
+            read = pc.divide(cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).cast(kind, safe=False), 1e6)
+        else:
+            try:
+                read = cells.cast(kind, safe=False)
+            except pa.ArrowException:
+                raise self._table.error(batch.rows[0], f"{column} holds {cells.type}, and not numbers.") from None
+        numbers = read.to_numpy(zero_copy_only=False)
+        for index in np.flatnonzero(np.isinf(numbers))[:1]:
+            raise self._table.error(batch.rows[index], f"{column} is {cells[index]}, which is infinite or too large.")
+        return numbers
+
+    def finish(self) -> None:
+        if "," in self._first and not self._sure_of_comma:
+            row, text = self._first[","]
+            raise self._table.error(row, f'{text} could be two numbers. Put decimal: "," or decimal: "." in the spec.')
+
+    def _parsed(self, batch: Batch, column: str, kind: pa.DataType) -> pa.Array:
+        cells = batch.cells[column]
+        if self._decimal != ",":
+            with suppress(pa.ArrowInvalid):
+                read = cells.cast(kind)
+                self._note(".", batch, column, cells)
+                return read
+        text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "\u2212", "-")
+        word = pc.index_in(text, _WORDS)
+        text = pc.if_else(word.is_valid(), _MEANINGS.take(word), text.cast(pa.string()))
+        plain = self._ungrouped(text)
+        other = pc.match_substring(plain, "." if self._decimal == "," else ",") if self._decimal else False
+        try:
+            read = pc.if_else(other, "?", pc.replace_substring(plain, ",", ".")).cast(kind)
+        except pa.ArrowInvalid:
+            return self._one_by_one(batch, column, plain, kind)
+        for mark in _MARKS:
+            self._note(mark, batch, column, plain)
+        return read
+
+    def _ungrouped(self, text: pa.Array) -> pa.Array:
+        """Without thousands separators, where they can't be anything else."""
+        forms = [(" '\u2019\xa0\u202f", r"([.,]\d+)?")]
+        for group, mark in (",.", ".,"):
+            if self._decimal != group:
+                forms.append((group, rf"([{mark}]\d+)?" if self._decimal else rf"([{mark}]\d+|[{group}]\d{{3}})"))
+        for groups, ending in forms:
+            if pc.any(grouped := pc.match_substring_regex(text, _GROUPED.format(groups, ending))).as_py():
+                text = pc.if_else(grouped, pc.replace_substring_regex(text, f"[{groups}]", ""), text)
+        return text
+
+    def _note(self, mark: str, batch: Batch, column: str, text: pa.Array) -> None:
+        if self._decimal or (mark in self._first and (mark == "." or self._sure_of_comma)):
+            return
+        marked = pc.match_substring(text, mark)
+        if (index := pc.index(marked, True).as_py()) < 0:
+            return
+        self._first.setdefault(mark, (int(batch.rows[index]), f"{column} is {text[index].as_py()!r}, which"))
+        if mark == ",":
+            self._sure_of_comma = not pc.all(
+                pc.match_substring_regex(text.filter(marked), _GROUPED.format(",", ""))
+            ).as_py()
+        if len(self._first) > 1:
+            (earlier, (row, _)), (later, place) = sorted(self._first.items(), key=lambda each: each[1][0])
+            raise self._table.error(
+                place[0],
+                f"{place[1]} has a {_MARKS[later]}, and row {row} has a {_MARKS[earlier]}. "
+                'If one separates thousands, name the other in the spec, as in decimal: ".".',
+            )
+
+    def _one_by_one(self, batch: Batch, column: str, plain: pa.Array, kind: pa.DataType) -> pa.Array:
+        """Dates, or else the first cell that isn't a number."""
+        read = []
+        for index, text in enumerate(plain.to_pylist()):
+            try:
+                read.append(None if text is None else self._number(text, dates=kind == pa.float64()))
+            except ValueError:
+                shown = batch.cells[column][index].as_py()[:60]
+                raise self._table.error(batch.rows[index], f"{column} is {shown!r}, which isn't a number.") from None
+        return pa.array(read, kind)
+
+    def _number(self, text: str, dates: bool) -> float:
+        if dates and re.match(r"\d{4}-\d\d-\d\d", text):
+            moment = datetime.fromisoformat(text.upper())
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        if "_" in text or (self._decimal and ("." if self._decimal == "," else ",") in text):
+            raise ValueError(text)
+        return float(text.replace(",", "."))
+
+
+class Names:
+    """Numbers the distinct names of a column, in the order met."""
+
+    def __init__(self, table: Table, column: str, most: int, advice: str = "", escaped: bool = False) -> None:
+        self._table, self._column, self._most, self._advice, self._escaped = table, column, most, advice, escaped
+        self.codes: dict[str, int] = {}
+
+    def read(self, batch: Batch) -> np.ndarray:
+        return by_name(self._table, batch, self._column, self._code, -1, self._escaped).astype(np.int32)
+
+    def _code(self, name: str) -> int:
+        if name not in self.codes and len(self.codes) == self._most:
+            raise ValueError(f"which brings its names past the limit of {self._most:,}.{self._advice}")
+        return self.codes.setdefault(name, len(self.codes))
+
+
+def by_name(
+    table: Table, batch: Batch, column: str, number: Callable[[str], float], empty: float, escaped: bool
+) -> np.ndarray:
+    """`number` is called once for each distinct name, and raises a ValueError that says what is wrong with it."""
+    try:
+        encoded = batch.cells[column].cast(pa.string()).fill_null("").dictionary_encode()
+    except pa.ArrowException:
+        raise BadCaptures(f"{table.path}: {column} holds {batch.cells[column].type}, and not names.") from None
+    indices, numbers = encoded.indices.to_numpy(), []
+    for code, text in enumerate(encoded.dictionary.to_pylist()):
+        name = names.tidy(text.removeprefix("'") if escaped else text)
+        try:
+            if len(name) > limits.NAME_CHARACTERS:
+                raise ValueError(f"which is longer than the limit of {limits.NAME_CHARACTERS} characters.")
+            numbers.append(number(name) if name else empty)
+        except ValueError as error:
+            raise table.error(batch.rows[np.argmax(indices == code)], f"{column} is {name[:60]!r}, {error}") from None
+    return np.array(numbers, np.float64)[indices]

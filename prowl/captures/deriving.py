@@ -1,0 +1,146 @@
+"""The world that a table describes, where no simulator declares one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from prowl.captures import names
+from prowl.captures.schema import Schema
+from prowl.captures.spec import Field
+from prowl.captures.spill import Group, Spill
+from prowl.errors import BadCaptures
+from prowl.worlds.describing import stem
+from world_model.declarations import Nearest, Others, Own, ViewTerm
+from world_model.properties import Property
+from world_model.spaces import describe_actions, describe_observations
+from world_model.spec import Entity, Kind, WorldSpec
+
+POSITION = "position"
+_MOST_STEMS = 8  # with more, names are people's and not kinds'
+_SEEN_WHOLE, _NEAREST = 16, 8  # entities
+
+
+def derive(spill: Spill) -> Schema:
+    spec, members = spill.spec, kinds_of(spill)
+    if spec.world:
+        members = {each.name: groups_of(spill, spec.world, each.name) for each in spec.world.kinds}
+    takes = {kind: tuple(filled(spill, groups, *spec.actions.values())) for kind, groups in members.items()}
+    for name, field in (*spec.properties.items(), *spec.actions.items()) if not spec.world else ():
+        if not filled(spill, list(spill.groups.values()), field):
+            raise BadCaptures(f"{spill.table.path}: {name} is empty or NaN in every row. Leave it out of the spec.")
+    world = spec.world or _world(spill, members, takes)
+    for role in world.roles if spec.actions else ():  # an export may hold no step of some kind
+        takes[role.name] = takes[role.name] or next(iter(spec.actions.values())).columns[: role.actions.width]
+    return Schema(world, spec.properties, spec.actions, takes, spec.reward is not None)
+
+
+def kinds_of(spill: Spill) -> dict[str, list[Group]]:
+    """With no column for it, an entity's kind is its name without the number."""
+    groups = sorted(spill.groups.values(), key=lambda each: names.natural(each.name))
+    stems = len({stem(each.name) for each in groups}) <= _MOST_STEMS
+    found: dict[str, list[Group]] = {}
+    for each in groups:
+        found.setdefault(each.kind or (stem(each.name) if stems else "agent"), []).append(each)
+    return found
+
+
+def groups_of(spill: Spill, world: WorldSpec, kind: str) -> list[Group]:
+    own = {kind} if spill.spec.slots else {names.tidy(str(world.entities[slot].name)) for slot in world.slots(kind)}
+    return [each for each in spill.groups.values() if each.name in own]
+
+
+def filled(spill: Spill, groups: Sequence[Group], *fields: Field) -> list[str]:
+    """The columns in which any of these ever has a value."""
+    has = dict(zip(spill.columns, np.any([~np.isnan(each.low) for each in groups], 0), strict=True)) if groups else {}
+    return [column for field in fields for column in field.columns if has.get(column)]
+
+
+def _world(spill: Spill, members: dict[str, list[Group]], takes: dict[str, tuple[str, ...]]) -> WorldSpec:
+    """Where no action was recorded, every entity is an agent with one choice."""
+    spec = spill.spec
+    acting = [kind for kind in members if takes[kind] or not spec.actions]
+    kinds, entities = [], []
+    for name in dict.fromkeys([*acting, *members]):
+        groups = members[name]
+        kinds.append(Kind(name, _properties(spill, name, groups)))
+        if spec.slots and name not in spec.slots:
+            raise spill.table.error(groups[0].row, f"the spec's slots has no count for the kind {name!r}.")
+        own = [replace(groups[0], name=f"{name}_{index}") for index in range(spec.slots.get(name, 0))] or groups
+        entities += [Entity(each.name, name, each.team if name in acting else None) for each in own]
+    placed = {next((each.size for each in kind.properties if each.name == POSITION), 0) for kind in kinds}
+    position = POSITION if placed in ({1}, {2}, {3}) and not _is_discrete(spec.properties[POSITION]) else None
+    bare = WorldSpec(tuple(kinds), tuple(entities), position)
+    for index, kind in enumerate(kinds[: len(acting)]):
+        view = _view(spill, bare, kind)
+        seen = spaces.Box(-np.inf, np.inf, (sum(bare.term_width(kind.name, term) for term in view),))
+        kinds[index] = replace(
+            kind,
+            view=view,
+            observations=describe_observations(seen, repr(kind.name)),
+            actions=describe_actions(_actions(spill, kind.name, members[kind.name]), repr(kind.name)),
+        )
+    return replace(bare, kinds=tuple(kinds))
+
+
+def _is_discrete(field: Field) -> bool:
+    return bool(field.values) or field.flag
+
+
+def _properties(spill: Spill, kind: str, groups: list[Group]) -> tuple[Property, ...]:
+    found = []
+    for name, field in spill.spec.properties.items():
+        if columns := filled(spill, groups, field):
+            # Any that it lacks before its last are then reported, with a row.
+            made = Property(name, size=field.columns.index(columns[-1]) + 1, static=field.static)
+            if field.values:
+                found.append(replace(made, type="categorical", classes=len(field.values)))
+            else:
+                found.append(
+                    replace(made, type="flag") if field.flag else replace(made, low=(field.low,), high=(field.high,))
+                )
+    if not found:
+        raise spill.table.error(groups[0].row, f"{kind!r} has no value for any property.")
+    return tuple(found)
+
+
+def _view(spill: Spill, world: WorldSpec, kind: Kind) -> tuple[ViewTerm, ...]:
+    """Its own properties, and then where the others are."""
+    own = tuple(Own(each.name) for each in kind.properties)
+    if spill.spec.view == "own" or not world.position or len(world.entities) == 1:
+        return own
+    everyone = tuple(each.name for each in world.kinds)
+    if len(world.entities) <= _SEEN_WHOLE:
+        return (*own, Others(everyone, POSITION, relative=True))
+    low, high = _range(spill, list(spill.groups.values()), spill.spec.properties[POSITION].columns)
+    return (*own, Nearest(everyone, _NEAREST, float(np.nanmax(high - low)) or 1.0))
+
+
+def _range(spill: Spill, groups: Sequence[Group], columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    at = [spill.columns.index(each) for each in columns]
+    return np.fmin.reduce([each.low[at] for each in groups]), np.fmax.reduce([each.high[at] for each in groups])
+
+
+def _actions(spill: Spill, kind: str, groups: list[Group]) -> spaces.Space[Any]:
+    """Numbers without declared bounds are held to the range that was recorded."""
+    parts = [(column, each) for each in spill.spec.actions.values() for column in filled(spill, groups, each)]
+    if all(_is_discrete(field) for _, field in parts):
+        counts, firsts = [len(each.values) or 2 for _, each in parts], [each.first or 0 for _, each in parts]
+        if len(parts) > 1:
+            return spaces.MultiDiscrete(counts, start=firsts)
+        return spaces.Discrete(counts[0], start=firsts[0]) if parts else spaces.Discrete(1)
+    if mixed := [column for column, field in parts if _is_discrete(field)]:
+        raise BadCaptures(
+            f"{spill.table.path}: the action of {kind!r} has both numbers and choices ({names.listed(mixed)}). "
+            "In the spec, give `values` for all its columns or for none."
+        )
+    least, most = _range(spill, groups, [column for column, _ in parts])
+    low = _or_else([each.low for _, each in parts], least)
+    high = _or_else([each.high for _, each in parts], most)
+    return spaces.Box(low, np.maximum(high, low + np.float32(1e-6) * (1 + np.abs(low))))
+
+
+def _or_else(declared: list[float], recorded: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(declared), declared, recorded).astype(np.float32)

@@ -1,0 +1,176 @@
+"""Episodes as a table with a row for each episode, step and entity, and the spec that reads it back."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from prowl.captures import details, inbox, names
+from prowl.captures.importing import stored_schema
+from prowl.captures.schema import Schema
+from prowl.captures.spec import Field, TableSpec, beside
+from prowl.episode_log import EpisodeLog
+from prowl.errors import ProwlError
+from prowl.exports import write_file, writing
+from prowl.progress import Progress
+from prowl.workspace import Workspace
+from world_model.episode import Episode, episodes_from_parquet, in_batches, pad_last_step
+
+_FORMS = {".csv": "csv", ".parquet": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_OWN = ("episode", "step", "entity", "kind", "alive", "reward", "terminated", "truncated", "details")
+
+
+def form_of(path: Path) -> str:
+    if path.suffix.lower() not in _FORMS:
+        raise ProwlError(f"The name of {path} must end in .csv, .parquet or .jsonl, which chooses the format.")
+    return _FORMS[path.suffix.lower()]
+
+
+def export_captures(workspace: Workspace, path: Path, progress: Progress, everything: bool = False) -> list[Path]:
+    """The recorded captures, and then the imported ones. With `everything`, what the cycles played too."""
+    form_of(path)
+    if not (schema := stored_schema(workspace)):
+        raise ProwlError("This workspace has no captures yet. `prowl run --until captures` records some.")
+    log, imports = EpisodeLog(workspace), inbox.imports(workspace)
+    where = {} if everything else {"purpose": "captures"}
+    digests = (batch["digest"] for row in imports for batch in inbox.manifest_of(workspace, row)["batches"])
+    imported = (each for digest in digests for each in episodes_from_parquet(workspace.store.get(digest)))
+    total = log.count(**where) + sum(each.episodes for each in imports)
+
+    def watched() -> Iterator[Episode]:
+        for done, episode in enumerate(itertools.chain(log.stream(**where), imported)):
+            progress("Writing episodes", done, total)
+            yield episode
+
+    return write_captures(path, schema, watched())
+
+
+def write_captures(path: Path, schema: Schema, episodes: Iterable[Episode]) -> list[Path]:
+    sheet, number = Sheet(schema, escaped=form_of(path) == "csv"), 0
+    with table_writer(path) as write:
+        for batch in in_batches(episodes):
+            write(sheet.table(batch, number))
+            number += len(batch)
+    write_file(beside(path), sheet.spec.to_yaml().encode())
+    return [path, beside(path)]
+
+
+class Sheet:
+    """With `escaped`, text that a spreadsheet would run as a formula gets a leading quote, which import takes off."""
+
+    def __init__(self, schema: Schema, escaped: bool) -> None:
+        self._schema, self._text = schema, names.escaped if escaped else str
+        self._taken = set(_OWN)
+        properties, actions = (
+            {name: self._renamed(each) for name, each in fields.items()}
+            for fields in (schema.properties, schema.actions)
+        )
+        own: dict[str, Any] = {name: name for name in _OWN if name != "reward" or schema.has_rewards}
+        self.spec = TableSpec(
+            **own, properties=properties, actions=actions, rows="complete", escaped=escaped, world=schema.world
+        )
+
+    def table(self, episodes: Sequence[Episode], first: int) -> pa.Table:
+        """A cell that an entity has no use for is empty. Actions and rewards are of the step taken from the row."""
+        world, counts = self._schema.world, [len(each) + 1 for each in episodes]
+        entities, participants, states = len(world.entities), len(world.participants), sum(counts)
+
+        def of_steps(arrays: Iterable[np.ndarray]) -> np.ndarray:
+            joined = np.concatenate([pad_last_step(each) for each in arrays])
+            return np.pad(joined, [(0, 0), (0, entities - participants), *[(0, 0)] * (joined.ndim - 2)])
+
+        values, actions = (
+            np.concatenate([each.values for each in episodes]),
+            of_steps(each.actions for each in episodes),
+        )
+        acted, slots = (
+            of_steps(each.alive[:-1, :participants] for each in episodes),
+            np.tile(np.arange(entities), states),
+        )
+        columns = {
+            "episode": np.repeat(first + np.arange(len(episodes)), np.multiply(counts, entities)),
+            "step": np.repeat(np.concatenate([np.arange(each) for each in counts]), entities),
+            "entity": pa.array([self._text(str(each.name)) for each in world.entities]).take(slots),
+            "kind": pa.array([self._text(each.kind) for each in world.entities]).take(slots),
+            "alive": np.concatenate([each.alive for each in episodes]).ravel(),
+        }
+        for name, field in self.spec.properties.items():
+            spans = {
+                kind.name: world.span(kind.name, name)
+                for kind in world.kinds
+                if name in [p.name for p in kind.properties]
+            }
+            for index, header in enumerate(field.columns):
+                cells = np.full((states, entities), np.nan, np.float32)
+                for kind in (each for each in spans if index < len(spans[each])):
+                    cells[:, world.slots(kind)] = values[:, world.slots(kind), spans[kind][index]] + (field.first or 0)
+                columns[header] = self._cells(field, cells)
+        for name, field in self.spec.actions.items():
+            for column, header in zip(self._schema.actions[name].columns, field.columns, strict=True):
+                cells = np.full((states, entities), np.nan, np.float32)
+                for role in (each for each in world.roles if column in self._schema.takes[each.name]):
+                    at = self._schema.takes[role.name].index(column)
+                    low = role.actions.low[at] if role.actions.categorical else 0
+                    cells[:, role.slots] = actions[:, role.slots, at] + low
+                columns[header] = self._cells(field, np.where(acted, cells, np.nan))
+        for header, name in (("reward", "rewards"), ("terminated", "terminated"), ("truncated", "truncated")):
+            if getattr(self.spec, header):
+                columns[header] = pa.array(
+                    of_steps(getattr(each, name) for each in episodes).ravel(), mask=~acted.ravel()
+                )
+        owners = pa.array(columns["episode"] - first, mask=(columns["step"] > 0) | (slots > 0))
+        return pa.table(columns | {"details": pa.array([details.written(each) for each in episodes]).take(owners)})
+
+    def _cells(self, field: Field, cells: np.ndarray) -> pa.Array:
+        numbers = pa.array(cells.ravel(), from_pandas=True)
+        return pa.array(list(map(self._text, field.labels))).take(numbers.cast(pa.int32())) if field.labels else numbers
+
+    def _renamed(self, field: Field) -> Field:
+        headers = []
+        for column in map(self._text, field.columns):
+            tries = itertools.chain([column], (f"{column}#{each}" for each in itertools.count(2)))
+            headers.append(next(each for each in tries if names.key(each) not in self._taken))
+            self._taken.add(names.key(headers[-1]))
+        return replace(field, columns=tuple(headers))
+
+
+@contextmanager
+def table_writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
+    """Takes tables with the same columns. The file appears when all are written."""
+    form = form_of(path)
+    with writing(path) as file, ExitStack() as stack:
+        writers: list[Any] = []
+
+        def write(table: pa.Table) -> None:
+            if form == "jsonl":
+                return _write_lines(file, table)
+            if not writers:
+                make = pyarrow.csv.CSVWriter if form == "csv" else partial(pq.ParquetWriter, compression="zstd")
+                writers.append(stack.enter_context(make(file, table.schema)))
+            writers[0].write_table(table)
+
+        yield write
+
+
+def _write_lines(file: BinaryIO, table: pa.Table) -> None:
+    """Arrow writes each float32 with the fewest digits that give it back. Empty cells are left out."""
+    parts = []
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        cells = chunks.combine_chunks()
+        if pa.types.is_string(cells.type):
+            encoded = cells.dictionary_encode()
+            quoted = [json.dumps(each, ensure_ascii=False) for each in encoded.dictionary.to_pylist()]
+            cells = pa.array(quoted, pa.string()).take(encoded.indices)
+        parts.append(pc.binary_join_element_wise(json.dumps(name, ensure_ascii=False), cells.cast(pa.string()), ": "))
+    lines = pc.binary_join_element_wise(*parts, ", ", null_handling="skip").to_pylist()
+    file.write("".join(f"{{{each}}}\n" for each in lines).encode())

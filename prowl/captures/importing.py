@@ -1,0 +1,207 @@
+"""Putting recordings into a workspace: all of a file, or nothing."""
+
+import fcntl
+import hashlib
+import json
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol
+
+from infra.locks import open_lock
+from infra.registry.tables import CaptureImport, Cycle, Document
+from prowl import cycles, paths, preparing
+from prowl.captures import assembling, deriving, inbox
+from prowl.captures.schema import Schema
+from prowl.captures.spec import TableSpec
+from prowl.captures.spill import Spill
+from prowl.captures.tables import open_table
+from prowl.config.layers import Choices, has_begun
+from prowl.config.reading import Settings
+from prowl.config.schema import NO_REFERENCE, WorldConfig
+from prowl.drafts import Draft
+from prowl.episode_log import EpisodeLog, is_validation
+from prowl.errors import BadCaptures
+from prowl.progress import Progress
+from prowl.workspace import Record, Workspace, open_workspace
+from world_model import formats
+from world_model.episode import Episode, episodes_to_parquet, in_batches
+from world_model.spec import WorldSpec
+
+_FINGERPRINT = 12  # bytes
+
+
+class Source(Protocol):
+    name: str
+
+    def schema(self) -> Schema:
+        """Of the world that it describes by itself."""
+
+    def episodes(self, schema: Schema) -> Iterable[Episode]:
+        """As episodes of that world."""
+
+
+class TableSource:
+    def __init__(self, spill: Spill) -> None:
+        self.spill, self.name = spill, spill.table.path.name
+
+    def schema(self) -> Schema:
+        return deriving.derive(self.spill)
+
+    def episodes(self, schema: Schema) -> Iterable[Episode]:
+        return assembling.episodes(self.spill, schema, "Checking episodes")
+
+
+@contextmanager
+def table_source(path: Path, spec: TableSpec, progress: Progress) -> Iterator[TableSource]:
+    with tempfile.TemporaryDirectory(prefix="prowl-import-") as folder:
+        yield TableSource(Spill(open_table(path, spec.encoding), spec, Path(folder), progress))
+
+
+@dataclass
+class _Staged:
+    """New episodes, as files that are ready for the store."""
+
+    folder: Path
+    first: int  # they are numbered on from earlier imports
+    batches: list[Document] = field(default_factory=list)
+    fingerprints: bytearray = field(default_factory=bytearray)
+    skipped: int = 0
+    longest: int = 0
+
+    @property
+    def count(self) -> int:
+        return len(self.fingerprints) // _FINGERPRINT
+
+    def take(self, episodes: Iterable[Episode], known: Counter[bytes]) -> None:
+        for index, batch in enumerate(in_batches(self._new(episodes, known))):
+            (self.folder / str(index)).write_bytes(episodes_to_parquet(batch))
+            held_out = sum(len(each) for each in batch if each.validation)
+            self.batches.append({"episodes": len(batch), "steps": sum(map(len, batch)), "validation_steps": held_out})
+
+    def _new(self, episodes: Iterable[Episode], known: Counter[bytes]) -> Iterator[Episode]:
+        """An episode that a file holds twice is kept twice, as a world without chance repeats itself."""
+        for episode in episodes:
+            if known[mark := fingerprint(episode)]:
+                known[mark] -= 1
+                self.skipped += 1
+                continue
+            number, self.longest = self.first + self.count, max(self.longest, len(episode))
+            self.fingerprints += mark
+            yield replace(episode, id=number, validation=is_validation(number) and not episode.restored)
+
+
+def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
+    """The settings of an import. A workspace that holds nothing, and names no world, gets none but its captures."""
+    record = Record.read(path)
+    if record is None:
+        return preparing.choose(path, preset, {"world": {"name": NO_REFERENCE}}, *layers)
+    choices = preparing.choose(path, preset, *layers)
+    if not any("name" in each.get("world", {}) for each in layers) and choices.resolve().world == WorldConfig():
+        with open_workspace(path) as workspace, workspace.registry.transaction() as tx:
+            if not tx.count(Cycle) and not tx.count(CaptureImport):
+                return choices.updated(None, {"world": {"name": NO_REFERENCE}})
+    return choices
+
+
+def import_captures(
+    path: Path, choices: Choices, source: Source, progress: Progress, tell: Callable[[str], None]
+) -> Document:
+    """A workspace is made only once the whole source has passed. Imports take turns, and a cycle may be running."""
+    with ExitStack() as stack:
+        workspace = stack.enter_context(open_workspace(path)) if Record.read(path) else None
+        if workspace:
+            stack.enter_context(open_lock(paths.imports_lock_path(path), fcntl.LOCK_EX))
+        earlier = inbox.imports(workspace) if workspace else []
+        known = _known_schema(path, choices, workspace)
+        schema = known or source.schema()
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="prowl-import-")))
+        staged = _Staged(folder, sum(each.episodes for each in earlier))
+        staged.take(source.episodes(schema), _fingerprints(workspace) if workspace else Counter())
+        if not known and schema.world.max_steps == WorldSpec.max_steps:
+            schema = replace(schema, world=replace(schema.world, max_steps=staged.longest))
+        if not workspace:
+            workspace = preparing.existing_or_new(path, choices, stack, tell)
+            stack.enter_context(open_lock(paths.imports_lock_path(path), fcntl.LOCK_EX))
+            if inbox.imports(workspace):
+                raise BadCaptures(f"Another import made the workspace in {path} meanwhile. Import {source.name} again.")
+        elif choices != workspace.record.choices:
+            with preparing.locked(path):
+                folder, begun = preparing.code_folder(path, choices.resolve()), has_begun(choices.settings or {})
+                workspace = preparing.save(path, choices, folder, stack, tell, begun)
+        if staged.count:
+            _store(workspace, source.name, schema, staged, len(earlier) + 1, progress)
+        return {
+            "workspace": str(path),
+            "world": workspace.world_name,
+            "episodes": staged.count,
+            "steps": sum(each["steps"] for each in staged.batches),
+            "skipped": staged.skipped,
+            "lacks": schema.lack,
+        }
+
+
+def fingerprint(episode: Episode) -> bytes:
+    """Of what happened, whatever it is called. Adding 0 makes -0 and 0 alike, as a spreadsheet does."""
+    digest = hashlib.blake2b(str(episode.values.shape).encode(), digest_size=_FINGERPRINT)
+    for each in (
+        episode.values + 0,
+        episode.actions + 0,
+        episode.rewards + 0,
+        episode.alive,
+        episode.terminated,
+        episode.tiles,
+    ):
+        digest.update(each.tobytes())
+    return digest.digest()
+
+
+def _known_schema(path: Path, choices: Choices, workspace: Workspace | None) -> Schema | None:
+    """That of the earlier captures, or else the reference's. None for the first import where there is no reference."""
+    if workspace and (found := stored_schema(workspace)):
+        return found
+    if (config := choices.resolve()).offline:
+        return None
+    from prowl.worlds.reference import open_reference
+
+    with open_reference(config.world, preparing.code_folder(path, config)) as reference:
+        return Schema.of(reference.spec)
+
+
+def stored_schema(workspace: Workspace) -> Schema | None:
+    captured = cycles.result_of(workspace, cycles.BASE, "captures")
+    return inbox.schema_of(workspace) or (Schema.of(WorldSpec.from_json(captured["spec"])) if captured else None)
+
+
+def _fingerprints(workspace: Workspace) -> Counter[bytes]:
+    known = Counter(map(fingerprint, EpisodeLog(workspace).stream()))
+    for row in inbox.imports(workspace):
+        data = workspace.store.get(inbox.manifest_of(workspace, row)["fingerprints"])
+        known.update(data[start : start + _FINGERPRINT] for start in range(0, len(data), _FINGERPRINT))
+    return known
+
+
+def _store(workspace: Workspace, name: str, schema: Schema, staged: _Staged, number: int, progress: Progress) -> None:
+    draft, label = Draft(workspace), f"import {number}"
+    with open_lock(paths.writers_lock_path(workspace.path), fcntl.LOCK_SH):
+        for index, batch in enumerate(staged.batches):
+            progress("Storing batches", index, len(staged.batches))
+            batch["digest"] = draft.put((staged.folder / str(index)).read_bytes(), f"{label}, batch {index + 1}")
+        manifest = {
+            "format": formats.current("import"),
+            "schema": schema.to_json(),
+            "batches": staged.batches,
+            "fingerprints": draft.put(bytes(staged.fingerprints), f"{label} fingerprints"),
+        }
+        row = CaptureImport(
+            id=number,
+            source=name.encode(errors="replace").decode(),
+            episodes=staged.count,
+            steps=sum(each["steps"] for each in staged.batches),
+            manifest=draft.put(json.dumps(manifest).encode(), f"{label} manifest"),
+        )
+        draft.on_commit(lambda tx: tx.add(row))
+        draft.commit()

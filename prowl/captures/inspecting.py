@@ -1,0 +1,96 @@
+"""`prowl captures inspect`: a spec, and what an import with it would hold. It stores nothing."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from infra.registry.tables import Document
+from prowl.captures import drafting, names
+from prowl.captures.importing import table_source
+from prowl.captures.schema import Schema
+from prowl.captures.spec import TableSpec
+from prowl.captures.tables import open_table
+from prowl.errors import BadCaptures
+from prowl.progress import Progress
+from world_model.declarations import Nearest, Others, Own
+from world_model.errors import WorldModelError
+from world_model.spec import Kind
+
+
+def inspect(path: Path, given: TableSpec | None, progress: Progress) -> Document:
+    """`problem` is why the import would be refused. The draft is worth having even then."""
+    table = open_table(path, given.encoding if given else None)
+    spec, notes = (given, []) if given else drafting.guess(table, progress)
+    report: Document = {
+        "file": str(path),
+        "form": table.form,
+        "columns": table.columns,
+        "notes": notes,
+        "problem": None,
+    }
+    try:
+        if not spec.step or not spec.properties:
+            raise BadCaptures(f"{path} needs a column of steps, and one of some property. Name them in the spec.")
+        if not given:
+            trial = replace(spec, slots={"agent": 1}, team=None) if drafting.names_may_change(table, spec) else spec
+            with table_source(path, trial, progress) as source:
+                spec = drafting.refine(source.spill)
+        with table_source(path, spec, progress) as source:
+            schema, lengths, total = source.schema(), [], 0.0
+            for episode in source.episodes(schema):
+                lengths.append(len(episode))
+                total += episode.mean_return()
+            report |= {
+                "rows": source.spill.rows,
+                "decimal": source.spill.numbers.decimal,
+                "episodes": len(lengths),
+                "steps": sum(lengths),
+                "shortest": min(lengths),
+                "longest": max(lengths),
+                "mean_return": total / len(lengths) if schema.has_rewards else None,
+                "lacks": schema.lack,
+                "kinds": [_kind(schema, each) for each in schema.world.kinds],
+            }
+    except (BadCaptures, WorldModelError) as error:
+        report["problem"] = str(error)
+    return report | {"spec": spec.to_yaml()}
+
+
+def as_yaml(report: Document) -> str:
+    """The spec, with all else as comments above it."""
+    lines = [f"{Path(report['file']).name} is {report['form']}."]
+    if not report["problem"]:
+        lines.append(
+            f"{report['rows']:,} rows{' with decimal commas' * (report['decimal'] == ',')} make {report['episodes']:,} "
+            f"episodes of {report['shortest']:,} to {report['longest']:,} steps, {report['steps']:,} in all."
+        )
+        if report["mean_return"] is not None:
+            lines.append(f"Their mean return for each agent is {report['mean_return']:.4g}.")
+        for kind in report["kinds"]:
+            lines += [
+                f"Kind {kind['name']}: {names.listed(kind['entities'], 6)}",
+                f"  has {names.listed(kind['properties'])}",
+            ]
+            lines += [f"  sees {names.listed(kind['sees'])}", f"  acts in {kind['actions']}"] if kind["actions"] else []
+        if report["lacks"]:
+            lines.append(f"With no {report['lacks']} they can train a world model, but no agents.")
+    shown = ("".join(each if each.isprintable() else "?" for each in line) for line in (*lines, *report["notes"]))
+    return "".join(f"# {each}\n" for each in shown) + report["spec"]
+
+
+def _kind(schema: Schema, kind: Kind) -> Document:
+    world, acts = schema.world, bool(kind.actions and schema.actions)
+    return {
+        "name": kind.name,
+        "entities": [world.entities[slot].name for slot in world.slots(kind.name)],
+        "properties": [f"{each.name} ({each.size} {each.type})" for each in kind.properties],
+        "sees": [_term(each) for each in kind.view] if acts else [],
+        "actions": str(kind.actions.to_gymnasium()) if kind.actions and acts else None,
+    }
+
+
+def _term(term: object) -> str:
+    if isinstance(term, Own):
+        return f"its {term.property}"
+    if isinstance(term, Others):
+        return f"the {'relative ' * term.relative}{term.property} of every other {' or '.join(term.kinds)}"
+    return f"the nearest {term.count}" if isinstance(term, Nearest) else "the tiles round it"

@@ -1,0 +1,13 @@
+"""What an import refuses. These keep its memory bounded whatever the file holds."""
+
+COLUMNS = 5000
+DEPTH = 8  # of lists and objects in a row
+ROW_CHARACTERS = 2**20
+NAME_CHARACTERS = 200
+EPISODES = 1_000_000
+NAMES = 1_000_000  # of entities that take turns in slots
+KINDS = 32
+CHOICES = 512
+EPISODE_STEPS = 100_000
+EPISODE_NUMBERS = 8_000_000
+SPEC_BYTES = 4 * 2**20

@@ -1,0 +1,94 @@
+"""A Minari dataset, as recordings of a world of one agent."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prowl.captures import limits
+from prowl.captures.inbox import PURPOSE as IMPORTED
+from prowl.captures.schema import Schema
+from prowl.errors import BadCaptures
+from prowl.progress import Progress
+from prowl.worlds import describing
+from prowl.worlds.single_agent import AGENT
+from world_model.episode import Episode
+from world_model.spaces import describe_actions, describe_observations
+from world_model.spec import WorldSpec
+
+PREFIX = "minari:"
+
+
+def is_minari(name: str) -> bool:
+    return name.startswith(PREFIX) or any(Path(name, each, "metadata.json").is_file() for each in (".", "data"))
+
+
+class MinariSource:
+    """`name` is minari:ID, of a dataset that is on this machine, or a dataset's folder."""
+
+    def __init__(self, name: str, progress: Progress) -> None:
+        self.name, self._progress = name if name.startswith(PREFIX) else Path(name).resolve().name, progress
+        try:
+            import minari
+
+            if name.startswith(PREFIX):
+                self._dataset = minari.load_dataset(name.removeprefix(PREFIX), download=False)
+            else:
+                self._dataset = minari.MinariDataset(Path(name, "data") if Path(name, "data").is_dir() else Path(name))
+        except ImportError:
+            raise BadCaptures("Reading this needs Minari. In Prowl's folder, run: pip install '.[minari]'") from None
+        except Exception as error:
+            raise BadCaptures(f"Minari can't open {name}: {error}") from None
+        if not 0 < len(self._dataset) <= limits.EPISODES:
+            raise BadCaptures(f"{name} has {len(self._dataset):,} episodes, and Prowl takes 1 to {limits.EPISODES:,}.")
+        self._seen = describe_observations(self._dataset.observation_space, name)
+        self._actions = describe_actions(self._dataset.action_space, name)
+
+    def schema(self) -> Schema:
+        spaces: describing.Spaces = {AGENT: (self._seen, self._actions)}
+        masked: set[Any] = {AGENT} if describing.MASK in self._seen.keys else set()
+        layout = describing.observation_layout(spaces, {})
+        return Schema.of(describing.describe(layout, spaces, masked, {}, WorldSpec.max_steps))
+
+    def episodes(self, schema: Schema) -> Iterator[Episode]:
+        if not schema.world.same_layout(self.schema().world):
+            raise BadCaptures(f"{self.name} has other spaces than this workspace's world, or that has an adapter.")
+        for done, each in enumerate(self._dataset.iterate_episodes()):
+            self._progress("Checking episodes", done, len(self._dataset))
+            yield self._episode(each)
+
+    def _episode(self, data: Any) -> Episode:
+        steps, where = len(data.rewards), f"{self.name}, episode {data.id}"
+        if not 0 < steps <= min(limits.EPISODE_STEPS, limits.EPISODE_NUMBERS // self._seen.width):
+            raise BadCaptures(f"{where}: it has {steps:,} steps, which is none or past the limit.")
+        try:
+            values = np.stack([self._seen.flatten(_at(data.observations, step)) for step in range(steps + 1)])
+            actions = np.stack([self._actions.flatten(data.actions[step]) for step in range(steps)])
+        except (ValueError, IndexError) as error:
+            raise BadCaptures(f"{where}: an observation or an action doesn't fit its space: {error}.") from None
+        rewards = np.asarray(data.rewards, np.float32).reshape(steps, 1)
+        for name, numbers in (("observation", values), ("action", actions), ("reward", rewards)):
+            for step in np.argwhere(~np.isfinite(numbers))[:1, 0]:
+                raise BadCaptures(f"{where}, step {step}: the {name} is NaN or infinite.")
+        last, ended = np.arange(steps)[:, None] == steps - 1, bool(data.terminations[-1])
+        alive = np.append(np.ones((steps, 1), bool), [[not ended]], 0)
+        tiles, label = np.zeros((0, 0), np.uint8), str(data.id)
+        return Episode(
+            values[:, None],
+            alive,
+            actions[:, None],
+            rewards,
+            last & ended,
+            last & (not ended),
+            tiles,
+            source=IMPORTED,
+            label=label,
+        )
+
+
+def _at(columns: Any, step: int) -> Any:
+    """Minari keeps each part of a Dict or a Tuple as its own array."""
+    if isinstance(columns, dict):
+        return {name: _at(each, step) for name, each in columns.items()}
+    return tuple(_at(each, step) for each in columns) if isinstance(columns, tuple) else columns[step]

@@ -1,0 +1,32 @@
+"""Reading a table in batches, whatever its format."""
+
+from pathlib import Path
+
+from prowl.captures.tables.base import Table, open_bytes
+from prowl.captures.tables.delimited import DelimitedTable
+from prowl.captures.tables.json_lines import JsonLinesTable
+from prowl.captures.tables.parquet import ParquetTable
+from prowl.captures.tables.text import encoding_of, open_text
+from prowl.errors import BadCaptures
+
+_OTHERS = {b"PK\x03\x04": "a workbook or a zip archive", b"\xd0\xcf\x11\xe0": "a workbook", b"\x89HDF": "an HDF5 file"}
+
+
+def open_table(path: Path, encoding: str | None = None) -> Table:
+    """The content decides the format, and not the name."""
+    with open_bytes(path) as file:
+        magic = file.read(4)
+    if magic == b"PAR1":
+        return ParquetTable(path)
+    if magic in _OTHERS:
+        raise BadCaptures(f"{path} is {_OTHERS[magic]}. Save it as CSV, JSON Lines or Parquet.")
+    encoding = encoding or encoding_of(path)
+    with open_text(path, encoding) as text:
+        head = text.read(4096).lstrip("\ufeff \t\n")
+    if not head:
+        raise BadCaptures(f"{path} is empty.")
+    if "\0" in head:
+        raise BadCaptures(f"{path} isn't CSV, JSON Lines or Parquet.")
+    if head.startswith("[") and head[1:].lstrip().startswith("{"):
+        raise BadCaptures(f"{path} is one JSON list. Save it as JSON Lines, with an object on each line.")
+    return JsonLinesTable(path, encoding) if head.startswith("{") else DelimitedTable(path, encoding)

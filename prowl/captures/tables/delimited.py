@@ -1,0 +1,128 @@
+"""CSV and its relatives. Every cell is read as text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from prowl.captures import limits
+from prowl.captures.tables import text
+from prowl.captures.tables.base import Batch, Table
+from prowl.errors import BadCaptures
+
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_HEAD_LINES = 60
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Header:
+    separator: str
+    lines: int  # up to and with it
+    rows: int  # the same, where a quoted cell may span lines
+    cells: list[str]
+
+
+class DelimitedTable(Table):
+    def __init__(self, path: Path, encoding: str) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARACTERS))
+        with text.open_text(path, encoding) as file:
+            head = [text.line(path, file) for _ in range(_HEAD_LINES)]
+        found = [each for separator in _SEPARATORS if (each := _header(head, separator))]
+        if not found:
+            raise BadCaptures(
+                f"{path} has no header in its first {_HEAD_LINES} lines. Add a row that names the columns."
+            )
+        self._header = max(found, key=lambda each: (each.separator != " ", len(each.cells)))
+        self._encoding = encoding
+        form = f"CSV in {encoding.removesuffix('-sig')}, with {_SEPARATORS[self._header.separator]}"
+        super().__init__(path, self._header.cells, f"{form} and the header in row {self._header.rows}")
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+        indices, first = self.locate(wanted), self._header.rows + 1
+        with text.open_text(self.path, self._encoding) as file:
+            for _ in range(self._header.lines):
+                file.readline()
+            for block, done in text.blocks(self.path, file, quoted=True):
+                columns = self._by_arrow(block, indices) or self._by_python(block, indices, first)
+                rows = np.arange(first, first := first + len(columns[0]))
+                yield Batch(rows, dict(zip(wanted, columns, strict=True)), done)
+
+    def _by_arrow(self, block: str, indices: list[int]) -> list[pa.Array] | None:
+        """Fast, for a block with nothing odd in it."""
+        separator = self._header.separator
+        if separator == " " or f'{separator} "' in block or self._repeats_header(block) or "\n#" in f"\n{block}":
+            return None
+        names = [str(index) for index in range(len(self.columns))]
+        with suppress(pa.ArrowInvalid):
+            read = pyarrow.csv.read_csv(
+                pa.BufferReader(data := block.encode()),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(separator, newlines_in_values=True, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    include_columns=[names[index] for index in sorted(set(indices))],
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+            return [read[names[index]].combine_chunks() for index in indices]
+        return None
+
+    def _repeats_header(self, block: str) -> bool:
+        """As it does in files that were joined end to end."""
+        return self._header.separator.join(self.columns[:3]) in block.replace('"', "")
+
+    def _by_python(self, block: str, indices: list[int], first: int) -> list[pa.Array]:
+        width = len(self.columns)
+        rows: list[list[str]] = []
+        try:
+            for cells in _reader(io.StringIO(block), self._header.separator):
+                filled = _without_padding(cells)
+                if not filled or filled == self.columns or (filled[0].startswith("#") and len(cells) < width):
+                    cells = [""] * width
+                elif not len(filled) <= width <= len(cells):
+                    count = len(filled) if len(filled) > width else len(cells)
+                    raise self.error(first + len(rows), f"it has {count} cells, and the header has {width}.")
+                rows.append(cells)
+        except csv.Error as error:
+            raise self.error(first + len(rows), f"{error}. A quote may be left open.") from None
+        return [pa.array([cells[index] or None for cells in rows], pa.string()) for index in indices]
+
+
+def _reader(lines: Sequence[str] | io.StringIO, separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _without_padding(cells: list[str]) -> list[str]:
+    cells = [each.strip().lstrip("\ufeff") for each in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _header(head: Sequence[str], separator: str) -> _Header | None:
+    """The last full row of names before the first row with a number. Titles and notes may come before it."""
+    reader = _reader(head, separator)
+    rows: list[_Header] = []
+    with suppress(csv.Error):
+        for cells in reader:
+            rows.append(_Header(separator, reader.line_num, len(rows) + 1, _without_padding(cells)))
+    widths = sorted(width for each in rows if (width := sum(map(bool, each.cells))))
+    least, header = max(2, 0.7 * widths[len(widths) // 2]) if widths else 2, None
+    for row in (each for each in rows if sum(map(bool, each.cells)) >= least):
+        numbers = [index for index, cell in enumerate(row.cells) if _NUMBER.fullmatch(cell)]
+        if header and numbers and len(row.cells) <= len(header.cells):
+            return header
+        # A data frame's columns are often numbered, after some that are named.
+        if len(numbers) < len(row.cells) and not (numbers and numbers[0] == 0):
+            header = row if not header or len(row.cells) >= len(header.cells) else header
+    return header

@@ -1,0 +1,1 @@
+"""What stands in for the reference when there are only recordings: world.name=captures."""

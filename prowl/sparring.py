@@ -1,0 +1,55 @@
+"""A copy of the user's opponent that can play in the learned world, where hundreds of games take one forward pass."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from agents.cloning import imitate
+from agents.team import Team
+from prowl.worlds.players import Player
+from prowl.worlds.reference import Frame
+from world_model.episode import Episode
+from world_model.timeline import Timeline
+from world_model.views import views_of
+
+_STEPS = 3000  # that the opponent is asked about
+
+
+def copy_of(player: Player, like: Team, episodes: Sequence[Episode], seed: int) -> Team:
+    """Asks the player what it would do in stored episodes, the newest first, which costs no real step."""
+    spec, copy = like.spec, Team(like.spec, like.settings, seed)
+    views, left = views_of(spec), _STEPS
+    lessons: list[list[tuple[torch.Tensor, np.ndarray]]] = [[] for _ in views]
+    for episode in reversed(episodes):
+        timeline = Timeline(spec, [episode])
+        states = timeline.states(timeline.transitions[:left])
+        seen = [(view(states), view.mask(states)) for view in views]
+        inputs = [
+            network.inputs(now, torch.cat([now[:1], now[:-1]]), mask)
+            for network, (now, mask) in zip(copy.networks, seen, strict=True)
+        ]
+        player.begin(seed + left)
+        for step in range(len(states)):
+            seats = {
+                spec.entities[slot].name: (index, seat)
+                for index, view in enumerate(views)
+                for seat, slot in enumerate(view.role.slots)
+                if episode.alive[step, slot]
+            }
+            observations, infos = {}, {}
+            for name, (index, seat) in seats.items():
+                role, (row, mask) = spec.role_of[name], (each[step, seat].numpy() for each in seen[index])
+                observations[name] = role.observations.unflatten(row)
+                infos[name] = {"action_mask": role.actions.unflatten_mask(mask)} if role.mask else {}
+            actions = player.act(Frame(observations, infos, episode.values[step], episode.alive[step], episode.tiles))
+            for name, (index, seat) in seats.items():
+                lessons[index].append((inputs[index][step, seat], spec.role_of[name].actions.flatten(actions[name])))
+        if (left := left - len(states)) <= 0:
+            break
+    for network, trained, own in zip(copy.networks, like.networks, lessons, strict=True):
+        network.encoder.load_state_dict(trained.encoder.state_dict())
+        if own:
+            rows, labels = zip(*own, strict=True)
+            imitate(network, torch.stack(rows), torch.from_numpy(np.stack(labels)), seed)
+    return copy

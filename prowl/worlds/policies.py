@@ -1,0 +1,108 @@
+"""A user's own policy as a player: `module:callable`, or the folder of an RLlib checkpoint."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prowl.errors import ReferenceFault
+from prowl.imports import user_folder
+from prowl.worlds.loading import attribute
+from prowl.worlds.players import Player, RandomPlayer, fixed_player
+from prowl.worlds.reference import Frame, Reference
+from prowl.worlds.single_agent import SingleAgentEnv
+from world_model.spec import AgentId
+
+OWN = "policy"  # as the source of the episodes that it records
+_AGENT_FIRST = ("agent", "agent_id", "name")
+
+
+def chosen_player(reference: Reference, name: str | None) -> tuple[str, Player]:
+    """The user's policy if one is named, and otherwise the scripted or random players."""
+    return (OWN, OwnPlayer(reference, name)) if name else fixed_player(reference)
+
+
+def try_out(reference: Reference, name: str) -> list[AgentId]:
+    """Loads it and asks it for one joint action, which costs no real step. Gives the agents that it plays."""
+    player = OwnPlayer(reference, name)
+    player.begin(0)
+    if not (played := list(player.own_actions(reference.reset(0)))):
+        raise ReferenceFault(f"Policy {name!r} gave no action for any of the agents {list(reference.spec.role_of)}.")
+    return played
+
+
+class OwnPlayer:
+    """Agents that the policy gives no action for play at random. It is loaded where it plays, so it needn't pickle."""
+
+    def __init__(self, reference: Reference, name: str) -> None:
+        self._reference, self._name, self._others = reference, name, RandomPlayer(reference.spec)
+
+    def begin(self, seed: int) -> None:
+        reference = self._reference
+        if self._name not in reference.policies:
+            with user_folder(reference.folder), reference.blamed("loading", f"Policy {self._name!r}"):
+                reference.policies[self._name] = _load(reference, self._name)
+        with reference.blamed("reset", f"Policy {self._name!r}"):
+            reference.policies[self._name].reset(seed)
+        self._others.begin(seed)
+
+    def act(self, frame: Frame) -> Mapping[AgentId, Any]:
+        own = self.own_actions(frame)
+        return own if len(own) == len(frame.observations) else self._others.act(frame) | own
+
+    def own_actions(self, frame: Frame) -> dict[AgentId, Any]:
+        """Each as the nearest value of its space, so that what is recorded is what was played."""
+        with self._reference.blamed("choosing actions", f"Policy {self._name!r}"):
+            given, actions = self._reference.policies[self._name].act(frame.observations, frame.infos), {}
+            for name in (each for each in frame.observations if given.get(each) is not None):
+                space = self._reference.spec.role_of[name].actions
+                if not np.isfinite(row := space.flatten(given[name])).all():
+                    raise ValueError(f"the action of {name!r} is NaN or infinite")
+                actions[name] = space.unflatten(row)
+        return actions
+
+
+class _Callable:
+    """Its parameters tell which form it has."""
+
+    def __init__(self, target: Any, alone: bool) -> None:
+        if inspect.isclass(target) or (inspect.isfunction(target) and not _positional(target)):
+            target = target()
+        self._target, self._call, self._alone = target, getattr(target, "act", target), alone
+        self._names = [
+            each.name for each in _positional(self._call) if each.default is each.empty or each.name == "infos"
+        ]
+        if len(self._names) not in (1, 2):
+            raise TypeError("it must take (observations), (observations, infos), (observation) or (observation, agent)")
+
+    def reset(self, seed: int) -> None:
+        if reset := getattr(self._target, "reset", None):
+            reset(*[seed][: len(_positional(reset))])
+
+    def act(self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any]) -> Mapping[AgentId, Any]:
+        if self._names[1:] not in ([], ["infos"]):
+            order = -1 if self._names[0] in _AGENT_FIRST else 1
+            return {name: self._call(*(seen, name)[::order]) for name, seen in observations.items()}
+        if self._names == ["observation"] or (self._names == ["obs"] and self._alone):
+            return {name: self._call(seen) for name, seen in observations.items()}
+        if not isinstance(actions := self._call(*(dict(observations), infos)[: len(self._names)]), Mapping):
+            raise TypeError(f"it gave a {type(actions).__name__}, and not a dict of actions by agent")
+        return actions
+
+
+def _positional(function: Any) -> list[inspect.Parameter]:
+    parameters = inspect.signature(function).parameters.values()
+    return [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
+def _load(reference: Reference, name: str) -> Any:
+    if (folder := reference.folder / Path(name).expanduser()).is_dir():
+        from prowl.worlds.rllib_policy import CheckpointPolicy
+
+        return CheckpointPolicy(folder, reference.spec)
+    if not re.fullmatch(r"[\w.]+:[\w.]+", name):
+        raise ReferenceFault(f"Policy {name!r} is neither module:callable nor the folder of an RLlib checkpoint.")
+    return _Callable(attribute(name), isinstance(reference.env, SingleAgentEnv))

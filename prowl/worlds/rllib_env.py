@@ -1,0 +1,81 @@
+"""An RLlib MultiAgentEnv as a PettingZoo parallel environment."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pettingzoo import ParallelEnv
+
+from prowl.errors import ReferenceFault
+
+_ALL = "__all__"
+_CONFIG_NAMES = ("config", "env_config", "cfg", "ctx", "_")
+
+
+def is_rllib(kind: object) -> bool:
+    """Told by name, so that other worlds don't pay for importing RLlib."""
+    bases = getattr(kind, "__mro__", ())
+    return any(each.__name__ == "MultiAgentEnv" and each.__module__.startswith("ray.rllib") for each in bases)
+
+
+def call(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
+    """RLlib's environments and their creators take all their settings as one dict."""
+    try:
+        signature = inspect.signature(factory)
+    except ValueError:
+        return factory(**kwargs)
+    first = next(iter(signature.parameters), None)
+    if first not in _CONFIG_NAMES or first in kwargs or (_binds(signature, kwargs) and not is_rllib(factory)):
+        return factory(**kwargs)
+    from ray.rllib.env.env_context import EnvContext
+
+    return factory(EnvContext(dict(kwargs), worker_index=0, num_workers=0))
+
+
+def _binds(signature: inspect.Signature, kwargs: Mapping[str, Any]) -> bool:
+    try:
+        signature.bind(**kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+class RllibEnv(ParallelEnv[Any, Any, Any]):
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        declared = env.possible_agents or env.agents or getattr(env, "_agent_ids", None) or env.observation_spaces or ()
+        self.possible_agents = list(declared) if isinstance(declared, list | dict) else sorted(declared, key=str)
+        self.agents: list[Any] = []
+        self.max_cycles = getattr(env, "max_cycles", None)
+        self._ended: set[Any] = set()
+
+    def observation_space(self, agent: Any) -> Any:
+        return self.env.get_observation_space(agent)
+
+    def action_space(self, agent: Any) -> Any:
+        return self.env.get_action_space(agent)
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        observations, infos = self.env.reset(seed=seed, options=options)
+        self.agents, self._ended = list(observations), set()
+        return observations, infos
+
+    def step(self, actions: dict[Any, Any]) -> Any:
+        """`__all__` ends every agent that has no ending of its own."""
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        involved = [each for each in dict.fromkeys([*self.agents, *observations]) if each not in self._ended]
+        ends = {
+            each: bool(terminated.get(each) or (terminated.get(_ALL) and not truncated.get(each))) for each in involved
+        }
+        cuts = {each: bool(truncated.get(each) or truncated.get(_ALL)) for each in involved}
+        self._ended |= {each for each in involved if ends[each] or cuts[each]}
+        self.agents = [each for each in involved if each not in self._ended]
+        if waiting := [each for each in self.agents if each not in observations]:
+            raise ReferenceFault(
+                f"The world is turn-based: {waiting[0]!r} hasn't ended, and got no observation. Prowl needs every "
+                "agent that is present to act in each step. Give those that wait an observation and an idle action."
+            )
+        return observations, rewards, ends, cuts, infos
+
+    def close(self) -> None:
+        self.env.close()
