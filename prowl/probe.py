@@ -54,17 +54,17 @@ def _replay(runtime: Runtime, cycle: int, stored: Episode, steps: int) -> tuple[
     with ledger.metered(runtime.workspace, cycle, ledger.PROBE, budget.total(runtime.config, cycle)) as meter:
 
         def replays(count: int, limit: int) -> list[Episode]:
-            games = [Game(_Following(spec, stored), stored.seed, limit, ledger.PROBE)] * count
+            games = [Game(Following(spec, stored), stored.seed, limit, ledger.PROBE)] * count
             with closing(play(runtime.instances, games, meter, count * limit)) as played:
                 return [episode for _, episode in played]
 
         for first in replays(1, steps):
-            if found := _divergence(spec, first, stored):
-                return found[1], not any(_divergence(spec, each, first) for each in replays(_REPLAYS - 1, found[0]))
+            if found := divergence(spec, first, stored):
+                return found[1], not any(divergence(spec, each, first) for each in replays(_REPLAYS - 1, found[0]))
     return None
 
 
-class _Following:
+class Following:
     """The stored actions, until the state is another, in which they may not be legal."""
 
     def __init__(self, spec: WorldSpec, stored: Episode) -> None:
@@ -81,7 +81,7 @@ class _Following:
         return by_agent(self._spec, self._stored.actions[step], frame.observations)
 
 
-def _divergence(spec: WorldSpec, now: Episode, then: Episode) -> tuple[int, str] | None:
+def divergence(spec: WorldSpec, now: Episode, then: Episode) -> tuple[int, str] | None:
     """The steps up to the first difference, and what it is."""
     steps = min(len(now), len(then))
     for step in range(1, steps + 1):

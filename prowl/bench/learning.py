@@ -44,12 +44,16 @@ def measure(runtime: Runtime, count: int, longer_base: int) -> dict[str, float]:
         figures["longer_base_error"] = regret.mean_error(regret.compare(train_base(runtime, longer_base)[0], own))
     for team, slots in spec.teams.items():
         prefix = f"{team}_" if len(spec.teams) > 1 else ""
-        figures |= _returns(f"{prefix}return", own, slots) | _returns(f"{prefix}random_return", by_chance, slots)
+        figures |= mean_and_error(f"{prefix}return", own, slots) | mean_and_error(
+            f"{prefix}random_return", by_chance, slots
+        )
         if prefix:
-            figures |= _returns(f"{prefix}return_against_random", play(Lineup(spec, slots, trained, random)), slots)
+            figures |= mean_and_error(
+                f"{prefix}return_against_random", play(Lineup(spec, slots, trained, random)), slots
+            )
     return figures
 
 
-def _returns(name: str, episodes: Sequence[Episode], slots: Sequence[int]) -> dict[str, float]:
+def mean_and_error(name: str, episodes: Sequence[Episode], slots: Sequence[int] | None = None) -> dict[str, float]:
     returns = np.array([episode.mean_return(slots) for episode in episodes])
     return {name: float(returns.mean()), f"{name}_standard_error": float(returns.std(ddof=1) / np.sqrt(len(returns)))}

@@ -66,7 +66,7 @@ class DelimitedTable(Table):
             read = pyarrow.csv.read_csv(
                 pa.BufferReader(data := block.encode()),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                pyarrow.csv.ParseOptions(separator, newlines_in_values=True, ignore_empty_lines=False),
+                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
                     include_columns=[names[index] for index in sorted(set(indices))],

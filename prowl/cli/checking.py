@@ -1,0 +1,63 @@
+"""`prowl check`"""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import typer
+
+from prowl import paths
+from prowl.cli.options import ConfigOption, JsonOption, Overrides, PresetOption, WorkspaceOption
+from prowl.progress import after_a_while
+
+
+def check(
+    overrides: Overrides = None,
+    preset: PresetOption = None,
+    config: ConfigOption = None,
+    steps: Annotated[int, typer.Option(min=10, max=10**6, help="The most real steps to take.")] = 200,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Try the reference, and say what `prowl run` would take with these arguments. Trains nothing."""
+    from prowl.cli import launch, output
+    from prowl.cli.terminal import interruptible
+
+    path = paths.workspace_path(workspace)
+    chosen = launch.choices(path, preset, config, overrides).resolve()
+    with interruptible("Nothing was changed."), redirect_stdout(sys.stderr):  # a simulator may print
+        from prowl import checking
+
+        report = checking.check(path, chosen, steps, after_a_while())
+    output.emit(report, as_json, _show)
+
+
+def _show(console: Any, report: dict[str, Any]) -> None:
+    from prowl.captures.names import listed
+    from prowl.cli.output import cell, table
+
+    adapter = f"the adapter {report['adapter']}" if report["adapter"] else "no adapter"
+    console.print(f"{report['world']} works, with {adapter}. Episodes last up to {report['max_steps']:,} steps.\n")
+    rows = (
+        (each["name"], listed(each["agents"], 4), each["observations"], each["actions"] + ", masked" * each["masked"])
+        for each in report["kinds"]
+    )
+    console.print(table(("kind", "agents", "observations", "actions"), rows))
+    run, repeats = report["run"], "yes" if report["repeats_by_seed"] else f"no: {report['difference']}"
+    lines = [
+        f"\nTeams: {listed(report['teams'])}",
+        *(f"Policy {name} plays {listed(agents, 6)}" for name, agents in report["policies"].items()),
+        f"Speed: {cell(report['steps_per_s'])} real steps a second, and {cell(1000 * report['reset_s'])} ms a reset",
+        f"Repeats by seed: {repeats}",
+        f"This check took {report['real_steps_taken']:,} real steps, of {report['played_by']} play.",
+        f"\nThe run: {run['cycles']} cycles, {run['real_steps']:,} real steps, {run['test_steps']:,} more for tests.",
+        f"On this machine's processor, about {_duration(run['seconds'])}:",
+        *(f"  {name.replace('_', ' ')}: {_duration(each)}" for name, each in run["seconds_by_work"].items()),
+        *(f"\nWarning: {each}" for each in report["warnings"]),
+    ]
+    console.print(*map(cell, lines), sep="\n")
+
+
+def _duration(seconds: float) -> str:
+    size, unit = next(each for each in ((3600, "h"), (60, "min"), (1, "s")) if seconds >= 2 * each[0] or each[0] == 1)
+    return f"{seconds / size:,.0f} {unit}"
