@@ -26,7 +26,7 @@ _ROLES = {  # the likeliest first
     "kind": "kind type role class agenttype entitytype objecttype",
     "team": "team side",
     "alive": "alive",
-    "reward": "reward rewards rew r",
+    "reward": "reward rewards rew r payoff score points",
     "terminated": "terminated terminateds termination terminal done dones",
     "truncated": "truncated truncateds truncation timeout",
 }
@@ -152,6 +152,8 @@ def _roles(columns: list[str]) -> tuple[dict[str, str], list[str]]:
         endings = _ENDINGS if role in ("episode", "step", "entity") else ("", "id")
         if found := next((key for word in words.split() for end in endings if (key := word + end) in by_key), None):
             roles[role] = by_key.pop(found)
+    if names.key(roles.get("reward", "")) in ("score", "points"):
+        notes.append(f"{roles['reward']} is taken as each step's reward. If it is a running total, it is a property.")
     if "step" not in roles:
         free = iter(each for each in columns[:3] if each not in roles.values())
         guessed = dict(zip((each for each in ("episode", "step", "entity") if each not in roles), free, strict=False))

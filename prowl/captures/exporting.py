@@ -163,7 +163,7 @@ def table_writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
 
 
 def _write_lines(file: BinaryIO, table: pa.Table) -> None:
-    """Arrow writes each float32 with the fewest digits that give it back. Empty cells are left out."""
+    """Arrow writes each float32 with the fewest digits that give it back."""
     parts = []
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         cells = chunks.combine_chunks()
@@ -171,6 +171,10 @@ def _write_lines(file: BinaryIO, table: pa.Table) -> None:
             encoded = cells.dictionary_encode()
             quoted = [json.dumps(each, ensure_ascii=False) for each in encoded.dictionary.to_pylist()]
             cells = pa.array(quoted, pa.string()).take(encoded.indices)
-        parts.append(pc.binary_join_element_wise(json.dumps(name, ensure_ascii=False), cells.cast(pa.string()), ": "))
-    lines = pc.binary_join_element_wise(*parts, ", ", null_handling="skip").to_pylist()
+        parts.append(
+            pc.binary_join_element_wise(
+                json.dumps(name, ensure_ascii=False), cells.cast(pa.string()).fill_null("null"), ": "
+            )
+        )
+    lines = pc.binary_join_element_wise(*parts, ", ").to_pylist()
     file.write("".join(f"{{{each}}}\n" for each in lines).encode())

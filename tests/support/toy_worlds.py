@@ -302,3 +302,25 @@ class Static(Toy):
 
     def observe(self, agent):
         return np.array([*self.at, self.dial], np.float32)
+
+
+class Ledge(Toy):
+    """Paid by how far right it is. Its scripted player stays within 1, and at 2.5 the pay turns into a fine."""
+
+    length = 20
+    observations = {"walker": box(-50, 50, 1)}
+    actions = {"walker": spaces.Discrete(3, start=-1)}
+
+    def begin(self):
+        self.at = self.random.uniform(-1, 1)
+
+    def move(self, actions):
+        self.at += 0.25 * actions["walker"] * (1 + 0.3 * np.sin(3 * self.at))
+        return {"walker": self.at if self.at < 2.5 else -5.0}
+
+    def observe(self, agent):
+        return np.array([self.at], np.float32)
+
+    def scripted_players(self, seed):
+        random = np.random.default_rng(seed)
+        return lambda: {"walker": int(random.integers(-1, 2)) if abs(self.at) < 0.7 else -int(np.sign(self.at))}
