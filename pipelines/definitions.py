@@ -9,7 +9,7 @@ from pipelines.resources import settings
 
 defs = dg.Definitions(
     assets=[*BASE, *CYCLE, *REPORT, renderer],
-    jobs=[jobs.cycle, jobs.render, jobs.report, jobs.promote, jobs.rollback],
+    jobs=[jobs.cycle, jobs.render, jobs.report, jobs.promote, jobs.rollback, jobs.compile_world],
     schedules=[on_schedule],
     sensors=[back_to_back, new_captures],
     resources={"settings": settings},

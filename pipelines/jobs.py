@@ -1,9 +1,14 @@
 """The jobs that people launch."""
 
+from pathlib import Path
+from typing import Any
+
 import dagster as dg
 from pydantic import Field
 
 from pipelines.assets import BASE, CYCLE, REPORT, renderer
+from prowl import dagster_home
+from prowl.paths import workspace_path
 from prowl.promotion import decisions
 from prowl.workspace import open_workspace
 
@@ -25,6 +30,32 @@ class Promotion(dg.Config):
 class Rollback(dg.Config):
     name: str = Field(description="world_model, agents or renderer.")
     reason: str = Field("", description="Why. It goes in the promotion log.")
+
+
+class Compilation(dg.Config):
+    name: str = Field(description="It becomes world.name=compiled:NAME.")
+    description: str = Field("", description="The world in words, or the path of a file that has them.")
+    documents: list[str] = Field([], description="Paths of texts to draw on.")
+    check: str = Field("", description="In place of a description: the path of a program to check.")
+    captures: str = Field("", description="A workspace, or a table with its spec, to score it against.")
+
+
+@dg.op
+def write_and_check(context: dg.OpExecutionContext, config: Compilation) -> None:
+    from prowl.compiling import loop, requests
+
+    check, captures = (Path(each) if each else None for each in (config.check, config.captures))
+    request = requests.Request(config.name, config.description, [*map(Path, config.documents)], check, None, captures)
+    version = requests.fulfil(path := workspace_path(None), request, [], context.log.info, context.run.run_id)
+    kept, page = version["trail"][version["best"]], f"compiled/{request.name}/{version['version']}"
+    shown: dict[str, Any] = {
+        "version": f"{version['name']}@v{version['version']}",
+        "result": loop.summary(kept),
+        "console": dg.MetadataValue.url(f"{dagster_home.console_url(path)}/#/{page}"),
+    }
+    if not version["passed"]:
+        raise dg.Failure(f"{shown['version']} failed its checks. {kept['problems'][0]['message']}", shown)
+    context.add_output_metadata(shown)
 
 
 @dg.op
@@ -49,3 +80,8 @@ def promote() -> None:
 @dg.job(description="Withdraws the champion and restores the one before.")
 def rollback() -> None:
     restore_champion()
+
+
+@dg.job(name="compile", description="Writes a reference from a description, tests it and repairs it.")
+def compile_world() -> None:
+    write_and_check()

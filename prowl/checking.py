@@ -16,7 +16,7 @@ from prowl.progress import Progress
 from prowl.workspace import Record, open_workspace
 from prowl.worlds import describing, policies
 from prowl.worlds.recording import record
-from prowl.worlds.reference import Reference, open_reference
+from prowl.worlds.reference import Reference
 from world_model.episode import Episode
 from world_model.spec import WorldSpec
 
@@ -30,7 +30,7 @@ def check(path: Path, config: Config, steps: int, progress: Progress) -> Documen
         raise ProwlError("There is no reference to check: world.name is captures. Try `prowl captures inspect FILE`.")
     preparing.require_hardware(config)
     with (
-        open_reference(config.world, preparing.code_folder(path, config)) as reference,
+        preparing.open_world(path, config) as reference,
         _counted(path) as (count, done),
     ):
         played_by = {name: policies.try_out(reference, name) for name in config.own_policies}

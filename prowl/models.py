@@ -11,6 +11,7 @@ from infra.errors import Damaged
 from infra.registry import versions
 from infra.registry.tables import Alias, Document, Judgement, LogEntry, Pruned, Version
 from infra.store.base import digest_of
+from prowl.config.schema import COMPILED
 from prowl.drafts import Draft
 from prowl.errors import ProwlError
 from prowl.exports import write_export
@@ -51,6 +52,8 @@ def pruned(workspace: Workspace, name: str) -> set[int]:
 def checkpoint_of(workspace: Workspace, version: Version) -> Checkpoint:
     from world_model.checkpoint import Checkpoint
 
+    if version.name.startswith(COMPILED):
+        raise ProwlError(f"{version.ref} is a program, and not a trained model. Train on it: world.name={version.name}")
     with workspace.registry.transaction() as tx:
         versions.require_weights(tx, version.name, version.version)
     manifest = json.loads(workspace.store.get(version.manifest))
@@ -111,6 +114,7 @@ def listing(workspace: Workspace) -> list[Document]:
             "parent": row.lineage["parent"],
             "verdict": verdicts.get((row.name, row.version)),
             "flagged": row.metrics.get("flagged", False),
+            **({"failed": not row.metrics["passed"]} if row.name.startswith(COMPILED) else {}),
             "withdrawn": row.version in withdrawn[row.name],
             "pruned": (row.name, row.version) in removed,
         }

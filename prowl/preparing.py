@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import sqlalchemy
 
@@ -17,10 +18,13 @@ from infra.registry.tables import Cycle, StoredObject
 from prowl import budget
 from prowl.config.layers import Choices, has_begun, refuse_changes
 from prowl.config.reading import Settings
-from prowl.config.schema import AutomationConfig, Config
+from prowl.config.schema import COMPILED, AutomationConfig, Config
 from prowl.errors import RESTORE, ConfigError
 from prowl.paths import CODE_VARIABLE, lock_path, make_folder
 from prowl.workspace import Record, Workspace, open_workspace
+
+if TYPE_CHECKING:
+    from prowl.worlds.reference import Reference
 
 
 @contextmanager
@@ -55,6 +59,23 @@ def code_folder(path: Path, config: Config) -> Path:
     return Path(os.environ.get(CODE_VARIABLE) or Path.cwd())
 
 
+def open_world(path: Path, config: Config) -> "AbstractContextManager[Reference]":
+    """The workspace's reference. A compiled one is given its source here, as its instances can't reach the registry."""
+    from prowl.compiling import catalogue
+    from prowl.worlds.reference import open_reference
+
+    world = config.world
+    if world.name.startswith(COMPILED):
+        if world.kwargs or not Record.read(path):
+            raise ConfigError(
+                "A compiled world takes no world.kwargs." if world.kwargs else catalogue.missing(world.name)
+            )
+        with open_workspace(path) as workspace:
+            version = catalogue.usable(workspace, world.name)
+            world = replace(world, name=version.ref, kwargs={"source": workspace.store.get(version.digest).decode()})
+    return open_reference(world, code_folder(path, config))
+
+
 def require_hardware(config: Config) -> None:
     """Of this machine, unless the work goes to a cluster."""
     import torch
@@ -83,12 +104,12 @@ def require_hardware(config: Config) -> None:
         raise ConfigError("finetune.compile doesn't work with finetune.zero_stage=3, which moves the weights about.")
 
 
-def existing_or_new(path: Path, choices: Choices, stack: ExitStack, tell: Callable[[str], None]) -> Workspace:
-    """For storing something without a run. A new workspace leaves its world and sizes open until its first run."""
-    if Record.read(path) is None:
-        with locked(path), ExitStack() as creating:
-            if Record.read(path) is None:
-                save(path, choices, code_folder(path, choices.resolve()), creating, tell, begun=False)
+def for_storing(path: Path, choices: Choices, stack: ExitStack, tell: Callable[[str], None]) -> Workspace:
+    """Without a run, and beside one unless settings change. A new workspace's world and sizes stay open."""
+    if not (record := Record.read(path)) or record.choices != choices:
+        with locked(path), ExitStack() as saving:
+            begun = has_begun(record.settings) if record else False
+            save(path, choices, code_folder(path, choices.resolve()), saving, tell, begun)
     return stack.enter_context(open_workspace(path))
 
 

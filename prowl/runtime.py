@@ -28,7 +28,7 @@ from prowl.training_states import TrainingStates
 from prowl.workspace import Record, Workspace, open_workspace
 from prowl.worlds import policies
 from prowl.worlds.loading import NO_REFERENCE_MESSAGE
-from prowl.worlds.reference import Reference, open_reference
+from prowl.worlds.reference import Reference
 from world_model.checkpoint import LearnedWorld
 from world_model.renderer.framing import Framing
 from world_model.spec import WorldSpec
@@ -94,7 +94,9 @@ class Runtime:
             config.world, self.reference.folder, shared_files=not config.ray.address, policies=config.own_policies
         )
         self.need_ray("The reference", 0, 0)
-        return self.workspace.stack.enter_context(closing(Pool(config.world, code, config.recovery, self.tell)))
+        return self.workspace.stack.enter_context(
+            closing(Pool(self.reference.config, code, config.recovery, self.tell))
+        )
 
     def need_ray(self, purpose: str, cpus: float, gpus: float) -> None:
         """A cluster was checked when the run began, so what it lacks now may come back."""
@@ -116,7 +118,7 @@ def open_runtime(path: Path, choices: Choices, tell: Callable[[str], None]) -> I
     folder = preparing.code_folder(path, config)
     with ExitStack() as stack:
         stack.enter_context(preparing.locked(path))
-        reference = None if config.offline else stack.enter_context(open_reference(config.world, folder))
+        reference = None if config.offline else stack.enter_context(preparing.open_world(path, config))
         _require_fit(path, config, reference)
         if config.ray.address:
             stack.enter_context(ray_cluster.connected(config.ray.address))
@@ -130,7 +132,7 @@ def open_runtime(path: Path, choices: Choices, tell: Callable[[str], None]) -> I
 @contextmanager
 def open_for_tests(workspace: Workspace) -> Iterator[Runtime]:
     """Takes no lock, so it is only for work that registers nothing."""
-    with open_reference(workspace.config.world, preparing.code_folder(workspace.path, workspace.config)) as reference:
+    with preparing.open_world(workspace.path, workspace.config) as reference:
         _require_same_world(workspace.path, reference)
         yield Runtime(workspace, reference)
 

@@ -13,6 +13,7 @@ READABLE: dict[str, tuple[int, ...]] = {
     "training_state": (1,),
     "import": (1,),
     "captures_spec": (1,),
+    "compiled_world": (1,),
 }
 
 

@@ -45,7 +45,7 @@ def _modules(spec: WorldSpec) -> dict[AgentId, str]:
 
 def stock_config(runtime: Runtime) -> Any:
     """One policy for each kind, with the agents' hidden layers. It samples and learns in this process."""
-    world, folder, width = runtime.config.world, runtime.reference.folder, runtime.config.agents.width
+    world, folder, width = runtime.reference.config, runtime.reference.folder, runtime.config.agents.width
     kinds, limit = _modules(runtime.spec), runtime.spec.max_steps
     register_env("reference", lambda _: _CutOff(build_env(world.name, world.kwargs, folder), limit))
     layers = DefaultModelConfig(fcnet_hiddens=[width] * 2, fcnet_activation="relu", vf_share_layers=False)

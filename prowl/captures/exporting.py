@@ -16,7 +16,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from prowl.captures import details, inbox, names
-from prowl.captures.importing import stored_schema
+from prowl.captures.importing import stored_episodes, stored_schema
 from prowl.captures.schema import Schema
 from prowl.captures.spec import Field, TableSpec, beside
 from prowl.episode_log import EpisodeLog
@@ -24,7 +24,7 @@ from prowl.errors import ProwlError
 from prowl.exports import write_file, writing
 from prowl.progress import Progress
 from prowl.workspace import Workspace
-from world_model.episode import Episode, episodes_from_parquet, in_batches, pad_last_step
+from world_model.episode import Episode, in_batches, pad_last_step
 
 _FORMS = {".csv": "csv", ".parquet": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _OWN = ("episode", "step", "entity", "kind", "alive", "reward", "terminated", "truncated", "details")
@@ -41,14 +41,11 @@ def export_captures(workspace: Workspace, path: Path, progress: Progress, everyt
     form_of(path)
     if not (schema := stored_schema(workspace)):
         raise ProwlError("This workspace has no captures yet. `prowl run --until captures` records some.")
-    log, imports = EpisodeLog(workspace), inbox.imports(workspace)
     where = {} if everything else {"purpose": "captures"}
-    digests = (batch["digest"] for row in imports for batch in inbox.manifest_of(workspace, row)["batches"])
-    imported = (each for digest in digests for each in episodes_from_parquet(workspace.store.get(digest)))
-    total = log.count(**where) + sum(each.episodes for each in imports)
+    total = EpisodeLog(workspace).count(**where) + sum(each.episodes for each in inbox.imports(workspace))
 
     def watched() -> Iterator[Episode]:
-        for done, episode in enumerate(itertools.chain(log.stream(**where), imported)):
+        for done, episode in enumerate(stored_episodes(workspace, everything)):
             progress("Writing episodes", done, total)
             yield episode
 

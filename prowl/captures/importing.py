@@ -19,7 +19,7 @@ from prowl.captures.schema import Schema
 from prowl.captures.spec import TableSpec
 from prowl.captures.spill import Spill
 from prowl.captures.tables import open_table
-from prowl.config.layers import Choices, has_begun
+from prowl.config.layers import Choices
 from prowl.config.reading import Settings
 from prowl.config.schema import NO_REFERENCE, WorldConfig
 from prowl.drafts import Draft
@@ -28,7 +28,7 @@ from prowl.errors import BadCaptures
 from prowl.progress import Progress
 from prowl.workspace import Record, Workspace, open_workspace
 from world_model import formats
-from world_model.episode import Episode, episodes_to_parquet, in_batches
+from world_model.episode import Episode, episodes_from_parquet, episodes_to_parquet, in_batches
 from world_model.spec import WorldSpec
 
 _FINGERPRINT = 12  # bytes
@@ -123,15 +123,11 @@ def import_captures(
         staged.take(source.episodes(schema), _fingerprints(workspace) if workspace else Counter())
         if not known and schema.world.max_steps == WorldSpec.max_steps:
             schema = replace(schema, world=replace(schema.world, max_steps=staged.longest))
-        if not workspace:
-            workspace = preparing.existing_or_new(path, choices, stack, tell)
+        is_new, workspace = workspace is None, preparing.for_storing(path, choices, stack, tell)
+        if is_new:
             stack.enter_context(open_lock(paths.imports_lock_path(path), fcntl.LOCK_EX))
             if inbox.imports(workspace):
                 raise BadCaptures(f"Another import made the workspace in {path} meanwhile. Import {source.name} again.")
-        elif choices != workspace.record.choices:
-            with preparing.locked(path):
-                folder, begun = preparing.code_folder(path, choices.resolve()), has_begun(choices.settings or {})
-                workspace = preparing.save(path, choices, folder, stack, tell, begun)
         if staged.count:
             _store(workspace, source.name, schema, staged, len(earlier) + 1, progress)
         return {
@@ -165,15 +161,21 @@ def _known_schema(path: Path, choices: Choices, workspace: Workspace | None) -> 
         return found
     if (config := choices.resolve()).offline:
         return None
-    from prowl.worlds.reference import open_reference
-
-    with open_reference(config.world, preparing.code_folder(path, config)) as reference:
+    with preparing.open_world(path, config) as reference:
         return Schema.of(reference.spec)
 
 
 def stored_schema(workspace: Workspace) -> Schema | None:
     captured = cycles.result_of(workspace, cycles.BASE, "captures")
     return inbox.schema_of(workspace) or (Schema.of(WorldSpec.from_json(captured["spec"])) if captured else None)
+
+
+def stored_episodes(workspace: Workspace, everything: bool = False) -> Iterator[Episode]:
+    """The recorded captures, or with `everything` all that was played, and then the imported ones, waiting or not."""
+    yield from EpisodeLog(workspace).stream(**({} if everything else {"purpose": "captures"}))
+    for row in inbox.imports(workspace):
+        for batch in inbox.manifest_of(workspace, row)["batches"]:
+            yield from episodes_from_parquet(workspace.store.get(batch["digest"]))
 
 
 def _fingerprints(workspace: Workspace) -> Counter[bytes]:

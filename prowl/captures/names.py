@@ -11,7 +11,7 @@ _NEEDS_QUOTE = re.compile(r"^(?=[=+\-@\t\r'])")
 def tidy(text: str) -> str:
     """A cell as a name. Tools that hold numbers as floats save 3 as 3.0."""
     text = unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+    return re.sub(r"^(-?\d+)[.,](0{1,2}|0{4,})$", r"\1", text)
 
 
 def key(header: str) -> str:

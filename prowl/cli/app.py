@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from prowl import paths
-from prowl.cli import bench, captures, checking, failures, maintenance, models, playing
+from prowl.cli import bench, captures, checking, compiling, failures, maintenance, models, playing
 from prowl.cli.maintenance import verify
 from prowl.cli.options import ConfigOption, JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
@@ -18,6 +18,7 @@ app.add_typer(captures.app, name="captures")
 app.add_typer(captures.suspects, name="suspects")
 app.add_typer(bench.app, name="bench")
 app.command()(checking.check)
+app.command("compile")(compiling.compile_world)
 app.command()(playing.play)
 for each in (maintenance.init, verify, maintenance.gc, maintenance.doctor, maintenance.backup, maintenance.copy):
     app.command()(each)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from prowl.cli import bench_captures, bench_play, bench_upkeep
+from prowl.cli import bench_captures, bench_play, bench_upkeep, compiling
 from prowl.cli.benching import PlotOption, emit_figures, or_example, scratch, trained
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
@@ -28,6 +28,7 @@ for each in (
     bench_captures.offline,
 ):
     app.command()(each)
+app.command("compile")(compiling.bench)
 app.command("import")(bench_captures.import_rows)
 
 

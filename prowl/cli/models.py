@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from prowl.cli.options import JsonOption, WorkspaceOption, group
+from prowl.config.schema import COMPILED
 
 app = group("List, compare, export and promote model versions.")
 Ref = Annotated[str, typer.Argument(metavar="REF", help="NAME@vN or NAME@ALIAS, as in world_model@champion.")]
@@ -44,7 +45,9 @@ def list_versions(workspace: WorkspaceOption = None, as_json: JsonOption = False
 def show(ref: Ref, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Show a version's metrics, lineage, judgements and promotions."""
     from prowl import models
+    from prowl.cli.compiling import show_version
     from prowl.cli.output import cell, emit, table
+    from prowl.compiling import catalogue
     from prowl.workspace import open_workspace
 
     def print_version(console: Any, version: dict[str, Any]) -> None:
@@ -75,6 +78,8 @@ def show(ref: Ref, workspace: WorkspaceOption = None, as_json: JsonOption = Fals
             )
 
     with open_workspace(workspace) as opened:
+        if ref.startswith(COMPILED):
+            return emit(catalogue.show(opened, models.find(opened, ref)), as_json, show_version)
         emit(models.show(opened, ref), as_json, print_version)
 
 
@@ -104,9 +109,12 @@ def export(
     """Write a folder that load_world, load_agents or load_renderer opens with no workspace."""
     from prowl import models
     from prowl.cli.output import emit_files
+    from prowl.compiling import catalogue
     from prowl.workspace import open_workspace
 
     with open_workspace(workspace) as opened:
+        if ref.startswith(COMPILED):
+            return emit_files(catalogue.export(opened, models.find(opened, ref), folder), as_json)
         emit_files(models.export(opened, ref, folder), as_json)
 
 
@@ -144,7 +152,7 @@ def rollback(
 
 
 def _notes(version: dict[str, Any]) -> list[str]:
-    return [note for note in ("flagged", "withdrawn", "pruned") if version[note]]
+    return [note for note in ("failed", "flagged", "withdrawn", "pruned") if version.get(note)]
 
 
 def _print_change(console: Any, entry: dict[str, Any]) -> None:

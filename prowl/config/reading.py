@@ -230,6 +230,8 @@ def _typed(key: str, node: Any) -> Any:
 def _suggestion(key: str) -> str:
     if key == "preset":
         return " Choose a preset with --preset NAME."
+    if re.fullmatch(r"llm\..*(key|token)", key):
+        return " Settings are saved, so the key goes in the environment variable PROWL_LLM_API_KEY."
     known = [
         *FIELDS,
         *_SECTIONS,

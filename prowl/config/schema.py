@@ -7,6 +7,7 @@ from agents.settings import AdversaryConfig, AgentsConfig
 from world_model.settings import FinetuneConfig, GateConfig, ModelSize, RendererConfig, setting
 
 NO_REFERENCE = "captures"  # as world.name
+COMPILED = "compiled:"  # begins the name of a compiled world, as world.name and in the registry
 
 
 @dataclass
@@ -156,6 +157,26 @@ class RecoveryConfig:
 
 
 @dataclass
+class LlmConfig:
+    url: str | None = setting(
+        None, "An OpenAI-compatible endpoint, such as http://127.0.0.1:8080/v1. Unset, it is PROWL_LLM_URL."
+    )
+    model: str | None = setting(None, "The model to ask for. Unset, it is PROWL_LLM_MODEL.")
+    max_tokens: int = setting(4096, "The most tokens in one reply.", 16, 10**6)
+    total_tokens: int = setting(200_000, "The most tokens, sent and received, in one compilation.", 100, 10**9)
+    timeout_s: float = setting(300.0, "How long one reply may take.", 0.1, 10**5)
+    retries: int = setting(3, "Times that a request is repeated after a timeout, a rate limit or a bad reply.", 0, 20)
+
+
+@dataclass
+class CompileConfig:
+    repairs: int = setting(3, "The most rounds of repair.", 0, 50)
+    tests: int = setting(5, "Unit tests to generate from the specification.", 0, 50)
+    require_tests: bool = setting(True, "Whether a world must pass its generated unit tests too, which can be wrong.")
+    check_steps: int = setting(2000, "Steps in which the fixed checks explore a program.", 100, 10**6)
+
+
+@dataclass
 class Config:
     cycles: int = setting(3, "Cycles to complete.", 1, 100_000)
     seed: int = setting(0, "Seeds everything.", 0, 2**32 - 1)
@@ -178,6 +199,8 @@ class Config:
     recovery: RecoveryConfig = field(default_factory=RecoveryConfig)
     policies: PoliciesConfig = field(default_factory=PoliciesConfig)
     captures: CapturesConfig = field(default_factory=CapturesConfig)
+    llm: LlmConfig = field(default_factory=LlmConfig)
+    compile: CompileConfig = field(default_factory=CompileConfig)
 
     @property
     def offline(self) -> bool:

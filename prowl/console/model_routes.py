@@ -13,6 +13,8 @@ from agents.imagination import Imagination
 from infra.errors import NotFound
 from infra.registry.tables import LogEntry, Version
 from prowl import models
+from prowl.compiling import catalogue
+from prowl.config.schema import COMPILED
 from prowl.console import replays
 from prowl.console.source import Source, SourceArg, WorkspaceArg
 from prowl.episode_log import EpisodeLog
@@ -50,6 +52,8 @@ def versions(workspace: WorkspaceArg) -> Response:
 
 @router.get("/models/{name}/{number}")
 def version(workspace: WorkspaceArg, name: str, number: int) -> Response:
+    if name.startswith(COMPILED):
+        return JSONResponse(catalogue.show(workspace, models.numbered(workspace, name, number)))
     shown, champion = models.show(workspace, f"{name}@v{number}"), models.find(workspace, f"{name}@champion").version
     comparable = champion != number and not shown["pruned"]
     comparison = decisions.compare(workspace, f"{name}@v{number}", None) if comparable else None

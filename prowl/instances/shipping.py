@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prowl.config.reading import read_text
-from prowl.config.schema import WorldConfig
+from prowl.config.schema import COMPILED, WorldConfig
 from prowl.errors import ConfigError
 from prowl.imports import PACKAGES, ROOT, user_folder
 from prowl.paths import MARKER
@@ -48,6 +48,7 @@ class Code:
 
 def code_of(config: WorldConfig, folder: Path, *, shared_files: bool, policies: Sequence[str] = ()) -> Code:
     names = [each for each in (config.name, config.adapter) if each not in ("arena", "auto", "none")]
+    names = [each for each in names if not each.startswith(COMPILED)]
     checkpoints = [each for each in policies if (folder / Path(each).expanduser()).is_dir()]
     modules = [re.split(r"[:.]", each)[0] for each in (*names, *policies) if each not in checkpoints]
     beside = [folder.resolve() for each in checkpoints if not Path(each).expanduser().is_absolute()]

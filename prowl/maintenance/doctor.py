@@ -12,7 +12,9 @@ from infra.errors import Damaged, InfraError, ServiceError
 from infra.locks import is_held
 from infra.registry.tables import Alias
 from prowl import models, needs, paths, preparing
+from prowl.compiling import catalogue
 from prowl.config.layers import Choices
+from prowl.config.schema import COMPILED
 from prowl.errors import EXPECTED, ProwlError
 from prowl.maintenance.verifying import registry_problem
 from prowl.workspace import Record, Workspace, external_store
@@ -114,7 +116,8 @@ class _Patient:
             aliases = tx.all(Alias, alias="champion")
         for each in aliases:
             try:
-                models.load(workspace, models.numbered(workspace, each.name, each.version))
+                version = models.numbered(workspace, each.name, each.version)
+                (catalogue.record_of if each.name.startswith(COMPILED) else models.load)(workspace, version)
             except Damaged as error:
                 error.add_note("Run `prowl verify --mend-from BACKUP`.")
                 raise
@@ -123,9 +126,7 @@ class _Patient:
     def reference(self) -> str:
         if self._config.offline:
             return "There is none: this workspace learns from its captures"
-        from prowl.worlds.reference import open_reference
-
-        with open_reference(self._config.world, preparing.code_folder(self._path, self._config)) as opened:
+        with preparing.open_world(self._path, self._config) as opened:
             return f"{opened.name} builds and resets, with {len(opened.spec.participants)} agents"
 
     def hardware(self) -> str:

@@ -6,6 +6,7 @@ from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Alias, Cycle, FailureCase, LogEntry, Version
 from prowl import cycles
+from prowl.config.schema import COMPILED
 from prowl.models import AGENTS, WORLD_MODEL
 
 ROLLBACKS = 3
@@ -16,6 +17,7 @@ def needed(tx: Transaction, after_cycle: int) -> set[Key]:
     """The first and the recent, those that an alias, a rollback, a pin or the open cycle names, and their lineage."""
     rows = {(each.name, each.version): each for each in tx.all(Version)}
     named = {key for key, row in rows.items() if row.version == 1 or row.cycle > after_cycle}
+    named |= {key for key in rows if key[0].startswith(COMPILED)}  # a few kilobytes, and perhaps the reference
     named |= {(each.name, each.version) for each in tx.all(Alias)}
     for name in {name for name, _ in rows}:
         named |= {(name, each) for each in versions.reigns(tx.all(LogEntry, name=name))[-ROLLBACKS - 1 :]}

@@ -13,7 +13,6 @@ from prowl.play.controls import Pad, pad_for
 from prowl.play.options import MAX_SEATS, PlayOptions
 from prowl.workspace import Workspace
 from prowl.worlds.adapter import Control
-from prowl.worlds.reference import open_reference
 from world_model.checkpoint import LearnedWorld
 from world_model.renderer.model import Renderer
 from world_model.spec import WorldSpec
@@ -64,8 +63,7 @@ def load_rules(workspace: Workspace, spec: WorldSpec) -> Rules:
     declared: list[list[Control]] = [[] for _ in names]
     restores, has_frames = True, False  # the miner finds out
     try:
-        config = workspace.config
-        with open_reference(config.world, preparing.code_folder(workspace.path, config)) as reference:
+        with preparing.open_world(workspace.path, workspace.config) as reference:
             declared = [reference.controls(name) for name in names]
             restores, has_frames = reference.restores, reference.camera is not None
     except ProwlError as error:

@@ -8,6 +8,8 @@ from infra.errors import Busy, Refused
 from infra.registry import versions
 from infra.registry.tables import Document, Judgement, Version
 from prowl import cycles, models
+from prowl.compiling import catalogue
+from prowl.config.schema import COMPILED
 from prowl.errors import ProwlError
 from prowl.workspace import Workspace
 
@@ -32,6 +34,9 @@ def promote(
     """
     _check_reason(reason)
     candidate = models.find(workspace, ref)
+    if candidate.name.startswith(COMPILED):
+        with workspace.registry.transaction() as tx:
+            return models.log_document(catalogue.promote(tx, candidate, _actor(via), reason))
     champion = models.find(workspace, f"{candidate.name}@{versions.CHAMPION}")
     expected = seen_champion or champion.version
     if champion.version == expected != candidate.version and (
@@ -57,6 +62,8 @@ def roll_back(
 def compare(workspace: Workspace, ref: str, other: str | None) -> Document:
     """Changes nothing and spends no real steps. `other` defaults to the champion."""
     candidate = models.find(workspace, ref)
+    if candidate.name.startswith(COMPILED):
+        raise ProwlError(f"Compiled worlds are judged by their own checks: prowl models show {candidate.ref}")
     rival = models.find(workspace, other or f"{candidate.name}@{versions.CHAMPION}")
     if candidate.name != rival.name or candidate.version == rival.version:
         raise ProwlError(f"Name two different versions of one model, not {candidate.ref} and {rival.ref}.")

@@ -11,6 +11,7 @@ from infra.registry.tables import Cycle, Document
 from prowl import finetuning, models
 from prowl.captures import inbox
 from prowl.collecting import Game, collect
+from prowl.config.schema import COMPILED
 from prowl.cycles import BASE
 from prowl.drafts import Draft
 from prowl.errors import BudgetSpent
@@ -54,6 +55,7 @@ def captures(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
         "episodes": len(played) + sum(each.episodes for each in imported),
         "steps": sum(map(len, played)) + (steps := sum(each.steps for each in imported)),
         "imported_steps": steps,
+        "program": runtime.reference.name if config.world.name.startswith(COMPILED) else None,
         "mean_return": None if runtime.why_no_agents else float(np.mean([each.mean_return() for each in episodes])),
     }
 

@@ -13,7 +13,7 @@ import pettingzoo
 from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 from pettingzoo.utils.conversions import aec_to_parallel
 
-from prowl.config.schema import NO_REFERENCE
+from prowl.config.schema import COMPILED, NO_REFERENCE
 from prowl.errors import ReferenceFault
 from prowl.imports import user_folder
 from prowl.worlds import rllib_env, tag
@@ -84,6 +84,8 @@ def build_adapter(choice: str, env: Any, kwargs: Mapping[str, Any], folder: Path
 def _factory(name: str) -> Callable[..., Any]:
     if name == NO_REFERENCE:
         raise ReferenceFault(NO_REFERENCE_MESSAGE)
+    if name.startswith(COMPILED):
+        return importlib.import_module("prowl.worlds.compiled").CompiledEnv
     if name == "arena":
         return importlib.import_module("prowl.worlds.arena").parallel_env
     if ":" in name:

@@ -83,7 +83,7 @@ def _timed(dog: Watchdog, config: WorldConfig, doing: str) -> Iterator[None]:
 class Reference:
     def __init__(self, env: Any, config: WorldConfig, folder: Path, dog: Watchdog | None = None) -> None:
         self.env, self.name, self.folder = env, config.name, folder
-        self._config, self._dog = config, dog or Watchdog()
+        self.config, self._dog = config, dog or Watchdog()
         self._adapted = as_built(env)
         with self.blamed("its spaces"):
             spaces = describing.agent_spaces(env)
@@ -270,7 +270,7 @@ class Reference:
         """Round every call of the user's code, which may import its neighbours at any time."""
         sys.path.append(str(self.folder))
         try:
-            with _timed(self._dog, self._config, doing):
+            with _timed(self._dog, self.config, doing):
                 yield
         except EXPECTED:
             raise

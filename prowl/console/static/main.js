@@ -1,6 +1,7 @@
 // Chooses the page for the address, and shows its loading, empty and error states.
 
 import { get, takeToken } from "./api.js";
+import { compiledPage } from "./compiled.js";
 import { card, faint, h } from "./dom.js";
 import { failurePage } from "./failure.js";
 import { failuresPage } from "./failures.js";
@@ -15,6 +16,7 @@ const ROUTES = [
   [/^failures\/(\d+)$/, failurePage],
   [/^models$/, modelsPage],
   [/^models\/(\w+)\/(\d+)$/, versionPage],
+  [/^compiled\/([^/]+)\/(\d+)$/, compiledPage],
   [/^play$/, playPage],
 ];
 const main = document.querySelector("main");
@@ -46,7 +48,7 @@ async function show(message) {
   const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
   const focused = document.activeElement.id;
   for (const each of document.querySelectorAll("nav a")) {
-    if (each.hash.slice(2) === path.split("/")[0]) each.setAttribute("aria-current", "page");
+    if (each.hash.slice(2) === path.split("/")[0].replace("compiled", "models")) each.setAttribute("aria-current", "page");
     else each.removeAttribute("aria-current");
   }
   main.setAttribute("aria-busy", "true");

@@ -4,8 +4,9 @@ import { get } from "./api.js";
 import { badge, card, faint, h, link, table } from "./dom.js";
 
 export const NAMES = { world_model: "World model", agents: "Agents", renderer: "Renderer" };
-export const versionLink = (name, version) => (version ? link(`models/${name}/${version}`, `v${version}`) : "–");
-export const labels = (version) => [...version.aliases, ...["flagged", "withdrawn", "pruned"].filter((each) => version[each])].map(badge);
+export const pageOf = (name, version) => `${name.startsWith("compiled:") ? name.replace(":", "/") : `models/${name}`}/${version}`;
+export const versionLink = (name, version) => (version ? link(pageOf(name, version), `v${version}`) : "–");
+export const labels = (version) => [...version.aliases, ...["failed", "flagged", "withdrawn", "pruned"].filter((each) => version[each])].map(badge);
 
 export function logTable(entries) {
   return table(["When", "Model", "Change", "By", "Reason"], entries.map((each) => [
@@ -25,6 +26,11 @@ export async function modelsPage() {
       link(`models/${name}/${each.version}`, `${name}@v${each.version}`), each.cycle || "base",
       versionLink(name, each.parent), each.parent && each.verdict && badge(each.verdict), labels(each),
     ]))));
+  const compiled = versions.filter((each) => each.name.startsWith("compiled:")).toReversed();
+  if (compiled.length) {
+    lists.push(card("Compiled worlds", table(["Version", "Labels"],
+      compiled.map((each) => [link(pageOf(each.name, each.version), `${each.name}@v${each.version}`), labels(each)]))));
+  }
   const how = mode === "manual" ? "Candidates wait for a person." : "Candidates that pass the rules are promoted automatically.";
   return [title, faint(`${how} Open a version to compare, promote or roll back.`), h("div", { class: "halves" }, lists), card("Promotion log", logTable(log))];
 }

@@ -3,6 +3,7 @@
 import { get, go } from "./api.js";
 import { lineChart } from "./charts.js";
 import { COLOURS, badge, card, faint, h, link, number, select, table } from "./dom.js";
+import { pageOf } from "./models.js";
 
 export async function overviewPage(query) {
   const status = await get("overview");
@@ -21,7 +22,7 @@ export async function overviewPage(query) {
   const field = fields.includes(query.get("info")) ? query.get("info") : fields[0];
   let spent = 0;
   const champions = Object.entries(status.champions).map(([name, version]) =>
-    [" ", link(`models/${name}/${version}`, `${name}@v${version}`)]);
+    [" ", link(pageOf(name, version), `${name}@v${version}`)]);
   const steps = status.real_steps;
   const waiting = status.imported.waiting_steps ? `, of which ${number(status.imported.waiting_steps)} wait for a cycle` : "";
 

@@ -1,0 +1,134 @@
+"""How often a description compiles to a world that runs, and to one that is right."""
+
+import random
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from importlib import resources
+
+import yaml
+
+from infra.registry.tables import Document
+from prowl.captures.names import key
+from prowl.compiling import loop
+from prowl.compiling.client import Client, GaveUp
+from prowl.compiling.declaration import State
+from prowl.compiling.program import Program, brief
+from prowl.compiling.sandbox import ProgramFault
+from prowl.config.schema import Config
+
+_EPISODES = 60
+
+
+def tasks() -> dict[str, dict[str, str]]:
+    return yaml.safe_load(resources.files(__package__).joinpath("descriptions.yaml").read_text())
+
+
+def measure(config: Config, names: Iterable[str], jobs: int, tell: Callable[[str], None]) -> Document:
+    """Without repair is each compilation's first candidate, and with repair the one that it kept."""
+    chosen = {name: tasks()[name] for name in names}
+    clients = {name: Client(config.llm, config.seed, tell) for name in chosen}
+
+    def attempt(name: str) -> Document:
+        try:
+            outcome = loop.compile_world(
+                clients[name],
+                chosen[name]["description"],
+                "",
+                config.compile,
+                None,
+                lambda line: tell(f"{name}: {line}"),
+            )
+        except GaveUp as error:
+            if not clients[name].tokens:  # the endpoint's fault, and not the model's
+                raise
+            return {"name": name, **{side: {"runs": False, "difference": str(error)} for side in ("first", "kept")}}
+        sides = {"first": outcome.trail[0], "kept": outcome.best}
+        scored = {side: _scored(each, chosen[name]["behaviour"]) for side, each in sides.items()}
+        tell(f"{name}: {scored['kept']['difference'] or 'right'}")
+        return {
+            "name": name,
+            **scored,
+            "repairs": len(outcome.trail) - 1,
+            "notes": outcome.notes,
+            "source": outcome.best.source,
+        }
+
+    with ThreadPoolExecutor(jobs) as threads:
+        try:
+            rows = list(threads.map(attempt, chosen))
+        finally:
+            threads.shutdown(cancel_futures=True)
+    figures: dict[str, float] = {"descriptions": len(rows), "tokens": sum(each.tokens for each in clients.values())}
+    for side, ending in (("first", "_without_repair"), ("kept", "")):
+        for name in ("runs", "right", "passes_fixed_checks", "accepted", "accepted_but_wrong"):
+            figures[name + ending] = sum(bool(row[side].get(name)) for row in rows) / len(rows)
+    return {"figures": figures, "model": next(iter(clients.values())).answered_as, "worlds": rows}
+
+
+def _scored(candidate: loop.Candidate, behaviour: str) -> Document:
+    found = difference(candidate.source, behaviour)
+    return {
+        "runs": bool(candidate.trial.played),
+        "right": found is None,
+        "passes_fixed_checks": not candidate.trial.problems,
+        "accepted": candidate.passed,
+        "accepted_but_wrong": candidate.passed and found is not None,
+        "difference": found,
+    }
+
+
+def difference(source: str, behaviour: str) -> str | None:
+    """The first, in any state, reward or end. Spelling is forgiven, and so are properties that the program adds."""
+    try:
+        with closing(Program(source)) as ours, closing(Program(behaviour)) as truth:
+            return _in_play(ours, truth)
+    except ProgramFault as fault:
+        return f"It failed in {fault}"
+
+
+def _in_play(ours: Program, truth: Program) -> str | None:
+    declared, draws = truth.declaration, random.Random(0)
+    spellings = {
+        key(agent): (agent, {key(each): each for each in own}) for agent, own in ours.declaration.actions.items()
+    }
+    if {name: set(own) for name, (_, own) in spellings.items()} != {
+        key(name): set(map(key, own)) for name, own in declared.actions.items()
+    }:
+        return (
+            f"Its agents and actions are {brief({name: list(own) for name, own in ours.declaration.actions.items()})}."
+        )
+    for episode in range(_EPISODES):
+        theirs, mine = truth.reset(episode), ours.reset(episode)
+        if not _agrees(mine, theirs):
+            return f"It starts at {brief(mine)}."
+        habits = {agent: [draws.random() ** 2 for _ in own] for agent, own in declared.actions.items()}
+        for step in range(declared.max_steps):
+            actions = {agent: draws.choices(list(own), habits[agent])[0] for agent, own in declared.actions.items()}
+            real = truth.step(theirs, actions, step)
+            made = ours.step(
+                mine,
+                {spellings[key(name)][0]: spellings[key(name)][1][key(each)] for name, each in actions.items()},
+                step,
+            )
+            ends = [
+                each.done or step + 1 >= program.declaration.max_steps
+                for each, program in ((made, ours), (real, truth))
+            ]
+            if (
+                not _agrees(made.after, real.after)
+                or not _agrees({"": made.rewards}, {"": real.rewards})
+                or ends[0] != ends[1]
+            ):
+                return f"In step {step + 1}: {made} The right step: {real}"
+            theirs, mine = real.after, made.after
+            if real.done:
+                break
+    return None
+
+
+def _agrees(mine: State, theirs: State) -> bool:
+    found = {(key(name), key(each)): value for name, own in mine.items() for each, value in own.items()}
+    return all(
+        found.get((key(name), key(each))) == value for name, own in theirs.items() for each, value in own.items()
+    )

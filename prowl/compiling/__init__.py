@@ -1,0 +1,1 @@
+"""Compiling a world from a description: specify, write, test, and repair from what failed."""

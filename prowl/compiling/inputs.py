@@ -1,0 +1,102 @@
+"""What a user gives the compiler: a description, documents, and captures."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prowl import models
+from prowl.compiling.sandbox import MAX_SOURCE
+from prowl.config.reading import read_text
+from prowl.errors import ProwlError
+from prowl.progress import Progress
+from prowl.workspace import open_workspace
+
+if TYPE_CHECKING:
+    from prowl.compiling.grounding import Ground
+    from world_model.episode import Episode
+
+MAX_DESCRIPTION, MAX_DOCUMENTS, PASSAGES = 8000, 20, 8000
+_PASSAGE = 1000  # characters
+_STEPS = 20_000  # of captures that are held in memory
+
+
+def text_file(path: Path, what: str) -> str:
+    if "\0" in (text := read_text(path, what)) or text.startswith(("%PDF", "PK\x03")):
+        raise ProwlError(f"The {what} {path} isn't plain text. Save it as text or Markdown.")
+    return text
+
+
+def program_file(path: Path) -> str:
+    """Editors and chat windows add fences, and spaces that Python doesn't take for spaces."""
+    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text_file(path, "program").replace("\xa0", " "))
+    if len(text) > MAX_SOURCE:
+        raise ProwlError(f"The program {path} is over the limit of {MAX_SOURCE:,} characters.")
+    return text
+
+
+def description_of(given: str) -> str:
+    """The text itself, or the name of a file that has it."""
+    is_file = os.path.isfile(given) or re.fullmatch(r"\S+\.\w{1,4}", given)
+    text = text_file(Path(given), "description") if is_file else given.encode(errors="replace").decode()
+    if not 0 < len(text := text.strip()) <= MAX_DESCRIPTION:
+        raise ProwlError(f"A description has 1 to {MAX_DESCRIPTION:,} characters. Give longer material with --doc.")
+    return text
+
+
+def passages(description: str, documents: Sequence[Path]) -> tuple[str, list[str]]:
+    """All of them or, if they are long, the passages that share most words with the description. Also any notes."""
+    if len(documents) > MAX_DOCUMENTS:
+        raise ProwlError(f"The limit is {MAX_DOCUMENTS} documents.")
+    found = [
+        f"[{path.name}] {paragraph[start : start + _PASSAGE]}"
+        for path in documents
+        for paragraph in filter(None, map(str.strip, re.split(r"\n\s*\n", text_file(path, "document"))))
+        for start in range(0, len(paragraph), _PASSAGE)
+    ]
+    wanted, words = _words(description), [_words(each) for each in found]
+    counts = Counter(word for each in words for word in each)
+    kept, room = set(), PASSAGES
+    for index in sorted(range(len(found)), key=lambda at: -sum(1 / counts[each] for each in words[at] & wanted)):
+        if len(found[index]) <= room:
+            kept.add(index)
+            room -= len(found[index])
+    note = f"The documents are long, so the model read the {len(kept)} of their {len(found)} passages that fit best."
+    return "\n\n".join(found[each] for each in sorted(kept)), [note] * (len(kept) < len(found))
+
+
+def ground_in(captures: Path, tolerance: float, progress: Progress) -> "Ground":
+    """`captures` is a workspace, whose champion world model is scored too, or a table with its spec beside it."""
+    from prowl.captures.importing import stored_episodes, stored_schema, table_source
+    from prowl.captures.spec import beside, read_spec
+    from prowl.compiling.grounding import Ground
+    from prowl.episode_log import is_validation
+
+    if not captures.is_dir():
+        with table_source(captures, read_spec(beside(captures)), progress) as source:
+            schema = source.schema()
+            episodes = (replace(each, validation=is_validation(at)) for at, each in enumerate(source.episodes(schema)))
+            return Ground(schema, *_split(episodes), tolerance)
+    with open_workspace(captures) as workspace:
+        if not (known := stored_schema(workspace)):
+            raise ProwlError(f"The workspace in {captures} has no captures to ground a program in.")
+        champion = models.aliased(workspace, models.WORLD_MODEL, "champion")
+        neural = (champion.ref, models.load_world(workspace, champion).model) if champion else None
+        return Ground(known, *_split(stored_episodes(workspace)), tolerance, neural)
+
+
+def _split(episodes: "Iterable[Episode]") -> "tuple[list[Episode], list[Episode]]":
+    """The first of them: for training, and held out."""
+    found, steps = [], 0
+    for each in episodes:
+        found.append(each)
+        if (steps := steps + len(each)) >= _STEPS and len(found) > 1:
+            break
+    return [each for each in found if not each.validation], [each for each in found if each.validation]
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))

@@ -1,0 +1,175 @@
+"""The whole method: specify, write, test, and repair the best candidate so far."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, cast
+
+from infra.registry.tables import Document
+from prowl.compiling import checks, prompts, roles
+from prowl.compiling.checks import FIXED, Problem, Trial
+from prowl.compiling.client import BadReply, Client, GaveUp
+from prowl.compiling.declaration import Declaration
+from prowl.compiling.program import SIGNATURES
+from prowl.compiling.sandbox import MODULE
+from prowl.compiling.specification import Rules, Specification
+from prowl.config.schema import CompileConfig
+
+if TYPE_CHECKING:
+    from prowl.compiling.grounding import Ground
+
+_REPORTS = 3  # that one repair reads
+
+
+@dataclass(frozen=True)
+class Candidate:
+    source: str
+    trial: Trial
+    problems: list[Problem]  # of every kind
+    tests: dict[str, bool]
+    passed: bool  # whether it may be a reference
+    accuracy: float | None  # on recorded training steps
+    functions: dict[str, str] = field(default_factory=dict)
+    rewrote: tuple[str, ...] = ()
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """Recordings outrank the tests and the tester, which are only the model's opinion."""
+        fault_in = [*SIGNATURES, ""].index(
+            next((each.function for each in self.trial.problems if each.function in SIGNATURES), "")
+        )
+        return (
+            self.passed,
+            len(self.trial.passed),
+            self.accuracy or 0,
+            sum(self.tests.values()),
+            -len(self.problems),
+            fault_in,
+        )
+
+    def document(self) -> Document:
+        failed = {each.check for each in self.problems}
+        return {
+            "source": self.source,
+            "rewrote": list(self.rewrote),
+            "passed": self.passed,
+            "checks": {
+                each: "failed" if each in failed else "passed" if each in self.trial.passed else "not reached"
+                for each in FIXED
+            },
+            "tests": self.tests,
+            "problems": [asdict(each) for each in self.problems],
+            "accuracy": self.accuracy,
+            "steps": self.trial.steps,
+        }
+
+
+@dataclass
+class Outcome:
+    trail: list[Candidate]
+    tests: str = ""
+    specification: Rules | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def best(self) -> Candidate:
+        """The earliest, of equals."""
+        return max(self.trail, key=lambda each: each.rank)
+
+
+def judge(source: str, tests: str, settings: CompileConfig, ground: "Ground | None") -> Candidate:
+    """All that needs no language model. Tests in the source itself are a person's, and always count."""
+    trial = checks.try_program(source, settings.check_steps)
+    results = checks.unit_tests(source, tests) if trial.played else {}
+    accuracy, misses = ground.score(source) if ground and trial.played else (None, [])
+    failing = [
+        each for name, each in results.items() if each and (settings.require_tests or f"def {name}(" not in tests)
+    ]
+    problems = [*trial.problems, *misses, *filter(None, results.values())]
+    passed = len(trial.passed) == len(FIXED) and not failing
+    return Candidate(source, trial, problems, {name: not each for name, each in results.items()}, passed, accuracy)
+
+
+def compile_world(
+    client: Client,
+    description: str,
+    documents: str,
+    settings: CompileConfig,
+    ground: "Ground | None",
+    tell: Callable[[str], None],
+) -> Outcome:
+    """Once there is a first candidate, a failing endpoint only ends the repairs."""
+    tell("Specifying")
+    try:
+        rules = roles.specify(client, description, documents, ground.in_words() if ground else None)
+    except BadReply as error:
+        raise GaveUp(f"The model gave no usable specification. {error}") from None
+    declared = ground.declaration if ground else cast(Specification, rules).declaration(rules.max_steps)
+    about, outcome = prompts.world(description, rules, declared.source()), Outcome([], specification=rules)
+    wanted = [each for each in SIGNATURES if each != "done" or rules.ends.strip()]
+
+    def attempt(parent: Candidate | None, names: list[str]) -> None:
+        functions = dict(parent.functions) if parent else {}
+        for name in names:
+            tell(f"Repair {len(outcome.trail)} of {settings.repairs}: {name}" if parent else f"Writing {name}")
+            reports = [each.message for each in parent.problems if each.function in (name, MODULE)] if parent else []
+            failed = (functions.get(name, ""), reports[:_REPORTS]) if parent else None
+            with suppress(BadReply):
+                functions[name] = roles.write(
+                    client, about, name, functions.get("step", "") if name in ("reward", "done") else "", failed
+                )
+        source = _assembled(declared, functions)
+        known = next((each for each in outcome.trail if each.source == source), None)
+        outcome.trail.append(
+            made := replace(
+                known or judge(source, outcome.tests, settings, ground), functions=functions, rewrote=tuple(names)
+            )
+        )
+        if not known and len(made.trial.passed) == len(FIXED):
+            tell("Playing it against the specification")
+            with suppress(BadReply):
+                made.problems.extend(roles.play_test(client, about, made.trial.played))
+        tell(f"Candidate {len(outcome.trail)}: {summary(made.document())}")
+
+    if settings.tests:
+        tell("Writing unit tests")
+        try:
+            outcome.tests = roles.unit_tests(client, about, declared, settings.tests, "done" in wanted)
+        except BadReply as error:
+            outcome.notes.append(f"The model wrote no usable unit test. {error}")
+    try:
+        attempt(None, wanted)
+        while (best := outcome.best).problems and len(outcome.trail) <= settings.repairs:
+            attempt(best, _to_repair(best, wanted))
+    except GaveUp as error:
+        if not outcome.trail:
+            raise
+        outcome.notes.append(f"The repairs ended early. {error}")
+    return outcome
+
+
+def summary(candidate: Document) -> str:
+    failed = [name for name, verdict in candidate["checks"].items() if verdict == "failed"]
+    objections = sum(each["check"] == roles.TESTER for each in candidate["problems"])
+    parts = [
+        f"fails {', '.join(failed)}" if failed else "passes the fixed checks",
+        candidate["tests"] and f"{sum(candidate['tests'].values())} of {len(candidate['tests'])} unit tests",
+        objections and f"{objections} objections from the tester",
+        candidate["accuracy"] is not None and f"{candidate['accuracy']:.0%} of recorded steps right",
+    ]
+    return ", ".join(str(each) for each in parts if each)
+
+
+def _to_repair(candidate: Candidate, wanted: list[str]) -> list[str]:
+    """The surest reports come first: the fixed checks', then the recordings', the unit tests' and the tester's."""
+    first = candidate.problems[0].check
+    blamed = {each.function for each in candidate.problems if each.check == first or {each.check, first} <= set(FIXED)}
+    return [each for each in SIGNATURES if each in blamed] or wanted
+
+
+def _assembled(declared: Declaration, functions: dict[str, str]) -> str:
+    parts = [
+        f"import math\nimport random\n\n{declared.source()}",
+        *(f"{functions[each]}\n" for each in SIGNATURES if each in functions),
+    ]
+    return "\n\n".join(parts)

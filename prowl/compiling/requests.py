@@ -1,0 +1,76 @@
+"""A request to compile or to check, from start to a registered version. The CLI and Dagster both come through here."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from infra.registry.tables import Document
+from prowl import preparing
+from prowl.compiling import catalogue, inputs, loop
+from prowl.compiling.client import Client
+from prowl.compiling.program import parsed
+from prowl.compiling.sandbox import ProgramFault
+from prowl.config.reading import Settings
+from prowl.errors import ProwlError
+from prowl.progress import ProgressLines
+from prowl.workspace import Record
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    description: str = ""  # or the name of a file that has it
+    documents: Sequence[Path] = ()
+    check: Path | None = None  # a program, in place of a description
+    tests: Path | None = None  # for that program
+    captures: Path | None = None  # unset: the workspace's own, if it has no reference
+    grounded: bool = True
+
+
+def fulfil(
+    path: Path, request: Request, layers: Sequence[Settings], tell: Callable[[str], None], run: str | None = None
+) -> Document:
+    """A new workspace takes this world as its reference."""
+    name = catalogue.model_name(request.name)
+    if bool(request.description) == bool(request.check):
+        raise ProwlError("Give either a description, or a program with --check FILE.")
+    if (request.documents and request.check) or (request.tests and not request.check):
+        raise ProwlError("--doc goes with a description, and --tests with --check.")
+    choices = preparing.choose(path, None, {} if Record.read(path) else {"world": {"name": name}}, *layers)
+    config = choices.resolve()
+    client = None if request.check else Client(config.llm, config.seed, tell)
+    description = inputs.description_of(request.description) if client else ""
+    documents, notes = inputs.passages(description, request.documents)
+    source, tests = (inputs.program_file(each) if each else "" for each in (request.check, request.tests))
+    try:
+        parsed(tests)
+    except ProgramFault as fault:
+        raise ProwlError(f"{request.tests}: {fault.message}") from None
+    captures = request.captures or (path if config.offline and request.grounded else None)
+    ground = inputs.ground_in(captures, config.mining.tolerance, ProgressLines(tell)) if captures else None
+
+    with ExitStack() as stack:
+        workspace = preparing.for_storing(path, choices, stack, tell)
+        if client:
+            outcome = loop.compile_world(client, description, documents, config.compile, ground, tell)
+        else:
+            outcome = loop.Outcome(
+                [loop.judge(source, tests, replace(config.compile, require_tests=True), ground)], tests
+            )
+        best = outcome.best
+        record = {
+            "description": description,
+            "documents": [each.name for each in request.documents],
+            "specification": outcome.specification.model_dump() if outcome.specification else None,
+            "tests": outcome.tests,
+            "trail": [each.document() for each in outcome.trail],
+            "best": next(index for index, each in enumerate(outcome.trail) if each is best),
+            "grounding": ground.report(best.source) if ground and best.trial.played else None,
+            "notes": [*notes, *outcome.notes],
+            "written_by": (client.answered_as or "an unnamed model") if client else None,
+            "tokens": client.tokens if client else 0,
+        }
+        lineage = {"written_by": record["written_by"], "file": request.check and request.check.name, "dagster_run": run}
+        version = catalogue.register(workspace, name, record, lineage)
+        return catalogue.show(workspace, version)
