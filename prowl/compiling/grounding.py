@@ -33,7 +33,7 @@ class _Prediction:
 
 
 class Ground:
-    """Repairs see only `training` episodes. Accuracy is reported on `held_out` ones, which the model never saw either."""
+    """Repairs see only `training` episodes. Accuracy is reported on `held_out` ones, which no model trained on."""
 
     def __init__(
         self,
@@ -165,7 +165,8 @@ class Ground:
 
     def _outcome(self, made: _Prediction) -> str:
         rewards = dict(zip(self.declaration.actions, made.rewards_P.tolist(), strict=True))
-        return f"{brief(self._state(made.values_NF))}, {f'rewards {brief(rewards)}, ' * self._schema.has_rewards}done {made.done}"
+        paid = f"rewards {brief(rewards)}, " * self._schema.has_rewards
+        return f"{brief(self._state(made.values_NF))}, {paid}done {made.done}"
 
     def _state(self, values_NF: np.ndarray) -> State:
         def number(value: float) -> float:

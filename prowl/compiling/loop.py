@@ -9,7 +9,7 @@ from infra.registry.tables import Document
 from prowl.compiling import checks, prompts, roles
 from prowl.compiling.checks import FIXED, Problem, Trial
 from prowl.compiling.client import BadReply, Client, GaveUp
-from prowl.compiling.declaration import Declaration
+from prowl.compiling.declaration import Declaration, as_code
 from prowl.compiling.program import SIGNATURES
 from prowl.compiling.sandbox import MODULE
 from prowl.compiling.specification import Rules, Specification
@@ -106,10 +106,12 @@ def compile_world(
         raise GaveUp(f"The model gave no usable specification. {error}") from None
     declared = ground.declaration if ground else cast(Specification, rules).declaration(rules.max_steps)
     about, outcome = prompts.world(description, rules, declared.source()), Outcome([], specification=rules)
-    wanted = [each for each in SIGNATURES if each != "done" or rules.ends.strip()]
+    first = rules.first_state() if isinstance(rules, Specification) else None
+    given = {"reset": f"def reset():\n    return {as_code(first)}"} if first else {}
+    wanted = [each for each in SIGNATURES if each not in given and (each != "done" or rules.ends.strip())]
 
     def attempt(parent: Candidate | None, names: list[str]) -> None:
-        functions = dict(parent.functions) if parent else {}
+        functions = dict(parent.functions if parent else given)
         for name in names:
             tell(f"Repair {len(outcome.trail)} of {settings.repairs}: {name}" if parent else f"Writing {name}")
             reports = [each.message for each in parent.problems if each.function in (name, MODULE)] if parent else []

@@ -13,15 +13,22 @@ from prowl.compiling.specification import Rules, Specification
 _DESCRIPTION = (
     "Two farmers, ann and bob, each carry water, from 0 to 3, and start with none. They can draw, pour or rest. "
     "Drawing adds 1 water. Pouring uses 1 water and adds 2 to the height of a plant, which starts at 1 and stops at 9. "
-    "A farmer earns 1 for pouring. It is over when the plant is fully grown."
+    "A farmer earns 1 for choosing to pour. When the plant is fully grown each earns 5 instead, and it is over."
 )
-_FARMER = {"properties": [{"name": "water", "low": 0, "high": 3, "whole": True}], "actions": ["draw", "pour", "rest"]}
+_FARMER = {
+    "properties": [{"name": "water", "low": 0, "high": 3, "whole": True, "start": 0}],
+    "actions": ["draw", "pour", "rest"],
+}
 _EXAMPLE = Specification.model_validate(
     {
         "entities": [
             {"name": "ann", **_FARMER},
             {"name": "bob", **_FARMER},
-            {"name": "plant", "properties": [{"name": "height", "low": 0, "high": 9, "whole": True}], "actions": []},
+            {
+                "name": "plant",
+                "properties": [{"name": "height", "low": 0, "high": 9, "whole": True, "start": 1}],
+                "actions": [],
+            },
         ],
         "start": "Each farmer has water 0. The plant has height 1.",
         "rules": [
@@ -29,23 +36,23 @@ _EXAMPLE = Specification.model_validate(
             "pour takes 1 from the farmer's water and adds 2 to the plant's height, up to 9.",
             "rest changes nothing.",
         ],
-        "rewards": "A farmer who pours water gets 1. Otherwise 0.",
+        "rewards": "5 if the plant's height is 9 after the step. Otherwise 1 for pour, and 0 for anything else.",
         "ends": "The plant's height is 9.",
         "max_steps": 30,
-        "assumptions": ["Pouring with no water does nothing, and earns nothing."],
+        "assumptions": ["Pouring with no water adds no height."],
     }
 )
 _LONE_DESCRIPTION = (
     "A diver has a depth from 0 to 20 and air from 0 to 5. It can sink or rise, by 4. Each step under water uses 1 "
     "air, and the surface refills it. The reward is 2 at depth 12 or more. Dives go on for 60 steps."
 )
-_LONE_EXAMPLE = {
+_LONE_EXAMPLE: dict[str, Any] = {
     "entities": [
         {
             "name": "diver",
             "properties": [
-                {"name": "depth", "low": 0, "high": 20, "whole": True},
-                {"name": "air", "low": 0, "high": 5, "whole": True},
+                {"name": "depth", "low": 0, "high": 20, "whole": True, "start": 0},
+                {"name": "air", "low": 0, "high": 5, "whole": True, "start": 5},
             ],
             "actions": ["sink", "rise"],
         }
@@ -73,7 +80,9 @@ _FUNCTIONS = {
             state["plant"]["height"] = min(9, state["plant"]["height"] + 2)
     return state""",
     "reward": """def reward(before, actions, after, agent):
-    if actions[agent] == "pour" and before[agent]["water"] > 0:
+    if after["plant"]["height"] == 9:
+        return 5
+    if actions[agent] == "pour":
         return 1
     return 0""",
     "done": """def done(state):
@@ -90,26 +99,26 @@ _LAST_TEST = {
     "before": {"ann": {"water": 3}, "bob": {"water": 1}, "plant": {"height": 7}},
     "actions": {"ann": "rest", "bob": "pour"},
     "after": {"ann": {"water": 3}, "bob": {"water": 0}, "plant": {"height": 9}},
-    "rewards": {"ann": 0, "bob": 1},
+    "rewards": {"ann": 5, "bob": 5},
     "done": True,
 }
 _JOBS = {
     "reset": "It returns the first state.",
     "step": "It applies the rules for one step, keeps every property within its bounds, and returns the state.",
-    "reward": "It returns one number: that agent's reward for the step from the state `before` to `after`.",
+    "reward": "It returns that agent's reward for one step. Where the step led is in `after`, and not in `before`.",
     "done": "It returns True if the episode has ended in this state. MAX_STEPS is handled elsewhere.",
 }
 _SPECIFIER = (
     "You turn a description of a world into a specification, as JSON. All agents act at once, in steps. Each entity "
-    "has numeric properties with bounds, and an entity with actions is an agent. Rewards and time aren't entities. "
-    "List several of a kind one by one, as wolf_0 and wolf_1. Call places x and y. Keep the names that the description "
-    "uses. `ends` is empty if only the time limit ends an episode. Where the description is silent, decide, and list "
-    "that under assumptions."
+    "has numeric properties with bounds, and an entity with actions is an agent. Actions, rewards and time are neither "
+    "entities nor properties. A property's start is null if it is random. List several of a kind one by one, as wolf_0 "
+    "and wolf_1. Call places x and y. Keep the names that the description uses. `ends` is empty if only the time limit "
+    "ends an episode. Where the description is silent, decide, and list that under assumptions."
 )
 _PROGRAMMER = (
-    "You write one function of a simulator at a time, in plain Python. state[entity][property] is a number, and the "
-    "state has just what ENTITIES declares, with its (low, high) bounds. actions[agent] is one of that agent's ACTIONS. "
-    "Only math and random can be imported. Keep nothing outside the state. Reply with one block of code."
+    "You write one function of a simulator at a time, in plain Python. state[entity][property] is one number, within "
+    "the (low, high) that ENTITIES declares, and the state holds nothing else. actions[agent] is one of that agent's "
+    "ACTIONS. Only math and random can be imported. Keep nothing outside the state. Reply with one block of code."
 )
 
 

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, FiniteFloat
 
-from prowl.compiling.declaration import MAX_STEPS, Declaration
+from prowl.compiling.declaration import MAX_STEPS, Declaration, State
+from prowl.compiling.sandbox import ProgramFault
 
 Name = Annotated[str, Field(min_length=1, max_length=60)]
 Sentences = Annotated[list[str], Field(max_length=20)]
@@ -15,6 +16,7 @@ class Quantity(BaseModel):
     low: FiniteFloat
     high: FiniteFloat
     whole: bool
+    start: FiniteFloat | None  # None where it varies
 
 
 class Thing(BaseModel):
@@ -25,6 +27,14 @@ class Thing(BaseModel):
 
 class Cast(BaseModel):
     entities: Annotated[list[Thing], Field(min_length=1, max_length=24)]
+
+    def first_state(self) -> State | None:
+        """If every episode has the same."""
+        state = {thing.name: {each.name: each.start for each in thing.properties} for thing in self.entities}
+        try:
+            return self.declaration(1).checked(state, "reset")
+        except ProgramFault:
+            return None
 
     def declaration(self, max_steps: int) -> Declaration:
         def bounds(each: Quantity) -> tuple[float, float]:

@@ -5,7 +5,7 @@ import json
 import pytest
 from harness import prowl, prowl_json, runtime
 from recordings import SPEC, bring, rows, saved
-from scripted_endpoint import CORRIDOR, LEAKY_STEP, REWARD, RULES, STEP, Raw, code, completion, scripted_endpoint
+from scripted_endpoint import CORRIDOR, LEAKY_STEP, REWARD, ROBOT, RULES, STEP, Raw, code, completion, scripted_endpoint
 
 from infra.errors import Refused
 from pipelines.definitions import defs
@@ -70,6 +70,13 @@ def test_a_faulty_program_is_caught_repaired_and_accepted(tmp_path):
         version["digest"],
         3,
     )
+
+
+def test_a_fixed_start_needs_no_model_to_write_it(tmp_path):
+    robot = ROBOT | {"properties": [ROBOT["properties"][0] | {"start": 2}]}
+    version, requests = compiled(tmp_path, specify=[{"entities": [robot], **RULES}])
+    assert version["passed"] and not asked(requests, "reset")
+    assert 'return {"robot": {"x": 2}}' in version["trail"][0]["source"]
 
 
 def test_unit_tests_and_the_tester_drive_repairs(tmp_path):

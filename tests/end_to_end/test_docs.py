@@ -1,15 +1,20 @@
 """The docs' code blocks and links."""
 
+import os
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from harness import REPOSITORY, prowl
+from recordings import read, saved
 
+from prowl.compiling.loop import judge
 from prowl.config.layers import Choices
 from prowl.config.reading import read_file
-from prowl.config.schema import WorldConfig
+from prowl.config.schema import CompileConfig, WorldConfig
 from prowl.worlds.players import RandomPlayer
 from prowl.worlds.recording import record
 from prowl.worlds.reference import open_reference
@@ -17,9 +22,34 @@ from prowl.worlds.reference import open_reference
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
+TUTORIAL = REPOSITORY / "docs/recordings.md"
+
+
 def blocks(language):
     pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
-    return [pytest.param(code, id=page.name) for page in PAGES for code in pattern.findall(page.read_text())]
+    pages = [each for each in PAGES if each != TUTORIAL]
+    return [pytest.param(code, id=page.name) for page in pages for code in pattern.findall(page.read_text())]
+
+
+def test_the_way_from_a_csv_file_to_a_loaded_world(tmp_path):
+    shutil.copy(REPOSITORY / "examples/couriers.csv", tmp_path)
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    env.pop("PROWL_WORKSPACE", None)
+    for language, code in re.findall(r"(?s)```(sh|python)\n(.*?)```", TUTORIAL.read_text()):
+        subprocess.run(
+            [*(("sh", "-e") if language == "sh" else (sys.executable,)), "-c", code], cwd=tmp_path, env=env, check=True
+        )
+    assert "unconfirmed" in (tmp_path / "next.csv").read_text() and (tmp_path / "all.parquet.spec.yaml").exists()
+
+
+@pytest.mark.parametrize("code", blocks("yml"))
+def test_spec_blocks_read_the_example(code, tmp_path):
+    assert len(read(saved(tmp_path / "log.csv", (REPOSITORY / "examples/couriers.csv").read_bytes(), code))[1]) == 40
+
+
+@pytest.mark.parametrize("code", [each for each in blocks("python") if "ENTITIES" in each.values[0]])
+def test_a_compiled_worlds_block_passes_its_checks(code):
+    assert judge(code, "", CompileConfig(), None).passed
 
 
 @pytest.mark.parametrize("code", [each for each in blocks("python") if "load_renderer" in each.values[0]])
@@ -28,7 +58,9 @@ def test_the_renderers_python_block_runs(code, lit):
     subprocess.run([sys.executable, "-c", code], cwd=lit.parent, check=True)
 
 
-@pytest.mark.parametrize("code", [each for each in blocks("python") if "load_renderer" not in each.values[0]])
+@pytest.mark.parametrize(
+    "code", [each for each in blocks("python") if not re.search("load_renderer|ENTITIES", each.values[0])]
+)
 def test_python_blocks_run(code, smoke_copy):
     smoke_copy.rename(smoke_copy.with_name("prowl-workspace"))
     if "failures.parquet" in code:

@@ -77,7 +77,7 @@ RULES = {
 }
 ROBOT = {
     "name": "robot",
-    "properties": [{"name": "x", "low": 0, "high": 9, "whole": True}],
+    "properties": [{"name": "x", "low": 0, "high": 9, "whole": True, "start": None}],
     "actions": ["left", "right"],
 }
 CASE = {
