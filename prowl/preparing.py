@@ -131,7 +131,8 @@ def save(
     stack.enter_context(workspace.registry.exclusively())
     _ = workspace.store
     if not is_new:
-        require_records(workspace)
+        if has_begun(record.settings):
+            require_records(workspace)
         budget.require_covers_spending(workspace)
     if record.store == "s3":
         workspace.store.sign(workspace.home)
@@ -143,7 +144,8 @@ def require_records(workspace: Workspace) -> None:
     """With an emptied database, a run would pay for every step again, and `prowl gc` would remove everything."""
     with workspace.registry.transaction() as tx:
         begun = tx.count(Cycle) or tx.count(StoredObject)
-    if not begun and workspace.store.sizes():
+    # Before its first run, objects without rows are what an interrupted import left.
+    if not begun and has_begun(workspace.record.settings) and workspace.store.sizes():
         raise Damaged(
             f"The registry at {workspace.registry.name} knows nothing of this workspace, whose store has objects. "
             f"Restore the database, or use a backup. {RESTORE}"

@@ -11,7 +11,7 @@ class Progress(Protocol):
 
 
 def to_stderr(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    print(f"{line}\n", end="", file=sys.stderr, flush=True)  # in one write, so that threads don't mix their lines
 
 
 class ProgressLines:

@@ -156,7 +156,7 @@ def _require_fit(path: Path, config: Config, reference: Reference | None) -> Non
     if has_imports or has_captures:
         _require_same_world(path, reference)
     for name in config.own_policies:
-        policies.try_out(reference, name)
+        policies.try_out(reference, name, name == config.policies.opponent and config.policies.opponent_share > 0)
 
 
 def _require_same_world(path: Path, reference: Reference) -> None:

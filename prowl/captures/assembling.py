@@ -63,13 +63,18 @@ class _Sheet:
         if terminated_TP[steps].any() and (terminated_TP[steps] == acting_TP[steps]).all():
             steps += 1
             alive_TN[steps, count:] = alive_TN[steps - 1, count:]
+        self._mind_rewards(acting_TP, steps)
         acting_TP, terminated_TP, truncated_TP = acting_TP[:steps], terminated_TP[:steps], truncated_TP[:steps]
         if not acting_TP.any():
             raise self._error(self._records["row"][0], "has no step: it needs an action, and a row after it.")
         alive_TN = alive_TN[: steps + 1].copy()
         alive_TN[:-1, :count] = acting_TP
         alive_TN[-1, :count] &= ~terminated_TP.any(0) & ~truncated_TP[:-1].any(0) & (acting_TP[-1] | ~acting_TP.any(0))
-        terminated_TP |= acting_TP & ~alive_TN[1:, :count] & ~truncated_TP
+        left_TP = acting_TP & ~alive_TN[1:, :count] & ~truncated_TP & ~terminated_TP
+        for step, slot in np.argwhere(left_TP)[:1] if self._spec.terminated else ():
+            row = self._rows_TN[step, slot]
+            self._warn("left", row, f"{self._who(row)} has no later step and no ending. It is taken as terminated.")
+        terminated_TP |= left_TP
         truncated_TP[-1] |= alive_TN[-1, :count]
         rewards_TP = self._marks("reward", required=acting_TP)[:steps, :count]
         return Episode(
@@ -175,6 +180,27 @@ class _Sheet:
         self._require(empty_TPA & (acting_TP | (alive_TP & ~ended_TP & np.roll(has_TP, -1, 0)))[..., None], route)
         terminated_TP &= acting_TP
         return actions_TPA, acting_TP, terminated_TP, truncated_TP & acting_TP & ~terminated_TP
+
+    def _mind_rewards(self, acting_TP: np.ndarray, steps: int) -> None:
+        """None that belongs to no kept step goes unmentioned."""
+        paid_TP = np.nan_to_num(self._marks("reward")[:, : acting_TP.shape[1]]) != 0
+        for step, slot in (
+            np.argwhere(paid_TP & ~acting_TP & np.roll(acting_TP, 1, 0))[:1] if self._spec.actions else ()
+        ):
+            cause = (
+                "has a reward on a row with no action. If rewards are for the step into a row, put `arrival: [reward]`"
+            )
+            raise self._error(
+                self._row(step, slot, self._spill.columns.index(self._spec.reward or "")), f"{cause} in the spec."
+            )
+        for slot in np.flatnonzero(paid_TP[steps] & acting_TP[steps])[:1]:
+            advice = "To keep it, add a row with the last state, or mark it in a `terminated` column."
+            self._warn(
+                "dropped", self._rows_TN[steps, slot], f"a last step has no result, and goes with its reward. {advice}"
+            )
+
+    def _warn(self, kind: str, row: int, cause: str) -> None:
+        self._spill.warnings.setdefault(kind, f"Row {row}, and any like it: {cause}")
 
     def _routed(self, route: Route, noun: str) -> np.ndarray:
         taken, unknown = route.take(self._cells_TNC)

@@ -87,9 +87,17 @@ class Binding:
         fields = {each.name: given.get(each.name) or given.get(names.key(each.name)) for each in kind.properties}
         own = filled(self._spill, groups, *self._spill.spec.properties.values())
         seen = [each for each in kind.properties if each.name.startswith(OBSERVATION)]
-        in_order = iter(
-            own if len(own) == len(columns_of(seen)) and not any(fields[each.name] for each in seen) else ()
-        )
+        by_order = len(own) == len(columns_of(seen)) and not any(fields[each.name] for each in seen)
+        if (
+            by_order
+            and len(self._spill.spec.properties) > 1
+            and (places := self._spill.table.locate(own)) != sorted(places)
+        ):
+            raise BadCaptures(
+                f"{self._path}: the columns of {kind.name!r} have one order in the file, and another in the spec. "
+                f"List them in the order of its observation, as one property: {OBSERVATION}: [{names.listed(own)}]"
+            )
+        in_order = iter(own if by_order else ())
         for each in kind.properties:
             span, field = self._schema.world.span(kind.name, each.name), fields[each.name]
             columns = field.columns[: each.size] if field else tuple(itertools.islice(in_order, each.size))
@@ -143,6 +151,8 @@ class Binding:
                     f"where the world takes {takes}."
                 )
             recoding = {float(each): each for each in range(classes)}
+            pairs = names.listed(f"{name} is {first + number}" for number, name in enumerate(given.labels))
+            self._spill.warnings[column] = f"Check that these are the simulator's numbers for {column}: {pairs}."
         for name in values if not given.labels else ():
             with suppress(ValueError):
                 recoding[float(name)] = index[name]

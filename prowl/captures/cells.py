@@ -19,6 +19,7 @@ _FALSE = ("false", "no", "falsch", "faux", "falso", "onwaar", "ложь")
 _WORDS = pa.array([*EMPTY, *_TRUE, *_FALSE])
 _MEANINGS = pa.array([None] * len(EMPTY) + ["1"] * len(_TRUE) + ["0"] * len(_FALSE), pa.string())
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}([{0}]\d{{3}})+{1}$"
+_IN_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _MARKS = {".": "point", ",": "comma"}
 
 
@@ -32,7 +33,7 @@ class Numbers:
     def __init__(self, table: Table, decimal: str | None) -> None:
         self._table, self._decimal = table, decimal
         self._first: dict[str, tuple[int, str]] = {}  # where each mark was first seen
-        self._sure_of_comma = False
+        self._doubted = {",", "."} if table.points_may_group else {","}  # it may separate thousands
 
     @property
     def decimal(self) -> str:
@@ -43,8 +44,8 @@ class Numbers:
         cells, kind = batch.cells[column], pa.float64() if time else pa.float32()
         if is_text(cells):
             read = self._parsed(batch, column, kind)
-        elif time and pa.types.is_timestamp(cells.type):
-            read = pc.divide(cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).cast(kind, safe=False), 1e6)
+        elif time and (pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type)):
+            read = pc.divide(cells.cast(pa.int64()).cast(kind, safe=False), _IN_A_SECOND[cells.type.unit])
         else:
             try:
                 read = cells.cast(kind, safe=False)
@@ -56,8 +57,7 @@ class Numbers:
         return numbers
 
     def finish(self) -> None:
-        if "," in self._first and not self._sure_of_comma:
-            row, text = self._first[","]
+        for row, text in (self._first[each] for each in self._doubted if each in self._first):
             raise self._table.error(row, f'{text} could be two numbers. Put decimal: "," or decimal: "." in the spec.')
 
     def _parsed(self, batch: Batch, column: str, kind: pa.DataType) -> pa.Array:
@@ -92,16 +92,14 @@ class Numbers:
         return text
 
     def _note(self, mark: str, batch: Batch, column: str, text: pa.Array) -> None:
-        if self._decimal or (mark in self._first and (mark == "." or self._sure_of_comma)):
+        if self._decimal or (mark in self._first and mark not in self._doubted):
             return
         marked = pc.match_substring(text, mark)
         if (index := pc.index(marked, True).as_py()) < 0:
             return
         self._first.setdefault(mark, (int(batch.rows[index]), f"{column} is {text[index].as_py()!r}, which"))
-        if mark == ",":
-            self._sure_of_comma = not pc.all(
-                pc.match_substring_regex(text.filter(marked), _GROUPED.format(",", ""))
-            ).as_py()
+        if not pc.all(pc.match_substring_regex(text.filter(marked), _GROUPED.format(mark, ""))).as_py():
+            self._doubted.discard(mark)
         if len(self._first) > 1:
             (earlier, (row, _)), (later, place) = sorted(self._first.items(), key=lambda each: each[1][0])
             raise self._table.error(

@@ -47,7 +47,7 @@ class _Profile:
 
     @property
     def words(self) -> bool:
-        return any(each[-1].isalpha() for each in self.values)
+        return any(each[-1].isalpha() and each.lower() != "none" for each in self.values)
 
     def add(self, table: Table, batch: Batch, column: str) -> None:
         if len(self.values) <= _MOST_VALUES:
@@ -56,7 +56,9 @@ class _Profile:
             except pa.ArrowException:
                 self.numeric = False
                 return
-            self.values |= {name for name in map(names.tidy, distinct) if name.lower() not in EMPTY}
+            self.values |= {
+                name for name in map(names.tidy, distinct) if name.lower() not in EMPTY or name.lower() == "none"
+            }
         if self.numeric:
             try:
                 numbers = Numbers(table, None).read(batch, column)
@@ -69,7 +71,11 @@ class _Profile:
             self.low, self.high = np.fmin.reduce(numbers, initial=self.low), np.fmax.reduce(numbers, initial=self.high)
 
     def as_field(self, column: str, *, action: bool) -> Field | None:
-        if not self.values or (not self.numeric and len(self.values) > _MOST_VALUES):
+        if (
+            (self.numeric and self.low > self.high)
+            or not self.values
+            or (not self.numeric and len(self.values) > _MOST_VALUES)
+        ):
             return None
         if not self.numeric:
             return Field((column,), tuple(sorted(self.values, key=names.natural)))

@@ -32,6 +32,9 @@ from world_model.episode import Episode, episodes_from_parquet, episodes_to_parq
 from world_model.spec import WorldSpec
 
 _FINGERPRINT = 12  # bytes
+_TOO_FEW = (
+    "With so few episodes none is held out, so they can't show that a model is better. Split them, or import more."
+)
 
 
 class Source(Protocol):
@@ -43,6 +46,9 @@ class Source(Protocol):
     def episodes(self, schema: Schema) -> Iterable[Episode]:
         """As episodes of that world."""
 
+    def warnings(self) -> list[str]:
+        """Once they have been read."""
+
 
 class TableSource:
     def __init__(self, spill: Spill) -> None:
@@ -53,6 +59,9 @@ class TableSource:
 
     def episodes(self, schema: Schema) -> Iterable[Episode]:
         return assembling.episodes(self.spill, schema, "Checking episodes")
+
+    def warnings(self) -> list[str]:
+        return list(self.spill.warnings.values())
 
 
 @contextmanager
@@ -137,6 +146,8 @@ def import_captures(
             "steps": sum(each["steps"] for each in staged.batches),
             "skipped": staged.skipped,
             "lacks": schema.lack,
+            "warnings": source.warnings()
+            + [_TOO_FEW] * (not any(map(is_validation, range(staged.first + staged.count)))),
         }
 
 
@@ -157,12 +168,15 @@ def fingerprint(episode: Episode) -> bytes:
 
 def _known_schema(path: Path, choices: Choices, workspace: Workspace | None) -> Schema | None:
     """That of the earlier captures, or else the reference's. None for the first import where there is no reference."""
-    if workspace and (found := stored_schema(workspace)):
+    found, config = stored_schema(workspace) if workspace else None, choices.resolve()
+    if config.offline or (workspace and found and choices == workspace.record.choices):
         return found
-    if (config := choices.resolve()).offline:
-        return None
     with preparing.open_world(path, config) as reference:
-        return Schema.of(reference.spec)
+        if found and (found.lack or not found.world.same_layout(reference.spec)):
+            raise BadCaptures(
+                f"The earlier captures in {path} aren't of world {reference.name!r}. Use a new workspace."
+            )
+        return found or Schema.of(reference.spec)
 
 
 def stored_schema(workspace: Workspace) -> Schema | None:

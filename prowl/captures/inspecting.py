@@ -39,6 +39,7 @@ def inspect(path: Path, given: TableSpec | None, progress: Progress) -> Document
             for episode in source.episodes(schema):
                 lengths.append(len(episode))
                 total += episode.mean_return()
+            notes += [f"Warning: {each}" for each in source.warnings()]
             report |= {
                 "rows": source.spill.rows,
                 "decimal": source.spill.numbers.decimal,

@@ -1,5 +1,6 @@
 """A Minari dataset, as recordings of a world of one agent."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ PREFIX = "minari:"
 
 
 def is_minari(name: str) -> bool:
-    return name.startswith(PREFIX) or any(Path(name, each, "metadata.json").is_file() for each in (".", "data"))
+    return name.startswith(PREFIX) or any(os.path.isfile(Path(name, each, "metadata.json")) for each in (".", "data"))
 
 
 class MinariSource:
@@ -57,6 +58,9 @@ class MinariSource:
         for done, each in enumerate(self._dataset.iterate_episodes()):
             self._progress("Checking episodes", done, len(self._dataset))
             yield self._episode(each)
+
+    def warnings(self) -> list[str]:
+        return []
 
     def _episode(self, data: Any) -> Episode:
         steps, where = len(data.rewards), f"{self.name}, episode {data.id}"

@@ -53,6 +53,7 @@ class Spill:
         }
         self.numbers = Numbers(table, spec.decimal)
         self.groups: dict[int, Group] = {}
+        self.warnings: dict[str, str] = {}  # the first of each kind
         self._counts = np.zeros(limits.EPISODES, np.int64)  # of each episode's rows
         self._details: dict[int, tuple[int, int, int]] = {}  # by episode: the row, and the place in their file
         self._read()
@@ -60,6 +61,7 @@ class Spill:
         self.episodes, self.entities = self._known("episode") or [""], self._known("entity") or [SOLE]
         if not self.rows:
             raise BadCaptures(f"{table.path} has no rows below its header.")
+        self._warn_of_rounding()
         self._parts = self._share_out()
 
     def by_episode(self, task: str) -> Iterator[np.ndarray]:
@@ -122,6 +124,11 @@ class Spill:
             allowed, cause = np.arange(len(field.values)) + field.first, self._unknown(field, column)
         elif field.flag if field else column != self.spec.reward:
             allowed, cause = np.arange(2), "and must be true or false."
+        elif field and not self.spec.world:  # a simulator may have left its own bounds
+            for index in np.flatnonzero((numbers < field.low) | (numbers > field.high))[:1]:
+                cause = f"outside the spec's bounds, {field.low:g} to {field.high:g}."
+                raise self.table.error(batch.rows[index], f"{column} is {numbers[index]:g}, {cause}")
+            return numbers
         else:
             return numbers
         for index in np.flatnonzero(~np.isin(numbers, allowed) & ~np.isnan(numbers))[:1]:
@@ -168,6 +175,20 @@ class Spill:
                     now, then = known[role][each[index]], getattr(group, role)
                     cause = f"the {role} of {group.name!r} is {now!r}, and in row {group.row} it is {then!r}."
                     raise self.table.error(records["row"][index], cause)
+
+    def _warn_of_rounding(self) -> None:
+        """Values are kept as float32, in which a map coordinate loses its small changes."""
+        low, high = (
+            np.fmin.reduce([each.low for each in self.groups.values()]),
+            np.fmax.reduce([each.high for each in self.groups.values()]),
+        )
+        size, span = np.fmax(np.abs(low), np.abs(high)).astype(float), high.astype(float) - low
+        coarse = [self.columns[each] for each in np.flatnonzero((size > 2000 * span) & ((span > 0) | (size > 1e5)))]
+        if coarse and not self.spec.world:
+            self.warnings["rounding"] = (
+                f"{names.listed(coarse)}: the values are large beside their changes, and keep only 7 digits. "
+                "Subtract an origin first."
+            )
 
     def _share_out(self) -> list[Path]:
         """Into files that each fit in memory, and hold whole episodes."""

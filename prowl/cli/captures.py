@@ -1,5 +1,6 @@
 """`prowl captures` and `prowl suspects`"""
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,13 +35,15 @@ def import_file(
     from prowl.captures import importing, minari_source
     from prowl.captures.spec import beside, read_spec
     from prowl.captures.tables import open_table
-    from prowl.cli.output import emit
+    from prowl.cli.output import cell, emit
     from prowl.cli.terminal import interruptible
     from prowl.config.reading import read_file, read_overrides
 
     def show(console: Any, report: dict[str, Any]) -> None:
         skipped = f" {report['skipped']:,} were already there." if report["skipped"] else ""
         console.print(f"Imported {report['episodes']:,} episodes, with {report['steps']:,} steps.{skipped}")
+        for each in report["warnings"]:
+            console.print(cell(f"Warning: {each}"))
         if report["lacks"]:
             console.print(f"They have no {report['lacks']}, so they will train a world model, and no agents.")
         if report["episodes"]:
@@ -51,7 +54,7 @@ def import_file(
     with interruptible("Nothing was imported."), ExitStack() as stack:
         if minari_source.is_minari(file):
             source: importing.Source = minari_source.MinariSource(file, progress)
-        elif spec or beside(Path(file).absolute()).exists():
+        elif spec or os.path.exists(f"{file}.spec.yaml"):
             source = stack.enter_context(
                 importing.table_source(Path(file), read_spec(spec or beside(Path(file))), progress)
             )

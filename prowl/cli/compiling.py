@@ -83,12 +83,16 @@ def show_version(console: Any, version: dict[str, Any]) -> None:
         keys = ("accuracy", "state_accuracy", "reward_accuracy", "error")
         if rows := [(name, *(each[key] for key in keys)) for name, each in sides.items() if each]:
             console.print(table(("predicted by", *(each.replace("_", " ") for each in keys)), rows))
-    edit = f"To edit it: prowl models export {ref} FOLDER, then prowl compile --name NAME --check FOLDER/world.py"
-    console.print(f"\nTo train on it: prowl run world.name={version['name']}" if version["passed"] else "")
+    console.print()
     if version["written_by"] and not version["passed"] and set(kept["checks"].values()) == {"passed"}:
         console.print("Only generated unit tests fail, and they can be wrong. Read them before you trust either side.")
+    again = f"prowl models export {ref} FOLDER, then prowl compile --name NAME --check FOLDER/world.py"
+    if version["trains_here"]:
+        console.print(f"To train on it: prowl run world.name={version['name']}")
+    elif version["passed"]:
+        console.print(f"This workspace has another world. To train on this one: {again} --workspace NEW")
     if version["written_by"]:
-        console.print(edit)
+        console.print(f"To edit it: {again}")
 
 
 def bench(

@@ -77,7 +77,7 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
         *([("suspects list", "what to record next")] if any(each["suspects"] for each in cycles) else []),
         ("models list", "versions and champions"),
         ("up", "the console and the Dagster UI"),
-        ("play", "play in the learned world"),
+        *([] if status["base"] and status["base"]["skipped"] else [("play", "play in the learned world")]),
     ):
         console.print(f"  {f'prowl {command}{here}':<{26 + len(here)}}{purpose}")
 

@@ -11,11 +11,13 @@ from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Document, Judgement, LogEntry, Version
 from prowl import cycles, models, paths
+from prowl.captures import inbox
+from prowl.config.layers import has_begun
 from prowl.config.schema import COMPILED
 from prowl.drafts import Draft
 from prowl.errors import ProwlError
 from prowl.exports import write_export
-from prowl.workspace import Workspace
+from prowl.workspace import Record, Workspace
 from world_model import formats
 
 _ACTOR = "the checks"
@@ -73,7 +75,21 @@ def record_of(workspace: Workspace, version: Version) -> Document:
 
 
 def show(workspace: Workspace, version: Version) -> Document:
-    return models.show(workspace, version.ref) | record_of(workspace, version) | {"passed": version.metrics["passed"]}
+    """`trains_here` is whether this workspace can take the version as its reference."""
+    captured = cycles.result_of(workspace, cycles.BASE, "captures")
+    fits = (
+        captured.get("program") == version.ref
+        if captured
+        else is_open(workspace) or workspace.world_name == version.name
+    )
+    facts = {"passed": version.metrics["passed"], "trains_here": version.metrics["passed"] and fits}
+    return models.show(workspace, version.ref) | record_of(workspace, version) | facts
+
+
+def is_open(workspace: Workspace) -> bool:
+    """To any world, as nothing ties it to one. A run may have begun since it was opened."""
+    record = Record.read(workspace.path) or workspace.record
+    return not has_begun(record.settings) and not inbox.imports(workspace)
 
 
 def usable(workspace: Workspace, world_name: str) -> Version:

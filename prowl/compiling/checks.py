@@ -1,5 +1,6 @@
 """The fixed checks that every program must pass, and running its unit tests."""
 
+import ast
 import random
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -53,11 +54,16 @@ def try_program(source: str, steps: int) -> Trial:
 def unit_tests(source: str, tests: str) -> dict[str, Problem | None]:
     """Runs each function named test_... of either. One whose name goes on with a function's is blamed on that."""
     whole = f"{source}\n{tests}"
-    names = [name for each in parsed(whole).body if (name := getattr(each, "name", "")).startswith("test_")]
-    found: dict[str, Problem | None] = dict.fromkeys(names)
+    nodes = [
+        (name, each) for each in parsed(whole).body if (name := getattr(each, "name", "")).startswith(("test_", "Test"))
+    ]
+    found: dict[str, Problem | None] = {}
     with closing(Sandbox(whole)) as sandbox:
-        for name in names:
+        for name, node in nodes:
             try:
+                if name in found or not isinstance(node, ast.FunctionDef):
+                    raise ProgramFault(name, "A test must be a plain `def`, with a name of its own.")
+                found[name] = None
                 sandbox.call(name)
             except ProgramFault as fault:
                 blamed = next((each for each in SIGNATURES if name.startswith(f"test_{each}")), MODULE)

@@ -59,6 +59,8 @@ class Client:
         self._refused: set[str] = set()
         local = re.match(r"(localhost|127\.[\d.]+|\[::1\])(:|$)", self.host) or urllib.request.proxy_bypass(self.host)
         proxy = None if local else urllib.request.getproxies().get(scheme)
+        if proxy and not re.match(r"https?://", proxy := proxy if "://" in proxy else f"http://{proxy}"):
+            raise ConfigError(f"{scheme}_proxy must name an HTTP or HTTPS proxy.")
         trusted = os.environ.get("SSL_CERT_FILE") or certifi.where()
         self._http = urllib3.ProxyManager(proxy, ca_certs=trusted) if proxy else urllib3.PoolManager(ca_certs=trusted)
 
@@ -109,7 +111,7 @@ class Client:
                 status, wait, data = self._post(body)
                 if status == 200:
                     return _reply(data)
-                said = " ".join(self._redacted(data.decode(errors="replace")).split())[:300]
+                said = " ".join(self._redacted(data.decode(errors="replace"), 1).split())[:300]
                 trouble = f"answered {status}: {said}"
                 if status in (400, 422) and (
                     named := {each for each in (*_OPTIONAL, "max_tokens") if each in said} - self._refused
@@ -159,9 +161,9 @@ class Client:
             wait = re.fullmatch(r"\d+(\.\d+)?", response.headers.get("Retry-After", ""))
             return response.status, float(wait[0]) if wait else None, data
 
-    def _redacted(self, text: str) -> str:
-        """An endpoint may echo the key. One this short is a placeholder, and may be a word of the reply."""
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+    def _redacted(self, text: str, shortest: int = 8) -> str:
+        """An endpoint may echo the key. In a reply, a shorter one is more likely a word of the program."""
+        return text.replace(self._key, "[key]") if len(self._key) >= shortest else text
 
 
 def _reply(data: bytes) -> dict[str, Any]:

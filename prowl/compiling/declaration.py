@@ -12,7 +12,7 @@ from prowl.compiling.sandbox import MODULE, ProgramFault
 State = dict[str, dict[str, float]]
 Actions = dict[str, Any]  # by agent: a name, or a dict of numbers
 MAX_ENTITIES, MAX_PROPERTIES, MAX_ACTIONS, MAX_STEPS = 64, 64, 64, 1000
-_LARGEST = 1e12
+_LARGEST, _MOST_NUMBERS = 1e12, 16_384
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,11 @@ class Declaration:
         choices = {name: _action(name, own) for name, own in _named(actions, "ACTIONS", MAX_ENTITIES).items()}
         if strays := choices.keys() - properties.keys():
             raise _wrong(f"The agent {min(strays)!r} of ACTIONS isn't in ENTITIES.")
+        columns = len({(name, each) for own in properties.values() for name, each in own.items()})
+        if len(properties) * columns > _MOST_NUMBERS:
+            raise _wrong(
+                f"Its entities times its {columns} different properties are past the limit of {_MOST_NUMBERS:,}."
+            )
         if type(max_steps) is not int or not 1 <= max_steps <= MAX_STEPS:
             raise _wrong(f"MAX_STEPS must be a whole number from 1 to {MAX_STEPS:,}.")
         return Declaration(properties, choices, max_steps)

@@ -54,9 +54,13 @@ class Program:
         try:
             declared = self.sandbox.evaluate(MODULE, "ENTITIES, ACTIONS, MAX_STEPS")
             self.declaration = Declaration.read(*declared)
-            self.functions = {each.name: each for each in parsed(source).body if isinstance(each, ast.FunctionDef)}
-            for name in (each for each in ("reset", "step", "reward") if each not in self.functions):
-                raise ProgramFault(name, f"It is missing. Define {SIGNATURES[name]}.")
+            body = parsed(source).body
+            self.functions = {each.name: each for each in body if isinstance(each, ast.FunctionDef)}
+            assigned = {ast.unparse(target) for each in body if isinstance(each, ast.Assign) for target in each.targets}
+            for name in (
+                each for each in SIGNATURES if each not in self.functions and (each != "done" or each in assigned)
+            ):
+                raise ProgramFault(name, f"It is missing. Write `def {SIGNATURES[name]}`.")
         except BaseException:
             self.close()
             raise

@@ -1,10 +1,11 @@
 """A request to compile or to check, from start to a registered version. The CLI and Dagster both come through here."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from infra.errors import Busy
 from infra.registry.tables import Document
 from prowl import preparing
 from prowl.compiling import catalogue, inputs, loop
@@ -12,9 +13,9 @@ from prowl.compiling.client import Client
 from prowl.compiling.program import parsed
 from prowl.compiling.sandbox import ProgramFault
 from prowl.config.reading import Settings
+from prowl.config.schema import WorldConfig
 from prowl.errors import ProwlError
 from prowl.progress import ProgressLines
-from prowl.workspace import Record
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,13 @@ class Request:
 def fulfil(
     path: Path, request: Request, layers: Sequence[Settings], tell: Callable[[str], None], run: str | None = None
 ) -> Document:
-    """A new workspace takes this world as its reference."""
+    """If it passes, a workspace that has no world of its own yet takes it as its reference."""
     name = catalogue.model_name(request.name)
     if bool(request.description) == bool(request.check):
         raise ProwlError("Give either a description, or a program with --check FILE.")
     if (request.documents and request.check) or (request.tests and not request.check):
         raise ProwlError("--doc goes with a description, and --tests with --check.")
-    choices = preparing.choose(path, None, {} if Record.read(path) else {"world": {"name": name}}, *layers)
+    choices = preparing.choose(path, None, *layers)
     config = choices.resolve()
     client = None if request.check else Client(config.llm, config.seed, tell)
     description = inputs.description_of(request.description) if client else ""
@@ -47,8 +48,13 @@ def fulfil(
         parsed(tests)
     except ProgramFault as fault:
         raise ProwlError(f"{request.tests}: {fault.message}") from None
-    captures = request.captures or (path if config.offline and request.grounded else None)
-    ground = inputs.ground_in(captures, config.mining.tolerance, ProgressLines(tell)) if captures else None
+    ground, captures = None, request.captures or (path if config.offline and request.grounded else None)
+    try:
+        ground = inputs.ground_in(captures, config.mining.tolerance, ProgressLines(tell)) if captures else None
+    except ProwlError as error:
+        if request.captures:
+            raise
+        notes.append(f"It wasn't grounded. {error}")
 
     with ExitStack() as stack:
         workspace = preparing.for_storing(path, choices, stack, tell)
@@ -73,4 +79,7 @@ def fulfil(
         }
         lineage = {"written_by": record["written_by"], "file": request.check and request.check.name, "dagster_run": run}
         version = catalogue.register(workspace, name, record, lineage)
+        if best.passed and config.world == WorldConfig() and catalogue.is_open(workspace):
+            with suppress(Busy):  # a run has just begun
+                preparing.for_storing(path, choices.updated(None, {"world": {"name": name}}), stack, tell)
         return catalogue.show(workspace, version)

@@ -147,8 +147,10 @@ def _check(config: Config) -> None:
         raise ConfigError(
             "Leave credentials out of store.url and store.endpoint: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
-    if re.search(r"@|\?.*(key|token|secret|sig)", config.llm.url or "", re.IGNORECASE):
-        raise ConfigError("Leave credentials out of llm.url, as settings are saved: set PROWL_LLM_API_KEY.")
+    if re.search(r"@|\?(?!api-version=[\w.-]+$)", config.llm.url or ""):
+        raise ConfigError(
+            "llm.url is saved, so it can't hold credentials or a query. Use PROWL_LLM_URL and PROWL_LLM_API_KEY."
+        )
     if store.url not in ("auto", "minio", "folder") and not re.fullmatch(r"s3://[^/]+(/.*)?", store.url):
         raise ConfigError(f"store.url must be auto, minio, folder or s3://bucket/prefix, not {store.url!r}.")
     if re.match(r"sqlite[^:]*:(?!////)", config.registry.url or ""):

@@ -13,7 +13,16 @@ import sqlalchemy as sql
 from infra.errors import Damaged
 from infra.files import write_atomically
 from infra.registry.database import Database
-from infra.registry.tables import Document, EpisodeBatch, Pruned, Row, StoredObject, TrainingState, Version
+from infra.registry.tables import (
+    CaptureImport,
+    Document,
+    EpisodeBatch,
+    Pruned,
+    Row,
+    StoredObject,
+    TrainingState,
+    Version,
+)
 from infra.store.base import Store, digest_of
 from prowl import paths, preparing
 from prowl.config.layers import has_begun
@@ -126,7 +135,7 @@ def _on_top_of(earlier: Rows, rows: Rows, target: Path) -> Rows:
     def keys(of: Rows, row: type[Row], *columns: str) -> set[tuple[Any, ...]]:
         return {tuple(each[name] for name in columns) for each in of[_table(row)]}
 
-    for row, column in ((EpisodeBatch, "digest"), (Version, "manifest")):
+    for row, column in ((EpisodeBatch, "digest"), (Version, "manifest"), (CaptureImport, "manifest")):
         if keys(earlier, row, column) - keys(rows, row, column):
             raise ProwlError(f"{target} holds episodes or versions that this workspace has lost. Name a new folder.")
     whole = keys(earlier, Version, "name", "version") - keys(earlier, Pruned, "name", "version")

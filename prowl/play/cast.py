@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agents.team import Team
 from infra.registry.tables import Version
 from infra.registry.versions import CHAMPION
-from prowl import models, preparing
+from prowl import cycles, models, preparing
 from prowl.errors import ProwlError
 from prowl.models import AGENTS, RENDERER, WORLD_MODEL
 from prowl.play.controls import Pad, pad_for
@@ -36,6 +36,8 @@ class Cast:
 
 
 def chosen_versions(workspace: Workspace, options: PlayOptions) -> dict[str, Version]:
+    if skipped := (cycles.result_of(workspace, cycles.BASE, "base_agents") or {}).get("skipped"):
+        raise ProwlError(f"There is no game to play. {skipped}")
     if not models.aliased(workspace, AGENTS, CHAMPION):
         raise ProwlError("Nothing has been trained here yet. `prowl play --train` trains what is missing.")
     agents = models.find(workspace, options.agents)

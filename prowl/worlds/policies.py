@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from prowl.errors import ReferenceFault
 from prowl.imports import user_folder
+from prowl.worlds.describing import MASK
 from prowl.worlds.loading import attribute
 from prowl.worlds.players import Player, RandomPlayer, fixed_player
 from prowl.worlds.reference import Frame, Reference
@@ -17,6 +19,7 @@ from prowl.worlds.single_agent import SingleAgentEnv
 from world_model.spec import AgentId
 
 OWN = "policy"  # as the source of the episodes that it records
+_INFOS = ("info", "infos")
 _AGENT_FIRST = ("agent", "agent_id", "name")
 
 
@@ -25,12 +28,21 @@ def chosen_player(reference: Reference, name: str | None) -> tuple[str, Player]:
     return (OWN, OwnPlayer(reference, name)) if name else fixed_player(reference)
 
 
-def try_out(reference: Reference, name: str) -> list[AgentId]:
+def try_out(reference: Reference, name: str, to_be_copied: bool = False) -> list[AgentId]:
     """Loads it and asks it for one joint action, which costs no real step. Gives the agents that it plays."""
     player = OwnPlayer(reference, name)
     player.begin(0)
     if not (played := list(player.own_actions(reference.reset(0)))):
         raise ReferenceFault(f"Policy {name!r} gave no action for any of the agents {list(reference.spec.role_of)}.")
+    if to_be_copied:
+        frame = reference.reset(0)
+        infos = {agent: {key: each for key, each in info.items() if key == MASK} for agent, info in frame.infos.items()}
+        try:
+            player.begin(0)
+            player.own_actions(replace(frame, infos=infos))
+        except ReferenceFault as error:
+            error.add_note("It is imitated from stored states, which have no infos. Set policies.opponent_share=0.")
+            raise
     return played
 
 
@@ -73,7 +85,7 @@ class _Callable:
             target = target()
         self._target, self._call, self._alone = target, getattr(target, "act", target), alone
         self._names = [
-            each.name for each in _positional(self._call) if each.default is each.empty or each.name == "infos"
+            each.name for each in _positional(self._call) if each.default is each.empty or each.name in _INFOS
         ]
         if len(self._names) not in (1, 2):
             raise TypeError("it must take (observations), (observations, infos), (observation) or (observation, agent)")
@@ -83,6 +95,8 @@ class _Callable:
             reset(*[seed][: len(_positional(reset))])
 
     def act(self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any]) -> Mapping[AgentId, Any]:
+        if self._names[1:] == ["info"]:
+            return {name: self._call(seen, infos.get(name, {})) for name, seen in observations.items()}
         if self._names[1:] not in ([], ["infos"]):
             order = -1 if self._names[0] in _AGENT_FIRST else 1
             return {name: self._call(*(seen, name)[::order]) for name, seen in observations.items()}

@@ -97,6 +97,10 @@ WRONG = {
     "row 5: move is 'jump', an unknown action": changed(5, "move", "jump"),
     "row 8: move is empty or NaN": changed(8, "move", ""),
     "row 5: score is empty or NaN": changed(5, "score", ""),
+    "row 10: episode 'm0-0' has a reward on a row with no action": changed(10, "score", "100"),
+    "row 11: a quote is left open": text_of([[*row, '"lag' * (at == 10) or "note"] for at, row in enumerate(rows())]),
+    "row 2: x is '1.234', which could be two numbers": ";".join(HEADER) + "\n1;0;a;1.234;2;left;0",
+    "row 2: the key 'X' is spelt another way": as_lines(rows()[:2]) + as_lines(rows()[:2]).replace('"x"', '"X"'),
     "row 9: player is empty": changed(9, "player", ""),
     "row 9: it has 8 cells, and the header has 7": changed(9, "x", "0,5"),
     "row 31: it has 4 cells": CLEAN[:-8],
@@ -159,6 +163,38 @@ def test_an_episode_past_the_limit_is_refused_while_reading(tmp_path, monkeypatc
 def test_a_wrong_spec(spec, message, tmp_path):
     with pytest.raises(ConfigError, match=f"spec.yaml: .*{message}"):
         read(saved(tmp_path / "log.csv", CLEAN, spec))
+
+
+def test_a_value_outside_the_specs_bounds(tmp_path):
+    with pytest.raises(BadCaptures, match="row 9: x is 700, outside the spec's bounds"):
+        read(saved(tmp_path / "log.csv", changed(9, "x", "700"), SPEC.replace("[x]", "{columns: x, low: -5, high: 5}")))
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("t,x,action,reward\n0,1,none,0\n1,2,go,100\n", "Row 3, and any like it: a last step has no result"),
+        ("t,x\n0,5334567.1\n1,5334567.2\n", "x: the values are large beside their changes"),
+    ],
+)
+def test_what_an_import_loses_is_said(content, warning, tmp_path):
+    drafted(tmp_path / "log.csv", content)
+    assert warning in beside(tmp_path / "log.csv").read_text()
+    assert warning in bring(tmp_path / "workspace", tmp_path / "log.csv")["warnings"][0]
+
+
+def test_a_drafts_grouping_never_reorders_an_observation(tmp_path):
+    drafted(tmp_path / "log.csv", "t,x,vx,y,vy,action,reward\n0,1,2,3,4,0,1\n1,1,2,3,4,,\n")
+    with pytest.raises(BadCaptures, match="one order in the file, and another in the spec"):
+        bring(tmp_path / "workspace", tmp_path / "log.csv", "world.name=CartPole-v1")
+
+
+def test_an_interrupted_first_import_is_repeated(tmp_path, monkeypatch):
+    file = saved(tmp_path / "log.csv", CLEAN)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("prowl.drafts.Draft.commit", lambda _: 1 / 0)
+        bring(tmp_path / "workspace", file)
+    assert bring(tmp_path / "workspace", file, "cycles=2")["episodes"] == 3
 
 
 def drafted(path, content):

@@ -33,6 +33,8 @@ FAULTY = {
     "runs step ZeroDivisionError.*1 / 0": stepping("1 / 0"),
     "runs the.module SyntaxError": GOOD + "def (",
     "runs reward missing": GOOD.replace("def reward", "def prize"),
+    "runs done missing": GOOD.replace("def done(s):\n    return", "done = lambda s:"),
+    "unit_test the.module plain": GOOD + "async def test_it():\n    assert False",
     "spaces the.module MAX_STEPS": GOOD.replace("= 40", "= 10**9"),
     "spaces step just the keys": stepping("s['robot']['y'] = 1"),
     "spaces step whole number": stepping("s['robot']['x'] -= 0.5"),

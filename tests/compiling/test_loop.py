@@ -101,6 +101,7 @@ def test_one_that_loops_hoards_or_opens_a_file_is_stopped_and_never_usable(line,
         not version["passed"] and len(version["trail"]) == 3 and report in version["trail"][0]["problems"][0]["message"]
     )
     with open_workspace(tmp_path) as workspace:
+        assert workspace.world_name == "arena"
         for name in ("compiled:corridor", "compiled:corridor@v1"):
             with pytest.raises(Refused, match="failed its checks"):
                 catalogue.usable(workspace, name)

@@ -2,6 +2,7 @@
 
 import difflib
 import gzip
+import os
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,8 @@ class Batch:
 
 
 class Table(ABC):
+    points_may_group = False  # as in 1.234 for a thousand and more, where semicolons leave commas for decimals
+
     def __init__(self, path: Path, columns: Sequence[str], form: str) -> None:
         if len(columns) > limits.COLUMNS:
             raise BadCaptures(f"{path} has {len(columns):,} columns, and the limit is {limits.COLUMNS:,}.")
@@ -59,7 +62,7 @@ class Table(ABC):
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """A gzipped file is unpacked as it is read."""
     try:
-        if path.exists() and not path.is_file():
+        if os.path.exists(path) and not path.is_file():
             raise BadCaptures(f"{path} isn't a file.")
         with path.open("rb") as file:
             yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file

@@ -42,7 +42,7 @@ class DelimitedTable(Table):
                 f"{path} has no header in its first {_HEAD_LINES} lines. Add a row that names the columns."
             )
         self._header = max(found, key=lambda each: (each.separator != " ", len(each.cells)))
-        self._encoding = encoding
+        self._encoding, self.points_may_group = encoding, self._header.separator == ";"
         form = f"CSV in {encoding.removesuffix('-sig')}, with {_SEPARATORS[self._header.separator]}"
         super().__init__(path, self._header.cells, f"{form} and the header in row {self._header.rows}")
 
@@ -52,7 +52,9 @@ class DelimitedTable(Table):
             for _ in range(self._header.lines):
                 file.readline()
             for block, done in text.blocks(self.path, file, quoted=True):
-                columns = self._by_arrow(block, indices) or self._by_python(block, indices, first)
+                columns = self._by_arrow(block, indices)
+                if not columns or len(columns[0]) < block.count("\n"):  # some quoted cell spans lines
+                    columns = self._by_python(block, indices, first)
                 rows = np.arange(first, first := first + len(columns[0]))
                 yield Batch(rows, dict(zip(wanted, columns, strict=True)), done)
 
@@ -81,13 +83,23 @@ class DelimitedTable(Table):
         """As it does in files that were joined end to end."""
         return self._header.separator.join(self.columns[:3]) in block.replace('"', "")
 
+    def _swallows_rows(self, cell: str) -> bool:
+        lines = cell.split("\n")[1:]
+        return any(
+            each.count(self._header.separator) >= len(self.columns) - 1
+            for each in lines
+            if self._header.separator != " "
+        )
+
     def _by_python(self, block: str, indices: list[int], first: int) -> list[pa.Array]:
         width = len(self.columns)
         rows: list[list[str]] = []
         try:
             for cells in _reader(io.StringIO(block), self._header.separator):
                 filled = _without_padding(cells)
-                if not filled or filled == self.columns or (filled[0].startswith("#") and len(cells) < width):
+                if any(self._swallows_rows(each) for each in cells if "\n" in each):
+                    raise self.error(first + len(rows), "a quote is left open, and takes in the rows after it.")
+                if not filled or filled == self.columns or (filled[0].startswith("#") and len(cells) < min(3, width)):
                     cells = [""] * width
                 elif not len(filled) <= width <= len(cells):
                     count = len(filled) if len(filled) > width else len(cells)

@@ -31,6 +31,11 @@ class JsonLinesTable(Table):
             pass
         spellings = {name: self.columns[index] for name, index in zip(wanted, self.locate(wanted), strict=True)}
         for first, rows, done in self._blocks():
+            for spelling in (
+                each for each in self.columns if names.key(each) in keys and each not in spellings.values()
+            ):
+                for number in (number for number, row in enumerate(rows, first) if spelling in row):
+                    raise self.error(number, f"the key {spelling!r} is spelt another way elsewhere. Use one spelling.")
             cells = {name: pa.array([row.get(each) for row in rows], pa.string()) for name, each in spellings.items()}
             yield Batch(np.arange(first, first + len(rows)), cells, done)
 

@@ -18,7 +18,8 @@ export async function compiledPage(query, name, which) {
   return [
     h("h1", {}, `${version.name}@v${version.version} `, labels(version)),
     faint(version.written_by ? `Written by ${version.written_by}, in ${number(version.tokens)} tokens. ` : `Checked from ${version.lineage.file}. `,
-      version.passed ? ["Train on it with ", h("code", {}, `world.name=${version.name}`), "."] : "It failed its checks, so it can't be a reference."),
+      version.trains_here && ["Train on it with ", h("code", {}, `world.name=${version.name}`), "."],
+      !version.passed && "It failed its checks, so it can't be a reference."),
     version.notes.map((each) => faint(each)),
     version.specification && specification(version),
     card("Repair trail", trail(version, index)),

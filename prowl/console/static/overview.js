@@ -49,16 +49,17 @@ export async function overviewPage(query) {
       real && chart("Real steps spent", [series("real steps", (each) => (spent += each.real_steps))]),
       field && chart("Info field, per episode", [series(field, (each) => each.infos[field])],
         select("Field", fields.map((each) => [each, each]), field, (info) => go({ info })))),
-    card("Cycles", table(["Cycle", "Real steps", "Model error", "Failures", "World model", "Agents"], cycles.toReversed().map(row))),
+    card("Cycles", table(["Cycle", ...(real ? ["Real steps"] : []), "Model error", "Failures", "World model", "Agents"],
+      cycles.toReversed().map((each) => row(each, real)))),
   ];
 }
 
-function row(cycle) {
+function row(cycle, real) {
   const outcome = (name) => {
     if (cycle.state !== "complete") return badge("unfinished");
     if (!cycle.versions[name]) return badge("skipped");
     return [link(`models/${name}/${cycle.versions[name]}`, `v${cycle.versions[name]}`), " ", badge(cycle.promotion[name])];
   };
   const failures = cycle.failures ? link(`failures?cycle=${cycle.id}`, number(cycle.failures)) : number(cycle.failures);
-  return [cycle.id || "base", number(cycle.real_steps), number(cycle.model_error), failures, outcome("world_model"), outcome("agents")];
+  return [cycle.id || "base", ...(real ? [number(cycle.real_steps)] : []), number(cycle.model_error), failures, outcome("world_model"), outcome("agents")];
 }
