@@ -53,7 +53,7 @@ def check(path: Path, config: Config, steps: int, progress: Progress) -> Documen
         reset_s = time.perf_counter() - started
     spec = describing.complete(reference.spec, episodes, limit)
     real_steps = max(0, budget.total(config) - done["spent"]) if done["cycles"] < config.cycles else 0
-    seconds = forecast.seconds(config, spec, episodes, reference.restores, done["cycles"], progress)
+    seconds = forecast.seconds(config, spec, episodes, done["cycles"], progress)
     tests = config.test.episodes * spec.max_steps * (1 + bool(config.policies.baseline))
     seconds["reference"] = (real_steps + tests) * step_s / config.world.workers
     return {

@@ -20,14 +20,14 @@ from world_model.loss import MultiStepLoss
 from world_model.spec import WorldSpec
 from world_model.timeline import Timeline
 
-# What whole stages take, over the parts that are timed here. They were fitted to runs on tag, spread and the arena.
-_OPTIMIZER, _PPO, _MINED_STEP, _STEERED_STEP = 1.0, 1.0, 1.0, 1.0
+# What whole stages take, over the parts that are timed here. They were fitted to runs on spread and a compiled world.
+_OPTIMIZER, _PPO = 1.2, 2.6
 _START_S, _CYCLE_S = 20, 3
 _MOST_ENTITIES, _HORIZON = 2048, 4  # in a timed pass
 
 
 def seconds(
-    config: Config, spec: WorldSpec, episodes: Sequence[Episode], restores: bool, done: int, progress: Progress
+    config: Config, spec: WorldSpec, episodes: Sequence[Episode], done: int, progress: Progress
 ) -> dict[str, float]:
     """By kind of work, on this machine's processor, for the cycles after the first `done`."""
     keep_freed_memory()
@@ -60,13 +60,12 @@ def seconds(
     work, left = effort(config, spec), max(0, config.cycles - done)
     base = left > 0 and not done
     mined = budget.allowances(config, 1, int(budget.total(config) * config.budget.captures_share))["mining"] * left
-    steers = bool(config.mining.lookahead) and not restores and config.mining.source == "screens"
     adversary = config.adversary.steps * bool(config.adversary.share) * left
     return {
         "start": _START_S + _CYCLE_S * left,
         "world_model": _OPTIMIZER * gradient_step * (work.base_gradient_steps * base + work.gradient_steps * left),
         "agents": _PPO * agent_step * (work.base_agent_steps * base + work.agent_steps * left),
-        "mining": _PPO * agent_step * adversary + mined * imagined_step(8) * (_STEERED_STEP if steers else _MINED_STEP),
+        "mining": _PPO * agent_step * adversary + mined * imagined_step(8),
     }
 
 

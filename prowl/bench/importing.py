@@ -54,8 +54,9 @@ def _write(file: Path, rows: int) -> None:
         for at in np.array_split(order, max(1, rows // _CHUNK)):
             step = at // _ENTITIES % _STATES
             columns = {"episode": at // (_ENTITIES * _STATES), "step": step, "entity": entities.take(at % _ENTITIES)}
-            columns |= {name: random.standard_normal(len(at), np.float32) for name in ("x", "y", "vx", "vy", "reward")}
-            write(pa.table(columns | {"action": pa.array(random.integers(5, size=len(at)), mask=step == _STATES - 1)}))
+            columns |= {name: random.standard_normal(len(at), np.float32) for name in ("x", "y", "vx", "vy")}
+            taken = {"action": random.integers(5, size=len(at)), "reward": random.standard_normal(len(at), np.float32)}
+            write(pa.table(columns | {name: pa.array(each, mask=step == _STATES - 1) for name, each in taken.items()}))
 
 
 def _import(file: Path, spec: Path, workspace: Path) -> tuple[float, float, int]:

@@ -5,7 +5,7 @@ import pytest
 from harness import prowl, prowl_json, runtime
 from PIL import Image
 
-from prowl.bench import longevity, overhead
+from prowl.bench import importing, longevity, overhead
 from prowl.bench.arms import summarise
 from prowl.pictures import plots
 from prowl.stages import base
@@ -86,3 +86,14 @@ def test_longevity_compares_the_last_cycle_with_the_third(tmp_path, ray_session)
     assert (third["cycle"], last["cycle"], last["megabytes"] > 100) == (3, 4, True)
     assert report["figures"]["time_ratio"] == last["seconds"] / third["seconds"]
     plots.save({"name": "longevity", **report}, tmp_path / "cycles.png")
+
+
+def test_the_import_benchmark_imports_both_tables(tmp_path):
+    figures = importing.measure(tmp_path, 2000, "parquet", print)
+    assert (figures["tenth_rows"], figures["rows"]) == (200, 2000) and figures["peak_mb"] > 50
+
+
+@pytest.mark.slow
+def test_offline_agents_beat_their_recordings_on_spread(tmp_path):
+    figures = prowl_json(tmp_path / "w", "bench", "offline")["figures"]
+    assert figures["gain"] > 1 and figures["real_steps"] == 0

@@ -6,6 +6,8 @@ import { stage } from "./stage.js";
 
 const STEP_MS = 220;
 
+const realName = (diagnosis) => (diagnosis?.recording ? "Recording" : "Reference");
+
 export function player(replay, otherName) {
   const { scene, real, predicted, diagnosis } = replay;
   const last = Math.max(real.values.length, predicted.values.length) - 1;
@@ -34,7 +36,7 @@ export function player(replay, otherName) {
   let pictures = null;
   if (scene.position) {
     const { kinds, canvasOf } = stage(scene, [real, predicted]);
-    const views = [["Reference", real], [otherName, predicted], ...(diagnosis ? [["Overlay: the prediction is outlined", real, predicted]] : [])];
+    const views = [[realName(diagnosis), real], [otherName, predicted], ...(diagnosis ? [["Overlay: the prediction is outlined", real, predicted]] : [])];
     const figures = views.map(([title, solid, outlined]) => {
       const { canvas, draw } = canvasOf(title, solid, outlined);
       followers.push((step) => draw(step, replay.wrong?.[step - 1] ?? []));
@@ -83,7 +85,7 @@ function traces({ scene, real, predicted, diagnosis }, otherName, marks, current
     if (entity.acts) shown.push(["reward", (track, step) => track.rewards[step - 1]?.[slot]]);
     drawn = shown.map(([name, read]) => {
       const line = (label, track, dashed) => ({ name: label, dashed, points: track.values.map((_, step) => [step, read(track, step)]) });
-      const chart = lineChart(name, [line("Reference", real), line(otherName, predicted, true)], { xName: "step", marks, height: 150 });
+      const chart = lineChart(name, [line(realName(diagnosis), real), line(otherName, predicted, true)], { xName: "step", marks, height: 150 });
       const describe = (step) => ` ${number(read(real, step))} against ${number(read(predicted, step))}`;
       return { name, chart, describe, value: h("span", { class: "faint" }) };
     });
