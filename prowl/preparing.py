@@ -14,7 +14,7 @@ import sqlalchemy
 from infra.conda import find_program
 from infra.errors import Damaged
 from infra.locks import exclusive
-from infra.registry.tables import Cycle, StoredObject
+from infra.registry.tables import Cycle, StageResult, StoredObject
 from prowl import budget
 from prowl.config.layers import Choices, has_begun, refuse_changes
 from prowl.config.reading import Settings
@@ -143,9 +143,9 @@ def save(
 def require_records(workspace: Workspace) -> None:
     """With an emptied database, a run would pay for every step again, and `prowl gc` would remove everything."""
     with workspace.registry.transaction() as tx:
-        begun = tx.count(Cycle) or tx.count(StoredObject)
+        known = tx.count(Cycle) or (tx.count(StoredObject) and not tx.count(StageResult))  # as only imports leave it
     # Before its first run, objects without rows are what an interrupted import left.
-    if not begun and has_begun(workspace.record.settings) and workspace.store.sizes():
+    if not known and has_begun(workspace.record.settings) and workspace.store.sizes():
         raise Damaged(
             f"The registry at {workspace.registry.name} knows nothing of this workspace, whose store has objects. "
             f"Restore the database, or use a backup. {RESTORE}"

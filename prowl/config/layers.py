@@ -77,7 +77,8 @@ class Choices:
 
 def has_begun(saved: Settings) -> bool:
     """Whether these were saved for a run, and not only so that the workspace could hold something."""
-    return all(key.partition(".")[2] in saved.get("model", {}) for key in FIXED if key.startswith("model."))
+    spelt_out = (("world", "adapter"), ("world", "max_steps"), ("model", "width"), ("model", "layers"))
+    return "seed" in saved and all(name in saved.get(section, {}) for section, name in spelt_out)
 
 
 def value_of(config: Config, key: str) -> Any:

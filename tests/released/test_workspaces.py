@@ -10,6 +10,7 @@ from released import answers
 
 from prowl import cycles, preparing
 from prowl.config.reading import read_overrides
+from prowl.errors import ConfigError
 from prowl.runtime import open_runtime
 from prowl.stages import sequence
 from prowl.status import verify
@@ -23,6 +24,8 @@ def test_a_released_workspace_opens_whole_and_trains_on(archive, tmp_path, ray_s
     assert now.pop("seen") == pytest.approx(then.pop("seen"), abs=1e-4)
     assert now == then
 
+    with pytest.raises(ConfigError, match="has begun"):
+        preparing.choose(tmp_path, None, {"seed": 77})
     more = preparing.choose(tmp_path, None, read_overrides([*TINY, "cycles=2", "budget.real_steps=900"]))
     with open_runtime(tmp_path, more, print) as runtime:
         sequence.run_all(runtime)
