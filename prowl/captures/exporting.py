@@ -16,9 +16,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from prowl.captures import details, inbox, names
-from prowl.captures.importing import stored_episodes, stored_schema
 from prowl.captures.schema import Schema
 from prowl.captures.spec import Field, TableSpec, beside
+from prowl.captures.stored import stored_episodes, stored_schema
 from prowl.episode_log import EpisodeLog
 from prowl.errors import ProwlError
 from prowl.exports import write_file, writing

@@ -13,11 +13,12 @@ from typing import Protocol
 
 from infra.locks import open_lock
 from infra.registry.tables import CaptureImport, Cycle, Document
-from prowl import cycles, paths, preparing
+from prowl import paths, preparing
 from prowl.captures import assembling, deriving, inbox
 from prowl.captures.schema import Schema
 from prowl.captures.spec import TableSpec
 from prowl.captures.spill import Spill
+from prowl.captures.stored import stored_schema
 from prowl.captures.tables import open_table
 from prowl.config.layers import Choices
 from prowl.config.reading import Settings
@@ -28,7 +29,7 @@ from prowl.errors import BadCaptures
 from prowl.progress import Progress
 from prowl.workspace import Record, Workspace, open_workspace
 from world_model import formats
-from world_model.episode import Episode, episodes_from_parquet, episodes_to_parquet, in_batches
+from world_model.episode import Episode, episodes_to_parquet, in_batches
 from world_model.spec import WorldSpec
 
 _FINGERPRINT = 12  # bytes
@@ -177,19 +178,6 @@ def _known_schema(path: Path, choices: Choices, workspace: Workspace | None) -> 
                 f"The earlier captures in {path} aren't of world {reference.name!r}. Use a new workspace."
             )
         return found or Schema.of(reference.spec)
-
-
-def stored_schema(workspace: Workspace) -> Schema | None:
-    captured = cycles.result_of(workspace, cycles.BASE, "captures")
-    return inbox.schema_of(workspace) or (Schema.of(WorldSpec.from_json(captured["spec"])) if captured else None)
-
-
-def stored_episodes(workspace: Workspace, everything: bool = False) -> Iterator[Episode]:
-    """The recorded captures, or with `everything` all that was played, and then the imported ones, waiting or not."""
-    yield from EpisodeLog(workspace).stream(**({} if everything else {"purpose": "captures"}))
-    for row in inbox.imports(workspace):
-        for batch in inbox.manifest_of(workspace, row)["batches"]:
-            yield from episodes_from_parquet(workspace.store.get(batch["digest"]))
 
 
 def _fingerprints(workspace: Workspace) -> Counter[bytes]:

@@ -70,8 +70,9 @@ def passages(description: str, documents: Sequence[Path]) -> tuple[str, list[str
 
 def ground_in(captures: Path, tolerance: float, progress: Progress) -> "Ground":
     """`captures` is a workspace, whose champion world model is scored too, or a table with its spec beside it."""
-    from prowl.captures.importing import stored_episodes, stored_schema, table_source
+    from prowl.captures.importing import table_source
     from prowl.captures.spec import beside, read_spec
+    from prowl.captures.stored import stored_episodes, stored_schema
     from prowl.compiling.grounding import Ground
     from prowl.episode_log import is_validation
 

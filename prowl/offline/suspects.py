@@ -17,7 +17,7 @@ def export(workspace: Workspace, cycle: int | None, path: Path) -> None:
     import pyarrow as pa
 
     from prowl.captures import exporting, names
-    from prowl.captures.importing import stored_schema
+    from prowl.captures.stored import stored_schema
     from world_model.episode import episodes_from_parquet
 
     found, schema = _of_cycle(workspace, cycle)[1], stored_schema(workspace)
