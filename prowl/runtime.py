@@ -133,18 +133,19 @@ def open_runtime(path: Path, choices: Choices, tell: Callable[[str], None]) -> I
 def open_for_tests(workspace: Workspace) -> Iterator[Runtime]:
     """Takes no lock, so it is only for work that registers nothing."""
     with preparing.open_world(workspace.path, workspace.config) as reference:
-        _require_same_world(workspace.path, reference)
+        _require_same_world(workspace, reference)
         yield Runtime(workspace, reference)
 
 
 def _require_fit(path: Path, config: Config, reference: Reference | None) -> None:
     """Of the settings, the reference and what the workspace holds, with each other."""
-    has_imports = has_captures = False
+    has_captures = False
     if Record.read(path):
         with open_workspace(path) as workspace:
-            has_imports = bool(inbox.imports(workspace))
-            has_captures = cycles.result_of(workspace, cycles.BASE, "captures") is not None
-    if (config.offline or config.captures.imported == "replace") and not (has_imports or has_captures):
+            has_captures = bool(inbox.imports(workspace) or cycles.result_of(workspace, cycles.BASE, "captures"))
+            if reference:
+                _require_same_world(workspace, reference)
+    if (config.offline or config.captures.imported == "replace") and not has_captures:
         setting = "world.name=captures" if config.offline else "captures.imported=replace"
         raise ConfigError(f"With {setting}, first bring some captures: prowl captures import FILE --spec FILE")
     if not reference:
@@ -153,16 +154,13 @@ def _require_fit(path: Path, config: Config, reference: Reference | None) -> Non
         return
     if config.renderer.enabled:
         Framing(reference.spec, require_camera(reference))
-    if has_imports or has_captures:
-        _require_same_world(path, reference)
     for name in config.own_policies:
         policies.try_out(reference, name, name == config.policies.opponent and config.policies.opponent_share > 0)
 
 
-def _require_same_world(path: Path, reference: Reference) -> None:
-    with open_workspace(path) as workspace:
-        captured = cycles.result_of(workspace, cycles.BASE, "captures")
-        imported = None if captured else inbox.schema_of(workspace)
+def _require_same_world(workspace: Workspace, reference: Reference) -> None:
+    captured = cycles.result_of(workspace, cycles.BASE, "captures")
+    imported = None if captured else inbox.schema_of(workspace)
     if captured and not WorldSpec.from_json(captured["spec"]).same_layout(reference.spec):
         raise ConfigError(
             f"World {reference.name!r} no longer has the agents and spaces that this workspace was trained on. "
@@ -170,6 +168,7 @@ def _require_same_world(path: Path, reference: Reference) -> None:
         )
     if imported and (imported.lack or not imported.world.same_layout(reference.spec)):
         raise ConfigError(
-            f"The captures in {path} weren't imported for world {reference.name!r}. Import them into a new workspace, "
+            f"The captures in {workspace.path} weren't imported for world {reference.name!r}. "
+            "Import them into a new workspace, "
             f"and name the world there: prowl captures import FILE world.name={reference.name}"
         )

@@ -37,7 +37,7 @@ def import_file(
     from prowl.captures.tables import open_table
     from prowl.cli.output import cell, emit
     from prowl.cli.terminal import interruptible
-    from prowl.config.reading import read_file, read_overrides
+    from prowl.config.reading import read_layers
 
     def show(console: Any, report: dict[str, Any]) -> None:
         skipped = f" {report['skipped']:,} were already there." if report["skipped"] else ""
@@ -50,7 +50,7 @@ def import_file(
             console.print(f"The next cycle in {report['workspace']} (world.name={report['world']}) trains on them.")
 
     path, progress = paths.workspace_path(workspace), after_a_while()
-    chosen = importing.choose(path, preset, read_file(config) if config else {}, read_overrides(overrides or []))
+    chosen = importing.choose(path, preset, *read_layers(config, overrides))
     with interruptible("Nothing was imported."), ExitStack() as stack:
         if minari_source.is_minari(file):
             source: importing.Source = minari_source.MinariSource(file, progress)

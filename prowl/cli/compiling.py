@@ -39,13 +39,13 @@ def compile_world(
     from prowl.cli.output import cell, emit
     from prowl.cli.terminal import interruptible
     from prowl.compiling.requests import Request, fulfil
-    from prowl.config.reading import read_file, read_overrides
+    from prowl.config.reading import read_layers
 
     settings = [each for each in words or [] if re.match(r"([\w.]+\.\w+|seed|cycles)=", each)]
     if len(rest := [each for each in words or [] if each not in settings]) > 1:
         raise ProwlError("Put the description in quotes, or in a file.")
     request = Request(name, "".join(rest), doc or [], check, tests, captures, ground)
-    layers = [read_file(config) if config else {}, read_overrides(settings)]
+    layers = read_layers(config, settings)
     with interruptible("Nothing was registered."):
         report = fulfil(paths.workspace_path(workspace), request, layers, lambda line: to_stderr(cell(line)))
     emit(report, as_json, show_version)

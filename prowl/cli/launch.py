@@ -9,7 +9,7 @@ from prowl import cycles, models, paths, preparing
 from prowl.cli.summary import cycle_line
 from prowl.cli.terminal import Terminal, interruptible, quiet
 from prowl.config.layers import Choices
-from prowl.config.reading import read_file, read_overrides
+from prowl.config.reading import read_layers
 from prowl.config.schema import NO_REFERENCE
 from prowl.errors import ProwlError
 from prowl.status import status
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def choices(path: Path, preset: str | None, file: Path | None, overrides: list[str] | None) -> Choices:
-    return preparing.choose(path, preset, read_file(file) if file else {}, read_overrides(overrides or []))
+    return preparing.choose(path, preset, *read_layers(file, overrides))
 
 
 def require_arena(chosen: Choices, command: str) -> None:

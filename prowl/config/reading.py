@@ -104,6 +104,11 @@ def read_overrides(overrides: Sequence[str]) -> Settings:
     return settings
 
 
+def read_layers(file: Path | None, overrides: Sequence[str] | None) -> tuple[Settings, Settings]:
+    """A command's --config and its key=value arguments, in the order in which they apply."""
+    return read_file(file) if file else {}, read_overrides(overrides or [])
+
+
 def read_values(values: dict[str, Any]) -> Settings:
     """Nested values that are already parsed, such as those of Dagster's launchpad."""
     settings: Settings = {}
