@@ -33,7 +33,7 @@ def check(path: Path, config: Config, steps: int, progress: Progress) -> Documen
         preparing.open_world(path, config) as reference,
         _counted(path) as (count, done),
     ):
-        played_by = {name: policies.try_out(reference, name) for name in config.own_policies}
+        played_by = policies.try_all(reference, config)
         source, player = policies.chosen_player(reference, config.policies.captures)
         limit, taken = min(reference.spec.max_steps, max(1, steps // (_EPISODES + 1))), [0]
 

@@ -36,11 +36,11 @@ from world_model.spec import WorldSpec
 
 class Runtime:
     def __init__(self, workspace: Workspace, reference: Reference | None, tell: Callable[[str], None] = print) -> None:
-        self.workspace, self._reference, self.tell = workspace, reference, tell
+        self.workspace, self.tell = workspace, tell
         self.config = workspace.config
         self.why_no_agents: str | None = None
         if reference:
-            self.declared_spec = reference.spec
+            self.reference, self.declared_spec = reference, reference.spec
         else:
             schema = inbox.schema_of(workspace)
             assert schema, "a workspace without a reference is opened only once it has captures"
@@ -54,11 +54,10 @@ class Runtime:
         self.probed = False
         self._ray = False
 
-    @property
+    @cached_property
     def reference(self) -> Reference:
-        if not self._reference:
-            raise ReferenceFault(NO_REFERENCE_MESSAGE)
-        return self._reference
+        """A plain attribute where there is one."""
+        raise ReferenceFault(NO_REFERENCE_MESSAGE)
 
     def progress(self, task: str, done: int, total: int) -> None:
         for watcher in self.watchers:
@@ -154,8 +153,7 @@ def _require_fit(path: Path, config: Config, reference: Reference | None) -> Non
         return
     if config.renderer.enabled:
         Framing(reference.spec, require_camera(reference))
-    for name in config.own_policies:
-        policies.try_out(reference, name, name == config.policies.opponent and config.policies.opponent_share > 0)
+    policies.try_all(reference, config)
 
 
 def _require_same_world(workspace: Workspace, reference: Reference) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from prowl.config.schema import Config
 from prowl.errors import ReferenceFault
 from prowl.imports import user_folder
 from prowl.worlds.describing import MASK
@@ -26,6 +27,11 @@ _AGENT_FIRST = ("agent", "agent_id", "name")
 def chosen_player(reference: Reference, name: str | None) -> tuple[str, Player]:
     """The user's policy if one is named, and otherwise the scripted or random players."""
     return (OWN, OwnPlayer(reference, name)) if name else fixed_player(reference)
+
+
+def try_all(reference: Reference, config: Config) -> dict[str, list[AgentId]]:
+    copied = config.policies.opponent if config.policies.opponent_share > 0 else None
+    return {name: try_out(reference, name, name == copied) for name in config.own_policies}
 
 
 def try_out(reference: Reference, name: str, to_be_copied: bool = False) -> list[AgentId]:
