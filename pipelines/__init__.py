@@ -1,1 +1,5 @@
 """Dagster definitions. Each asset calls one stage of `prowl.stages`."""
+
+from prowl import moves
+
+moves.install()

@@ -7,8 +7,8 @@ import dagster as dg
 
 from pipelines import metadata
 from pipelines.resources import CYCLE_TAG, CycleRun, close_dead_runs, noting_outages
-from prowl import cycles
 from prowl.progress import ProgressLines
+from prowl.workspace import cycles
 
 
 def _asset(

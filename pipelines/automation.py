@@ -6,8 +6,8 @@ import dagster as dg
 
 from pipelines.jobs import cycle
 from pipelines.resources import CYCLE_TAG, OUTAGE_TAG, STARTUP_S
-from prowl.automation import reason_to_wait
 from prowl.config.schema import Config
+from prowl.operations.automation import reason_to_wait
 from prowl.paths import workspace_path
 from prowl.workspace import Record, open_workspace
 

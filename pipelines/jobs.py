@@ -7,9 +7,8 @@ import dagster as dg
 from pydantic import Field
 
 from pipelines.assets import BASE, CYCLE, REPORT, renderer
-from prowl import dagster_home
+from prowl.operations import dagster_home, decisions
 from prowl.paths import workspace_path
-from prowl.promotion import decisions
 from prowl.workspace import open_workspace
 
 _VIA = "Dagster"

@@ -6,8 +6,8 @@ import dagster as dg
 
 from pipelines.definitions import defs
 from pipelines.resources import CYCLE_TAG, CycleRun, close_dead_runs
-from prowl import dagster_home
-from prowl.runtime import Runtime
+from prowl.operations import dagster_home
+from prowl.stages.runtime import Runtime
 
 _FROM_CLI = {"prowl/launched_by": "prowl run"}
 

@@ -7,8 +7,8 @@ from typing import Any
 import dagster as dg
 
 from infra.registry.tables import Document
-from prowl import dagster_home, failure_sets, ledger
-from prowl.workspace import Workspace
+from prowl.operations import dagster_home, failure_sets
+from prowl.workspace import Workspace, ledger
 
 CHECKS = {
     "beats_no_change": "The base model is better than predicting that nothing changes.",
@@ -61,7 +61,7 @@ def of_result(workspace: Workspace, asset: str, cycle: int, result: Document) ->
 
 
 def _worst_failures(workspace: Workspace, set_id: int, console: str) -> dict[str, Any]:
-    from prowl.pictures.side_by_side import SideBySide
+    from prowl.operations.pictures.side_by_side import SideBySide
     from world_model.spec import WorldSpec
 
     found = failure_sets.show(workspace, set_id)

@@ -10,11 +10,11 @@ import dagster as dg
 
 from infra.errors import Interrupted, Unavailable
 from pipelines import launchpad
-from prowl import cycles, preparing
 from prowl.paths import workspace_path
+from prowl.workspace import cycles, preparing
 
 if TYPE_CHECKING:
-    from prowl.runtime import Runtime
+    from prowl.stages.runtime import Runtime
 
 
 CYCLE_TAG, OUTAGE_TAG = "prowl/cycle", "prowl/outage"
@@ -59,7 +59,7 @@ def noting_outages(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
 )
 def settings(context: dg.InitResourceContext) -> Iterator[CycleRun]:
     """Holds the lock of the workspace in PROWL_WORKSPACE, and works on its open or next cycle."""
-    from prowl.runtime import open_runtime
+    from prowl.stages.runtime import open_runtime
 
     path = workspace_path(None)
     assert context.log and context.instance and context.run

@@ -44,9 +44,8 @@ def load_renderer(ref: Place = "renderer@champion", workspace: Place | None = No
 
 
 def _checkpoint(name: str, ref: Place, workspace: Place | None) -> Checkpoint:
-    from prowl import models
     from prowl.errors import ProwlError
-    from prowl.workspace import open_workspace
+    from prowl.workspace import models, open_workspace
 
     if "@" not in str(ref) or Path(ref).is_dir():
         if not Path(ref).is_dir():

@@ -7,7 +7,7 @@ import pytest
 from harness import LIT, prowl, started
 
 from infra import ray_cluster
-from infra.trial.storage import Minio, Postgres
+from prowl.bench.rigs.storage import Minio, Postgres
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -15,13 +15,14 @@ import numpy as np
 from agents.team import Team
 from infra.files import write_atomically
 from infra.registry.tables import Document
-from prowl import cycles, ledger, models, status
 from prowl.api import load_agents
 from prowl.bench.arms import ARMS, BASE, STRANGERS, Opener, stronger, summarise
-from prowl.models import AGENTS, WORLD_MODEL
-from prowl.runtime import Runtime
+from prowl.operations import status
 from prowl.stages import sequence
 from prowl.stages.report import play_tests
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles, ledger, models
+from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.worlds.players import Lineup, TeamPlayer, fixed_player
 from world_model import regret
 from world_model.episode import Episode, episodes_from_parquet, episodes_to_parquet

@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from prowl.rendering import scoring
-from prowl.rendering.drawn import draw_shots
-from prowl.runtime import Runtime
+from prowl.stages.runtime import Runtime
+from prowl.training.renderer import scoring
+from prowl.worlds.drawn_frames import draw_shots
 from world_model.renderer.clips import Clips
 from world_model.renderer.framing import Shots
 from world_model.renderer.model import Renderer

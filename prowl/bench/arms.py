@@ -9,12 +9,12 @@ import numpy as np
 from scipy import stats
 
 from infra.registry.tables import Document
-from prowl import budget
 from prowl.config.schema import Config
 from prowl.errors import ProwlError
+from prowl.workspace import budget
 
 if TYPE_CHECKING:
-    from prowl.runtime import Runtime
+    from prowl.stages.runtime import Runtime
 
 Opener = Callable[[Path, Sequence[str]], AbstractContextManager["Runtime"]]
 EFFORT = (

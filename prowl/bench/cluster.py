@@ -7,15 +7,14 @@ from pathlib import Path
 
 from infra.errors import ServiceError
 from infra.registry.tables import Document
-from infra.trial import mounts
-from infra.trial.nodes import Head, WorkerNode
-from infra.trial.storage import Minio, Postgres
-from prowl import cycles
 from prowl.bench import troubled
 from prowl.bench.commands import Command, environment, wait_for
 from prowl.bench.faults import audit
 from prowl.bench.faults.rig import SETTINGS
-from prowl.workspace import open_workspace
+from prowl.bench.rigs import mounts
+from prowl.bench.rigs.nodes import Head, WorkerNode
+from prowl.bench.rigs.storage import Minio, Postgres
+from prowl.workspace import cycles, open_workspace
 
 STAGES = ("failure_set", "world_model", "agents", "evaluation")
 # A user's simulator, with a neighbour and a data file, which are on no other node.

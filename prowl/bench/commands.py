@@ -15,9 +15,9 @@ from typing import TypeVar
 import psutil
 
 from infra.errors import ServiceError
-from infra.trial import mounts
-from infra.trial.server import FOLDER_PREFIX
 from prowl import paths
+from prowl.bench.rigs import mounts
+from prowl.bench.rigs.server import FOLDER_PREFIX
 
 T = TypeVar("T")
 FILLER = "filler"

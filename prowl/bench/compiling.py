@@ -12,10 +12,10 @@ from infra.registry.tables import Document
 from prowl.captures.names import key
 from prowl.compiling import loop
 from prowl.compiling.client import Client, GaveUp
-from prowl.compiling.declaration import State
-from prowl.compiling.program import Program, brief
-from prowl.compiling.sandbox import ProgramFault
 from prowl.config.schema import Config
+from prowl.worlds.compiled.declaration import State
+from prowl.worlds.compiled.program import Program, brief
+from prowl.worlds.compiled.sandbox import ProgramFault
 
 _EPISODES = 60
 

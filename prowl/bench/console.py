@@ -18,8 +18,8 @@ from infra import services
 from infra.ports import LOOPBACK
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, FailureCase, FailureSet, Row, Spending, StageResult, Version
-from prowl.console.app import create_app, serving
 from prowl.errors import ProwlError
+from prowl.web.console.app import create_app, serving
 from prowl.workspace import Workspace
 
 _TRIES = 7

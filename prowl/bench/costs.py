@@ -10,9 +10,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from agents.imagination import Imagination
 from agents.team import Team, TeamSettings
-from prowl import cycles
-from prowl.runtime import Runtime
 from prowl.stages.base import captures
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles
 from world_model.checkpoint import new_model
 from world_model.loss import MultiStepLoss
 from world_model.timeline import Timeline

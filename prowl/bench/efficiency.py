@@ -9,13 +9,13 @@ import numpy as np
 
 from agents.selfplay import build
 from infra.registry.tables import Document
-from prowl import cycles, ledger, models
 from prowl.bench.stock import StockPlayer, stock_config
 from prowl.errors import ProwlError
-from prowl.models import AGENTS
-from prowl.runtime import Runtime
+from prowl.operations.status import status
 from prowl.stages.report import play_tests
-from prowl.status import status
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles, ledger, models
+from prowl.workspace.models import AGENTS
 from prowl.worlds.players import Player, TeamPlayer
 from world_model.spec import WorldSpec
 

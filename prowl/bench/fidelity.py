@@ -9,12 +9,12 @@ import torch
 
 from agents.imagination import Imagination
 from agents.team import Team
-from prowl import cycles
 from prowl.bench import arena_steps, withheld
-from prowl.models import AGENTS, WORLD_MODEL
-from prowl.runtime import Runtime
 from prowl.stages.common import champion
 from prowl.stages.report import play_tests
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles
+from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.worlds.players import ScriptedPlayer, TeamPlayer
 from prowl.worlds.reference import first_states, open_reference
 from world_model import invariants, regret

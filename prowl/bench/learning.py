@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from prowl import cycles, ledger, models
-from prowl.models import AGENTS, WORLD_MODEL
-from prowl.runtime import Runtime
 from prowl.stages.base import train_base
 from prowl.stages.common import champion
 from prowl.stages.report import play_tests
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles, ledger, models
+from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.worlds.players import Lineup, Player, RandomPlayer, TeamPlayer
 from world_model import regret
 from world_model.episode import Episode

@@ -3,9 +3,9 @@
 import time
 
 from infra.registry.tables import Document
-from prowl import running
 from prowl.bench.machine import peak_memory
-from prowl.runtime import Runtime
+from prowl.operations import running
+from prowl.stages.runtime import Runtime
 
 EARLY = 3
 

@@ -11,10 +11,10 @@ from prowl.bench.learning import mean_and_error
 from prowl.captures.exporting import write_captures
 from prowl.captures.schema import Schema
 from prowl.config.schema import WorldConfig
+from prowl.operations.status import status
 from prowl.progress import Progress
-from prowl.runtime import Runtime
 from prowl.stages.common import champion
-from prowl.status import status
+from prowl.stages.runtime import Runtime
 from prowl.worlds.players import Player, RandomPlayer, TeamPlayer
 from prowl.worlds.policies import OwnPlayer
 from prowl.worlds.recording import record

@@ -25,16 +25,17 @@ _OVERHEADS = {
     STORAGE: (
         "infra.store",
         "infra.registry",
-        "prowl.cycles:",
-        "prowl.drafts:",
-        "prowl.episode_log:",
-        "prowl.ledger:",
+        "prowl.workspace.cycles:",
+        "prowl.workspace.staging:",
+        "prowl.workspace.episode_log:",
+        "prowl.workspace.ledger:",
         "prowl.mining.cases:",
-        "prowl.models:",
+        "prowl.workspace.models:",
         "world_model.episode:episodes_",
     ),
-    ORCHESTRATION: ("prowl.runtime:progress",),
+    ORCHESTRATION: ("prowl.stages.runtime:progress",),
 }
+_STAGES = tuple(f"prowl.stages.{name}:" for name in ("base", "common", "cycle", "once", "render", "report", "sequence"))
 
 
 @contextmanager
@@ -67,7 +68,7 @@ def category(frame: FrameType | None) -> str:
     for kind, prefixes in _OVERHEADS.items():
         if any(each.startswith(prefixes) for each in names):
             return kind
-    return WORK if any(each.startswith("prowl.stages.") for each in names) else ORCHESTRATION
+    return WORK if any(name.startswith(_STAGES) for name in names) else ORCHESTRATION
 
 
 def figures(seconds: dict[str, float]) -> dict[str, float]:

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from agents.imagination import Imagination
-from prowl import cycles, models
 from prowl.bench import agreement
-from prowl.models import AGENTS, RENDERER, WORLD_MODEL
-from prowl.rendering import fitting, scoring
-from prowl.runtime import Runtime
 from prowl.stages.common import champion
 from prowl.stages.report import play_tests
+from prowl.stages.runtime import Runtime
+from prowl.training.renderer import fitting, scoring
+from prowl.workspace import cycles, models
+from prowl.workspace.models import AGENTS, RENDERER, WORLD_MODEL
 from prowl.worlds.players import TeamPlayer, fixed_player
 from prowl.worlds.reference import first_states
 from world_model.renderer.clips import Clips

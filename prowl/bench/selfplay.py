@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from agents.selfplay import algorithm, build
 from agents.team import Team, TeamSettings
-from prowl import cycles, models
 from prowl.bench.stock import stock_config
-from prowl.runtime import Runtime
 from prowl.stages import base
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles, models
 
 _SMALLER = (1, 8, 32)  # times
 

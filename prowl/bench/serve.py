@@ -17,10 +17,10 @@ import psutil
 from infra.errors import ServiceError
 from infra.ports import LOOPBACK
 from prowl.bench.machine import megabytes
-from prowl.console.app import create_app, serving
 from prowl.imports import ROOT
-from prowl.play.options import MAX_SEATS, PlayOptions
 from prowl.progress import Progress
+from prowl.web.console.app import create_app, serving
+from prowl.web.play.options import MAX_SEATS, PlayOptions
 
 _SAMPLE_S = 5.0
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from agents import league
-from prowl import cycles, ledger, models
 from prowl.bench import scenarios
 from prowl.errors import ProwlError
-from prowl.models import AGENTS
-from prowl.runtime import Runtime
 from prowl.stages.common import champion
 from prowl.stages.report import play_tests
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles, ledger, models
+from prowl.workspace.models import AGENTS
 from prowl.worlds.players import Lineup, Player, RandomPlayer, ScriptedPlayer, TeamPlayer
 
 _FIRST_TRIAL = 1000  # lower numbers are for trying out settings

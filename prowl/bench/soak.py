@@ -11,12 +11,12 @@ import psutil
 from infra.errors import ServiceError
 from infra.locks import is_held
 from infra.registry.tables import Document
-from prowl import cycles, paths
+from prowl import paths
 from prowl.bench import dagster_ui
 from prowl.bench.commands import Command, Orphans, wait_for
 from prowl.bench.faults import audit
 from prowl.bench.machine import megabytes
-from prowl.workspace import open_workspace
+from prowl.workspace import cycles, open_workspace
 
 _PER_CYCLE = 1000
 _STALL_S = 900

@@ -7,12 +7,12 @@ from collections.abc import Callable
 import torch
 
 from agents.imagination import Imagination
-from prowl import cycles, ledger
-from prowl.models import AGENTS, WORLD_MODEL
-from prowl.runtime import Runtime
+from prowl.operations.status import status
 from prowl.stages.common import champion
 from prowl.stages.report import play_tests
-from prowl.status import status
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles, ledger
+from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.worlds.players import TeamPlayer, by_agent
 from world_model import regret
 from world_model.episode import Episode

@@ -14,7 +14,7 @@ from ray.rllib.utils.spaces.space_utils import unsquash_action
 from ray.tune.registry import register_env
 
 from agents.module import module_id
-from prowl.runtime import Runtime
+from prowl.stages.runtime import Runtime
 from prowl.worlds.loading import build_env
 from prowl.worlds.reference import Frame
 from world_model.spec import AgentId, WorldSpec

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from prowl import finetuning
-from prowl.runtime import Runtime
 from prowl.stages.report import play_tests
+from prowl.stages.runtime import Runtime
+from prowl.training import finetuning
 from prowl.worlds.arena import pieces
 from prowl.worlds.players import ScriptedPlayer
 from prowl.worlds.reference import Frame

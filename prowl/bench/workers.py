@@ -4,10 +4,10 @@ import time
 from pathlib import Path
 
 from infra.registry.tables import Document
-from prowl import cycles
 from prowl.bench.arms import Opener
 from prowl.bench.faults import audit
 from prowl.stages import sequence
+from prowl.workspace import cycles
 
 _STAGES = {"capture": (cycles.BASE, "captures"), "replay": (1, "failure_set"), "evaluation": (1, "evaluation")}
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from prowl.captures import details, limits, names
 from prowl.captures.binding import NOTHING, ONE, Binding, Route
-from prowl.captures.inbox import PURPOSE as IMPORTED
 from prowl.captures.schema import Schema
 from prowl.captures.spec import OUTCOMES
 from prowl.captures.spill import Spill
 from prowl.errors import BadCaptures
+from prowl.workspace.inbox import PURPOSE as IMPORTED
 from world_model.episode import Episode
 
 _JITTER = 0.3  # of a stride

@@ -15,15 +15,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from prowl.captures import details, inbox, names
+from prowl.captures import details, names
 from prowl.captures.schema import Schema
 from prowl.captures.spec import Field, TableSpec, beside
 from prowl.captures.stored import stored_episodes, stored_schema
-from prowl.episode_log import EpisodeLog
 from prowl.errors import ProwlError
 from prowl.exports import write_file, writing
 from prowl.progress import Progress
-from prowl.workspace import Workspace
+from prowl.workspace import Workspace, inbox
+from prowl.workspace.episode_log import EpisodeLog
 from world_model.episode import Episode, in_batches, pad_last_step
 
 _FORMS = {".csv": "csv", ".parquet": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}

@@ -13,8 +13,8 @@ from typing import Protocol
 
 from infra.locks import open_lock
 from infra.registry.tables import CaptureImport, Cycle, Document
-from prowl import paths, preparing
-from prowl.captures import assembling, deriving, inbox
+from prowl import paths
+from prowl.captures import assembling, deriving
 from prowl.captures.schema import Schema
 from prowl.captures.spec import TableSpec
 from prowl.captures.spill import Spill
@@ -23,11 +23,11 @@ from prowl.captures.tables import open_table
 from prowl.config.layers import Choices
 from prowl.config.reading import Settings
 from prowl.config.schema import NO_REFERENCE, WorldConfig
-from prowl.drafts import Draft
-from prowl.episode_log import EpisodeLog, is_validation
 from prowl.errors import BadCaptures
 from prowl.progress import Progress
-from prowl.workspace import Record, Workspace, open_workspace
+from prowl.workspace import Record, Workspace, inbox, open_workspace, preparing
+from prowl.workspace.episode_log import EpisodeLog, is_validation
+from prowl.workspace.staging import Draft
 from world_model import formats
 from world_model.episode import Episode, episodes_to_parquet, in_batches
 from world_model.spec import WorldSpec

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from prowl.captures import limits
-from prowl.captures.inbox import PURPOSE as IMPORTED
 from prowl.captures.schema import Schema
 from prowl.errors import BadCaptures
 from prowl.progress import Progress
+from prowl.workspace.inbox import PURPOSE as IMPORTED
 from prowl.worlds import describing
 from prowl.worlds.single_agent import AGENT
 from world_model.episode import Episode

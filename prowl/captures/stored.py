@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-from prowl import cycles
-from prowl.captures import inbox
 from prowl.captures.schema import Schema
-from prowl.episode_log import EpisodeLog
-from prowl.workspace import Workspace
+from prowl.workspace import Workspace, cycles, inbox
+from prowl.workspace.episode_log import EpisodeLog
 from world_model.episode import Episode, episodes_from_parquet
 from world_model.spec import WorldSpec
 

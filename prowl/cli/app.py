@@ -5,18 +5,35 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from prowl import paths
-from prowl.cli import bench, captures, checking, compiling, failures, maintenance, models, playing
+from prowl.cli import captures, checking, compiling, failures, maintenance, models, playing
 from prowl.cli.maintenance import verify
 from prowl.cli.options import ConfigOption, JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
-app = group("Prowl trains agents and their simulator together.")
+
+class _WithBenchmarks(TyperGroup):
+    """Adds `prowl bench`, which is imported only when it is asked for."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [*super().list_commands(ctx), "bench"]
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name != "bench":
+            return super().get_command(ctx, cmd_name)
+        from prowl.bench.cli.app import app as benchmarks
+
+        command = typer.main.get_command(benchmarks)
+        command.name = cmd_name
+        return command
+
+
+app = group("Prowl trains agents and their simulator together.", _WithBenchmarks)
 app.add_typer(failures.app, name="failures")
 app.add_typer(models.app, name="models")
 app.add_typer(captures.app, name="captures")
 app.add_typer(captures.suspects, name="suspects")
-app.add_typer(bench.app, name="bench")
 app.command()(checking.check)
 app.command("compile")(compiling.compile_world)
 app.command()(playing.play)
@@ -58,7 +75,7 @@ def up(
 ) -> None:
     """Serve the Dagster UI, the console and the local MinIO."""
     from infra.errors import ServiceError
-    from prowl.serving import serve
+    from prowl.web.serving import serve
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -81,7 +98,7 @@ def up(
 def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Show the cycles, the real steps spent and the champions."""
     from prowl.cli import output, summary
-    from prowl.status import status
+    from prowl.operations.status import status
     from prowl.workspace import open_workspace
 
     with open_workspace(workspace) as opened:
@@ -99,7 +116,7 @@ def evaluate(
     from prowl.cli import launch, output
 
     with launch.watched_tests(workspace) as runtime:
-        from prowl import evaluating
+        from prowl.operations import evaluating
 
         scores = evaluating.evaluate(runtime, ref, episodes)
     output.emit(scores, as_json, lambda console, _: console.print(output.table(("figure", "value"), scores.items())))
@@ -121,7 +138,7 @@ def animate(
     if file.suffix.lower() != ".gif":
         raise ProwlError(f"The animation is a GIF, so {file} should end in .gif.")
     with launch.watched_tests(workspace) as runtime:
-        from prowl.pictures import animation
+        from prowl.operations.pictures import animation
 
         exports.write_file(file, animation.animate(runtime, seed, steps))
     output.emit_files([file], as_json)

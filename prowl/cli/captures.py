@@ -110,9 +110,8 @@ def export(
 @app.command("list")
 def list_imports(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """List the imports, each with the cycle that took it in."""
-    from prowl.captures import inbox
     from prowl.cli.output import emit, table
-    from prowl.workspace import open_workspace
+    from prowl.workspace import inbox, open_workspace
 
     def show(console: Any, rows: list[dict[str, Any]]) -> None:
         shown = [each | {"cycle": {None: "waiting", 0: "base"}.get(each["cycle"], each["cycle"])} for each in rows]
@@ -126,7 +125,7 @@ def list_imports(workspace: WorkspaceOption = None, as_json: JsonOption = False)
 def list_suspects(cycle: Cycle = None, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """List a cycle's suspects. None is a failure, as nothing has confirmed it."""
     from prowl.cli.output import emit, table
-    from prowl.offline import suspects as found
+    from prowl.operations import suspects as found
     from prowl.workspace import open_workspace
 
     def show(console: Any, rows: list[dict[str, Any]]) -> None:
@@ -143,7 +142,7 @@ def export_suspects(
 ) -> None:
     """Write each suspect's recorded start and imagined course, as situations to record."""
     from prowl.cli.output import emit_files
-    from prowl.offline import suspects as found
+    from prowl.operations import suspects as found
     from prowl.workspace import open_workspace
 
     with open_workspace(workspace) as opened:

@@ -26,7 +26,7 @@ def check(
     path = paths.workspace_path(workspace)
     chosen = launch.choices(path, preset, config, overrides).resolve()
     with interruptible("Nothing was changed."), redirect_stdout(sys.stderr):  # a simulator may print
-        from prowl import checking
+        from prowl.operations import checking
 
         report = checking.check(path, chosen, steps, after_a_while())
     output.emit(report, as_json, _show)

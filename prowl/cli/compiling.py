@@ -1,4 +1,4 @@
-"""`prowl compile`, and `prowl bench compile`"""
+"""`prowl compile`"""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from prowl import paths
-from prowl.cli.options import ConfigOption, JsonOption, Overrides, WorkspaceOption
+from prowl.cli.options import ConfigOption, JsonOption, WorkspaceOption
 from prowl.errors import ProwlError
 from prowl.progress import to_stderr
 
@@ -93,25 +93,3 @@ def show_version(console: Any, version: dict[str, Any]) -> None:
         console.print(f"This workspace has another world. To train on this one: {again} --workspace NEW")
     if version["written_by"]:
         console.print(f"To edit it: {again}")
-
-
-def bench(
-    overrides: Overrides = None,
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this description. It may be repeated.")
-    ] = None,
-    jobs: Annotated[int, typer.Option(min=1, max=64, help="Descriptions to compile at once.")] = 1,
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Compile ten descriptions with the configured language model, and check them against hidden behaviour."""
-    from prowl.bench.compiling import measure, tasks
-    from prowl.cli import launch
-    from prowl.cli.benching import emit_figures
-
-    if not set(only or ()) <= set(tasks()):
-        raise ProwlError(f"--only takes {', '.join(tasks())}.")
-    config = launch.choices(paths.workspace_path(workspace), None, None, overrides).resolve()
-    report = measure(config, only or tasks(), jobs, to_stderr)
-    to_stderr(f"The model was {report['model']}.")
-    emit_figures("compile", report.pop("figures"), as_json, **report)

@@ -15,8 +15,8 @@ SetId = Annotated[int, typer.Argument(metavar="ID", help="A failure set, as `pro
 @app.command("list")
 def list_sets(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """List the failure sets."""
-    from prowl import failure_sets
     from prowl.cli.output import emit, table
+    from prowl.operations import failure_sets
     from prowl.workspace import open_workspace
 
     def print_sets(console: Any, sets: list[dict[str, Any]]) -> None:
@@ -36,8 +36,8 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show what a set's failures have in common, and the worst of them."""
-    from prowl import failure_sets
     from prowl.cli.output import cell, emit, table
+    from prowl.operations import failure_sets
     from prowl.workspace import open_workspace
 
     def print_set(console: Any, found: dict[str, Any]) -> None:
@@ -66,8 +66,8 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a set's real and predicted episodes as one table, or as stored."""
-    from prowl import failure_sets
     from prowl.cli.output import emit_files
+    from prowl.operations import failure_sets
     from prowl.workspace import open_workspace
 
     with open_workspace(workspace) as opened:

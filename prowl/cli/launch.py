@@ -5,18 +5,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prowl import cycles, models, paths, preparing
+from prowl import paths
 from prowl.cli.summary import cycle_line
 from prowl.cli.terminal import Terminal, interruptible, quiet
 from prowl.config.layers import Choices
 from prowl.config.reading import read_layers
 from prowl.config.schema import NO_REFERENCE
 from prowl.errors import ProwlError
-from prowl.status import status
-from prowl.workspace import open_workspace
+from prowl.operations.status import status
+from prowl.workspace import cycles, models, open_workspace, preparing
 
 if TYPE_CHECKING:
-    from prowl.runtime import Runtime
+    from prowl.stages.runtime import Runtime
 
 
 def choices(path: Path, preset: str | None, file: Path | None, overrides: list[str] | None) -> Choices:
@@ -36,7 +36,7 @@ def watched_runtime(
     log, is_new = paths.log_path(path, "run"), not path.exists()
     try:
         with interruptible(advice), preparing.locked(path), quiet(log) as terminal:
-            from prowl.runtime import open_runtime
+            from prowl.stages.runtime import open_runtime
 
             with open_runtime(path, chosen, terminal.tell) as runtime:
                 runtime.watchers.append(terminal.progress)
@@ -63,7 +63,7 @@ def watched_tests(workspace: Path | None) -> Iterator["Runtime"]:
             )
         models.find(opened, "agents@champion")
         with quiet(paths.log_path(opened.path, "run")) as terminal:
-            from prowl.runtime import open_for_tests
+            from prowl.stages.runtime import open_for_tests
 
             with open_for_tests(opened) as runtime:
                 runtime.watchers.append(terminal.progress)
@@ -71,7 +71,7 @@ def watched_tests(workspace: Path | None) -> Iterator["Runtime"]:
 
 
 def run_cycles(runtime: "Runtime", terminal: Terminal) -> None:
-    from prowl import running
+    from prowl.operations import running
 
     running.run_cycles(
         runtime, terminal.tell, lambda cycle: terminal.tell(cycle_line(status(runtime.workspace)["cycles"][cycle - 1]))
@@ -83,7 +83,7 @@ def run(path: Path, chosen: Choices, until: str | None = None) -> dict[str, Any]
         raise ProwlError(f"There is no stage {until!r}. Stages: {', '.join(cycles.STAGES)}.")
     with watched_runtime(path, chosen) as (runtime, terminal):
         if until:
-            from prowl import running
+            from prowl.operations import running
 
             running.run_until(runtime, until, terminal.tell)
         else:

@@ -24,7 +24,7 @@ def init(
 ) -> None:
     """Create a workspace, or change its settings, and train nothing."""
     from prowl.cli import launch, output
-    from prowl.status import status
+    from prowl.operations.status import status
 
     path = paths.workspace_path(workspace)
     with launch.watched_runtime(path, launch.choices(path, preset, config, overrides)) as (runtime, _):
@@ -41,7 +41,7 @@ def verify(
 ) -> None:
     """Check that every registered object is present and intact. Exits 1 if not."""
     from prowl.cli import output
-    from prowl.maintenance import verifying
+    from prowl.operations.maintenance import verifying
     from prowl.workspace import open_workspace
 
     def show(console: Any, report: dict[str, Any]) -> None:
@@ -72,7 +72,7 @@ def gc(
 ) -> None:
     """Free disk space: old weights, old runs and logs, and what killed runs left. A dry run by default."""
     from prowl.cli import output
-    from prowl.maintenance import pruning
+    from prowl.operations.maintenance import pruning
     from prowl.workspace import open_workspace
 
     def show(console: Any, report: dict[str, Any]) -> None:
@@ -103,7 +103,7 @@ def doctor(
 
     from prowl.cli import launch, output
     from prowl.cli.terminal import quiet
-    from prowl.maintenance.doctor import examine
+    from prowl.operations.maintenance.doctor import examine
 
     def show(console: Any, report: dict[str, Any]) -> None:
         for each in report["checks"]:
@@ -119,7 +119,7 @@ def doctor(
 
 def backup(target: Target, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Copy the workspace to a folder that needs no server. A cycle may be running."""
-    from prowl.maintenance.copying import STANDALONE
+    from prowl.operations.maintenance.copying import STANDALONE
 
     _copy(workspace, target, STANDALONE, as_json)
 
@@ -141,7 +141,7 @@ def copy(
 def _copy(workspace: Path | None, target: Path, storage: dict[str, Any], as_json: bool) -> None:
     from prowl.cli import output
     from prowl.cli.terminal import interruptible
-    from prowl.maintenance import copying
+    from prowl.operations.maintenance import copying
     from prowl.workspace import open_workspace
 
     with interruptible("The same command resumes."), open_workspace(workspace) as opened:

@@ -16,9 +16,8 @@ Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It goes in the p
 @app.command("list")
 def list_versions(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """List every version."""
-    from prowl import models
     from prowl.cli.output import emit, table
-    from prowl.workspace import open_workspace
+    from prowl.workspace import models, open_workspace
 
     def print_versions(console: Any, versions: list[dict[str, Any]]) -> None:
         rows = [
@@ -44,11 +43,9 @@ def list_versions(workspace: WorkspaceOption = None, as_json: JsonOption = False
 @app.command()
 def show(ref: Ref, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Show a version's metrics, lineage, judgements and promotions."""
-    from prowl import models
     from prowl.cli.compiling import show_version
     from prowl.cli.output import cell, emit, table
-    from prowl.compiling import catalogue
-    from prowl.workspace import open_workspace
+    from prowl.workspace import catalogue, models, open_workspace
 
     def print_version(console: Any, version: dict[str, Any]) -> None:
         console.print(f"{version['name']}@v{version['version']}  {cell(version['aliases'] + _notes(version))}")
@@ -92,7 +89,7 @@ def compare(
 ) -> None:
     """Judge one version against another by the promotion rules. Spends no real steps."""
     from prowl.cli.output import emit
-    from prowl.promotion import decisions
+    from prowl.operations import decisions
     from prowl.workspace import open_workspace
 
     with open_workspace(workspace) as opened:
@@ -107,10 +104,8 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a folder that load_world, load_agents or load_renderer opens with no workspace."""
-    from prowl import models
     from prowl.cli.output import emit_files
-    from prowl.compiling import catalogue
-    from prowl.workspace import open_workspace
+    from prowl.workspace import catalogue, models, open_workspace
 
     with open_workspace(workspace) as opened:
         if ref.startswith(COMPILED):
@@ -128,7 +123,7 @@ def promote(
 ) -> None:
     """Make a version the champion."""
     from prowl.cli.output import emit
-    from prowl.promotion import decisions
+    from prowl.operations import decisions
     from prowl.workspace import open_workspace
 
     with open_workspace(workspace) as opened:
@@ -144,7 +139,7 @@ def rollback(
 ) -> None:
     """Withdraw the champion and restore the one before. Training continues from that one."""
     from prowl.cli.output import emit
-    from prowl.promotion import decisions
+    from prowl.operations import decisions
     from prowl.workspace import open_workspace
 
     with open_workspace(workspace) as opened:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer.core import TyperGroup
 
 from prowl import paths
 
@@ -25,7 +26,12 @@ PresetOption = Annotated[
 ]
 
 
-def group(help: str) -> typer.Typer:
+def group(help: str, cls: type[TyperGroup] | None = None) -> typer.Typer:
     return typer.Typer(
-        help=help, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+        cls=cls,
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
     )

@@ -11,7 +11,7 @@ import typer
 from prowl import paths
 from prowl.cli.options import Overrides, PresetOption, WorkspaceOption
 from prowl.errors import ProwlError
-from prowl.play.options import MAX_RATE, PlayOptions
+from prowl.web.play.options import MAX_RATE, PlayOptions
 
 _DEFAULT = PlayOptions()
 
@@ -35,13 +35,13 @@ def play(
     if (overrides or preset) and not train:
         raise ProwlError("Settings and --preset are for training: add --train.")
     if train:
-        from prowl.serving import listen
+        from prowl.web.serving import listen
 
         listen(host, port, "--port").close()  # a taken port shouldn't come to light after the wait
         train_missing(path, preset, overrides, renderer=not diagram)
     elif not (path / paths.MARKER).exists():
         raise ProwlError(f"There is no workspace in {path}. `prowl play --train` trains one.")
-    from prowl.play.serving import serve
+    from prowl.web.play_server import serve
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -59,8 +59,8 @@ def train_missing(path: Path, preset: str | None, overrides: list[str] | None, r
 
     chosen = launch.choices(path, preset, None, overrides)
     with launch.watched_runtime(path, chosen, "The same command resumes.") as (runtime, terminal):
-        from prowl import running
-        from prowl.play.waiting import in_words, seconds_left
+        from prowl.operations import running
+        from prowl.web.play.waiting import in_words, seconds_left
         from world_model.renderer.framing import Framing
 
         def lacks_renderer() -> bool:

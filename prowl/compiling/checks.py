@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from prowl.compiling.declaration import Actions, State, as_code
-from prowl.compiling.program import SIGNATURES, Program, Transition, brief, parsed
-from prowl.compiling.sandbox import MODULE, ProgramFault, Sandbox
+from prowl.worlds.compiled.declaration import Actions, State, as_code
+from prowl.worlds.compiled.program import SIGNATURES, Program, Transition, brief, parsed
+from prowl.worlds.compiled.sandbox import MODULE, ProgramFault, Sandbox
 
 FIXED = ("runs", "spaces", "bounds", "repeatable", "ends", "actions_matter", "reward_reachable")
 UNIT_TEST = "unit_test"

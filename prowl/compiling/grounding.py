@@ -10,10 +10,10 @@ import torch
 from infra.registry.tables import Document
 from prowl.captures.schema import Schema
 from prowl.compiling.checks import Problem
-from prowl.compiling.declaration import MAX_STEPS, Actions, Declaration, State, as_code
-from prowl.compiling.program import Program, brief
-from prowl.compiling.sandbox import ProgramFault
 from prowl.errors import ProwlError
+from prowl.worlds.compiled.declaration import MAX_STEPS, Actions, Declaration, State, as_code
+from prowl.worlds.compiled.program import Program, brief
+from prowl.worlds.compiled.sandbox import ProgramFault
 from world_model.episode import Episode
 from world_model.model import SimulationModel
 from world_model.server import WorldServer

@@ -8,12 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prowl import models
-from prowl.compiling.sandbox import MAX_SOURCE
 from prowl.config.reading import read_text
 from prowl.errors import ProwlError
 from prowl.progress import Progress
-from prowl.workspace import open_workspace
+from prowl.workspace import models, open_workspace
+from prowl.worlds.compiled.sandbox import MAX_SOURCE
 
 if TYPE_CHECKING:
     from prowl.compiling.grounding import Ground
@@ -74,7 +73,7 @@ def ground_in(captures: Path, tolerance: float, progress: Progress) -> "Ground":
     from prowl.captures.spec import beside, read_spec
     from prowl.captures.stored import stored_episodes, stored_schema
     from prowl.compiling.grounding import Ground
-    from prowl.episode_log import is_validation
+    from prowl.workspace.episode_log import is_validation
 
     if not captures.is_dir():
         with table_source(captures, read_spec(beside(captures)), progress) as source:

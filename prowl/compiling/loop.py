@@ -9,11 +9,11 @@ from infra.registry.tables import Document
 from prowl.compiling import checks, prompts, roles
 from prowl.compiling.checks import FIXED, Problem, Trial
 from prowl.compiling.client import BadReply, Client, GaveUp
-from prowl.compiling.declaration import Declaration, as_code
-from prowl.compiling.program import SIGNATURES
-from prowl.compiling.sandbox import MODULE
 from prowl.compiling.specification import Rules, Specification
 from prowl.config.schema import CompileConfig
+from prowl.worlds.compiled.declaration import Declaration, as_code
+from prowl.worlds.compiled.program import SIGNATURES
+from prowl.worlds.compiled.sandbox import MODULE
 
 if TYPE_CHECKING:
     from prowl.compiling.grounding import Ground

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from prowl.compiling.client import Message
-from prowl.compiling.program import SIGNATURES, Transition
 from prowl.compiling.specification import Rules, Specification
+from prowl.worlds.compiled.program import SIGNATURES, Transition
 
 _DESCRIPTION = (
     "Two farmers, ann and bob, each carry water, from 0 to 3, and start with none. They can draw, pour or rest. "

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from infra.errors import Busy
 from infra.registry.tables import Document
-from prowl import preparing
-from prowl.compiling import catalogue, inputs, loop
+from prowl.compiling import inputs, loop
 from prowl.compiling.client import Client
-from prowl.compiling.program import parsed
-from prowl.compiling.sandbox import ProgramFault
 from prowl.config.reading import Settings
 from prowl.config.schema import WorldConfig
 from prowl.errors import ProwlError
 from prowl.progress import ProgressLines
+from prowl.workspace import catalogue, preparing
+from prowl.worlds.compiled.program import parsed
+from prowl.worlds.compiled.sandbox import ProgramFault
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from prowl.compiling import prompts
 from prowl.compiling.checks import Problem
 from prowl.compiling.client import BadReply, Client
-from prowl.compiling.declaration import Bounds, Declaration, as_code
-from prowl.compiling.program import SIGNATURES, Transition, brief, parsed
-from prowl.compiling.sandbox import MAX_SOURCE, ProgramFault
 from prowl.compiling.specification import Rules, Specification
+from prowl.worlds.compiled.declaration import Bounds, Declaration, as_code
+from prowl.worlds.compiled.program import SIGNATURES, Transition, brief, parsed
+from prowl.worlds.compiled.sandbox import MAX_SOURCE, ProgramFault
 
 M = TypeVar("M", bound=BaseModel)
 TESTER = "tester"

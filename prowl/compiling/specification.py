@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, FiniteFloat
 
-from prowl.compiling.declaration import MAX_STEPS, Declaration, State
-from prowl.compiling.sandbox import ProgramFault
+from prowl.worlds.compiled.declaration import MAX_STEPS, Declaration, State
+from prowl.worlds.compiled.sandbox import ProgramFault
 
 Name = Annotated[str, Field(min_length=1, max_length=60)]
 Sentences = Annotated[list[str], Field(max_length=20)]

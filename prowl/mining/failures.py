@@ -7,8 +7,8 @@ import numpy as np
 
 from infra.registry.tables import FailureCase, FailureSet, Version
 from prowl.config.schema import MiningConfig
-from prowl.drafts import Draft
 from prowl.mining import kinds, scoring
+from prowl.workspace.staging import Draft
 from world_model import formats, regret
 from world_model.episode import Episode, episodes_to_parquet
 from world_model.regret import Comparison

@@ -11,12 +11,13 @@ import torch
 
 from agents.team import Team
 from infra.registry.tables import Cycle, Version
-from prowl import models, needs
-from prowl.collecting import Game, collect, cycle_name
-from prowl.hosting import hosted
+from prowl.execution import ray_resources
+from prowl.execution.collecting import Game, collect, cycle_name
+from prowl.execution.placement import hosted
 from prowl.mining.origins import Origin, Resets, Snapshots, offers_snapshots
 from prowl.mining.suspects import adversary_suspects, suspects
-from prowl.runtime import Runtime
+from prowl.stages.runtime import Runtime
+from prowl.workspace import models
 from prowl.worlds.players import TeamPlayer
 from prowl.worlds.policies import chosen_player
 from world_model import regret
@@ -57,7 +58,7 @@ def _adversarial(
     runtime.progress(task, 0, steps)
     from agents.adversary import Adversary, adversary
 
-    need = needs.adversary(config) if config.ray.address else needs.Need("The adversary", 0, 0)
+    need = ray_resources.adversary(config) if config.ray.address else ray_resources.Need("The adversary", 0, 0)
     runtime.need_ray(*astuple(need))
     checkpoint, seed = models.checkpoint_of(runtime.workspace, world), runtime.seed(cycle.id, "adversary")
     reset_share = float(isinstance(origin, Resets))

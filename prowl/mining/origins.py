@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
-from prowl.runtime import Runtime
+from prowl.stages.runtime import Runtime
 from prowl.worlds.reference import first_states
 from world_model.state import State
 

@@ -11,13 +11,13 @@ import numpy as np
 from agents.team import Team
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Report
-from prowl.collecting import Game, collect
-from prowl.drafts import Draft
 from prowl.errors import ReferenceFault
+from prowl.execution.collecting import Game, collect
 from prowl.mining import reports
 from prowl.mining.failures import PERSON
 from prowl.mining.replay import ReplayPlayer
-from prowl.runtime import Runtime
+from prowl.stages.runtime import Runtime
+from prowl.workspace.staging import Draft
 from prowl.worlds.players import TeamPlayer
 from world_model.episode import Episode, episodes_from_parquet
 from world_model.model import SimulationModel

@@ -7,10 +7,10 @@ import sqlalchemy as sql
 from infra.locks import open_lock
 from infra.registry.database import Transaction
 from infra.registry.tables import Document, Report
-from prowl.drafts import Draft
 from prowl.errors import ProwlError
 from prowl.paths import writers_lock_path
 from prowl.workspace import Workspace
+from prowl.workspace.staging import Draft
 from world_model.episode import Episode, episodes_to_parquet
 
 WAITING, CONFIRMED, AGREED, UNREPRODUCIBLE = "waiting", "confirmed", "agreed", "unreproducible"

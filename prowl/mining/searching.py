@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from infra.registry.tables import Cycle, Document, Version
-from prowl import models
-from prowl.drafts import Draft
 from prowl.mining import exploits, failures, reported, scoring
 from prowl.mining.failures import Failure
 from prowl.mining.hunt import hunt
 from prowl.mining.suspects import recent_episodes
 from prowl.mining.yields import adversary_report
-from prowl.runtime import Runtime
+from prowl.stages.runtime import Runtime
+from prowl.workspace import models
+from prowl.workspace.staging import Draft
 from world_model.episode import Episode
 from world_model.model import SimulationModel
 from world_model.regret import Comparison

@@ -10,12 +10,12 @@ from torch import Tensor
 from agents.imagination import Imagination
 from agents.team import Team
 from infra.registry.tables import Cycle
-from prowl.collecting import Game
+from prowl.execution.collecting import Game
 from prowl.mining.origins import Origin, Resets, offers_snapshots
 from prowl.mining.replay import ReplayPlayer
 from prowl.mining.screens import SCREENS, STEERING, Evidence, uncertainty
 from prowl.mining.steering import SteeringPlayer
-from prowl.runtime import Runtime
+from prowl.stages.runtime import Runtime
 from prowl.worlds.players import TeamPlayer
 from world_model.episode import Episode
 from world_model.model import SimulationModel

@@ -7,8 +7,8 @@ from dataclasses import replace
 from prowl.mining import cases, failures, scoring
 from prowl.mining.failures import Failure
 from prowl.mining.pat import Entry, PatBuffer
-from prowl.runtime import Runtime
-from prowl.starts import quarantined_episodes
+from prowl.mining.start_states import quarantined_episodes
+from prowl.stages.runtime import Runtime
 from world_model.checkpoint import LearnedWorld
 from world_model.episode import Episode
 from world_model.model import SimulationModel

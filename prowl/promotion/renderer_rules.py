@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from prowl.promotion.verdicts import Finding, not_worse, paired
-from prowl.rendering.fitting import CLIP_FRAMES
-from prowl.rendering.scoring import Errors, psnr, score
-from prowl.runtime import Runtime
+from prowl.stages.runtime import Runtime
+from prowl.training.renderer.fitting import CLIP_FRAMES
+from prowl.training.renderer.scoring import Errors, psnr, score
 from world_model.renderer.clips import Clips
 from world_model.renderer.model import Renderer
 from world_model.timeline import Timeline

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from prowl.config.schema import Config
-from prowl.episode_log import EpisodeLog
 from prowl.mining import cases, scoring
 from prowl.promotion.verdicts import Finding, paired
 from prowl.workspace import Workspace
+from prowl.workspace.episode_log import EpisodeLog
 from world_model import regret
 from world_model.calibration import no_change_baseline
 from world_model.episode import Episode

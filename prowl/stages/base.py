@@ -8,21 +8,21 @@ import torch
 
 from agents.team import Team, TeamSettings
 from infra.registry.tables import Cycle, Document
-from prowl import finetuning, models
-from prowl.captures import inbox
-from prowl.collecting import Game, collect
 from prowl.config.schema import COMPILED
-from prowl.cycles import BASE
-from prowl.drafts import Draft
 from prowl.errors import BudgetSpent
-from prowl.models import AGENTS, WORLD_MODEL
-from prowl.practice import practise
+from prowl.execution.collecting import Game, collect
+from prowl.mining.start_states import with_starts
 from prowl.promotion import world_rules
-from prowl.promotion.duel import against_random
-from prowl.runtime import Runtime
+from prowl.promotion.agent_rules import against_random
 from prowl.stages import common
 from prowl.stages.once import stage
-from prowl.starts import with_starts
+from prowl.stages.runtime import Runtime
+from prowl.training import finetuning
+from prowl.training.self_play import practise
+from prowl.workspace import inbox, models
+from prowl.workspace.cycles import BASE
+from prowl.workspace.models import AGENTS, WORLD_MODEL
+from prowl.workspace.staging import Draft
 from prowl.worlds import describing
 from prowl.worlds.policies import chosen_player
 from world_model.calibration import calibrate

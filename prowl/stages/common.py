@@ -11,13 +11,13 @@ from agents.team import Team
 from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document, Version
-from prowl import cycles, models
-from prowl.collecting import cycle_name
-from prowl.drafts import Draft
 from prowl.errors import ProwlError
+from prowl.execution.collecting import cycle_name
 from prowl.promotion import verdicts
-from prowl.promotion.duel import Duel
-from prowl.runtime import Runtime
+from prowl.promotion.agent_rules import Duel
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles, models
+from prowl.workspace.staging import Draft
 from world_model import regret
 from world_model.episode import Episode
 from world_model.model import SimulationModel

@@ -10,20 +10,20 @@ from infra.errors import Refused
 from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
-from prowl import cycles, finetuning, models
-from prowl.captures import inbox
-from prowl.drafts import Draft
 from prowl.mining import cases, failures, searching, upkeep
+from prowl.mining import offline as offline
 from prowl.mining.pat import PatBuffer
-from prowl.models import AGENTS, WORLD_MODEL
-from prowl.offline import mining as offline
-from prowl.practice import league_after, practise
+from prowl.mining.start_states import with_starts
 from prowl.promotion import verdicts, world_rules
-from prowl.promotion.duel import against_champion
-from prowl.runtime import Runtime
+from prowl.promotion.agent_rules import against_champion
 from prowl.stages import common
 from prowl.stages.once import stage
-from prowl.starts import with_starts
+from prowl.stages.runtime import Runtime
+from prowl.training import finetuning
+from prowl.training.self_play import league_after, practise
+from prowl.workspace import cycles, inbox, models
+from prowl.workspace.models import AGENTS, WORLD_MODEL
+from prowl.workspace.staging import Draft
 from world_model.timeline import Timeline
 
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from infra.errors import Interrupted
 from infra.registry.tables import Cycle, Document, StageResult
-from prowl import cycles, probe
-from prowl.drafts import Draft
 from prowl.errors import EXPECTED, ProwlError
-from prowl.runtime import Runtime
+from prowl.execution import probe
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles
+from prowl.workspace.staging import Draft
 
 Stage = Callable[[Runtime, int], Document]
 _WITHOUT_BUDGET = ("test_report", "renderer")  # and so without a probe

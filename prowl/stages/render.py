@@ -7,15 +7,15 @@ from infra.errors import Refused
 from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
-from prowl import cycles, models
-from prowl.drafts import Draft
-from prowl.models import RENDERER
 from prowl.promotion import renderer_rules, verdicts
-from prowl.rendering import fitting, worst
-from prowl.rendering.drawn import require_camera
-from prowl.runtime import Runtime
 from prowl.stages import common
 from prowl.stages.once import stage
+from prowl.stages.runtime import Runtime
+from prowl.training.renderer import fitting, worst_frames
+from prowl.workspace import cycles, models
+from prowl.workspace.models import RENDERER
+from prowl.workspace.staging import Draft
+from prowl.worlds.drawn_frames import require_camera
 
 
 @stage
@@ -32,7 +32,7 @@ def renderer(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     model, metrics = fitting.fit(runtime, cycle.id, runtime.config.renderer, episodes, old, hard)
     findings, scores = renderer_rules.judge(runtime, model, rival)
     metrics |= scores | {"flagged": not champion and findings[0].verdict != "passed"}
-    mined = {"worst_frames": worst.mine(runtime, cycle.id, draft, model, episodes)}
+    mined = {"worst_frames": worst_frames.mine(runtime, cycle.id, draft, model, episodes)}
     lineage = common.lineage(runtime, cycle, RENDERER, parent=parent and parent.version)
     version = models.register(draft, RENDERER, cycle.id, model.to_checkpoint(), metrics | mined, lineage)
     result = {"version": version, **metrics, "renderer_findings": [asdict(each) for each in findings]}

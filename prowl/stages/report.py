@@ -4,13 +4,13 @@ import math
 from contextlib import closing
 
 from infra.registry.tables import Cycle, Document
-from prowl import ledger, models
-from prowl.drafts import Draft
-from prowl.instances.scheduling import play
-from prowl.models import AGENTS, WORLD_MODEL
-from prowl.runtime import Runtime
+from prowl.execution.instances.scheduling import play
 from prowl.stages import common
 from prowl.stages.once import stage
+from prowl.stages.runtime import Runtime
+from prowl.workspace import ledger, models
+from prowl.workspace.models import AGENTS, WORLD_MODEL
+from prowl.workspace.staging import Draft
 from prowl.worlds.players import Player, TeamPlayer
 from prowl.worlds.policies import OwnPlayer
 from prowl.worlds.recording import Game

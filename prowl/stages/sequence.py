@@ -1,8 +1,8 @@
 """The stages in order, without Dagster: for benchmarks that run many workspaces."""
 
-from prowl import cycles
-from prowl.runtime import Runtime
 from prowl.stages import base, cycle
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles
 
 
 def run_base(runtime: Runtime) -> None:

@@ -12,10 +12,10 @@ from agents.league import Member
 from agents.selfplay import algorithm
 from agents.settings import AgentsConfig
 from agents.team import Team, TeamSettings
-from prowl import cycles, models
-from prowl.practice import league_after
-from prowl.promotion import decisions
+from prowl.operations import decisions
 from prowl.stages.sequence import run_all
+from prowl.training.self_play import league_after
+from prowl.workspace import cycles, models
 from world_model.checkpoint import pack
 
 TEAMS = {"left": ["walker_0"], "right": ["walker_1"]}

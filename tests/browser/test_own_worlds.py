@@ -10,8 +10,8 @@ from recordings import bring, rows, saved
 from scripted_endpoint import CORRIDOR, LEAKY_STEP, STEP, code, scripted_endpoint
 
 from prowl.compiling.requests import Request, fulfil
-from prowl.console.app import create_app, serving
 from prowl.stages import sequence
+from prowl.web.console.app import create_app, serving
 
 
 @contextmanager

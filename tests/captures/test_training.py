@@ -11,17 +11,18 @@ from minari.data_collector import EpisodeBuffer
 from recordings import SPEC, bring, quietly, rows, saved, stored
 
 from pipelines.automation import new_captures
-from prowl import cycles, failure_sets, ledger, load_agents, load_world, models, running
+from prowl import load_agents, load_world
 from prowl.captures import importing
 from prowl.captures.exporting import export_captures, write_captures
 from prowl.captures.minari_source import MinariSource
 from prowl.captures.schema import Schema
 from prowl.config.reading import read_overrides
 from prowl.errors import BadCaptures, ConfigError
-from prowl.maintenance.pruning import gc
-from prowl.offline import suspects
+from prowl.operations import failure_sets, running, suspects
+from prowl.operations.maintenance.pruning import gc
+from prowl.operations.status import status, verify
 from prowl.stages import base, sequence
-from prowl.status import status, verify
+from prowl.workspace import cycles, ledger, models
 from prowl.worlds.players import TeamPlayer
 from prowl.worlds.recording import record
 

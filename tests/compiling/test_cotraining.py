@@ -5,13 +5,13 @@ import pytest
 from harness import REPOSITORY, runtime
 from pettingzoo.test import parallel_api_test
 
-from prowl import models
 from prowl.bench.compiling import tasks
 from prowl.compiling.requests import Request, fulfil
 from prowl.errors import ReferenceFault
-from prowl.maintenance.pruning import gc
+from prowl.operations.maintenance.pruning import gc
 from prowl.stages import base, sequence
 from prowl.stages.report import play_tests
+from prowl.workspace import models
 from prowl.worlds.compiled import CompiledEnv
 from prowl.worlds.players import RandomPlayer, TeamPlayer
 from prowl.worlds.recording import record

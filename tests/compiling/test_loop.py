@@ -9,17 +9,15 @@ from scripted_endpoint import CORRIDOR, LEAKY_STEP, REWARD, ROBOT, RULES, STEP, 
 
 from infra.errors import Refused
 from pipelines.definitions import defs
-from prowl import models
 from prowl.bench.compiling import measure
-from prowl.compiling import catalogue
 from prowl.compiling.client import GaveUp
 from prowl.compiling.requests import Request, fulfil
 from prowl.config.layers import Choices
 from prowl.config.reading import read_overrides
 from prowl.errors import ConfigError
-from prowl.promotion import decisions
+from prowl.operations import decisions
 from prowl.stages import base
-from prowl.workspace import open_workspace
+from prowl.workspace import catalogue, models, open_workspace
 
 KEY = "sk-not-a-real-key-123"
 

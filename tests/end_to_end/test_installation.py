@@ -37,7 +37,7 @@ def test_a_wheel_and_a_git_url_work_beside_a_users_agents_module(tmp_path):
     assert install(tmp_path / "git", f"git+{source.as_uri()}") == from_wheel
     assert {path.parts[0] for path in from_wheel} == {"agents", "infra", "pipelines", "prowl", "world_model"}
 
-    assert Path("prowl/console/static/main.js") in from_wheel
+    assert Path("prowl/web/console/static/main.js") in from_wheel
 
     (home := tmp_path / "home").mkdir()
     (home / "agents.py").write_text(SIMULATOR)

@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 from harness import TINY, prowl, prowl_json, started
 
-from prowl import ledger
+from prowl.workspace import ledger
 
 
 @pytest.mark.slow

@@ -8,8 +8,9 @@ import pytest
 import yaml
 from harness import REPOSITORY
 
-from prowl import needs, preparing
 from prowl.config.reading import read_overrides
+from prowl.execution import ray_resources
+from prowl.workspace import preparing
 
 INFRA = REPOSITORY / "infra"
 SERVICES = yaml.safe_load((INFRA / "compose.yaml").read_text())["services"]
@@ -26,7 +27,7 @@ def test_compose_publishes_on_loopback_and_gives_workers_no_storage(tmp_path):
 def test_the_kuberay_cluster_is_large_enough_for_its_own_settings(tmp_path):
     (head,), (group,) = CLUSTER["headGroupSpec"]["template"]["spec"]["containers"], CLUSTER["workerGroupSpecs"]
     _, preset, *settings = next(each["value"] for each in head["env"] if each["name"] == "PROWL_SETTINGS").split()
-    need = needs.self_play(preparing.choose(tmp_path, preset, read_overrides(settings)).resolve())
+    need = ray_resources.self_play(preparing.choose(tmp_path, preset, read_overrides(settings)).resolve())
     limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
     assert need.gpus == group["replicas"] * limits["nvidia.com/gpu"] and need.cpus <= group["replicas"] * limits["cpu"]
     assert CLUSTER["rayVersion"] == importlib.metadata.version("ray")

@@ -16,7 +16,7 @@ from infra.store.base import digest_of
 from infra.store.folder import FolderStore
 from infra.store.managed import ManagedStore
 from infra.store.s3 import S3Store
-from infra.trial.storage import Seaweed
+from prowl.bench.rigs.storage import Seaweed
 
 
 def connect(access, secret=None, **options):

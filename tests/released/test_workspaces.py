@@ -8,12 +8,12 @@ import pytest
 from harness import TINY
 from released import answers
 
-from prowl import cycles, preparing
 from prowl.config.reading import read_overrides
 from prowl.errors import ConfigError
-from prowl.runtime import open_runtime
+from prowl.operations.status import verify
 from prowl.stages import sequence
-from prowl.status import verify
+from prowl.stages.runtime import open_runtime
+from prowl.workspace import cycles, preparing
 
 
 @pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("*.tar.gz")), ids=lambda each: each.name)

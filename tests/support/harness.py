@@ -11,12 +11,12 @@ from pathlib import Path
 import psutil
 import torch
 
-from prowl import load_agents, models, preparing
+from prowl import load_agents
 from prowl.config.reading import read_overrides
 from prowl.config.schema import WorldConfig
-from prowl.practice import league_after
-from prowl.runtime import open_runtime
-from prowl.workspace import open_workspace
+from prowl.stages.runtime import open_runtime
+from prowl.training.self_play import league_after
+from prowl.workspace import models, open_workspace, preparing
 from prowl.worlds.describing import complete
 from prowl.worlds.players import fixed_player
 from prowl.worlds.recording import record

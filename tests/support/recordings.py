@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from prowl.captures import importing, inbox
+from prowl.captures import importing
 from prowl.captures.spec import beside, read_spec
 from prowl.config.reading import read_overrides
-from prowl.workspace import open_workspace
+from prowl.workspace import inbox, open_workspace
 from world_model.episode import episodes_from_parquet
 
 MOVES = {"left": -0.25, "stay": 0.0, "right": 0.25}

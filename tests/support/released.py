@@ -5,10 +5,11 @@ import sys
 
 import numpy as np
 
-from prowl import failure_sets, load_agents, load_world
-from prowl.episode_log import EpisodeLog
-from prowl.status import status
+from prowl import load_agents, load_world
+from prowl.operations import failure_sets
+from prowl.operations.status import status
 from prowl.workspace import open_workspace
+from prowl.workspace.episode_log import EpisodeLog
 
 
 def answers(path):

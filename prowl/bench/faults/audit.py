@@ -9,10 +9,10 @@ import dagster
 
 from infra.locks import is_held
 from infra.registry.tables import Alias, EpisodeBatch, FailureSet, StageResult, TrainingState, Version
-from prowl import ledger, models, paths
-from prowl.episode_log import EpisodeLog
-from prowl.maintenance.verifying import verify
-from prowl.workspace import Record, open_workspace
+from prowl import paths
+from prowl.operations.maintenance.verifying import verify
+from prowl.workspace import Record, ledger, models, open_workspace
+from prowl.workspace.episode_log import EpisodeLog
 
 _REGISTERING = {"base_world_model", "base_agents", "world_model", "agents", "renderer"}
 

@@ -12,16 +12,16 @@ import psutil
 
 from infra.files import write_atomically
 from infra.locks import is_held
-from infra.trial import mounts
-from infra.trial.server import Server
-from prowl import cycles, paths
+from prowl import paths
 from prowl.bench import dagster_ui, troubled
 from prowl.bench.commands import FILLER, Command, wait_for
 from prowl.bench.faults import audit
 from prowl.bench.faults.rig import STAGES, START
 from prowl.bench.faults.trial import STOPPED, TooLate, Trial
-from prowl.maintenance.verifying import registered
-from prowl.workspace import open_workspace
+from prowl.bench.rigs import mounts
+from prowl.bench.rigs.server import Server
+from prowl.operations.maintenance.verifying import registered
+from prowl.workspace import cycles, open_workspace
 
 _PLAYING = ("failure_set", "captures", "evaluation")
 _LONG = ("world_model", "failure_set", "agents", "captures", "evaluation", "base_world_model", "base_agents")

@@ -9,14 +9,13 @@ from functools import cached_property
 from pathlib import Path
 
 from infra.registry.tables import StageResult
-from infra.trial.storage import Minio, Postgres
-from prowl import cycles
 from prowl.bench import troubled
 from prowl.bench.commands import Command, environment
 from prowl.bench.faults import audit
+from prowl.bench.rigs.storage import Minio, Postgres
 from prowl.config.reading import read_overrides
-from prowl.maintenance import copying
-from prowl.workspace import open_workspace
+from prowl.operations.maintenance import copying
+from prowl.workspace import cycles, open_workspace
 
 START = "start-up"  # of a first run, up to its captures
 STAGES = (*cycles.STAGES, "renderer", "test_report")

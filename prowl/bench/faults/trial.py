@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from prowl import ledger
 from prowl.bench.commands import Command, after_small_disk, wait_for
 from prowl.bench.faults import audit
 from prowl.bench.faults.rig import START, Rig
+from prowl.workspace import ledger
 
 RECOVERED, STOPPED = "recovered", "stopped"
 _PAST_THE_PROBE = 30  # steps

@@ -1,0 +1,1 @@
+"""The `prowl bench` commands."""

@@ -1,0 +1,44 @@
+"""Benchmarks that run many workspaces, and resume."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from infra import ray_cluster
+from prowl import paths
+from prowl.bench.arms import Opener
+from prowl.cli.terminal import interruptible, quiet
+from prowl.config.reading import read_overrides
+from prowl.workspace import preparing
+
+if TYPE_CHECKING:
+    from prowl.stages.runtime import Runtime
+
+
+@contextmanager
+def experiment(workspace: Path | None, name: str, overrides: Sequence[str]) -> Iterator[tuple[Path, Opener]]:
+    """A folder that belongs to these settings, and a way to open workspaces in it with them."""
+    shared = read_overrides(list(overrides))
+    key = hashlib.sha256(json.dumps(shared, sort_keys=True).encode()).hexdigest()[:8]
+    folder = paths.workspace_path(workspace) / "bench" / f"{name}-{key}"
+    config = preparing.choose(folder, None, shared).resolve()
+    with (
+        interruptible("The same command resumes."),
+        quiet(paths.log_path(folder, "run")) as terminal,
+        ray_cluster.connected(config.ray.address),
+    ):
+        from prowl.stages.runtime import open_runtime
+
+        @contextmanager
+        def opener(path: Path, own: Sequence[str]) -> Iterator["Runtime"]:
+            terminal.tell(f"Running {path.relative_to(folder)}")
+            chosen = preparing.choose(path, None, shared, read_overrides(list(own)))
+            with open_runtime(path, chosen, terminal.tell) as runtime:
+                runtime.watchers.append(terminal.progress)
+                yield runtime
+
+        terminal.tell(f"Runs are kept in {folder}")
+        yield folder, opener

@@ -1,0 +1,1 @@
+"""Where work runs: Ray, DeepSpeed ranks, and the instances of the reference that play episodes."""

@@ -1,0 +1,67 @@
+"""Spending an allowance of real steps on episodes, and storing them as they come."""
+
+import itertools
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from infra.registry.tables import Cycle
+from prowl.execution.instances.scheduling import play
+from prowl.stages.runtime import Runtime
+from prowl.workspace import budget, ledger
+from prowl.workspace.episode_log import is_validation
+from prowl.worlds.recording import Game
+from world_model.episode import Episode
+
+_STORE_EVERY_S = 1.0  # a killed run loses about this much play, or the episode under way
+
+
+def collect(
+    runtime: Runtime, cycle: Cycle, purpose: str, allowance: int, games: Iterable[Game], after: Sequence[Episode] = ()
+) -> list[Episode]:
+    """Plays the games in order until the allowance is used. After an interruption it skips those stored.
+
+    A purpose may be collected in parts, and `after` is then all that the earlier parts returned.
+    """
+    log = runtime.episodes
+
+    def this_part() -> list[Episode]:
+        later = log.read(cycle=cycle.id, purpose=purpose)[len(after) :]
+        totals = itertools.accumulate(map(len, later))
+        return [each for each, total in zip(later, totals, strict=True) if total <= allowance]
+
+    stored = this_part()
+    used, ids = sum(map(len, stored)), itertools.count(log.next_id())
+    may_hold_out = int(budget.VALIDATION_SHARE * budget.total(runtime.config, cycle.id)) - log.validation_steps()
+    waiting: list[Episode] = []
+    stored_at = time.monotonic()
+    task = f"{cycle_name(cycle.id)}: real steps for {purpose}"
+    runtime.progress(task, used, allowance)
+    remaining = itertools.islice(games, len(stored), None)
+    with (
+        ledger.metered(runtime.workspace, cycle.id, purpose, budget.total(runtime.config, cycle.id)) as meter,
+        closing(play(runtime.instances, remaining, meter, allowance - used)) as played,
+    ):
+        try:
+            for game, episode in played:
+                episode = replace(episode, source=game.source, restored=game.options is not None)
+                number = next(ids)
+                # A restored episode begins in training data, so it would flatter the model.
+                fit = game.may_validate and not episode.restored
+                validation = is_validation(number) and fit and len(episode) <= may_hold_out
+                may_hold_out -= validation * len(episode)
+                waiting.append(replace(episode, id=number, validation=validation))
+                used += len(episode)
+                runtime.progress(task, used, allowance)
+                if time.monotonic() - stored_at > _STORE_EVERY_S:
+                    batch, waiting, stored_at = waiting, [], time.monotonic()
+                    log.append(cycle.id, purpose, batch)
+        finally:
+            if waiting:
+                log.append(cycle.id, purpose, waiting)
+    return this_part()
+
+
+def cycle_name(cycle: int) -> str:
+    return f"Cycle {cycle}" if cycle else "Base"

@@ -1,0 +1,53 @@
+"""Where an RLlib algorithm lives: in this process or, with `ray.address`, in an actor on the cluster."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Generic, TypeVar
+
+from infra import ray_cluster
+from infra.errors import Interrupted
+from prowl.execution.ray_resources import Need
+from prowl.stages.runtime import Runtime
+
+T = TypeVar("T")
+R = TypeVar("R")
+_START_S = 180  # beyond `recovery.patience_s`, for the actors' imports
+
+
+class Handle(Generic[T]):
+    def __init__(self, run: Callable[[Callable[[T], Any]], Any]) -> None:
+        self._run = run
+
+    def __call__(self, call: Callable[[T], R]) -> R:
+        """Gives `call` the hosted thing. It may be sent to another machine, so it mustn't hold the runtime."""
+        return self._run(call)
+
+
+class _Host:
+    def enter(self, make: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._context = make()
+        self._held = self._context.__enter__()
+
+    def run(self, call: Callable[[Any], Any]) -> Any:
+        return call(self._held)
+
+
+@contextmanager
+def hosted(runtime: Runtime, need: Need, make: Callable[[], AbstractContextManager[T]]) -> Iterator[Handle[T]]:
+    """`need` is the host's own. The actors that it starts end with it."""
+    import ray
+
+    with ray_cluster.remote_errors(need.purpose):
+        if not runtime.config.ray.address:
+            with make() as held:
+                yield Handle(lambda call: call(held))
+            return
+        host, limit_s = ray.remote(_Host), runtime.config.recovery.patience_s + _START_S
+        actor = host.options(num_cpus=need.cpus, num_gpus=need.gpus).remote()
+        try:
+            if not ray.wait([entered := actor.enter.remote(make)], timeout=limit_s)[0]:
+                raise Interrupted(f"{need.purpose} found no room on the Ray cluster in {limit_s:g} s.")
+            ray.get(entered)
+            yield Handle(lambda call: ray.get(actor.run.remote(call)))
+        finally:
+            ray.kill(actor)

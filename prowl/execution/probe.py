@@ -1,0 +1,109 @@
+"""Noticing that the reference is no longer the one that played the stored episodes."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from prowl.errors import ReferenceFault
+from prowl.execution.instances.scheduling import play
+from prowl.stages.runtime import Runtime
+from prowl.workspace import budget, ledger
+from prowl.worlds.players import RandomPlayer, by_agent
+from prowl.worlds.recording import Game
+from prowl.worlds.reference import Frame
+from world_model.episode import Episode
+from world_model.spec import AgentId, WorldSpec
+
+_RESETS, _REPLAYS = 12, 3  # that must agree with each other, and not with the record
+
+
+def require_unchanged(runtime: Runtime, cycle: int) -> None:
+    """Replays the start of the newest episode. A reference that doesn't repeat by seed can't be told apart."""
+    steps = runtime.config.world.probe_steps
+    if not steps or (stored := runtime.episodes.newest_from_reset()) is None:
+        return
+    if not (finding := _reset(runtime, stored) or _replay(runtime, cycle, stored, min(steps, len(stored)))):
+        return
+    difference, repeats = finding
+    if not repeats:
+        return runtime.tell("The reference doesn't repeat by seed, so a change in it can't be noticed.")
+    raise ReferenceFault(
+        f"World {runtime.reference.name!r} has changed since it played episode {stored.id}: {difference}. "
+        "Restore it, or pass --workspace with a new folder. To train on the old and the new together, "
+        "or if it is random beyond its seed, set world.probe_steps=0."
+    )
+
+
+def _reset(runtime: Runtime, stored: Episode) -> tuple[str, bool] | None:
+    """A difference in the first state, and whether it repeats. Resets cost no real step."""
+    first = runtime.reference.reset(stored.seed)
+    if not np.array_equal(first.tiles, stored.tiles):
+        difference: str | None = "its map is another"
+    elif not (difference := _in_state(runtime.reference.spec, first.values, first.alive, stored, 0)):
+        return None
+    others = (runtime.reference.reset(stored.seed) for _ in range(_RESETS - 1))
+    return str(difference), all(
+        _close(each.values, first.values).all() and np.array_equal(each.tiles, first.tiles) for each in others
+    )
+
+
+def _replay(runtime: Runtime, cycle: int, stored: Episode, steps: int) -> tuple[str, bool] | None:
+    spec = runtime.reference.spec
+    with ledger.metered(runtime.workspace, cycle, ledger.PROBE, budget.total(runtime.config, cycle)) as meter:
+
+        def replays(count: int, limit: int) -> list[Episode]:
+            games = [Game(Following(spec, stored), stored.seed, limit, ledger.PROBE)] * count
+            with closing(play(runtime.instances, games, meter, count * limit)) as played:
+                return [episode for _, episode in played]
+
+        for first in replays(1, steps):
+            if found := divergence(spec, first, stored):
+                return found[1], not any(divergence(spec, each, first) for each in replays(_REPLAYS - 1, found[0]))
+    return None
+
+
+class Following:
+    """The stored actions, until the state is another, in which they may not be legal."""
+
+    def __init__(self, spec: WorldSpec, stored: Episode) -> None:
+        self._spec, self._stored, self._otherwise = spec, stored, RandomPlayer(spec)
+
+    def begin(self, seed: int) -> None:
+        self._step = 0
+        self._otherwise.begin(seed)
+
+    def act(self, frame: Frame) -> Mapping[AgentId, Any]:
+        step, self._step = self._step, self._step + 1
+        if _in_state(self._spec, frame.values, frame.alive, self._stored, step):
+            return self._otherwise.act(frame)
+        return by_agent(self._spec, self._stored.actions[step], frame.observations)
+
+
+def divergence(spec: WorldSpec, now: Episode, then: Episode) -> tuple[int, str] | None:
+    """The steps up to the first difference, and what it is."""
+    steps = min(len(now), len(then))
+    for step in range(1, steps + 1):
+        # Who is alive in a last state depends on where the episode was cut.
+        alive = now.alive[step] if step < steps else then.alive[step]
+        if difference := _in_state(spec, now.values[step], alive, then, step):
+            return step, difference
+        for name, new, old in (("reward", now.rewards, then.rewards), ("ending", now.terminated, then.terminated)):
+            for slot in np.flatnonzero(~_close(new[step - 1], old[step - 1])):
+                values = f"{new[step - 1, slot]:.4g}, not {old[step - 1, slot]:.4g}"
+                return step, f"at step {step} the {name} of {spec.entities[slot].name!r} is {values}"
+    return None
+
+
+def _in_state(spec: WorldSpec, values: np.ndarray, alive: np.ndarray, then: Episode, step: int) -> str | None:
+    for slot in np.flatnonzero(alive != then.alive[step]):
+        return f"at step {step} {spec.entities[slot].name!r} is {'present' if alive[slot] else 'absent'}"
+    for slot, column in np.argwhere(~_close(values, then.values[step])):
+        numbers = f"{values[slot, column]:.4g}, not {then.values[step, slot, column]:.4g}"
+        return f"at step {step} {spec.columns[column].name} of {spec.entities[slot].name!r} is {numbers}"
+    return None
+
+
+def _close(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.isclose(first, second, rtol=1e-3, atol=1e-4)

@@ -1,1 +1,0 @@
-"""What stands in for the reference when there are only recordings: world.name=captures."""

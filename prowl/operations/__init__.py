@@ -1,0 +1,1 @@
+"""What a person asks for: running, checking, evaluating, status, exports and upkeep."""

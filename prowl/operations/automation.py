@@ -1,0 +1,54 @@
+"""Whether a schedule or a sensor should start a cycle now."""
+
+from pathlib import Path
+
+from infra.errors import Unavailable
+from infra.locks import is_held
+from infra.ray_cluster import require_answer
+from prowl import paths
+from prowl.errors import BudgetSpent
+from prowl.workspace import Record, budget, cycles, inbox, ledger, open_workspace
+
+_NOTHING_NEW = "No new captures have been imported."
+
+
+def reason_to_wait(path: Path, for_captures: bool = False) -> str | None:
+    """Automation goes on past `cycles`, until the budget is spent or nothing improves any more.
+
+    With `for_captures`, it goes on only while there are imported captures that no cycle has trained on.
+    """
+    if is_held(paths.lock_path(path)):
+        return "A cycle is running."
+    if Record.read(path) is None:
+        return _NOTHING_NEW if for_captures else None
+    try:
+        return _reason_in(path, for_captures)
+    except Unavailable as outage:
+        return f"Waiting for a server. {outage}"
+
+
+def _reason_in(path: Path, for_captures: bool) -> str | None:
+    with open_workspace(path) as workspace:
+        if not (fresh := inbox.untrained(workspace)) and for_captures:
+            return _NOTHING_NEW
+        if workspace.record.store == "s3":
+            _ = workspace.store
+        if address := workspace.plain_config.ray.address:
+            require_answer(address)
+        config, number = workspace.plain_config, cycles.next_id(workspace)
+        if len(cycles.all_cycles(workspace)) == number:
+            return None  # an open cycle is always worth finishing
+        try:
+            budget.allowances(config, number, ledger.spent(workspace))
+        except BudgetSpent as spent:
+            return str(spent)
+        patience = config.automation.patience
+        recent = [
+            cycles.result_of(workspace, each, "evaluation") or {} for each in range(max(1, number - patience), number)
+        ]
+    if not fresh and len(recent) == patience and not any("passed" in each["verdicts"].values() for each in recent):
+        return (
+            f"Progress has stalled: nothing passed the promotion rules in {patience} cycles. "
+            "Raise automation.patience, or launch a cycle by hand."
+        )
+    return None

@@ -1,0 +1,141 @@
+"""Promotion and rollback by a person. The CLI, the console and Dagster all come through here."""
+
+import getpass
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from infra.errors import Busy, Refused
+from infra.registry import versions
+from infra.registry.tables import Document, Judgement, Version
+from prowl.config.schema import COMPILED
+from prowl.errors import ProwlError
+from prowl.workspace import Workspace, catalogue, cycles, models
+
+if TYPE_CHECKING:
+    from prowl.promotion.verdicts import Finding
+
+MAX_REASON = 2000
+
+
+def promote(
+    workspace: Workspace,
+    ref: str,
+    *,
+    force: bool = False,
+    reason: str = "",
+    seen_champion: int | None = None,
+    via: str = "CLI",
+) -> Document:
+    """Judges the candidate again where its judgement may be out of date, and promotes it if it passes or is forced.
+
+    It is refused if the champion isn't `seen_champion`, or moves meanwhile.
+    """
+    _check_reason(reason)
+    candidate = models.find(workspace, ref)
+    if candidate.name.startswith(COMPILED):
+        with workspace.registry.transaction() as tx:
+            return models.log_document(catalogue.promote(tx, candidate, _actor(via), reason))
+    champion = models.find(workspace, f"{candidate.name}@{versions.CHAMPION}")
+    expected = seen_champion or champion.version
+    if champion.version == expected != candidate.version and (
+        findings := _fresh_findings(workspace, candidate, champion, may_play=not force)
+    ):
+        with workspace.registry.transaction() as tx:
+            versions.record_judgement(tx, _judgement(candidate, champion, findings))
+    with workspace.registry.transaction() as tx:
+        _require_champion(versions.aliased(tx, candidate.name, versions.CHAMPION), expected)
+        return models.log_document(versions.promote(tx, candidate, _actor(via), reason, force=force))
+
+
+def roll_back(
+    workspace: Workspace, name: str, reason: str = "", *, seen_champion: int | None = None, via: str = "CLI"
+) -> Document:
+    _check_reason(reason)
+    with workspace.registry.transaction() as tx:
+        if seen_champion:
+            _require_champion(versions.aliased(tx, name, versions.CHAMPION), seen_champion)
+        return models.log_document(versions.roll_back(tx, name, _actor(via), reason))
+
+
+def compare(workspace: Workspace, ref: str, other: str | None) -> Document:
+    """Changes nothing and spends no real steps. `other` defaults to the champion."""
+    candidate = models.find(workspace, ref)
+    if candidate.name.startswith(COMPILED):
+        raise ProwlError(f"Compiled worlds are judged by their own checks: prowl models show {candidate.ref}")
+    rival = models.find(workspace, other or f"{candidate.name}@{versions.CHAMPION}")
+    if candidate.name != rival.name or candidate.version == rival.version:
+        raise ProwlError(f"Name two different versions of one model, not {candidate.ref} and {rival.ref}.")
+    findings = _fresh_findings(workspace, candidate, rival, may_play=False)
+    judgement = _judgement(candidate, rival, findings) if findings else _recorded(workspace, candidate, rival)
+    unmet = {"against": rival.version, "verdict": "inconclusive", "findings": []}
+    return {
+        "name": candidate.name,
+        "version": candidate.version,
+        **(models.judgement_document(judgement) if judgement else unmet),
+    }
+
+
+def _fresh_findings(workspace: Workspace, candidate: Version, champion: Version, *, may_play: bool) -> "list[Finding]":
+    """World models are always judged afresh, as pins may have changed. The others only if they haven't met."""
+    if candidate.name == models.WORLD_MODEL:
+        from prowl.promotion import world_rules
+        from prowl.workspace.episode_log import EpisodeLog
+
+        first, second = (models.load_world(workspace, each).model for each in (candidate, champion))
+        return world_rules.judge(world_rules.Contest(first, second, EpisodeLog(workspace), workspace))
+    if candidate.name == models.RENDERER and not _recorded(workspace, candidate, champion):
+        from prowl.promotion import renderer_rules
+        from prowl.stages.runtime import open_for_tests
+
+        with open_for_tests(workspace) as runtime:
+            own, rival = (models.load_renderer(workspace, each) for each in (candidate, champion))
+            return renderer_rules.judge(runtime, own, rival)[0]
+    if not may_play or _recorded(workspace, candidate, champion):
+        return []
+
+    from prowl.promotion.agent_rules import against_champion
+    from prowl.stages.runtime import open_runtime
+
+    try:
+        with open_runtime(workspace.path, workspace.record.choices, lambda message: None) as runtime:
+            cycle = cycles.claim(runtime.workspace, cycles.completed(runtime.workspace))
+            purpose = f"evaluation of v{candidate.version} against v{champion.version}"
+            findings = against_champion(runtime, cycle, runtime.team(candidate), champion, purpose).findings
+    except Busy:
+        raise Refused(
+            f"{candidate.ref} must first play the new champion, and a cycle is running. Try again when it ends."
+        ) from None
+    if not findings[0].pairs:
+        raise Refused(
+            f"{candidate.ref} must first play the new champion, and the budget is spent. "
+            "Raise budget.real_steps, or force it with a reason."
+        )
+    return findings
+
+
+def _judgement(candidate: Version, champion: Version, findings: "Sequence[Finding]") -> Judgement:
+    from prowl.promotion.verdicts import judgement
+
+    return judgement(candidate.name, candidate.version, champion.version, findings)
+
+
+def _recorded(workspace: Workspace, candidate: Version, champion: Version) -> Judgement | None:
+    with workspace.registry.transaction() as tx:
+        return tx.one(Judgement, name=candidate.name, version=candidate.version, against=champion.version)
+
+
+def _require_champion(present: int | None, expected: int) -> None:
+    if present != expected:
+        raise Refused(f"Someone else has just made v{present} the champion, in place of v{expected}. Look again first.")
+
+
+def _check_reason(reason: str) -> None:
+    if len(reason) > MAX_REASON or not reason.replace("\n", "").replace("\t", "").isprintable():
+        raise ProwlError(f"A reason is printable text of at most {MAX_REASON:,} characters.")
+
+
+def _actor(via: str) -> str:
+    try:
+        return f"{getpass.getuser()} ({via})"
+    except (KeyError, OSError):
+        return f"unknown user ({via})"

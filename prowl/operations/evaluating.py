@@ -1,0 +1,52 @@
+"""`prowl evaluate`: one version on test episodes, which are outside the budget and steer nothing."""
+
+import numpy as np
+import torch
+
+from infra.registry.tables import Document
+from prowl.stages import common
+from prowl.stages.report import play_tests
+from prowl.stages.runtime import Runtime
+from prowl.training.renderer import scoring
+from prowl.training.renderer.fitting import CLIP_FRAMES
+from prowl.workspace import cycles, models
+from prowl.worlds.players import Lineup, TeamPlayer
+from prowl.worlds.policies import chosen_player
+from world_model import regret
+from world_model.renderer.clips import Clips
+from world_model.timeline import Timeline
+
+
+def evaluate(runtime: Runtime, ref: str, count: int) -> Document:
+    """A world model or a renderer is scored on the champion agents' play. Every version gets the same seeds."""
+    version, spec, cycle = models.find(runtime.workspace, ref), runtime.spec, cycles.completed(runtime.workspace)
+    is_agents = version.name == models.AGENTS
+    player = TeamPlayer(runtime.team(version if is_agents else common.champion(runtime, models.AGENTS)))
+    episodes = play_tests(runtime, cycle, player, count, "evaluate")
+    result: Document = {"name": version.name, "version": version.version, "episodes": count}
+    if version.name == models.RENDERER:
+        clips = Clips.random(Timeline(spec, episodes), 4 * count, CLIP_FRAMES, torch.Generator().manual_seed(0))
+        renderer = models.load_renderer(runtime.workspace, version)
+        return result | scoring.score(renderer, runtime.reference, clips, runtime.progress)[0].figures()
+    if not is_agents:
+        comparisons = regret.compare(runtime.world(version).model, episodes)
+        return result | {
+            "error": regret.mean_error(comparisons),
+            "miss_rate": regret.miss_rate(comparisons, runtime.config.mining.tolerance),
+        }
+    result["return"] = common.team_returns(runtime, episodes)
+    result["standard_error"] = {
+        team: float(np.std([each.mean_return(slots) for each in episodes], ddof=1) / np.sqrt(count))
+        for team, slots in spec.teams.items()
+    }
+    if len(spec.teams) > 1:
+        name, fixed = chosen_player(runtime.reference, runtime.config.policies.opponent)
+        games = {
+            team: play_tests(runtime, cycle, Lineup(spec, slots, player, fixed), count, "evaluate")
+            for team, slots in spec.teams.items()
+        }
+        result[f"return_against_{name}"] = {
+            team: float(np.mean([each.mean_return(spec.teams[team]) for each in played]))
+            for team, played in games.items()
+        }
+    return result

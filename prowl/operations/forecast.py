@@ -1,0 +1,79 @@
+"""How long a run's learning will take here, from timing a little of it on an untrained model."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+
+from agents.imagination import Imagination
+from agents.team import Team, TeamSettings
+from infra.allocator import keep_freed_memory
+from prowl.config.schema import Config
+from prowl.config.training_length import effort
+from prowl.progress import Progress
+from prowl.workspace import budget
+from world_model.calibration import calibrate
+from world_model.checkpoint import new_model
+from world_model.episode import Episode
+from world_model.loss import MultiStepLoss
+from world_model.spec import WorldSpec
+from world_model.timeline import Timeline
+
+# What whole stages take, over the parts that are timed here. They were fitted to runs on spread and a compiled world.
+_OPTIMIZER, _PPO = 1.2, 2.6
+_START_S, _CYCLE_S = 20, 3
+_MOST_ENTITIES, _HORIZON = 2048, 4  # in a timed pass
+
+
+def seconds(
+    config: Config, spec: WorldSpec, episodes: Sequence[Episode], done: int, progress: Progress
+) -> dict[str, float]:
+    """By kind of work, on this machine's processor, for the cycles after the first `done`."""
+    keep_freed_memory()
+    progress("Timing the networks", 0, 1)
+    timeline, model, team = (
+        Timeline(spec, episodes),
+        new_model(spec, config.model, 0),
+        Team(spec, TeamSettings(config.agents.width, 1.0)),
+    )
+    calibrate(model, timeline.windows(timeline.transitions, 1))
+    generator, entities, seats = torch.Generator().manual_seed(0), len(spec.entities), len(spec.participants)
+
+    def rows(count: int) -> torch.Tensor:
+        return timeline.transitions[torch.arange(count) % len(timeline.transitions)]
+
+    def imagined_step(worlds: int) -> float:
+        starts = timeline.states(rows(timed := min(worlds, math.ceil(_MOST_ENTITIES / entities))))
+        return (
+            _time(lambda: Imagination(model).play(team.networks, starts, _HORIZON, generator))
+            / _HORIZON
+            * worlds
+            / timed
+        )
+
+    batch = min(config.finetune.batch_size, _MOST_ENTITIES)
+    windows = timeline.windows(rows(math.ceil(batch / entities)), 1)
+    gradient_step = _time(lambda: MultiStepLoss(model)(windows).backward()) * config.finetune.batch_size / batch
+    agent_step = imagined_step(config.agents.worlds(seats)) / config.agents.seats
+
+    work, left = effort(config, spec), max(0, config.cycles - done)
+    base = left > 0 and not done
+    mined = budget.allowances(config, 1, int(budget.total(config) * config.budget.captures_share))["mining"] * left
+    adversary = config.adversary.steps * bool(config.adversary.share) * left
+    return {
+        "start": _START_S + _CYCLE_S * left,
+        "world_model": _OPTIMIZER * gradient_step * (work.base_gradient_steps * base + work.gradient_steps * left),
+        "agents": _PPO * agent_step * (work.base_agent_steps * base + work.agent_steps * left),
+        "mining": _PPO * agent_step * adversary + mined * imagined_step(8),
+    }
+
+
+def _time(work: Callable[[], object]) -> float:
+    """The median of three, after one to warm up."""
+    taken = []
+    for _ in range(4):
+        started = time.perf_counter()
+        work()
+        taken.append(time.perf_counter() - started)
+    return sorted(taken[1:])[1]

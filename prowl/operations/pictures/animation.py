@@ -1,0 +1,28 @@
+"""`prowl animate`: the champions, in the reference and in the learned world."""
+
+from prowl.operations.pictures.side_by_side import SideBySide
+from prowl.stages.common import champion
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles, ledger
+from prowl.workspace.models import AGENTS, WORLD_MODEL
+from prowl.worlds.players import TeamPlayer
+from prowl.worlds.recording import record
+from world_model import regret
+
+
+def animate(runtime: Runtime, seed: int, steps: int) -> bytes:
+    """A GIF. The agents play a new episode in the reference. The model gets only its start and their actions."""
+    version, player = champion(runtime, WORLD_MODEL), TeamPlayer(runtime.team(champion(runtime, AGENTS)))
+    with ledger.metered(runtime.workspace, cycles.completed(runtime.workspace), ledger.TEST, None) as meter:
+        real = record(runtime.reference, player, runtime.seed(0, "animation", seed), steps, meter.count)
+    (comparison,) = regret.compare(runtime.world(version).model, [real], horizon=len(real))
+    agents = len(runtime.spec.participants)
+
+    def caption(step: int) -> str:
+        runtime.progress("Steps drawn", step, len(real))
+        right = int((comparison.errors[step, :agents, :-1] <= runtime.config.mining.tolerance).all(-1).sum())
+        return f"Step {step + 1}, from the same start and actions. Agents predicted right: {right} of {agents}."
+
+    return SideBySide(runtime.config.world.name, runtime.spec, real, comparison.predicted, version.ref).gif(
+        caption, frames_per_step=3
+    )

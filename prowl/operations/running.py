@@ -1,0 +1,63 @@
+"""`prowl run`: Dagster runs, one for each cycle, until `cycles` are complete."""
+
+import importlib
+from collections.abc import Callable, Sequence
+
+from prowl.errors import BudgetSpent
+from prowl.stages.runtime import Runtime
+from prowl.workspace import cycles, inbox, models
+
+
+def execute(job: str, runtime: Runtime, cycle: int, stages: Sequence[str] | None = None) -> None:
+    # `pipelines` imports this package, so it is named by string.
+    importlib.import_module("pipelines.launching").execute(job, runtime, cycle, stages)
+
+
+def has_camera(runtime: Runtime) -> bool:
+    return not runtime.config.offline and runtime.reference.camera is not None
+
+
+def lacks_renderer(runtime: Runtime) -> bool:
+    return has_camera(runtime) and not models.aliased(runtime.workspace, models.RENDERER, "champion")
+
+
+def ensure_renderer(runtime: Runtime) -> None:
+    """Trains a first version, whether or not cycles go on to train more."""
+    if lacks_renderer(runtime):
+        execute("render", runtime, cycles.completed(runtime.workspace))
+
+
+def _finish_renderer(runtime: Runtime) -> None:
+    """A cycle is complete before its renderer is, so a run may have stopped between the two."""
+    last = cycles.completed(runtime.workspace)
+    if last and runtime.config.renderer.enabled and cycles.result_of(runtime.workspace, last, "renderer") is None:
+        execute("render", runtime, last)
+
+
+def run_until(runtime: Runtime, stage: str, tell: Callable[[str], None]) -> None:
+    """The open or next cycle, up to and with the stage."""
+    if (cycle := cycles.next_id(runtime.workspace)) > runtime.config.cycles:
+        return tell(f"All {runtime.config.cycles} cycles are complete. Raise cycles to go on.")
+    try:
+        execute("cycle", runtime, cycle, cycles.stages_until(stage))
+    except BudgetSpent as spent:
+        tell(str(spent))
+
+
+def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Callable[[int], None]) -> None:
+    workspace = runtime.workspace
+    _finish_renderer(runtime)
+    try:
+        while (cycle := cycles.next_id(workspace)) <= runtime.config.cycles:
+            if cycle > 1:
+                cycles.claim(workspace, cycle)  # an empty budget ends the run here, not in a failed Dagster run
+            execute("cycle", runtime, cycle)
+            after_cycle(cycle)
+    except BudgetSpent as spent:
+        tell(str(spent))
+    last = cycles.completed(workspace)
+    if last >= runtime.config.cycles and inbox.untrained(workspace):
+        tell(f"Imported captures are waiting. To train on them: prowl run cycles={last + 1}")
+    tests = runtime.config.test.episodes and not runtime.config.offline
+    if last and tests and cycles.result_of(workspace, last, "test_report") is None:
+        execute("report", runtime, last)

@@ -1,0 +1,92 @@
+"""Where a workspace stands."""
+
+from collections import defaultdict
+
+from infra.registry.tables import Alias, CaptureImport, Cycle, Document, StageResult
+from prowl.config.schema import NO_REFERENCE
+from prowl.operations.maintenance.verifying import verify
+from prowl.workspace import Workspace, budget, cycles, ledger
+
+__all__ = ["status", "verify"]
+
+
+def status(workspace: Workspace) -> Document:
+    """Reads only the registry, so it answers while the store is down."""
+    results: dict[int, dict[str, Document]] = defaultdict(dict)
+    with workspace.registry.transaction() as tx:
+        rows, champions, imports = tx.all(Cycle), tx.all(Alias, alias="champion"), tx.all(CaptureImport)
+        for each in tx.all(StageResult):
+            results[each.cycle][each.stage] = each.result
+    entries = ledger.entries(workspace)
+    by_purpose: dict[str, int] = defaultdict(int)
+    for entry in entries:
+        by_purpose[entry.purpose] += entry.steps
+    tests = by_purpose.pop(ledger.TEST, 0)
+    summaries = [
+        _summary(
+            row,
+            results[row.id],
+            sum(each.steps for each in entries if each.cycle == row.id and each.purpose != ledger.TEST),
+        )
+        for row in rows
+    ]
+    reports = [results[row.id]["test_report"] | {"cycle": row.id} for row in rows if "test_report" in results[row.id]]
+    return {
+        "workspace": str(workspace.path),
+        "world": workspace.world_name,
+        "has_reference": workspace.world_name != NO_REFERENCE,
+        "imported": {
+            "episodes": sum(each.episodes for each in imports),
+            "steps": sum(each.steps for each in imports),
+            "waiting_steps": sum(each.steps for each in imports if each.cycle is None),
+        },
+        "base": summaries[0] if summaries else None,
+        "cycles": summaries[1:],
+        "real_steps": {
+            "budgeted": sum(by_purpose.values()),
+            "test": tests,
+            "budget": budget.total(workspace.plain_config, len(summaries) - 1),
+            "by_purpose": dict(by_purpose),
+        },
+        "store": workspace.record.store,
+        "store_url": workspace.store_url,
+        "champions": {each.name: each.version for each in champions},
+        "test": reports[-1] if reports else None,
+    }
+
+
+def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document:
+    base = cycle.id == cycles.BASE
+    model = results.get("base_world_model" if base else "world_model", {})
+    played = results.get("base_agents" if base else "evaluation", {})
+    firsts = {
+        name: "flagged" if each["flagged"] else "promoted"
+        for name, each in (("world_model", model), ("agents", played))
+        if base and "flagged" in each
+    }
+    return {
+        "id": cycle.id,
+        "state": cycle.state,
+        "real_steps": steps,
+        "model_error": model.get("error"),
+        "base_error": model.get("error" if base else "base_error"),
+        "miss_rate": model.get("miss_rate"),
+        "infos": played.get("infos", {}),
+        "episode_limit": played.get("episode_limit"),
+        "versions": {
+            "world_model": model.get("version"),
+            "agents": results.get("base_agents" if base else "agents", {}).get("version"),
+        },
+        "rating": results.get("base_agents" if base else "agents", {}).get("rating"),
+        "failures": results.get("failure_set", {}).get("failures"),
+        "exploits": results.get("failure_set", {}).get("exploits"),
+        "adversary": results.get("failure_set", {}).get("adversary"),
+        "quarantined": model.get("quarantined"),
+        "imagined_return": played.get("imagined_return"),
+        "real_return": played.get("real_return"),
+        "baseline_return": played.get("baseline_return"),
+        "suspects": results.get("failure_set", {}).get("unconfirmed_suspects"),
+        "skipped": played.get("skipped"),
+        "promotion": results.get("promotion", {}).get("outcomes", firsts),
+        "seconds": {stage: result["seconds"] for stage, result in results.items()},
+    }

@@ -1,0 +1,171 @@
+"""What the stages of a run share: the workspace, the reference, Ray and loaded models."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from agents.team import Team
+from infra import ray_cluster
+from infra.allocator import keep_freed_memory
+from infra.patience import Patience
+from infra.registry.tables import Version
+from prowl.config.layers import Choices
+from prowl.config.schema import Config
+from prowl.config.training_length import effort
+from prowl.errors import ConfigError, ReferenceFault
+from prowl.execution import ray_resources
+from prowl.execution.instances.scheduling import InProcess, Instances
+from prowl.execution.instances.shipping import code_of
+from prowl.progress import Progress
+from prowl.workspace import Record, Workspace, cycles, inbox, models, open_workspace, preparing
+from prowl.workspace.episode_log import EpisodeLog
+from prowl.workspace.training_states import TrainingStates
+from prowl.worlds import policies
+from prowl.worlds.drawn_frames import require_camera
+from prowl.worlds.loading import NO_REFERENCE_MESSAGE
+from prowl.worlds.reference import Reference
+from world_model.checkpoint import LearnedWorld
+from world_model.renderer.framing import Framing
+from world_model.spec import WorldSpec
+
+
+class Runtime:
+    def __init__(self, workspace: Workspace, reference: Reference | None, tell: Callable[[str], None] = print) -> None:
+        self.workspace, self.tell = workspace, tell
+        self.config = workspace.config
+        self.why_no_agents: str | None = None
+        if reference:
+            self.reference, self.declared_spec = reference, reference.spec
+        else:
+            schema = inbox.schema_of(workspace)
+            assert schema, "a workspace without a reference is opened only once it has captures"
+            self.declared_spec = schema.world
+            self.why_no_agents = schema.lack and f"The captures have no {schema.lack}, so no agents are trained."
+        self.effort = effort(self.config, self.declared_spec)
+        self.episodes = EpisodeLog(workspace)
+        self.watchers: list[Progress] = []
+        self.dagster_run: str | None = None
+        self.training_states = TrainingStates(workspace, tell)
+        self.probed = False
+        self._ray = False
+
+    @cached_property
+    def reference(self) -> Reference:
+        """A plain attribute where there is one."""
+        raise ReferenceFault(NO_REFERENCE_MESSAGE)
+
+    def progress(self, task: str, done: int, total: int) -> None:
+        for watcher in self.watchers:
+            watcher(task, done, total)
+
+    def seed(self, cycle: int, purpose: str, index: int = 0) -> int:
+        """Every random choice of a run descends from the config's seed through here."""
+        entropy = [self.config.seed, cycle, zlib.crc32(purpose.encode()), index]
+        return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 2)
+
+    @cached_property
+    def spec(self) -> WorldSpec:
+        """The reference's spec as the captures completed it."""
+        result = cycles.result_of(self.workspace, cycles.BASE, "captures")
+        assert result is not None, "captures come first"
+        return WorldSpec.from_json(result["spec"])
+
+    def world(self, version: Version) -> LearnedWorld:
+        return models.load_world(self.workspace, version)
+
+    def team(self, version: Version) -> Team:
+        return models.load_team(self.workspace, version)
+
+    @cached_property
+    def instances(self) -> Instances:
+        """Of the reference, for playing episodes. With Ray, this process's own is only reset and drawn."""
+        config = self.config
+        if config.world.workers == 1 and not config.ray.address:
+            return InProcess(self.reference)
+        from prowl.execution.instances.pool import Pool
+
+        code = code_of(
+            config.world, self.reference.folder, shared_files=not config.ray.address, policies=config.own_policies
+        )
+        self.need_ray("The reference", 0, 0)
+        return self.workspace.stack.enter_context(
+            closing(Pool(self.reference.config, code, config.recovery, self.tell))
+        )
+
+    def need_ray(self, purpose: str, cpus: float, gpus: float) -> None:
+        """A cluster was checked when the run began, so what it lacks now may come back."""
+        if not self._ray:
+            self.workspace.stack.enter_context(ray_cluster.connected(self.config.ray.address))
+            self._ray = True
+        if not self.config.ray.address:
+            ray_cluster.require_resources(purpose, cpus, gpus)
+        if cpus or gpus:
+            Patience(self.config.recovery.patience_s, self.tell)(partial(ray_cluster.require_free, purpose, cpus, gpus))
+
+
+@contextmanager
+def open_runtime(path: Path, choices: Choices, tell: Callable[[str], None]) -> Iterator[Runtime]:
+    """Checks the machine and the reference, takes the workspace's lock, and only then saves the choices."""
+    keep_freed_memory()
+    config = choices.resolve()
+    preparing.require_hardware(config)
+    folder = preparing.code_folder(path, config)
+    with ExitStack() as stack:
+        stack.enter_context(preparing.locked(path))
+        reference = None if config.offline else stack.enter_context(preparing.open_world(path, config))
+        _require_fit(path, config, reference)
+        if config.ray.address:
+            stack.enter_context(ray_cluster.connected(config.ray.address))
+            ray_resources.require_cluster(config)
+        workspace = preparing.save(path, choices, folder, stack, tell)
+        workspace.store.patience = Patience(config.recovery.patience_s, tell)
+        workspace.registry.patience = Patience(config.recovery.patience_s, tell)
+        yield Runtime(workspace, reference, tell)
+
+
+@contextmanager
+def open_for_tests(workspace: Workspace) -> Iterator[Runtime]:
+    """Takes no lock, so it is only for work that registers nothing."""
+    with preparing.open_world(workspace.path, workspace.config) as reference:
+        _require_same_world(workspace, reference)
+        yield Runtime(workspace, reference)
+
+
+def _require_fit(path: Path, config: Config, reference: Reference | None) -> None:
+    """Of the settings, the reference and what the workspace holds, with each other."""
+    has_captures = False
+    if Record.read(path):
+        with open_workspace(path) as workspace:
+            has_captures = bool(inbox.imports(workspace) or cycles.result_of(workspace, cycles.BASE, "captures"))
+            if reference:
+                _require_same_world(workspace, reference)
+    if (config.offline or config.captures.imported == "replace") and not has_captures:
+        setting = "world.name=captures" if config.offline else "captures.imported=replace"
+        raise ConfigError(f"With {setting}, first bring some captures: prowl captures import FILE --spec FILE")
+    if not reference:
+        if config.renderer.enabled or config.own_policies:
+            raise ConfigError(f"{'policies.*' if config.own_policies else 'renderer.enabled'}: {NO_REFERENCE_MESSAGE}")
+        return
+    if config.renderer.enabled:
+        Framing(reference.spec, require_camera(reference))
+    policies.try_all(reference, config)
+
+
+def _require_same_world(workspace: Workspace, reference: Reference) -> None:
+    captured = cycles.result_of(workspace, cycles.BASE, "captures")
+    imported = None if captured else inbox.schema_of(workspace)
+    if captured and not WorldSpec.from_json(captured["spec"]).same_layout(reference.spec):
+        raise ConfigError(
+            f"World {reference.name!r} no longer has the agents and spaces that this workspace was trained on. "
+            "Restore it, or pass --workspace with a new folder."
+        )
+    if imported and (imported.lack or not imported.world.same_layout(reference.spec)):
+        raise ConfigError(
+            f"The captures in {workspace.path} weren't imported for world {reference.name!r}. "
+            "Import them into a new workspace, "
+            f"and name the world there: prowl captures import FILE world.name={reference.name}"
+        )

@@ -1,0 +1,1 @@
+"""The console, live play and `prowl up`."""

@@ -1,0 +1,136 @@
+"""Listing, replaying, marking and exporting failures."""
+
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+
+from infra.registry.tables import Version
+from prowl.mining import cases, failures, scoring
+from prowl.operations import episode_tables, failure_sets, suspects
+from prowl.operations.pictures.side_by_side import SideBySide
+from prowl.web import replays
+from prowl.web.console.source import Source, SourceArg, WorkspaceArg
+from prowl.workspace import Workspace, models
+from prowl.workspace.episode_log import EpisodeLog
+from world_model import regret
+from world_model.episode import Episode
+
+router = APIRouter(prefix="/api")
+Number = Annotated[int | None, Query(ge=0, le=10**9)]
+_MEDIA = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet", "gif": "image/gif"}
+
+
+class Marks(BaseModel):
+    pinned: bool
+    dismissed: bool
+    note: str
+
+
+@router.get("/failures")
+def search(
+    workspace: WorkspaceArg,
+    cycle: Number = None,
+    finder: str | None = None,
+    kind: str | None = None,
+    status: str | None = None,
+    sort: cases.Sort = "regret",
+    descending: bool = True,
+    page: Annotated[int, Query(ge=1, le=10**6)] = 1,
+) -> Response:
+    return JSONResponse(cases.search(workspace, cases.Filter(cycle, finder, kind, status), sort, descending, page))
+
+
+@router.get("/suspects")
+def unconfirmed(workspace: WorkspaceArg, cycle: Number = None) -> Response:
+    return JSONResponse(suspects.listing(workspace, cycle))
+
+
+@router.get("/suspects/export.{suffix}")
+def export_suspects(workspace: WorkspaceArg, suffix: Literal["csv", "parquet"], cycle: Number = None) -> Response:
+    with tempfile.TemporaryDirectory(prefix="prowl-suspects-") as folder:
+        suspects.export(workspace, cycle, path := Path(folder, f"suspects.{suffix}"))
+        return _download(path.read_bytes(), "suspects", suffix)
+
+
+@router.get("/failures/{episode}")
+def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Number = None) -> Response:
+    """As predicted by `version` of the world model, or else by the one that failed."""
+    case = cases.find(workspace, episode)
+    real, comparison, chosen, found_in = _predict(source, episode, version)
+    spec, tolerance = source.model(chosen).spec, workspace.plain_config.mining.tolerance
+    return JSONResponse(
+        {
+            "case": cases.document(case),
+            "version": chosen,
+            "versions": _versions_from(workspace, found_in),
+            "diagnosis": asdict(failures.diagnose(spec, real, comparison, tolerance)),
+            "diverged": bool(comparison.errors.max() >= tolerance),
+            "horizon": regret.HORIZON,
+            "error": replays.rounded(comparison.step_error),
+            "wrong": [
+                row.nonzero()[0].tolist()
+                for row in comparison.errors.max(-1) >= failures.material(comparison, tolerance)
+            ],
+            "scene": replays.scene(spec, real),
+            "real": replays.track(real),
+            "predicted": replays.track(comparison.predicted),
+        }
+    )
+
+
+@router.post("/failures/{episode}/marks")
+def mark(workspace: WorkspaceArg, episode: int, marks: Marks) -> dict[str, Any]:
+    return cases.mark(workspace, episode, **marks.model_dump())
+
+
+@router.get("/failures/{episode}/export.{suffix}")
+def export(
+    source: SourceArg,
+    workspace: WorkspaceArg,
+    episode: int,
+    suffix: Literal["csv", "parquet", "gif"],
+    version: Number = None,
+) -> Response:
+    real, comparison, chosen, _ = _predict(source, episode, version)
+    spec = source.model(chosen).spec
+    if suffix == "gif":
+        picture = SideBySide(workspace.world_name, spec, real, comparison.predicted, f"{models.WORLD_MODEL}@v{chosen}")
+        data = picture.gif(
+            lambda step: f"Episode {episode}, step {step + 1}. The prediction restarts every {regret.HORIZON} steps."
+        )
+    else:
+        data = episode_tables.encoded(spec, [(real, comparison.predicted)], suffix)
+    return _download(data, f"failure-{episode}", suffix)
+
+
+@router.get("/failure-sets/{set_id}/export.{suffix}")
+def export_set(workspace: WorkspaceArg, set_id: int, suffix: Literal["csv", "parquet"]) -> Response:
+    return _download(failure_sets.as_table(workspace, set_id, suffix), f"failure-set-{set_id}", suffix)
+
+
+def _predict(source: Source, episode: int, version: int | None) -> tuple[Episode, regret.Comparison, int, int]:
+    """The real episode, its prediction, the version that made it, and the version that failed."""
+    workspace = source.workspace()
+    found_in = failure_sets.failing_version(workspace, cases.find(workspace, episode).cycle)
+    real = EpisodeLog(workspace).one(episode)
+    chosen = version or _versions_from(workspace, found_in)[0]
+    (comparison,) = scoring.compare(source.model(chosen), [real], workspace.plain_config.mining)
+    return real, comparison, chosen, found_in
+
+
+def _versions_from(workspace: Workspace, first: int) -> list[int]:
+    """Those that still have their weights."""
+    with workspace.registry.transaction() as tx:
+        newest = tx.count(Version, name=models.WORLD_MODEL)
+    return sorted(set(range(first, newest + 1)) - models.pruned(workspace, models.WORLD_MODEL))
+
+
+def _download(data: bytes, stem: str, suffix: str) -> Response:
+    return Response(
+        data, media_type=_MEDIA[suffix], headers={"content-disposition": f'attachment; filename="{stem}.{suffix}"'}
+    )

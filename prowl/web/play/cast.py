@@ -1,0 +1,73 @@
+"""The versions that a game is played with, and what the reference says about playing it."""
+
+import logging
+from dataclasses import dataclass
+
+from agents.team import Team
+from infra.registry.tables import Version
+from infra.registry.versions import CHAMPION
+from prowl.errors import ProwlError
+from prowl.web.play.controls import Pad, pad_for
+from prowl.web.play.options import MAX_SEATS, PlayOptions
+from prowl.workspace import Workspace, cycles, models, preparing
+from prowl.workspace.models import AGENTS, RENDERER, WORLD_MODEL
+from prowl.worlds.adapter import Control
+from world_model.checkpoint import LearnedWorld
+from world_model.renderer.model import Renderer
+from world_model.spec import WorldSpec
+
+_LOG = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Rules:
+    pads: list[Pad]  # by seat. The seats are the first participants.
+    restores: bool  # whether the reference can begin in the middle of play
+    has_frames: bool
+
+
+@dataclass(frozen=True)
+class Cast:
+    versions: dict[str, int]
+    world: LearnedWorld
+    team: Team
+    renderer: Renderer | None
+
+
+def chosen_versions(workspace: Workspace, options: PlayOptions) -> dict[str, Version]:
+    if skipped := (cycles.result_of(workspace, cycles.BASE, "base_agents") or {}).get("skipped"):
+        raise ProwlError(f"There is no game to play. {skipped}")
+    if not models.aliased(workspace, AGENTS, CHAMPION):
+        raise ProwlError("Nothing has been trained here yet. `prowl play --train` trains what is missing.")
+    agents = models.find(workspace, options.agents)
+    if agents.name != AGENTS:
+        raise ProwlError(f"--agents takes a version of the agents, and {options.agents} isn't one.")
+    renderer = None if options.diagram else models.aliased(workspace, RENDERER, CHAMPION)
+    world = models.find(workspace, f"{WORLD_MODEL}@{CHAMPION}")
+    return {each.name: each for each in (world, agents, renderer) if each}
+
+
+def load_cast(workspace: Workspace, options: PlayOptions, loaded: Cast | None = None) -> Cast:
+    """`loaded` is kept unless a promotion has outdated it."""
+    found = chosen_versions(workspace, options)
+    numbers = {name: each.version for name, each in found.items()}
+    if loaded and loaded.versions == numbers:
+        return loaded
+    renderer = models.load_renderer(workspace, found[RENDERER]) if RENDERER in found else None
+    world, team = models.load_world(workspace, found[WORLD_MODEL]), models.load_team(workspace, found[AGENTS])
+    return Cast(numbers, world, team, renderer)
+
+
+def load_rules(workspace: Workspace, spec: WorldSpec) -> Rules:
+    """The reference is only asked, and closed again. Where it can't be built, the game goes on with plain keys."""
+    names = [each.name for each in spec.participants[:MAX_SEATS]]
+    declared: list[list[Control]] = [[] for _ in names]
+    restores, has_frames = True, False  # the miner finds out
+    try:
+        with preparing.open_world(workspace.path, workspace.config) as reference:
+            declared = [reference.controls(name) for name in names]
+            restores, has_frames = reference.restores, reference.camera is not None
+    except ProwlError as error:
+        _LOG.warning("Playing without the reference's controls. %s", error)
+    pads = [pad_for(spec.role_of[name].actions, each) for name, each in zip(names, declared, strict=True)]
+    return Rules(pads, restores and not spec.clock, has_frames)

@@ -1,0 +1,106 @@
+"""One WebSocket. Whatever its client does or fails to do, it holds up no other."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from pydantic import ValidationError
+from starlette.concurrency import run_in_threadpool
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from infra.errors import Refused
+from prowl.errors import EXPECTED
+from prowl.web.play.messages import FROM_CLIENT, Input, Received
+from prowl.web.play.options import MAX_MESSAGE_BYTES, MAX_MESSAGES_PER_S
+from prowl.web.play.room import Guest, Room
+
+WINDOW = 4  # frames sent and not yet received. Past this, only the newest waits.
+POLICY = 1008  # the close code
+_REPORT_EVERY_S = 3
+_MAX_REASON_BYTES = 120
+
+
+class Connection:
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket, self._loop, self._wake = socket, asyncio.get_running_loop(), asyncio.Event()
+        self._waiting: tuple[str, bytes] | None = None
+        self._dismissal: str | None = None
+        self._in_flight, self._reported = 0, -float("inf")
+        self._allowance, self._counted = float(MAX_MESSAGES_PER_S), time.monotonic()
+
+    def offer(self, round_message: str, frame: bytes) -> None:
+        self._waiting = round_message, frame
+        self._rouse()
+
+    def dismiss(self, reason: str) -> None:
+        self._dismissal = reason
+        self._rouse()
+
+    async def serve(self, room: Room, seat: str, plays: bool, key: str) -> None:
+        """Until the client goes. It raises the reason for any other ending."""
+        guest = room.join(self, seat, plays, key)
+        tasks = [asyncio.create_task(each) for each in (self._send(), self._receive(room, guest))]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            with suppress(WebSocketDisconnect):
+                done.pop().result()
+        finally:
+            room.leave(guest)
+            for task in tasks:
+                task.cancel()
+
+    def _rouse(self) -> None:
+        with suppress(RuntimeError):  # the server has stopped
+            self._loop.call_soon_threadsafe(self._wake.set)
+
+    async def _send(self) -> None:
+        announced, sent = None, None
+        while self._dismissal is None:
+            if (newest := self._waiting) and newest is not sent and self._in_flight < WINDOW:
+                sent, self._in_flight = newest, self._in_flight + 1
+                if newest[0] is not announced:
+                    await self._socket.send_text(announced := newest[0])
+                await self._socket.send_bytes(newest[1])
+            await self._wake.wait()
+            self._wake.clear()
+        raise Refused(self._dismissal)
+
+    async def _receive(self, room: Room, guest: Guest) -> None:
+        while (event := await self._socket.receive())["type"] == "websocket.receive":
+            self._count()
+            text = event.get("text")
+            if text is None or len(text.encode()) > MAX_MESSAGE_BYTES:
+                raise Refused(f"A message is JSON text of at most {MAX_MESSAGE_BYTES:,} bytes.")
+            try:
+                message = FROM_CLIENT.validate_json(text)
+            except ValidationError as error:
+                raise Refused(f"That message is malformed ({error.errors()[0]['type']}).") from None
+            if isinstance(message, Input):
+                room.press(guest, message.held, message.serial)
+            elif isinstance(message, Received):
+                self._in_flight = max(0, self._in_flight - 1)
+                self._wake.set()
+            else:
+                await self._report(room, guest)
+
+    def _count(self) -> None:
+        before, self._counted = self._counted, time.monotonic()
+        self._allowance = min(self._allowance + (self._counted - before) * MAX_MESSAGES_PER_S, MAX_MESSAGES_PER_S) - 1
+        if self._allowance < 0:
+            raise Refused(f"The limit is {MAX_MESSAGES_PER_S} messages a second.")
+
+    async def _report(self, room: Room, guest: Guest) -> None:
+        try:
+            if time.monotonic() - self._reported < _REPORT_EVERY_S:
+                raise Refused("Your last report covers that.")
+            answer = {"report": await run_in_threadpool(room.report, guest)}
+            self._reported = time.monotonic()
+        except EXPECTED as error:
+            await self._socket.send_json({"type": "reported", "error": str(error)})
+        else:
+            await self._socket.send_json({"type": "reported", **answer})
+
+
+async def refuse(socket: WebSocket, reason: str) -> None:
+    with suppress(RuntimeError, WebSocketDisconnect):  # it has gone already
+        await socket.close(POLICY, reason.encode()[:_MAX_REASON_BYTES].decode(errors="ignore"))

@@ -1,0 +1,73 @@
+"""One round of the one authoritative world."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agents.imagination import Rollout
+from prowl.web.play.cast import Cast
+from world_model.episode import Episode
+from world_model.server import Step, WorldServer
+from world_model.state import State
+from world_model.views import View, views_of
+
+
+class Game:
+    def __init__(self, cast: Cast, steps: int, remembered: int, generator: torch.Generator) -> None:
+        """It lasts `steps` steps, and keeps the last `remembered` of them for reports."""
+        self.cast, self.steps, self.spec, self._generator = cast, steps, cast.world.model.spec, generator
+        self._server, self._views, resets = WorldServer(cast.world.model), views_of(self.spec), cast.world.resets
+        self.state = resets[torch.randint(len(resets), (1,), generator=generator)]
+        self.scores_P = torch.zeros(len(self.spec.participants))
+        self._earlier: dict[str, Tensor] = {}
+        self._recent: deque[tuple[State, Tensor, Step]] = deque(maxlen=remembered)
+
+    @property
+    def step(self) -> int:
+        return int(self.state.step_B)
+
+    @property
+    def over(self) -> bool:
+        return self.step >= self.steps or not self.state.alive_BN[0, : len(self.scores_P)].any()
+
+    def abandon(self) -> None:
+        self.steps = 0
+
+    @torch.no_grad()
+    def tick(self, chosen: Mapping[int, np.ndarray]) -> None:
+        """Agents act for every slot that isn't in `chosen`, and wherever the choice there is illegal."""
+        state, team = self.state, self.cast.team
+        actions_BPA = torch.zeros(1, len(self.scores_P), self.spec.action_width)
+        for network, view in zip(team.networks, self._views, strict=True):
+            role, seen_BGO = view.role, view(state)
+            inputs = network.inputs(seen_BGO, self._earlier.get(role.name, seen_BGO), view.mask(state))
+            self._earlier[role.name] = seen_BGO
+            drawn = network.draw(network.distribution(inputs), self._generator if team.mixed else None)
+            actions_BPA[:, view.slots, : role.actions.width] = network.action_columns(drawn)
+            for slot in chosen.keys() & role.slots:
+                if _is_legal(view, state, slot, chosen[slot]):
+                    actions_BPA[0, slot, : role.actions.width] = torch.from_numpy(chosen[slot])
+        actions_BPA *= state.alive_BN[:, : len(self.scores_P), None]
+        step = self._server.step(state, actions_BPA, self._generator)
+        self._recent.append((state, actions_BPA, step))
+        self.state = step.state
+        self.scores_P += step.reward_BP[0]
+
+    def recent(self) -> Episode | None:
+        """It is marked as restored if it doesn't reach back to the round's start."""
+        if not self._recent:
+            return None
+        states, actions, steps = zip(*self._recent, strict=True)
+        (episode,) = Rollout(states[0], list(steps), torch.stack(actions), []).episodes()
+        return replace(episode, restored=bool(states[0].step_B))
+
+
+def _is_legal(view: View, state: State, slot: int, action: np.ndarray) -> bool:
+    if not view.role.mask:
+        return True
+    parts = view.mask(state)[0, view.role.slots.index(slot)].split([each.classes for each in view.role.actions.columns])
+    return all(part[int(choice)] for part, choice in zip(parts, action, strict=True))

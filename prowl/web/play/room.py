@@ -1,0 +1,199 @@
+"""Who is connected, and the thread that ticks the game for them. The game waits while nobody is."""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import torch
+
+from infra.errors import NotFound, Refused
+from infra.registry.tables import Document
+from prowl.errors import EXPECTED
+from prowl.mining import reports
+from prowl.web.play import messages
+from prowl.web.play.cast import Cast, load_cast, load_rules
+from prowl.web.play.game import Game
+from prowl.web.play.options import PlayOptions
+from prowl.workspace import Workspace
+from prowl.workspace.models import WORLD_MODEL
+from world_model.errors import NotFinite
+from world_model.renderer.streams import Screens
+from world_model.threads import one_thread
+
+_LOG = logging.getLogger(__name__)
+_ROUND_S, _REPORT_S, _REACTION_S, _MEASURED_TICKS = 60, 3, 0.7, 40
+
+
+class Outlet(Protocol):
+    """The room's thread calls these, and they never wait."""
+
+    def offer(self, round_message: str, frame: bytes) -> None: ...
+
+    def dismiss(self, reason: str) -> None: ...
+
+
+@dataclass(eq=False)
+class Guest:
+    outlet: Outlet
+    slot: int
+    plays: bool  # or else watches that slot
+    key: str  # whoever has it may take over from this connection
+    held: list[int] = field(default_factory=list)
+    tapped: list[int] = field(default_factory=list)  # pressed since the last tick, however briefly
+    serial: int = 0  # of its last input
+
+
+class Room:
+    def __init__(self, workspace: Callable[[], Workspace], options: PlayOptions) -> None:
+        self._workspace, self.options = workspace, options
+        cast = load_cast(workspace(), options)
+        self.spec, self.rules = cast.world.model.spec, load_rules(workspace(), cast.world.model.spec)
+        self.seats = [str(each.name) for each in self.spec.participants[: len(self.rules.pads)]]
+        self._generator, self._round = torch.Generator(), 0
+        self._generator.seed()
+        self._guests: list[Guest] = []
+        self._changed, self._playing, self._closed = threading.Condition(), threading.Lock(), False
+        self._ticks: deque[tuple[float, float]] = deque(maxlen=_MEASURED_TICKS)  # when each began, and its seconds
+        self._ended: Game | None = None
+        self._begin(cast)
+        self._thread = threading.Thread(target=self._run, name="play", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+            for guest in self._guests:
+                guest.outlet.dismiss("The game has closed.")
+        self._thread.join()
+
+    def lobby(self) -> Document:
+        with self._changed:
+            taken = {each.slot for each in self._guests if each.plays}
+        seats = [
+            {
+                "name": name,
+                "team": entity.team or "all",
+                "taken": slot in taken,
+                "buttons": [{"label": each.label, "keys": each.keys} for each in pad.buttons],
+            }
+            for slot, (name, entity, pad) in enumerate(
+                zip(self.seats, self.spec.entities, self.rules.pads, strict=False)
+            )
+        ]
+        return {"world": self._workspace().world_name, "rate": self.options.rate, "seats": seats}
+
+    def join(self, outlet: Outlet, seat: str, plays: bool, key: str) -> Guest:
+        if seat not in self.seats:
+            raise NotFound("There is no such seat.")
+        guest = Guest(outlet, self.seats.index(seat), plays, key)
+        with self._changed:
+            for holder in [each for each in self._guests if plays and each.plays and each.slot == guest.slot]:
+                if not key or holder.key != key:
+                    raise Refused("Someone else has that seat.")
+                self._guests.remove(holder)
+                holder.outlet.dismiss("You took this seat from somewhere else.")
+            self._guests.append(guest)
+            self._changed.notify()
+        return guest
+
+    def leave(self, guest: Guest) -> None:
+        """An agent has the seat from the next tick."""
+        with self._changed:
+            if guest in self._guests:
+                self._guests.remove(guest)
+
+    def press(self, guest: Guest, held: list[int], serial: int) -> None:
+        if any(each >= len(self.rules.pads[guest.slot].buttons) for each in held):
+            raise NotFound("There is no such button.")
+        with self._changed:
+            guest.tapped = list(dict.fromkeys([*guest.tapped, *(each for each in held if each not in guest.held)]))
+            guest.held, guest.serial = held, serial
+
+    def report(self, guest: Guest) -> Document:
+        """Hands the last seconds to the miner. Early in a round, it is the last one's end that they have seen."""
+        with self._playing:
+            game = self._ended if self._ended and self._game.step < _REACTION_S * self.options.rate else self._game
+            episode, version = game.recent(), game.cast.versions[WORLD_MODEL]
+        if episode is None:
+            raise Refused("Nothing has happened in this round yet.")
+        replayable = self.rules.restores or not episode.restored
+        return reports.submit(self._workspace(), episode, self.seats[guest.slot], version, replayable=replayable)
+
+    def _begin(self, cast: Cast) -> None:
+        """Where the reference can only begin at a reset, a round is one of its episodes, kept as far as mining goes."""
+        rate, limit = self.options.rate, self.spec.max_steps
+        steps = self.options.round_steps or (max(limit, round(_ROUND_S * rate)) if self.rules.restores else limit)
+        remembered = self._workspace().plain_config.mining.limit(limit)
+        if self.rules.restores:
+            remembered = min(remembered, math.ceil(_REPORT_S * rate))
+        self._game, self._round = Game(cast, steps, remembered, self._generator), self._round + 1
+        self._screens = Screens(cast.renderer) if cast.renderer else None
+        self._round_message = messages.round_message(self._game, self.rules, self._round)
+
+    @one_thread()
+    def _run(self) -> None:
+        due = 0.0
+        while True:
+            with self._changed:
+                if not self._guests:
+                    self._ticks.clear()
+                self._changed.wait_for(lambda: self._closed or self._guests)
+                if self._changed.wait_for(lambda: self._closed, due - time.monotonic()):
+                    return
+                inputs = {guest: ([*guest.held, *guest.tapped], guest.serial) for guest in self._guests}
+                for guest in inputs:
+                    guest.tapped = []
+            began, period = time.monotonic(), 1 / self.options.rate
+            due = due + period if began - due < period else began + period  # it never hurries to make up lost ticks
+            try:
+                self._tick(inputs, began)
+            except Exception as error:
+                _LOG.exception("The game failed.")
+                self._game.abandon()
+                for guest in inputs:
+                    self.leave(guest)
+                    guest.outlet.dismiss(f"The game failed: {error if isinstance(error, EXPECTED) else 'see its log.'}")
+
+    def _tick(self, inputs: dict[Guest, tuple[list[int], int]], began: float) -> None:
+        pads = self.rules.pads
+        chosen = {guest.slot: pads[guest.slot].action(held) for guest, (held, _) in inputs.items() if guest.plays}
+        with self._playing:
+            try:
+                if self._game.over:
+                    self._ended = self._game
+                    self._begin(self._newest_cast())
+                else:
+                    self._game.tick(chosen)
+            except NotFinite as error:
+                _LOG.warning("Ending the round. %s", error)
+                self._game.abandon()
+        viewers = sorted({guest.slot for guest in inputs})
+        if self._screens and viewers:
+            pictures = list(map(messages.as_jpeg, self._screens.show(self._game.state, viewers)))
+        else:
+            pictures = [messages.as_diagram(self._game)] * len(viewers)
+        self._ticks.append((began, time.monotonic() - began))
+        pace = self._pace() | {"taken": sorted(chosen)}
+        for guest, (_, serial) in inputs.items():
+            header = pace | messages.standing(self._game, guest.slot) | {"serial": serial}
+            guest.outlet.offer(self._round_message, messages.pack_frame(header, pictures[viewers.index(guest.slot)]))
+
+    def _newest_cast(self) -> Cast:
+        try:
+            return load_cast(self._workspace(), self.options, self._game.cast)
+        except EXPECTED as error:
+            _LOG.warning("Playing on with the same versions. %s", error)
+            return self._game.cast
+
+    def _pace(self) -> Document:
+        span = self._ticks[-1][0] - self._ticks[0][0]
+        return {
+            "ticks_per_s": round((len(self._ticks) - 1) / span, 1) if span else None,
+            "tick_ms": round(1000 * self._ticks[-1][1], 1),
+        }

@@ -1,0 +1,63 @@
+"""Sharing the budget of real steps out, by cycle and purpose.
+
+Two things are never trained on: validation episodes (at most 9% of the budget) and the last
+evaluation (at most 6%).
+"""
+
+import math
+
+from prowl.config.schema import Config
+from prowl.errors import BudgetSpent, ConfigError
+from prowl.workspace import Workspace, ledger
+
+MIN_CAPTURES, MIN_CYCLE = 160, 100
+VALIDATION_SHARE = 0.09  # at most
+_PROBES_LEFT_OUT = 40  # steps
+_BASE_EVALUATION = 0.04  # of the budget
+_EVALUATION_OF_CYCLE, _EVALUATION_OF_BUDGET = 0.35, 0.06
+
+
+def total(config: Config, cycle: int = 0) -> int:
+    return config.budget.real_steps or config.budget.per_cycle * max(config.cycles, cycle)
+
+
+def minimum(config: Config) -> int:
+    share = config.budget.captures_share
+    return math.ceil(max(MIN_CAPTURES / share, config.cycles * MIN_CYCLE / (1 - share - _BASE_EVALUATION)))
+
+
+def require_enough(config: Config) -> None:
+    if total(config) < minimum(config):
+        raise ConfigError(
+            f"A budget of {total(config)} real steps is too small for cycles={config.cycles}. "
+            f"The minimum is budget.real_steps={minimum(config)}."
+        )
+
+
+def require_covers_spending(workspace: Workspace) -> None:
+    cap, spent = workspace.config.budget.real_steps, ledger.spent(workspace)
+    if cap is not None and cap < spent:
+        raise ConfigError(f"budget.real_steps can't be {cap}: this workspace has already spent {spent}.")
+
+
+def allowances(config: Config, cycle: int, spent: int, probed: int = 0) -> dict[str, int]:
+    """What a cycle may spend on each purpose. What earlier cycles left is shared among the rest.
+
+    The first few steps of probes are left out, so that a resumed run plans as an unbroken one does. They still count
+    against the budget, so the last evaluation goes without them.
+    """
+    whole = total(config, cycle)
+    if cycle == 0:
+        return {"captures": int(whole * config.budget.captures_share), "evaluation": int(whole * _BASE_EVALUATION)}
+    left = whole - spent
+    if left < MIN_CYCLE:
+        raise BudgetSpent(
+            f"The budget is spent: {spent:,} of {whole:,} real steps, and a cycle needs {MIN_CYCLE}. "
+            "Raise budget.real_steps to go on."
+        )
+    left += min(probed, _PROBES_LEFT_OUT)
+    share = max(
+        MIN_CYCLE, left // (config.cycles - cycle + 1) if cycle <= config.cycles else min(left, config.budget.per_cycle)
+    )
+    evaluation = int(min(share * _EVALUATION_OF_CYCLE, whole * _EVALUATION_OF_BUDGET))
+    return {"mining": share - evaluation, "evaluation": evaluation}

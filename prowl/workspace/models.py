@@ -1,0 +1,190 @@
+"""Model versions: registering, finding, describing and exporting them."""
+
+from __future__ import annotations
+
+import json
+from datetime import UTC
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from infra.errors import Damaged
+from infra.registry import versions
+from infra.registry.tables import Alias, Document, Judgement, LogEntry, Pruned, Version
+from infra.store.base import digest_of
+from prowl.config.schema import COMPILED
+from prowl.errors import ProwlError
+from prowl.exports import write_export
+from prowl.workspace import Workspace
+from prowl.workspace.model_card import model_card
+from prowl.workspace.staging import Draft
+
+if TYPE_CHECKING:
+    from agents.team import Team
+    from world_model.checkpoint import Checkpoint, LearnedWorld
+    from world_model.renderer.model import Renderer
+
+WORLD_MODEL, AGENTS, RENDERER = "world_model", "agents", "renderer"
+MANIFEST = "manifest.json"
+
+
+def find(workspace: Workspace, ref: str) -> Version:
+    with workspace.registry.transaction() as tx:
+        return versions.resolve(tx, ref)
+
+
+def numbered(workspace: Workspace, name: str, number: int) -> Version:
+    return find(workspace, f"{name}@v{number}")
+
+
+def aliased(workspace: Workspace, name: str, alias: str) -> Version | None:
+    """None for a model that has no version yet."""
+    with workspace.registry.transaction() as tx:
+        number = versions.aliased(tx, name, alias)
+        return tx.one(Version, name=name, version=number) if number else None
+
+
+def pruned(workspace: Workspace, name: str) -> set[int]:
+    """The versions whose weights `prowl gc` has removed."""
+    with workspace.registry.transaction() as tx:
+        return {each.version for each in tx.all(Pruned, name=name)}
+
+
+def checkpoint_of(workspace: Workspace, version: Version) -> Checkpoint:
+    from world_model.checkpoint import Checkpoint
+
+    if version.name.startswith(COMPILED):
+        raise ProwlError(f"{version.ref} is a program, and not a trained model. Train on it: world.name={version.name}")
+    with workspace.registry.transaction() as tx:
+        versions.require_weights(tx, version.name, version.version)
+    manifest = json.loads(workspace.store.get(version.manifest))
+    files = {name: workspace.store.get(digest) for name, digest in manifest.pop("files").items()}
+    return Checkpoint(manifest, files)
+
+
+def load_world(workspace: Workspace, version: Version) -> LearnedWorld:
+    from world_model.checkpoint import LearnedWorld
+
+    return LearnedWorld.from_checkpoint(checkpoint_of(workspace, version))
+
+
+def load_team(workspace: Workspace, version: Version) -> Team:
+    from agents.team import Team
+
+    return Team.from_checkpoint(checkpoint_of(workspace, version))
+
+
+def load_renderer(workspace: Workspace, version: Version) -> Renderer:
+    from world_model.renderer.model import Renderer
+
+    return Renderer.from_checkpoint(checkpoint_of(workspace, version))
+
+
+def load(workspace: Workspace, version: Version) -> LearnedWorld | Team | Renderer:
+    if version.name == AGENTS:
+        return load_team(workspace, version)
+    return load_world(workspace, version) if version.name == WORLD_MODEL else load_renderer(workspace, version)
+
+
+def register(draft: Draft, name: str, cycle: int, checkpoint: Checkpoint, metrics: Document, lineage: Document) -> int:
+    """The number that the version will have. Only the holder of the workspace's lock registers any."""
+    with draft.workspace.registry.transaction() as tx:
+        number = tx.count(Version, name=name) + 1
+    ref = f"{name}@v{number}"
+    files = {file: draft.put(data, f"{ref} {file}") for file, data in checkpoint.files.items()}
+    manifest = draft.put_json({**checkpoint.manifest, "files": files}, f"{ref} manifest")
+    draft.on_commit(lambda tx: versions.register(tx, name, cycle, files["weights"], manifest, metrics, lineage))
+    return number
+
+
+def listing(workspace: Workspace) -> list[Document]:
+    with workspace.registry.transaction() as tx:
+        rows, aliases = tx.all(Version), tx.all(Alias)
+        verdicts = {
+            (each.name, each.version): each.verdict for each in sorted(tx.all(Judgement), key=lambda each: each.created)
+        }
+        withdrawn = {name: versions.withdrawn(tx, name) for name in {row.name for row in rows}}
+        removed = {(each.name, each.version) for each in tx.all(Pruned)}
+    return [
+        {
+            "name": row.name,
+            "version": row.version,
+            "aliases": [each.alias for each in aliases if (each.name, each.version) == (row.name, row.version)],
+            "digest": row.digest,
+            "cycle": row.cycle,
+            "parent": row.lineage["parent"],
+            "verdict": verdicts.get((row.name, row.version)),
+            "flagged": row.metrics.get("flagged", False),
+            **({"failed": not row.metrics["passed"]} if row.name.startswith(COMPILED) else {}),
+            "withdrawn": row.version in withdrawn[row.name],
+            "pruned": (row.name, row.version) in removed,
+        }
+        for row in rows
+    ]
+
+
+def show(workspace: Workspace, ref: str) -> Document:
+    """A version with its metrics, lineage, judgements and part in the promotion log."""
+    version = find(workspace, ref)
+    with workspace.registry.transaction() as tx:
+        judgements, log = (
+            tx.all(Judgement, name=version.name, version=version.version),
+            tx.all(LogEntry, name=version.name),
+        )
+    listed = next(
+        each for each in listing(workspace) if (each["name"], each["version"]) == (version.name, version.version)
+    )
+    return listed | {
+        "metrics": version.metrics,
+        "lineage": version.lineage,
+        "judgements": [judgement_document(each) for each in judgements],
+        "log": [log_document(each) for each in log if version.version in (each.version, each.previous)],
+    }
+
+
+def judgement_document(judgement: Judgement) -> Document:
+    return {
+        "against": judgement.against or None,
+        "verdict": judgement.verdict,
+        "findings": judgement.evidence["findings"],
+    }
+
+
+def log_document(entry: LogEntry) -> Document:
+    fields = {key: getattr(entry, key) for key in ("name", "action", "version", "previous", "actor", "reason")}
+    return fields | {"time": entry.created.replace(tzinfo=entry.created.tzinfo or UTC).isoformat(timespec="seconds")}
+
+
+def export(workspace: Workspace, ref: str, folder: Path) -> list[Path]:
+    """A folder that `load_world`, `load_agents` or `load_renderer` opens with no workspace."""
+    version = find(workspace, ref)
+    checkpoint = checkpoint_of(workspace, version)
+    files = {f"{name}.safetensors": data for name, data in checkpoint.files.items()}
+    digests = {name: digest_of(data) for name, data in checkpoint.files.items()}
+    manifest = {"name": version.name, "version": version.version, "files": digests, **checkpoint.manifest}
+    files["README.md"] = model_card(show(workspace, version.ref)).encode()
+    return write_export(folder, files | {MANIFEST: json.dumps(manifest, indent=2).encode()})
+
+
+def read_export(folder: Path) -> tuple[str, Checkpoint]:
+    """The model's name, and its checkpoint."""
+    from world_model.checkpoint import Checkpoint
+
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        digests = manifest.pop("files")
+        files = {name: (folder / f"{Path(name).name}.safetensors").read_bytes() for name in digests}
+        name = manifest.pop("name")
+    except (OSError, ValueError, KeyError) as error:
+        raise ProwlError(f"{folder} isn't a whole export of a model: {error}") from None
+    for file, digest in digests.items():
+        if digest_of(files[file]) != digest:
+            raise Damaged(f"{folder / file}.safetensors doesn't match its digest.")
+    return name, Checkpoint(manifest, files)
+
+
+def newest_sound_world(workspace: Workspace, number: int) -> Version:
+    """This version of the world model or, if it regressed, its nearest ancestor that didn't."""
+    version = numbered(workspace, WORLD_MODEL, number)
+    while version.metrics["regressed"] and version.lineage["parent"] not in pruned(workspace, WORLD_MODEL):
+        version = numbered(workspace, WORLD_MODEL, version.lineage["parent"])
+    return version

@@ -1,0 +1,179 @@
+"""Everything that is checked before a run spends a real step, or changes a workspace."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import sqlalchemy
+
+from infra.conda import find_program
+from infra.errors import Damaged
+from infra.locks import exclusive
+from infra.registry.tables import Cycle, StageResult, StoredObject
+from prowl.config.layers import Choices, has_begun, refuse_changes
+from prowl.config.reading import Settings
+from prowl.config.schema import COMPILED, AutomationConfig, Config
+from prowl.errors import RESTORE, ConfigError
+from prowl.paths import CODE_VARIABLE, lock_path, make_folder
+from prowl.workspace import Record, Workspace, budget, open_workspace
+
+if TYPE_CHECKING:
+    from prowl.worlds.reference import Reference
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps the cycles of one workspace apart."""
+    make_folder(path)
+    with exclusive(lock_path(path), f"Another run is using the workspace in {path}"):
+        yield
+
+
+def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
+    """The settings of a run, checked in themselves and against the workspace."""
+    record = Record.read(path)
+    choices = (record.choices if record else Choices()).updated(preset, *layers)
+    config = choices.resolve()
+    if config.automation.cron != AutomationConfig().cron:
+        _require_cron(config.automation.cron)
+    if record:
+        refuse_changes(record.choices.resolve(), config, record.store, has_begun(record.settings))
+    if not (record and has_begun(record.settings)) and not config.offline:
+        budget.require_enough(config)
+    return choices
+
+
+def code_folder(path: Path, config: Config) -> Path:
+    """Where the user's modules are: where they were last time if they still are, and otherwise here."""
+    record = Record.read(path)
+    modules = [re.split(r"[:.]", each)[0] for each in (config.world.name, config.world.adapter, *config.own_policies)]
+    names = [*config.own_policies, *(name for each in modules if each for name in (each, f"{each}.py"))]
+    if record and any((Path(record.code_folder) / name).exists() for name in names if not os.path.isabs(name)):
+        return Path(record.code_folder)
+    return Path(os.environ.get(CODE_VARIABLE) or Path.cwd())
+
+
+def open_world(path: Path, config: Config) -> "AbstractContextManager[Reference]":
+    """The workspace's reference. A compiled one is given its source here, as its instances can't reach the registry."""
+    from prowl.workspace import catalogue
+    from prowl.worlds.reference import open_reference
+
+    world = config.world
+    if world.name.startswith(COMPILED):
+        if world.kwargs or not Record.read(path):
+            raise ConfigError(
+                "A compiled world takes no world.kwargs." if world.kwargs else catalogue.missing(world.name)
+            )
+        with open_workspace(path) as workspace:
+            version = catalogue.usable(workspace, world.name)
+            world = replace(world, name=version.ref, kwargs={"source": workspace.store.get(version.digest).decode()})
+    return open_reference(world, code_folder(path, config))
+
+
+def require_hardware(config: Config) -> None:
+    """Of this machine, unless the work goes to a cluster."""
+    import torch
+
+    finetune, agents = config.finetune, config.agents
+    local = not config.ray.address
+    wanted = {
+        "finetune.gpu": finetune.gpu * max(1, finetune.ranks),
+        "agents.gpus_per_runner": agents.gpus_per_runner * max(1, agents.runners),
+        "agents.gpus_per_learner": agents.gpus_per_learner * max(1, agents.learners),
+    }
+    together = ("agents.gpus_per_runner", "agents.gpus_per_learner")
+    wanted[" with ".join(together)] = sum(wanted[each] for each in together)
+    for key, gpus in wanted.items():
+        if local and gpus > torch.cuda.device_count():
+            raise ConfigError(f"{key} asks for {gpus:g} GPUs, and this machine has {torch.cuda.device_count()}.")
+    for key, cpus in {
+        "finetune.ranks": finetune.ranks,
+        "agents.runners + agents.learners": agents.runners + agents.learners,
+    }.items():
+        if local and cpus > (os.cpu_count() or 1):
+            raise ConfigError(f"{key} asks for {cpus} CPUs, and this machine has {os.cpu_count()}.")
+    if finetune.compile and local and not shutil.which(os.environ.get("CXX", "g++")):
+        raise ConfigError("finetune.compile needs a C++ compiler. Install g++, or name another in CXX.")
+    if finetune.compile and finetune.zero_stage == 3:
+        raise ConfigError("finetune.compile doesn't work with finetune.zero_stage=3, which moves the weights about.")
+
+
+def for_storing(path: Path, choices: Choices, stack: ExitStack, tell: Callable[[str], None]) -> Workspace:
+    """Without a run, and beside one unless settings change. A new workspace's world and sizes stay open."""
+    if not (record := Record.read(path)) or record.choices != choices:
+        with locked(path), ExitStack() as saving:
+            begun = has_begun(record.settings) if record else False
+            save(path, choices, code_folder(path, choices.resolve()), saving, tell, begun)
+    return stack.enter_context(open_workspace(path))
+
+
+def save(
+    path: Path, choices: Choices, folder: Path, stack: ExitStack, tell: Callable[[str], None], begun: bool = True
+) -> Workspace:
+    """Creates or updates the workspace, once its store and registry have answered. The lock must be held."""
+    config, kept = choices.resolve(), choices.to_save(begun)
+    assert kept.settings is not None
+    pass_on_password(config, kept.resolve(), tell)
+    record = Record.read(path)
+    is_new = record is None
+    record = record or Record(Record.new_id(), store_kind(config.store.url, tell), "", "", {})
+    workspace = Workspace(
+        path, replace(record, code_folder=str(folder), preset=kept.preset, settings=kept.settings), stack
+    )
+    if is_new:
+        workspace.create_registry()
+    stack.enter_context(workspace.registry.exclusively())
+    _ = workspace.store
+    if not is_new:
+        if has_begun(record.settings):
+            require_records(workspace)
+        budget.require_covers_spending(workspace)
+    if record.store == "s3":
+        workspace.store.sign(workspace.home)
+    workspace.record.write(path)
+    return workspace
+
+
+def require_records(workspace: Workspace) -> None:
+    """With an emptied database, a run would pay for every step again, and `prowl gc` would remove everything."""
+    with workspace.registry.transaction() as tx:
+        known = tx.count(Cycle) or (tx.count(StoredObject) and not tx.count(StageResult))  # as only imports leave it
+    # Before its first run, objects without rows are what an interrupted import left.
+    if not known and has_begun(workspace.record.settings) and workspace.store.sizes():
+        raise Damaged(
+            f"The registry at {workspace.registry.name} knows nothing of this workspace, whose store has objects. "
+            f"Restore the database, or use a backup. {RESTORE}"
+        )
+
+
+def _require_cron(text: str) -> None:
+    """Dagster is the judge, as a schedule that it rejects would stop all definitions from loading."""
+    import dagster
+
+    try:
+        dagster.ScheduleDefinition(job_name="cycle", cron_schedule=text)
+    except dagster.DagsterInvalidDefinitionError:
+        raise ConfigError(f"automation.cron must be five cron fields, such as '30 2 * * *', not {text!r}.") from None
+
+
+def store_kind(url: str, tell: Callable[[str], None]) -> str:
+    if url != "auto":
+        return "s3" if url.startswith("s3://") else url
+    if find_program("minio"):
+        tell("Store: a local MinIO, which this workspace manages.")
+        return "minio"
+    tell("Store: a folder in the workspace, because there is no `minio` program on the PATH.")
+    return "folder"
+
+
+def pass_on_password(given: Config, kept: Config, tell: Callable[[str], None]) -> None:
+    if given.registry.url and given.registry.url != kept.registry.url:
+        with suppress(sqlalchemy.exc.ArgumentError, ValueError):
+            url = sqlalchemy.make_url(given.registry.url)
+            os.environ["PGPASSWORD"] = url.password or str(url.query.get("password", ""))
+        tell("The password in registry.url isn't saved. Later commands take it from PGPASSWORD or ~/.pgpass.")

@@ -1,0 +1,98 @@
+import sys
+import time
+
+import pytest
+from harness import prowl, prowl_json, runtime
+from PIL import Image
+
+from prowl.bench import importing, longevity, overhead, plots
+from prowl.bench.arms import summarise
+from prowl.stages import base
+
+SHORT = ["cycles=1", "budget.per_cycle=600", "agents.base_steps=1000", "agents.steps=1000", "adversary.steps=500"]
+SHORT += ["world.name=toy_worlds:Homing", "finetune.base_steps=20", "finetune.steps=10", "test.episodes=0"]
+
+
+def test_the_reduction_in_misses_is_paired_by_seed():
+    rates = {"uniform": (0.2, 0.4, 0.6), "full": (0.1, 0.3, 0.5)}
+    found = summarise({arm: [{"miss_rate": each} for each in values] for arm, values in rates.items()})
+    assert found["figures"]["miss_reduction"] == pytest.approx(0.25)
+    assert found["figures"]["miss_reduction_margin"] == pytest.approx(0)
+    assert found["arms"]["full"]["miss_rate"] == pytest.approx({"mean": 0.3, "margin": 0.337}, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_the_ablation_gives_its_arms_equal_steps_and_resumes(tmp_path):
+    command = ("bench", "ablation", *SHORT, "--seed", 1, "--test-steps", 100, "--arm", "uniform")
+    first = prowl_json(tmp_path / "w", *command, "--arm", "full", "--plot", "arms.png")
+    assert Image.open(tmp_path / "arms.png").width > 600
+    assert first["arms"]["uniform"]["real_steps"] == first["arms"]["full"]["real_steps"]
+    assert first["runs"]["uniform"][0]["error"] != first["runs"]["full"][0]["error"]
+    again = prowl(tmp_path / "w", *command)
+    assert "worst" in again.stdout and "Running seed-1" not in again.stderr
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"), [("--arm=best", "no arm 'best'"), ("gate.enabled=true", "itself"), ("--plot=a.gif", ".png")]
+)
+def test_the_ablation_refuses_what_it_would_ignore(tmp_path, given, cause):
+    assert cause in prowl(tmp_path / "w", "bench", "ablation", given, code=2).stderr
+
+
+@pytest.mark.slow
+def test_efficiency_and_speed_compare_both_sides(tmp_path):
+    sizes = ("--baseline-steps", 800, "--tuning-steps", 100, "--episodes", 2, "--plot", "curves.svg")
+    found = prowl_json(
+        tmp_path / "w", "bench", "efficiency", *SHORT, "world.name=CartPole-v1", "store.url=folder", *sizes
+    )
+    figures = found["figures"]
+    assert "Model-free PPO" in (tmp_path / "curves.svg").read_text()
+    assert (len(found["curves"]["prowl"]), figures["baseline_real_steps"] >= 800) == (2, True)
+    assert figures["slow_seconds_to_reach_it"] > 0.05 * figures["steps_to_reach_it"] > 0
+
+    figures = prowl_json(tmp_path / "w", "bench", "speed", "--seconds", 0.1)["figures"]
+    assert figures["speedup"] == pytest.approx(figures["imagined_steps_per_s"] / figures["real_steps_per_s"])
+    assert sum(value for name, value in figures.items() if name.startswith("share_")) == pytest.approx(1)
+
+
+def test_overhead_tells_work_from_what_surrounds_it(tmp_path, monkeypatch):
+    found = {}
+
+    def spy(name, real):
+        def spying(*given):
+            if name not in found:
+                found[name] = overhead.category(sys._getframe())
+                time.sleep(0.5)  # to be sampled
+            return real(*given)
+
+        return spying
+
+    with runtime(tmp_path, "world.name=toy_worlds:Homing") as opened, overhead.sampled() as seconds:
+        monkeypatch.setattr(opened.reference.env, "step", spy("step", opened.reference.env.step))
+        monkeypatch.setattr(opened.workspace.store, "put", spy("put", opened.workspace.store.put))
+        opened.watchers.append(spy("progress", lambda *_: None))
+        base.captures(opened, 0)
+    assert found == {"step": "work", "put": "storage", "progress": "orchestration"}
+    assert seconds["work"] > 0 and seconds["start_up"] > 1
+    assert overhead.figures({"work": 6, "storage": 1, "start_up": 1})["overhead_share"] == 0.25
+
+
+@pytest.mark.slow
+def test_longevity_compares_the_last_cycle_with_the_third(tmp_path, ray_session):
+    with runtime(tmp_path / "w", *SHORT, "cycles=4", "budget.per_cycle=200") as opened:
+        report = longevity.measure(opened)
+    *_, third, last = report["cycles"]
+    assert (third["cycle"], last["cycle"], last["megabytes"] > 100) == (3, 4, True)
+    assert report["figures"]["time_ratio"] == last["seconds"] / third["seconds"]
+    plots.save({"name": "longevity", **report}, tmp_path / "cycles.png")
+
+
+def test_the_import_benchmark_imports_both_tables(tmp_path):
+    figures = importing.measure(tmp_path, 2000, "parquet", print)
+    assert (figures["tenth_rows"], figures["rows"]) == (200, 2000) and figures["peak_mb"] > 50
+
+
+@pytest.mark.slow
+def test_offline_agents_beat_their_recordings_on_spread(tmp_path):
+    figures = prowl_json(tmp_path / "w", "bench", "offline")["figures"]
+    assert figures["gain"] > 1 and figures["real_steps"] == 0
