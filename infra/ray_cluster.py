@@ -13,7 +13,9 @@ from typing import Any
 from infra import reaper
 from infra.errors import InfraError, Interrupted, ServiceError, Unavailable
 
-_OBJECT_STORE_BYTES = 512 * 2**20
+# The path of a Unix socket holds 103 bytes on macOS, and Ray adds up to 64 to the name of its temporary folder.
+_LONGEST_TEMP_FOLDER = 39
+_SHORT_TEMP_FOLDER = "/tmp"
 _ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -23,6 +25,7 @@ def connected(address: str | None) -> Iterator[None]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     beyond_loopback = os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1" if address else "0") != "0"
     import ray
+    from ray._common.utils import get_default_ray_temp_dir
     from ray._private import ray_constants
 
     if address:
@@ -31,21 +34,21 @@ def connected(address: str | None) -> Iterator[None]:
         yield
         return
     ray_constants.ENABLE_RAY_CLUSTER = beyond_loopback  # Ray read the variable when it was first imported
-    session = None
+    session, temp_folder = None, os.path.abspath(get_default_ray_temp_dir())
+    too_long = not address and len(os.fsencode(temp_folder)) > _LONGEST_TEMP_FOLDER
     # Ray puts the current folder on its workers' path, where a user's `agents.py` would hide ours.
-    with reaper.scratch_folder() as neutral:
+    with reaper.scratch_folder(_SHORT_TEMP_FOLDER if too_long else None) as neutral:
+        if too_long:  # Through a short link, Ray's logs and spilled objects still go to the disk that the user chose.
+            os.makedirs(temp_folder, exist_ok=True)
+            (link := neutral / "temp").symlink_to(temp_folder)
+            temp_folder = str(link)
         earlier = reaper.descendants()
         with contextlib.chdir(neutral), _own_packages_first():
             try:
                 if address:
                     ray.init(address=address, logging_level=logging.WARNING)
                 else:
-                    session = ray.init(
-                        address="local",
-                        include_dashboard=False,
-                        object_store_memory=_OBJECT_STORE_BYTES,
-                        logging_level=logging.WARNING,
-                    ).address_info["session_dir"]
+                    session = _start_private(temp_folder)
             except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
                 raise ServiceError(f"Ray at {address or 'this machine'} can't be used: {_gist(error)}") from error
         # When their driver is killed, Ray's agents would linger for a minute.
@@ -56,6 +59,33 @@ def connected(address: str | None) -> Iterator[None]:
                 ray.shutdown()
     if session:  # after a failure its logs stay
         shutil.rmtree(session, ignore_errors=True)
+
+
+def _start_private(temp_folder: str) -> str:
+    """Starts Ray on this machine, and returns its session folder. Ray sizes its object store by the free memory."""
+    import ray
+
+    with without_dashboard_process():
+        context = ray.init(
+            address="local", include_dashboard=False, logging_level=logging.WARNING, _temp_dir=temp_folder
+        )
+    return os.path.realpath(context.address_info["session_dir"])
+
+
+@contextlib.contextmanager
+def without_dashboard_process() -> Iterator[None]:
+    """A Ray head that starts inside this block has no dashboard process.
+
+    With the dashboard and usage statistics both off, Ray still starts that process, whose only work is then to ask
+    the metadata addresses of three clouds which one it is on. Ray has no setting against it.
+    """
+    from ray._private import services
+
+    original, services.start_api_server = services.start_api_server, lambda *args, **kwargs: ("", None)
+    try:
+        yield
+    finally:
+        services.start_api_server = original
 
 
 def require_answer(address: str) -> None:

@@ -24,12 +24,12 @@ def reaping(pids: Iterable[int]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(parent: str | None = None) -> Iterator[Path]:
     """A new one, which goes at the end, with every process that was started in it and is still there.
 
     Unlike a list of ids, this covers those that start just before a kill.
     """
-    with tempfile.TemporaryDirectory(prefix="prowl-") as folder:
+    with tempfile.TemporaryDirectory(prefix="prowl-", dir=parent) as folder:
         command = [sys.executable, "-I", __file__, "--in", os.path.realpath(folder), str(os.getpid())]
         with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
             yield Path(folder)

@@ -1,6 +1,7 @@
 """Ray's command line, on loopback alone. As it is, it either refuses a second node or listens on every interface."""
 
 from infra.ports import LOOPBACK
+from infra.ray_cluster import without_dashboard_process
 
 if __name__ == "__main__":
     from ray._private import ray_constants, services
@@ -8,4 +9,5 @@ if __name__ == "__main__":
 
     ray_constants.ENABLE_RAY_CLUSTER = True
     services.node_ip_address_from_perspective = lambda address=None: LOOPBACK
-    main()
+    with without_dashboard_process():
+        main()
