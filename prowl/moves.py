@@ -163,4 +163,4 @@ def install() -> None:
 
 
 # Ray pickles the modules that a closure refers to, and by itself knows how only for plain ones.
-copyreg.pickle(_ModuleWithMoves, lambda module: (importlib.import_module, (module.__name__,)))
+copyreg.pickle(_ModuleWithMoves, lambda module: (importlib.import_module, (module.__name__,)))  # type: ignore[arg-type,return-value]

@@ -1,13 +1,52 @@
-"""How long work tells whoever is watching how far it has come."""
+"""Long work reports its progress to a callback, and its messages through `logging`."""
 
+import logging
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Protocol
+
+Tell = Callable[[str], None]
 
 
 class Progress(Protocol):
     def __call__(self, task: str, done: int, total: int) -> None: ...
+
+
+class _Listeners(logging.Handler):
+    """Gives each message to the listener that was added last."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.INFO)
+        self.listeners: list[Tell] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for tell in self.listeners[-1:]:
+            tell(record.getMessage())
+
+
+_HANDLER = _Listeners()
+
+
+@contextmanager
+def telling(tell: Tell | None) -> Iterator[None]:
+    """Calls `tell` with each message that Prowl logs inside the block. With None, it does nothing."""
+    if tell is None:
+        yield
+        return
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("prowl", "infra"))}
+    _HANDLER.listeners.append(tell)
+    for logger in levels:
+        logger.addHandler(_HANDLER)
+        logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+    try:
+        yield
+    finally:
+        _HANDLER.listeners.remove(tell)
+        for logger, level in () if _HANDLER.listeners else levels.items():
+            logger.removeHandler(_HANDLER)
+            logger.setLevel(level)
 
 
 def to_stderr(line: str) -> None:

@@ -43,12 +43,12 @@ ARMS = {
     "full": (*_MINING, _ADVERSARY, _GATE),
 }
 STRANGERS = ARMS["by_error"]
-_STRANGERS_BUDGET = 9000  # at most: their model needs only to be good enough to practise in
+_STRANGERS_BUDGET = 9000  # at most: their model needs only to be good enough to train_agents in
 _CONFIDENCE = 0.9
 
 
 def stronger(config: Config) -> list[str]:
-    """The strangers practise for longer than any arm's agents, as those that a user goes on to train would."""
+    """The strangers train_agents for longer than any arm's agents, as those that a user goes on to train would."""
     scaled = {"base_steps": (config.agents.base_steps, 5 / 3), "steps": (config.agents.steps, 4)}
     real_steps = max(min(3 * budget.total(config), _STRANGERS_BUDGET), budget.minimum(config))
     return [

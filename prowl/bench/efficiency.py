@@ -49,7 +49,7 @@ def require_fit(spec: WorldSpec) -> None:
 def measure(runtime: Runtime, baseline_steps: int, tuning_steps: int, episodes: int) -> Document:
     """The baseline is tuned on other seeds and episodes than it is scored on, and its tuning isn't charged to it."""
     ours = list(_own_curve(runtime, episodes))
-    runtime.need_ray("The baseline", cpus=1, gpus=0)
+    runtime.require_ray("The baseline", cpus=1, gpus=0)
     trials = {
         each: next(_stock_curve(runtime, *each, tuning_steps, 1, episodes, "tuning")).mean_return for each in _GRID
     }

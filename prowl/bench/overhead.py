@@ -35,7 +35,7 @@ _OVERHEADS = {
     ),
     ORCHESTRATION: ("prowl.stages.runtime:progress",),
 }
-_STAGES = tuple(f"prowl.stages.{name}:" for name in ("base", "common", "cycle", "once", "render", "report", "sequence"))
+_STAGES = tuple(f"prowl.stages.{name}:" for name in ("base", "common", "cycle", "once", "render", "report"))
 
 
 @contextmanager

@@ -20,11 +20,15 @@ _SMALLER = (1, 8, 32)  # times
 def measure(runtime: Runtime, seconds: float) -> dict[str, float]:
     base.captures(runtime, cycles.BASE)
     base.base_world_model(runtime, cycles.BASE)
-    runtime.need_ray("The benchmark", cpus=1, gpus=0)
+    runtime.require_ray("The benchmark", cpus=1, gpus=0)
     settings = runtime.config.agents
     world = models.checkpoint_of(runtime.workspace, models.numbered(runtime.workspace, models.WORLD_MODEL, 1))
     with algorithm(
-        Team(runtime.spec, TeamSettings(settings.width, 1.0)), world, settings, runtime.effort.agent_steps, seed=0
+        Team(runtime.spec, TeamSettings(settings.width, 1.0)),
+        world,
+        settings,
+        runtime.training_length.agent_steps,
+        seed=0,
     ) as ppo:
 
         def imagine() -> int:

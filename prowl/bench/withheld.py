@@ -36,7 +36,7 @@ def measure(runtime: Runtime, cycle: int) -> dict[str, float]:
     )
     model = new_model(spec, runtime.config.model, seed=0)
     calibrate(model, timeline.windows(timeline.transitions, 1))
-    steps = min(_MOST_STEPS, runtime.effort.base_gradient_steps)
+    steps = min(_MOST_STEPS, runtime.training_length.base_gradient_steps)
     model = finetuning.fit(runtime, 0, model, timeline, torch.ones(len(timeline.transitions)), steps)[0]
 
     tests = Timeline(spec, play_tests(runtime, cycle, ScriptedPlayer(reference), _TEST_EPISODES, "withheld, test"))

@@ -27,7 +27,8 @@ from prowl.errors import BadCaptures
 from prowl.progress import Progress
 from prowl.workspace import Record, Workspace, inbox, open_workspace, preparing
 from prowl.workspace.episode_log import EpisodeLog, is_validation
-from prowl.workspace.staging import Draft
+from prowl.workspace.staging import StagedWrites
+from prowl.worlds.opening import open_world
 from world_model import formats
 from world_model.episode import Episode, episodes_to_parquet, in_batches
 from world_model.spec import WorldSpec
@@ -172,7 +173,7 @@ def _known_schema(path: Path, choices: Choices, workspace: Workspace | None) -> 
     found, config = stored_schema(workspace) if workspace else None, choices.resolve()
     if config.offline or (workspace and found and choices == workspace.record.choices):
         return found
-    with preparing.open_world(path, config) as reference:
+    with open_world(path, config) as reference:
         if found and (found.lack or not found.world.same_layout(reference.spec)):
             raise BadCaptures(
                 f"The earlier captures in {path} aren't of world {reference.name!r}. Use a new workspace."
@@ -189,7 +190,7 @@ def _fingerprints(workspace: Workspace) -> Counter[bytes]:
 
 
 def _store(workspace: Workspace, name: str, schema: Schema, staged: _Staged, number: int, progress: Progress) -> None:
-    draft, label = Draft(workspace), f"import {number}"
+    draft, label = StagedWrites(workspace), f"import {number}"
     with open_lock(paths.writers_lock_path(workspace.path), fcntl.LOCK_SH):
         for index, batch in enumerate(staged.batches):
             progress("Storing batches", index, len(staged.batches))

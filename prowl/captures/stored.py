@@ -9,9 +9,15 @@ from world_model.episode import Episode, episodes_from_parquet
 from world_model.spec import WorldSpec
 
 
+def schema_of(workspace: Workspace) -> Schema | None:
+    """Returns the schema of the first import, which all later ones fit."""
+    schemas = (Schema.from_json(inbox.manifest_of(workspace, row)["schema"]) for row in inbox.imports(workspace))
+    return next(schemas, None)
+
+
 def stored_schema(workspace: Workspace) -> Schema | None:
     captured = cycles.result_of(workspace, cycles.BASE, "captures")
-    return inbox.schema_of(workspace) or (Schema.of(WorldSpec.from_json(captured["spec"])) if captured else None)
+    return schema_of(workspace) or (Schema.of(WorldSpec.from_json(captured["spec"])) if captured else None)
 
 
 def stored_episodes(workspace: Workspace, everything: bool = False) -> Iterator[Episode]:

@@ -13,7 +13,8 @@ from prowl.config.reading import read_layers
 from prowl.config.schema import NO_REFERENCE
 from prowl.errors import ProwlError
 from prowl.operations.status import status
-from prowl.workspace import cycles, models, open_workspace, preparing
+from prowl.stages import order
+from prowl.workspace import models, open_workspace, preparing
 
 if TYPE_CHECKING:
     from prowl.stages.runtime import Runtime
@@ -38,7 +39,7 @@ def watched_runtime(
         with interruptible(advice), preparing.locked(path), quiet(log) as terminal:
             from prowl.stages.runtime import open_runtime
 
-            with open_runtime(path, chosen, terminal.tell) as runtime:
+            with open_runtime(path, chosen) as runtime:
                 runtime.watchers.append(terminal.progress)
                 terminal.tell(
                     f"World {runtime.config.world.name}, preset {chosen.preset}. Library output goes to {log}"
@@ -79,8 +80,8 @@ def run_cycles(runtime: "Runtime", terminal: Terminal) -> None:
 
 
 def run(path: Path, chosen: Choices, until: str | None = None) -> dict[str, Any]:
-    if until and until not in cycles.STAGES:
-        raise ProwlError(f"There is no stage {until!r}. Stages: {', '.join(cycles.STAGES)}.")
+    if until and until not in order.STAGES:
+        raise ProwlError(f"There is no stage {until!r}. Stages: {', '.join(order.STAGES)}.")
     with watched_runtime(path, chosen) as (runtime, terminal):
         if until:
             from prowl.operations import running

@@ -16,7 +16,7 @@ from rich.progress import Progress as Bars
 
 from infra.watchdog import speaking_to
 from prowl.cli import output
-from prowl.progress import ProgressLines
+from prowl.progress import ProgressLines, telling
 
 
 class Terminal:
@@ -74,7 +74,7 @@ def quiet(log: Path) -> Iterator[Terminal]:
         _redirect(file.fileno(), file.fileno())
         terminal = Terminal(output.console(file=screen))
         try:
-            with terminal.bars, speaking_to(saved[1]):
+            with terminal.bars, speaking_to(saved[1]), telling(terminal.tell):
                 yield terminal
         except Exception:
             with suppress(OSError):

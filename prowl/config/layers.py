@@ -1,4 +1,4 @@
-"""Defaults, then a preset, then what the workspace remembers, a file and overrides."""
+"""Settings come in layers: the defaults, a preset, what the workspace remembers, a file and then overrides."""
 
 import math
 import re
@@ -31,7 +31,7 @@ _SECRET_NAME = re.compile(r"(^|_)(password|passwd|secret|secret_key|api_?key|tok
 
 @dataclass(frozen=True)
 class Choices:
-    """What a user asked for. Interpolations such as `${oc.env:NAME}` stay unresolved here."""
+    """This is what a user asked for. Interpolations such as `${oc.env:NAME}` stay unresolved here."""
 
     preset: str = DEFAULT
     settings: Settings | None = None
@@ -41,6 +41,7 @@ class Choices:
         return Choices(preset or self.preset, merged)
 
     def resolve(self) -> Config:
+        """Merges the layers, resolves interpolations and checks every value."""
         if self.preset not in PRESETS:
             raise ConfigError(f"There is no preset {self.preset!r}. Presets: {', '.join(PRESETS)}.")
         _refuse_literal_secrets((self.settings or {}).get("world", {}).get("kwargs", {}), "world.kwargs")
@@ -55,7 +56,7 @@ class Choices:
         return config
 
     def shown(self) -> dict[str, Any]:
-        """Every setting by key, with interpolations left as written and no password."""
+        """Returns every setting by key, with interpolations left as written and no password."""
         merged = OmegaConf.to_container(
             OmegaConf.merge(OmegaConf.structured(Config), PRESETS[self.preset], self.settings or {})
         )
@@ -65,7 +66,7 @@ class Choices:
         }
 
     def to_save(self, begun: bool = True) -> "Choices":
-        """With the fixed settings spelt out, and without passwords. Until a workspace has `begun`, few are fixed."""
+        """Spells out the fixed settings, and removes passwords. Until a workspace has `begun`, few are fixed."""
         settings, config = _merged({}, self.settings or {}), self.resolve()
         for key in FIXED if begun else ("world.name", *_PLACES):
             *section, name = key.split(".")
@@ -76,7 +77,7 @@ class Choices:
 
 
 def has_begun(saved: Settings) -> bool:
-    """Whether these were saved for a run, and not only so that the workspace could hold something."""
+    """Says whether these settings were saved for a run, and not only so that the workspace could hold something."""
     spelt_out = (("world", "adapter"), ("world", "max_steps"), ("model", "width"), ("model", "layers"))
     return "seed" in saved and all(name in saved.get(section, {}) for section, name in spelt_out)
 
@@ -90,7 +91,7 @@ def without_password(url: Any) -> Any:
 
 
 def refuse_changes(before: Config, after: Config, store: str, begun: bool = True) -> None:
-    """`store` is the kind of store that the workspace took, which `auto` has come to mean."""
+    """Refuses a change to a fixed setting. `store` is the kind of store that `auto` has come to mean here."""
     for key in FIXED if begun else _PLACES:
         old, new = (without_password(value_of(config, key)) for config in (before, after))
         if old != new and not (key == "store.url" and {old, new} <= {"auto", store}):
@@ -137,14 +138,14 @@ def _check(config: Config) -> None:
     for key, field in FIELDS.items():
         value, low, high, choices = (
             value_of(config, key),
-            *(field.metadata[each] for each in ("low", "high", "choices")),
+            *(field.metadata[name] for name in ("low", "high", "choices")),
         )
         if choices and value not in choices:
             raise ConfigError(f"{key} must be {' or '.join(choices)}, not {value!r}.")
         if low is not None and value is not None and (math.isnan(value) or not low <= value <= high):
             raise ConfigError(f"{key} must be from {low:,} to {high:,}, not {value}.")
     store = config.store
-    if any("@" in (each or "") for each in (store.url, store.endpoint)):
+    if any("@" in (url or "") for url in (store.url, store.endpoint)):
         raise ConfigError(
             "Leave credentials out of store.url and store.endpoint: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )

@@ -32,11 +32,11 @@ _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE
 
 def schema_fields(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, Field[Any]]]:
     """Every setting, by its dotted key."""
-    for each in fields(section):
-        if is_dataclass(each.type):
-            yield from schema_fields(each.type, f"{prefix}{each.name}.")
+    for field in fields(section):
+        if is_dataclass(field.type):
+            yield from schema_fields(field.type, f"{prefix}{field.name}.")
         else:
-            yield prefix + each.name, each
+            yield prefix + field.name, field
 
 
 FIELDS = dict(schema_fields())
@@ -158,7 +158,7 @@ class _Reader:
         is_table = owner in FIELDS and get_origin(FIELDS[owner].type) is dict
         if key in _SECTIONS or (is_table and key == owner):
             if not isinstance(node, yaml.MappingNode) and not _is_null(node):
-                example = next((each for each in FIELDS if each.startswith(f"{key}.")), f"{key}.NAME")
+                example = next((name for name in FIELDS if name.startswith(f"{key}.")), f"{key}.NAME")
                 raise ConfigError(f"{key} is a group of settings. Set one of them, such as {example}.")
             return self.section(node if isinstance(node, yaml.MappingNode) else None, f"{key}.")
         if is_table:
@@ -182,9 +182,9 @@ class _Reader:
         if depth > MAX_DEPTH or self._values > MAX_VALUES:
             raise ConfigError(f"{key} is over the limits of {MAX_DEPTH} levels and {MAX_VALUES:,} values.")
         if isinstance(node, yaml.SequenceNode):
-            return [self._free(key, each, depth + 1) for each in node.value]
+            return [self._free(key, item, depth + 1) for item in node.value]
         if isinstance(node, yaml.MappingNode):
-            return {name: self._free(key, each, depth + 1) for name, each in pairs_of(node).items()}
+            return {name: self._free(key, item, depth + 1) for name, item in pairs_of(node).items()}
         text = node.value
         if node.style:
             return text
@@ -242,6 +242,6 @@ def _suggestion(key: str) -> str:
         *_SECTIONS,
         *(f"world.{table}.{key.rpartition('.')[2]}" for table in ("kwargs", "teams") if key.count(".") > 1),
     ]
-    same_name = [each for each in FIELDS if each.rpartition(".")[2] == key.lower()]
+    same_name = [name for name in FIELDS if name.rpartition(".")[2] == key.lower()]
     close = same_name or difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.6)
     return f" Did you mean {' or '.join(close)}?" if close else " `prowl settings` lists them all."

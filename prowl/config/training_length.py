@@ -1,4 +1,4 @@
-"""How long each training stage is, where no preset or user has said."""
+"""Training has a default length for when neither a preset nor the user has given one."""
 
 from dataclasses import astuple, dataclass
 
@@ -9,17 +9,20 @@ _LARGE = 16  # entities. Beyond that both real and imagined steps cost several t
 
 
 @dataclass(frozen=True)
-class Effort:
+class TrainingLength:
+    """These are gradient steps for the world model, and imagined steps for the agents."""
+
     base_gradient_steps: int
     gradient_steps: int
     base_agent_steps: int
     agent_steps: int
 
 
-_USUAL, _IN_A_LARGE_WORLD = Effort(2000, 800, 500_000, 750_000), Effort(800, 250, 200_000, 250_000)
+_USUAL, _IN_A_LARGE_WORLD = TrainingLength(2000, 800, 500_000, 750_000), TrainingLength(800, 250, 200_000, 250_000)
 
 
-def effort(config: Config, spec: WorldSpec) -> Effort:
+def training_length(config: Config, spec: WorldSpec) -> TrainingLength:
+    """Returns the configured lengths, with defaults that depend on the size of the world."""
     given = (config.finetune.base_steps, config.finetune.steps, config.agents.base_steps, config.agents.steps)
     default = _IN_A_LARGE_WORLD if len(spec.entities) > _LARGE else _USUAL
-    return Effort(*(each or otherwise for each, otherwise in zip(given, astuple(default), strict=True)))
+    return TrainingLength(*(steps or otherwise for steps, otherwise in zip(given, astuple(default), strict=True)))

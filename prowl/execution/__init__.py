@@ -1,1 +1,1 @@
-"""Where work runs: Ray, DeepSpeed ranks, and the instances of the reference that play episodes."""
+"""This layer decides where work runs: on Ray, on DeepSpeed's ranks, or on instances of the reference."""

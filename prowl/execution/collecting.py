@@ -1,4 +1,4 @@
-"""Spending an allowance of real steps on episodes, and storing them as they come."""
+"""This module spends an allowance of real steps on episodes, and stores them as they come."""
 
 import itertools
 import time
@@ -7,9 +7,10 @@ from contextlib import closing
 from dataclasses import replace
 
 from infra.registry.tables import Cycle
+from prowl.execution.context import CanCollect
 from prowl.execution.instances.scheduling import play
-from prowl.stages.runtime import Runtime
 from prowl.workspace import budget, ledger
+from prowl.workspace.cycles import cycle_name
 from prowl.workspace.episode_log import is_validation
 from prowl.worlds.recording import Game
 from world_model.episode import Episode
@@ -18,7 +19,12 @@ _STORE_EVERY_S = 1.0  # a killed run loses about this much play, or the episode 
 
 
 def collect(
-    runtime: Runtime, cycle: Cycle, purpose: str, allowance: int, games: Iterable[Game], after: Sequence[Episode] = ()
+    runtime: CanCollect,
+    cycle: Cycle,
+    purpose: str,
+    allowance: int,
+    games: Iterable[Game],
+    after: Sequence[Episode] = (),
 ) -> list[Episode]:
     """Plays the games in order until the allowance is used. After an interruption it skips those stored.
 
@@ -29,7 +35,7 @@ def collect(
     def this_part() -> list[Episode]:
         later = log.read(cycle=cycle.id, purpose=purpose)[len(after) :]
         totals = itertools.accumulate(map(len, later))
-        return [each for each, total in zip(later, totals, strict=True) if total <= allowance]
+        return [episode for episode, total in zip(later, totals, strict=True) if total <= allowance]
 
     stored = this_part()
     used, ids = sum(map(len, stored)), itertools.count(log.next_id())
@@ -61,7 +67,3 @@ def collect(
             if waiting:
                 log.append(cycle.id, purpose, waiting)
     return this_part()
-
-
-def cycle_name(cycle: int) -> str:
-    return f"Cycle {cycle}" if cycle else "Base"

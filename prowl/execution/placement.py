@@ -1,4 +1,4 @@
-"""Where an RLlib algorithm lives: in this process or, with `ray.address`, in an actor on the cluster."""
+"""An RLlib algorithm lives in this process or, with `ray.address`, in an actor on the cluster."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from infra import ray_cluster
 from infra.errors import Interrupted
-from prowl.execution.ray_resources import Need
-from prowl.stages.runtime import Runtime
+from prowl.execution.context import HasSettings
+from prowl.execution.ray_resources import ResourceRequest
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -15,6 +15,8 @@ _START_S = 180  # beyond `recovery.patience_s`, for the actors' imports
 
 
 class Handle(Generic[T]):
+    """A handle runs functions on the hosted object, wherever that is."""
+
     def __init__(self, run: Callable[[Callable[[T], Any]], Any]) -> None:
         self._run = run
 
@@ -33,8 +35,10 @@ class _Host:
 
 
 @contextmanager
-def hosted(runtime: Runtime, need: Need, make: Callable[[], AbstractContextManager[T]]) -> Iterator[Handle[T]]:
-    """`need` is the host's own. The actors that it starts end with it."""
+def host_algorithm(
+    runtime: HasSettings, need: ResourceRequest, make: Callable[[], AbstractContextManager[T]]
+) -> Iterator[Handle[T]]:
+    """Hosts what `make` builds. `need` is the host's own request, and the actors that it starts end with it."""
     import ray
 
     with ray_cluster.remote_errors(need.purpose):

@@ -1,5 +1,6 @@
-"""Noticing that the reference is no longer the one that played the stored episodes."""
+"""A probe notices that the reference is no longer the one that played the stored episodes."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from prowl.errors import ReferenceFault
+from prowl.execution.context import CanCollect
 from prowl.execution.instances.scheduling import play
-from prowl.stages.runtime import Runtime
 from prowl.workspace import budget, ledger
 from prowl.worlds.players import RandomPlayer, by_agent
 from prowl.worlds.recording import Game
@@ -17,9 +18,10 @@ from world_model.episode import Episode
 from world_model.spec import AgentId, WorldSpec
 
 _RESETS, _REPLAYS = 12, 3  # that must agree with each other, and not with the record
+_LOG = logging.getLogger(__name__)
 
 
-def require_unchanged(runtime: Runtime, cycle: int) -> None:
+def require_unchanged(runtime: CanCollect, cycle: int) -> None:
     """Replays the start of the newest episode. A reference that doesn't repeat by seed can't be told apart."""
     steps = runtime.config.world.probe_steps
     if not steps or (stored := runtime.episodes.newest_from_reset()) is None:
@@ -28,7 +30,7 @@ def require_unchanged(runtime: Runtime, cycle: int) -> None:
         return
     difference, repeats = finding
     if not repeats:
-        return runtime.tell("The reference doesn't repeat by seed, so a change in it can't be noticed.")
+        return _LOG.info("The reference doesn't repeat by seed, so a change in it can't be noticed.")
     raise ReferenceFault(
         f"World {runtime.reference.name!r} has changed since it played episode {stored.id}: {difference}. "
         "Restore it, or pass --workspace with a new folder. To train on the old and the new together, "
@@ -36,8 +38,8 @@ def require_unchanged(runtime: Runtime, cycle: int) -> None:
     )
 
 
-def _reset(runtime: Runtime, stored: Episode) -> tuple[str, bool] | None:
-    """A difference in the first state, and whether it repeats. Resets cost no real step."""
+def _reset(runtime: CanCollect, stored: Episode) -> tuple[str, bool] | None:
+    """Returns a difference in the first state, if there is one, and whether it repeats. Resets cost no real step."""
     first = runtime.reference.reset(stored.seed)
     if not np.array_equal(first.tiles, stored.tiles):
         difference: str | None = "its map is another"
@@ -45,27 +47,27 @@ def _reset(runtime: Runtime, stored: Episode) -> tuple[str, bool] | None:
         return None
     others = (runtime.reference.reset(stored.seed) for _ in range(_RESETS - 1))
     return str(difference), all(
-        _close(each.values, first.values).all() and np.array_equal(each.tiles, first.tiles) for each in others
+        _close(frame.values, first.values).all() and np.array_equal(frame.tiles, first.tiles) for frame in others
     )
 
 
-def _replay(runtime: Runtime, cycle: int, stored: Episode, steps: int) -> tuple[str, bool] | None:
+def _replay(runtime: CanCollect, cycle: int, stored: Episode, steps: int) -> tuple[str, bool] | None:
     spec = runtime.reference.spec
     with ledger.metered(runtime.workspace, cycle, ledger.PROBE, budget.total(runtime.config, cycle)) as meter:
 
         def replays(count: int, limit: int) -> list[Episode]:
-            games = [Game(Following(spec, stored), stored.seed, limit, ledger.PROBE)] * count
+            games = [Game(StoredActionsPlayer(spec, stored), stored.seed, limit, ledger.PROBE)] * count
             with closing(play(runtime.instances, games, meter, count * limit)) as played:
                 return [episode for _, episode in played]
 
         for first in replays(1, steps):
             if found := divergence(spec, first, stored):
-                return found[1], not any(divergence(spec, each, first) for each in replays(_REPLAYS - 1, found[0]))
+                return found[1], not any(divergence(spec, replay, first) for replay in replays(_REPLAYS - 1, found[0]))
     return None
 
 
-class Following:
-    """The stored actions, until the state is another, in which they may not be legal."""
+class StoredActionsPlayer:
+    """This player repeats stored actions until the state differs, as they may then be illegal."""
 
     def __init__(self, spec: WorldSpec, stored: Episode) -> None:
         self._spec, self._stored, self._otherwise = spec, stored, RandomPlayer(spec)
@@ -82,7 +84,7 @@ class Following:
 
 
 def divergence(spec: WorldSpec, now: Episode, then: Episode) -> tuple[int, str] | None:
-    """The steps up to the first difference, and what it is."""
+    """Returns the number of steps up to the first difference between two episodes, and its description."""
     steps = min(len(now), len(then))
     for step in range(1, steps + 1):
         # Who is alive in a last state depends on where the episode was cut.

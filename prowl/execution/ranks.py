@@ -1,4 +1,4 @@
-"""Where a DeepSpeed training function runs: in this process for one local rank, and otherwise under Ray Train."""
+"""A DeepSpeed training function runs in this process if it has one local rank, and otherwise under Ray Train."""
 
 import logging
 import signal
@@ -15,7 +15,7 @@ import torch
 from infra import ray_cluster
 from infra.errors import Interrupted, ServiceError
 from prowl.execution import ray_resources
-from prowl.stages.runtime import Runtime
+from prowl.execution.context import HasRay
 from world_model.errors import WorldModelError
 from world_model.resuming import Keeper
 from world_model.trainer import TrainingResult
@@ -25,7 +25,8 @@ Report = Callable[[int], None]
 Training = Callable[..., TrainingResult]  # takes a device, a `Report`, and a `Keeper` if there is one
 
 
-def run_on_ranks(runtime: Runtime, training: Training, report: Report, keeper: Keeper | None = None) -> TrainingResult:
+def run_on_ranks(runtime: HasRay, training: Training, report: Report, keeper: Keeper | None = None) -> TrainingResult:
+    """Runs a training on the configured ranks, and returns the first rank's result."""
     config = runtime.config
     report(0)
     if not config.ray.address and ray_resources.ranks(config) == 1:
@@ -33,9 +34,9 @@ def run_on_ranks(runtime: Runtime, training: Training, report: Report, keeper: K
             return training(torch.device("cuda" if config.finetune.gpu else "cpu"), report, *filter(None, [keeper]))
         finally:
             torch.cuda.empty_cache()  # self-play takes the GPU next
-    runtime.need_ray("Fine-tuning", 0, 0)  # the number of ranks may depend on the cluster
+    runtime.require_ray("Fine-tuning", 0, 0)  # the number of ranks may depend on the cluster
     need = ray_resources.finetuning(config)
-    runtime.need_ray(*astuple(need))
+    runtime.require_ray(*astuple(need))
     with ray_cluster.remote_errors("Fine-tuning"):
         return _train_on_ray(training, int(need.cpus), config.finetune.gpu, report, keeper)
 

@@ -1,4 +1,4 @@
-"""What each kind of work needs of Ray. Stages take turns, so each may have the whole cluster."""
+"""Each kind of work asks Ray for these resources. Stages take turns, so each may have the whole cluster."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,16 @@ from prowl.config.schema import Config
 
 
 @dataclass(frozen=True)
-class Need:
+class ResourceRequest:
+    """`purpose` names the work in the message that says when Ray has too little."""
+
     purpose: str
     cpus: float
     gpus: float
 
 
 def ranks(config: Config) -> int:
-    """With `ray.address`, Ray must be connected."""
+    """Returns the number of DeepSpeed ranks. With `ray.address`, Ray must be connected."""
     import torch
 
     if config.finetune.ranks or not config.finetune.gpu:
@@ -22,29 +24,29 @@ def ranks(config: Config) -> int:
     return max(1, int(ray_cluster.total("GPU")) if config.ray.address else torch.cuda.device_count())
 
 
-def finetuning(config: Config) -> Need:
+def finetuning(config: Config) -> ResourceRequest:
     count = ranks(config)
-    return Need("Fine-tuning (finetune.ranks and finetune.gpu)", count, count * config.finetune.gpu)
+    return ResourceRequest("Fine-tuning (finetune.ranks and finetune.gpu)", count, count * config.finetune.gpu)
 
 
-def algorithm(config: Config) -> Need:
-    """Of the process that holds RLlib's algorithm, and with it a runner and a learner where there are no others."""
+def algorithm(config: Config) -> ResourceRequest:
+    """The process that holds RLlib's algorithm needs these. It also holds a runner and a learner if no others do."""
     agents = config.agents
     gpus = agents.gpus_per_runner * (not agents.runners) + agents.gpus_per_learner * (not agents.learners)
-    return Need("Self-play", float(not (agents.runners and agents.learners)), min(gpus, 1))
+    return ResourceRequest("Self-play", float(not (agents.runners and agents.learners)), min(gpus, 1))
 
 
-def self_play(config: Config) -> Need:
-    agents, own = config.agents, algorithm(config) if config.ray.address else Need("", 0, 0)
-    return Need(
+def self_play(config: Config) -> ResourceRequest:
+    agents, own = config.agents, algorithm(config) if config.ray.address else ResourceRequest("", 0, 0)
+    return ResourceRequest(
         "Self-play (agents.runners, agents.learners and their GPUs)",
         agents.runners + agents.learners + own.cpus,
         agents.runners * agents.gpus_per_runner + agents.learners * agents.gpus_per_learner + own.gpus,
     )
 
 
-def adversary(config: Config) -> Need:
-    return Need("The adversary", 1, min(config.agents.gpus_per_runner + config.agents.gpus_per_learner, 1))
+def adversary(config: Config) -> ResourceRequest:
+    return ResourceRequest("The adversary", 1, min(config.agents.gpus_per_runner + config.agents.gpus_per_learner, 1))
 
 
 def require_cluster(config: Config) -> None:

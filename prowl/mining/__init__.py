@@ -1,1 +1,1 @@
-"""Finding where the learned world is wrong: screens, replay, failure sets and the PAT buffer."""
+"""Mining finds where the learned world is wrong. Start with `searching`, which a cycle calls."""

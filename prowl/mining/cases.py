@@ -1,4 +1,4 @@
-"""Failures one by one: finding them, their measured status, and what people have marked on them."""
+"""The registry has a row for each failure, with its measured status and what people have marked on it."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -21,6 +21,8 @@ Sort = Literal["regret", "latest_regret", "episode", "cycle", "kind", "finder", 
 
 @dataclass(frozen=True)
 class Filter:
+    """A filter chooses failures. A field that is None matches all of them."""
+
     cycle: int | None = None
     finder: str | None = None
     kind: str | None = None
@@ -36,7 +38,7 @@ class Filter:
 def search(
     workspace: Workspace, chosen: Filter, sort: Sort = "regret", descending: bool = True, page: int = 1
 ) -> Document:
-    """One page, with counts for each value of each filter and the places of the worst failures."""
+    """Returns one page of failures, the counts for each value of each filter, and the places of the worst."""
     column, where = getattr(FailureCase, sort), chosen.clauses(workspace.record.id)
     with workspace.registry.transaction() as tx:
 
@@ -45,7 +47,7 @@ def search(
             query = (
                 sql.select(value, sql.func.count()).where(*chosen.clauses(tx.workspace, ignoring=name)).group_by(value)
             )
-            return [(each, count) for each, count in tx.session.execute(query.order_by(value))]
+            return [(option, count) for option, count in tx.session.execute(query.order_by(value))]
 
         order = (column.desc(), FailureCase.episode.desc()) if descending else (column, FailureCase.episode)
         rows = sql.select(FailureCase).where(*where).order_by(*order).limit(PAGE_SIZE).offset((page - 1) * PAGE_SIZE)
@@ -55,20 +57,20 @@ def search(
         return {
             "total": tx.session.scalar(sql.select(sql.func.count()).select_from(FailureCase).where(*where)),
             "page_size": PAGE_SIZE,
-            "rows": [document(each) for each in tx.session.scalars(rows)],
+            "rows": [document(case) for case in tx.session.scalars(rows)],
             "counts": {name: counts(name) for name in asdict(chosen)},
             "places": [
-                tuple(each)
-                for each in tx.session.execute(places.order_by(FailureCase.regret.desc()).limit(_MAP_POINTS))
+                tuple(place)
+                for place in tx.session.execute(places.order_by(FailureCase.regret.desc()).limit(_MAP_POINTS))
             ],
         }
 
 
 def document(case: FailureCase) -> Document:
     return {
-        each.name: getattr(case, each.name)
-        for each in FailureCase.__table__.columns
-        if each.name not in ("workspace", "created")
+        table_column.name: getattr(case, table_column.name)
+        for table_column in FailureCase.__table__.columns
+        if table_column.name not in ("workspace", "created")
     }
 
 
@@ -78,7 +80,10 @@ def find(workspace: Workspace, episode: int) -> FailureCase:
 
 
 def mark(workspace: Workspace, episode: int, *, pinned: bool, dismissed: bool, note: str) -> Document:
-    """A pinned failure is checked by every later promotion. A dismissed one is left out of training."""
+    """Pins or dismisses a failure.
+
+    Every later promotion checks a pinned one, and training leaves a dismissed one out.
+    """
     if pinned and dismissed:
         raise ProwlError("A failure can't be both pinned and dismissed.")
     if dismissed and not note.strip():
@@ -102,7 +107,10 @@ def episodes(workspace: Workspace) -> set[int]:
 
 
 def due_for_rescoring(workspace: Workspace, cycle: int, in_turn: int = _RESCORED_IN_TURN) -> set[int]:
-    """This cycle's and the pinned ones, and a fixed number of the longest unscored, so that cycles don't slow down."""
+    """Returns this cycle's failures, the pinned ones, and `in_turn` of those that have gone longest unscored.
+
+    That number is fixed so that cycles don't slow down as failures pile up.
+    """
     episodes = sql.select(FailureCase.episode).filter_by(workspace=workspace.record.id)
     with workspace.registry.transaction() as tx:
         always = tx.session.scalars(episodes.where(FailureCase.pinned | (FailureCase.cycle == cycle))).all()
@@ -111,7 +119,7 @@ def due_for_rescoring(workspace: Workspace, cycle: int, in_turn: int = _RESCORED
 
 
 def record_scores(tx: Transaction, version: int, regrets: Mapping[int, float]) -> None:
-    """A failure is fixed while its regret is within the threshold that made it a failure."""
+    """Stores new regrets. A failure is fixed while its regret is within the threshold that made it a failure."""
     for case in filter(None, (tx.one(FailureCase, episode=episode) for episode in regrets)):
         case.latest_regret, case.scored_by = regrets[case.episode], version
         if case.latest_regret <= case.threshold:

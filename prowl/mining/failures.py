@@ -1,4 +1,4 @@
-"""Confirming failures, and saying what went wrong in each."""
+"""This module confirms failures, says what went wrong in each, and stores them as a set."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 from infra.registry.tables import FailureCase, FailureSet, Version
 from prowl.config.schema import MiningConfig
 from prowl.mining import kinds, scoring
-from prowl.workspace.staging import Draft
+from prowl.workspace.staging import StagedWrites
 from world_model import formats, regret
 from world_model.episode import Episode, episodes_to_parquet
 from world_model.regret import Comparison
@@ -21,6 +21,8 @@ _MATERIAL_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Fault:
+    """A fault is one property of one entity that the model predicted wrongly."""
+
     entity: AgentId
     kind: str
     property: str  # or "status" or "reward"
@@ -29,6 +31,8 @@ class Fault:
 
 @dataclass(frozen=True)
 class Failure:
+    """A failure is a real episode that the model mispredicts."""
+
     episode: int
     seed: int
     steps: int
@@ -45,18 +49,20 @@ class Failure:
 
 
 def threshold(settings: MiningConfig, *groups: Sequence[Comparison]) -> float:
-    """The regret above which an episode is a failure: unusual for any of the groups, and not negligible."""
-    usual = [float(np.quantile([each.regret for each in group], settings.quantile)) for group in groups if group]
+    """Returns the regret above which an episode is a failure: unusual for any of the groups, and not negligible."""
+    usual = [
+        float(np.quantile([comparison.regret for comparison in group], settings.quantile)) for group in groups if group
+    ]
     return max(settings.min_regret, min(usual, default=0.0))
 
 
 def material(comparison: Comparison, tolerance: float) -> float:
-    """The least error that counts as wrong in this episode. Beside a large error, small ones are noise."""
+    """Returns the least error that counts as wrong in this episode. Beside a large error, small ones are noise."""
     return max(tolerance, _MATERIAL_SHARE * float(comparison.errors.max()))
 
 
 def diagnose(spec: WorldSpec, episode: Episode, comparison: Comparison, tolerance: float) -> Failure:
-    """If no single error passes the tolerance, the divergence is put at the largest."""
+    """Finds where the prediction diverged. If no single error passes the tolerance, it takes the largest."""
     worst_T = comparison.errors.max((1, 2))
     bar = min(material(comparison, tolerance), worst_T.max())
     step = int(np.argmax(worst_T >= bar))
@@ -95,7 +101,7 @@ def confirm(
     bar: float,
     usual_chance: float,
 ) -> list[tuple[Failure, Episode, Comparison]]:
-    """The replays with more regret than `bar`, the exploits, and people's reports that diverge, worst first."""
+    """Returns the replays with more regret than `bar`, the exploits, and people's reports that diverge, worst first."""
     found = []
     for (episode, comparison), excess in zip(replays, overpaid, strict=True):
         exploit = excess > settings.exploit_margin
@@ -105,20 +111,20 @@ def confirm(
             if exploit:
                 failure = replace(failure, kind=f"{EXPLOIT}: {failure.kind}", overpaid=excess)
             found.append((failure, episode, comparison))
-    return sorted(found, key=lambda each: -each[0].regret)
+    return sorted(found, key=lambda confirmed: -confirmed[0].regret)
 
 
 def write_set(
-    draft: Draft,
+    draft: StagedWrites,
     cycle: int,
     world: Version,
     spec: WorldSpec,
     found: Sequence[tuple[Failure, Episode, Comparison]],
     bar: float,
 ) -> None:
-    """A cycle mines one set, which takes its number. The manifest is written last."""
+    """Stores a cycle's failure set, which takes the cycle's number. The manifest is written last."""
     label = f"failure set {cycle}"
-    tables = {"real": [real for _, real, _ in found], "predicted": [each.predicted for _, _, each in found]}
+    tables = {"real": [real for _, real, _ in found], "predicted": [comparison.predicted for _, _, comparison in found]}
     manifest = {
         "format": formats.current("failure_set"),
         "cycle": cycle,
@@ -128,26 +134,28 @@ def write_set(
         "threshold": bar,
         "failures": [asdict(failure) for failure, _, _ in found],
         "files": {
-            name: draft.put(episodes_to_parquet(each), f"{label} {name} episodes")
-            for name, each in tables.items()
-            if each
+            name: draft.put(episodes_to_parquet(episodes), f"{label} {name} episodes")
+            for name, episodes in tables.items()
+            if episodes
         },
     }
     row = FailureSet(id=cycle, cycle=cycle, count=len(found), manifest=draft.put_json(manifest, f"{label} manifest"))
     rows = [
         FailureCase(
-            episode=each.episode,
+            episode=failure.episode,
             cycle=cycle,
-            finder=each.finder,
-            kind=each.kind,
-            regret=each.regret,
-            threshold=min(bar, each.regret / 2) if each.overpaid or each.regret <= bar else bar,  # if it has little
-            diverged_at=each.diverged_at,
-            x=each.place[0] if each.place else None,
-            y=each.place[1] if each.place else None,
-            latest_regret=each.regret,
+            finder=failure.finder,
+            kind=failure.kind,
+            regret=failure.regret,
+            threshold=min(bar, failure.regret / 2)
+            if failure.overpaid or failure.regret <= bar
+            else bar,  # if it has little
+            diverged_at=failure.diverged_at,
+            x=failure.place[0] if failure.place else None,
+            y=failure.place[1] if failure.place else None,
+            latest_regret=failure.regret,
             scored_by=world.version,
         )
-        for each, _, _ in found
+        for failure, _, _ in found
     ]
-    draft.on_commit(lambda tx: [tx.add(each) for each in (row, *rows)])
+    draft.on_commit(lambda tx: [tx.add(added) for added in (row, *rows)])

@@ -1,4 +1,4 @@
-"""What sort of failure an episode is, and where it happened. Both are read off the data."""
+"""This module reads off the data what sort of failure an episode is, and where it happened."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _ADJACENT = 1.5  # cells
 
 
 def place(spec: WorldSpec, episode: Episode, step: int, slot: int) -> tuple[float, float] | None:
-    """The first two coordinates of an entity."""
+    """Returns the first two coordinates of an entity, if the world has positions."""
     if len(spec.position_columns) < 2:
         return None
     x, y = episode.values[
@@ -20,7 +20,7 @@ def place(spec: WorldSpec, episode: Episode, step: int, slot: int) -> tuple[floa
 
 
 def kind_of_failure(spec: WorldSpec, episode: Episode, step: int, slot: int, property_name: str) -> str:
-    """Which property of which kind of entity went wrong in the step from `step`, and in what contact."""
+    """Names the kind of entity and the property that went wrong after `step`, and what the entity was near."""
     name = f"{spec.entities[slot].kind} {property_name}"
     if not spec.position or not episode.alive[step, slot]:
         return name
@@ -36,6 +36,6 @@ def kind_of_failure(spec: WorldSpec, episode: Episode, step: int, slot: int, pro
 
 
 def _spacing(positions: np.ndarray) -> float:
-    """The median distance between two entities."""
+    """Returns the median distance between two entities."""
     gaps = np.linalg.norm(positions[:, None] - positions, axis=-1)
     return float(np.median(gaps[gaps > 0])) if gaps.any() else 0.0

@@ -1,4 +1,4 @@
-"""Where to look for the model's mistakes: in recordings, which can prove one, and in imagined play, which can't."""
+"""Without a reference, mining looks in recordings, which can prove a mistake, and in imagined play, which can't."""
 
 import itertools
 from dataclasses import replace
@@ -9,12 +9,12 @@ import torch
 from agents.imagination import Imagination
 from agents.team import Team
 from infra.registry.tables import Cycle, Document, Version
+from prowl.execution.context import HasData
 from prowl.mining import cases, failures, scoring
 from prowl.mining.screens import SCREENS, Evidence
 from prowl.mining.searching import Found
-from prowl.stages.runtime import Runtime
 from prowl.workspace import models
-from prowl.workspace.staging import Draft
+from prowl.workspace.staging import StagedWrites
 from world_model.episode import Episode, episodes_to_parquet
 from world_model.model import SimulationModel
 from world_model.timeline import Timeline
@@ -23,7 +23,8 @@ UNCONFIRMED, RECORDING = "unconfirmed", "recording"
 _STEPS, _CANDIDATES = 10, 16  # imagined from each start, and for each suspect
 
 
-def search(runtime: Runtime, cycle: Cycle, draft: Draft, version: Version, model: SimulationModel) -> Found:
+def search(runtime: HasData, cycle: Cycle, draft: StagedWrites, version: Version, model: SimulationModel) -> Found:
+    """Finds failures among the recordings, and lists unconfirmed suspects from imagined play."""
     settings, episodes = runtime.config.mining, _recordings_to_score(runtime, cycle.id)
     comparisons = scoring.compare(model, episodes, settings)
     usual = scoring.compare(model, runtime.episodes.recent_validation(), settings)
@@ -33,11 +34,11 @@ def search(runtime: Runtime, cycle: Cycle, draft: Draft, version: Version, model
     if (parent := cycle.plan["parents"][models.AGENTS]) and runtime.config.captures.suspects:
         team = runtime.team(models.numbered(runtime.workspace, models.AGENTS, parent))
         notes |= _suspects(runtime, cycle.id, draft, model, team, episodes or runtime.episodes.captures())
-    return episodes, found, threshold, notes
+    return Found(episodes, found, threshold, notes)
 
 
-def _recordings_to_score(runtime: Runtime, cycle: int) -> list[Episode]:
-    """The newly imported first, and then a random part of the rest. None is a failure already."""
+def _recordings_to_score(runtime: HasData, cycle: int) -> list[Episode]:
+    """Picks the newly imported recordings, and then a random part of the rest. None is a failure already."""
     left, seed = runtime.config.captures.scored_steps, runtime.seed(cycle, "recordings")
     known, found = cases.episodes(runtime.workspace), {}
     for where in ({"cycle": cycle}, {}):
@@ -45,11 +46,11 @@ def _recordings_to_score(runtime: Runtime, cycle: int) -> list[Episode]:
         for index in np.random.default_rng(seed).permutation(len(sample)):
             if left > 0 and (episode := sample[index]).id not in known and episode.id not in found:
                 found[episode.id], left = replace(episode, source=RECORDING), left - len(episode)
-    return [found[each] for each in sorted(found)]
+    return [found[number] for number in sorted(found)]
 
 
 def _suspects(
-    runtime: Runtime, cycle: int, draft: Draft, model: SimulationModel, team: Team, recorded: list[Episode]
+    runtime: HasData, cycle: int, draft: StagedWrites, model: SimulationModel, team: Team, recorded: list[Episode]
 ) -> Document:
     """The agents play from recorded states, and the screens take turns to pick their worst."""
     count, timeline = runtime.config.captures.suspects, Timeline(model.spec, recorded)
@@ -57,8 +58,8 @@ def _suspects(
     rows_B = timeline.transitions[torch.randperm(len(timeline.transitions), generator=generator)[: count * _CANDIDATES]]
     steps = min(_STEPS, model.spec.max_steps)
     rollout = Imagination(model).play(team.networks, timeline.states(rows_B), steps, generator, uncertainty=True)
-    scored = ((each.__name__, each(Evidence(model.spec, rollout, recorded))) for each in SCREENS)
-    scores = {name: each for name, each in scored if each is not None and each.max() > each.min()}
+    scored = ((screen.__name__, screen(Evidence(model.spec, rollout, recorded))) for screen in SCREENS)
+    scores = {name: score for name, score in scored if score is not None and score.max() > score.min()}
     imagined, taken, found = rollout.episodes(), torch.zeros(len(rows_B), dtype=torch.bool), {}
     for number, screen in enumerate(itertools.islice(itertools.cycle(scores), min(count, len(rows_B))), 1):
         taken[index := int(scores[screen].masked_fill(taken, -torch.inf).argmax())] = True
@@ -74,5 +75,5 @@ def _suspects(
         }
     if not found:
         return {}
-    stored = draft.put(episodes_to_parquet([imagined[each] for each in found]), f"imagined suspects of cycle {cycle}")
+    stored = draft.put(episodes_to_parquet([imagined[index] for index in found]), f"imagined suspects of cycle {cycle}")
     return {"unconfirmed_suspects": len(found), "suspects": {"listed": list(found.values()), "episodes": stored}}

@@ -1,4 +1,4 @@
-"""Where mined episodes begin: at resets or, if the reference can restore a state, in the middle of real play."""
+"""Mined episodes begin at resets or, if the reference can restore a state, in the middle of real play."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
-from prowl.stages.runtime import Runtime
+from prowl.execution.context import HasReference
 from prowl.worlds.reference import first_states
 from world_model.state import State
 
@@ -17,6 +17,8 @@ _MIN_HORIZON = 40
 
 @dataclass(frozen=True)
 class Candidates:
+    """These are the start states that one round of screening imagines from."""
+
     starts: State
     seeds: list[int]  # one for each start
     tries: int  # episodes to imagine from each
@@ -24,17 +26,21 @@ class Candidates:
 
 
 class Origin(Protocol):
+    """An origin supplies start states, and says how the reference can begin at one."""
+
     limit: int  # steps in a real episode
 
     def candidates(self, picks: int, seeds: Iterator[int], generator: torch.Generator) -> Candidates:
-        """Starts to screen, of which `picks` will be replayed."""
+        """Returns starts to screen, of which `picks` will be replayed."""
 
     def options(self, start: State) -> dict[str, Any] | None:
-        """What `reset` needs, beside the seed, to begin there. None if it can't."""
+        """Returns what `reset` needs, beside the seed, to begin at `start`. It returns None if that is impossible."""
 
 
 class Resets:
-    def __init__(self, runtime: Runtime) -> None:
+    """Episodes begin where the reference's `reset` puts them."""
+
+    def __init__(self, runtime: HasReference) -> None:
         self._runtime, self.limit = runtime, runtime.config.mining.limit(runtime.spec.max_steps)
 
     def candidates(self, picks: int, seeds: Iterator[int], generator: torch.Generator) -> Candidates:
@@ -44,7 +50,7 @@ class Resets:
         horizon = min(self.limit, max(_MIN_HORIZON, _AGENT_STEPS // (seats * settings.tries)))
         tries = min(settings.tries, max(1, _AGENT_STEPS // (seats * horizon)))
         return Candidates(
-            first_states(runtime.spec, [runtime.reference.reset(each) for each in chosen]), chosen, tries, horizon
+            first_states(runtime.spec, [runtime.reference.reset(seed) for seed in chosen]), chosen, tries, horizon
         )
 
     def options(self, start: State) -> dict[str, Any]:
@@ -52,9 +58,9 @@ class Resets:
 
 
 class Snapshots:
-    """Screening these needs nothing of the reference, and no real step is spent on reaching them."""
+    """Episodes begin at stored states. Screening these needs no reference, and reaching them costs no real step."""
 
-    def __init__(self, runtime: Runtime, starts: State) -> None:
+    def __init__(self, runtime: HasReference, starts: State) -> None:
         settings = runtime.config.mining
         self._runtime, self._starts = runtime, starts
         self.limit = min(settings.snapshot_steps, settings.limit(runtime.spec.max_steps))
@@ -69,9 +75,12 @@ class Snapshots:
 
     def options(self, start: State) -> dict[str, Any] | None:
         parts = (start.values_BNF, start.alive_BN, start.tiles_BXY)
-        return self._runtime.reference.reset_options(*(each[0].numpy() for each in parts))
+        return self._runtime.reference.reset_options(*(part[0].numpy() for part in parts))
 
 
-def offers_snapshots(runtime: Runtime) -> bool:
-    """A state says nothing of the step number, so a world that goes by the clock can't be restored from one."""
+def offers_snapshots(runtime: HasReference) -> bool:
+    """Says whether mining may begin at stored states.
+
+    A state says nothing of the step number, so a world that goes by the clock can't be restored from one.
+    """
     return runtime.reference.restores and not runtime.spec.clock and runtime.config.mining.snapshot_share > 0

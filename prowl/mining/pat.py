@@ -1,4 +1,4 @@
-"""The PAT (Prioritized Adversarial Trajectory) buffer: the failures that fine-tuning draws from."""
+"""The PAT (Prioritized Adversarial Trajectory) buffer holds the failures that fine-tuning draws from."""
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -13,6 +13,8 @@ from world_model import formats
 
 @dataclass(frozen=True)
 class Entry:
+    """An entry is one failed episode, with its latest scores."""
+
     episode: int
     failure_set: int
     regret: float
@@ -24,70 +26,75 @@ class Entry:
 
 @dataclass(frozen=True)
 class PatBuffer:
+    """The buffer is immutable, so each change returns a new one."""
+
     settings: BufferConfig
     entries: tuple[Entry, ...] = ()
 
     def scores(self) -> np.ndarray:
-        """z(regret) + weight * z(motion error) + the change in regret, with z-scores over the buffer."""
+        """A score is z(regret) + weight * z(motion error) + the change in regret, with z-scores over the buffer."""
         if not self.entries:
             return np.zeros(0)
         regret, motion, previous = np.array(
-            [(each.regret, each.motion, each.previous_regret) for each in self.entries]
+            [(entry.regret, entry.motion, entry.previous_regret) for entry in self.entries]
         ).T
         return _z(regret) + self.settings.motion_weight * _z(motion) + (regret - previous)
 
     def priorities(self) -> np.ndarray:
-        """The scores, less a toll that grows with the number of better failures of the same kind."""
-        scores, kinds = self.scores(), np.array([each.kind for each in self.entries])
+        """A priority is the score minus a penalty that grows with the number of better failures of its kind."""
+        scores, kinds = self.scores(), np.array([entry.kind for entry in self.entries])
         for kind in np.unique(kinds):
             scores[kinds == kind] -= self.settings.variety * np.log2(rankdata(-scores[kinds == kind], "ordinal"))
         return scores
 
     def admit(self, entries: Iterable[Entry]) -> "PatBuffer":
-        """Over capacity, the lowest priorities are evicted. An episode is held once."""
-        held = {each.episode: each for each in self.entries}
-        for each in entries:
-            held.setdefault(each.episode, each)
+        """Adds entries, and evicts the lowest priorities if it is over capacity. An episode is held once."""
+        held = {entry.episode: entry for entry in self.entries}
+        for entry in entries:
+            held.setdefault(entry.episode, entry)
         pooled = replace(self, entries=tuple(held.values()))
         kept = np.sort(np.argsort(-pooled.priorities(), kind="stable")[: self.settings.capacity])
         return replace(self, entries=tuple(pooled.entries[index] for index in kept))
 
     def without(self, episodes: Container[int]) -> "PatBuffer":
-        return replace(self, entries=tuple(each for each in self.entries if each.episode not in episodes))
+        return replace(self, entries=tuple(entry for entry in self.entries if entry.episode not in episodes))
 
     def rescore(self, measured: Mapping[int, tuple[float, float]]) -> "PatBuffer":
-        """`measured` is each episode's regret and motion error under a new model. Solved cases sink."""
+        """Takes each episode's regret and motion error under a new model, so that solved cases sink."""
         entries = (
             replace(
-                each, regret=measured[each.episode][0], motion=measured[each.episode][1], previous_regret=each.regret
+                entry,
+                regret=measured[entry.episode][0],
+                motion=measured[entry.episode][1],
+                previous_regret=entry.regret,
             )
-            for each in self.entries
+            for entry in self.entries
         )
         return replace(self, entries=tuple(entries))
 
     def chances(self, cycle: int) -> np.ndarray:
-        """Mostly by rank of priority, and partly by cycles since last drawn, so that none is starved."""
+        """Chances go mostly by rank of priority, and partly by the cycles since a draw, so that none is starved."""
         by_score = rankdata(-self.priorities()) ** -0.5
-        by_staleness = np.array([max(cycle - each.last_drawn, 1) for each in self.entries], dtype=float)
+        by_staleness = np.array([max(cycle - entry.last_drawn, 1) for entry in self.entries], dtype=float)
         mix = self.settings.staleness
         return (1 - mix) * by_score / by_score.sum() + mix * by_staleness / by_staleness.sum()
 
     def draw(self, cycle: int, seed: int) -> tuple[dict[int, int], "PatBuffer"]:
-        """How often each episode is drawn for one fine-tuning, and the buffer afterwards."""
+        """Returns how often each episode is drawn for one fine-tuning, and the buffer afterwards."""
         if not self.entries:
             return {}, self
         counts = np.random.default_rng(seed).multinomial(2 * len(self.entries), self.chances(cycle))
         pairs = list(zip(self.entries, counts.tolist(), strict=True))
-        entries = tuple(replace(each, last_drawn=cycle) if count else each for each, count in pairs)
-        return {each.episode: count for each, count in pairs if count}, replace(self, entries=entries)
+        entries = tuple(replace(entry, last_drawn=cycle) if count else entry for entry, count in pairs)
+        return {entry.episode: count for entry, count in pairs if count}, replace(self, entries=entries)
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": formats.current("pat_buffer"), "entries": [asdict(each) for each in self.entries]}
+        return {"format": formats.current("pat_buffer"), "entries": [asdict(entry) for entry in self.entries]}
 
     @staticmethod
     def from_json(settings: BufferConfig, data: dict[str, Any]) -> "PatBuffer":
         formats.require_readable("pat_buffer", data["format"])
-        return PatBuffer(settings, tuple(Entry(**each) for each in data["entries"]))
+        return PatBuffer(settings, tuple(Entry(**entry) for entry in data["entries"]))
 
 
 def _z(values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Replaying an imagined episode in the reference."""
+"""A player here repeats an imagined episode in the reference."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Reports from live play: a few imagined seconds that looked wrong to someone, kept for the next cycle's miner."""
+"""A report is a few imagined seconds of live play that looked wrong to someone. The next cycle replays it."""
 
 import fcntl
 
@@ -10,7 +10,7 @@ from infra.registry.tables import Document, Report
 from prowl.errors import ProwlError
 from prowl.paths import writers_lock_path
 from prowl.workspace import Workspace
-from prowl.workspace.staging import Draft
+from prowl.workspace.staging import StagedWrites
 from world_model.episode import Episode, episodes_to_parquet
 
 WAITING, CONFIRMED, AGREED, UNREPRODUCIBLE = "waiting", "confirmed", "agreed", "unreproducible"
@@ -27,10 +27,11 @@ _LISTED = 20
 
 
 def submit(workspace: Workspace, imagined: Episode, seat: str, world_model: int, *, replayable: bool) -> Document:
+    """Stores a report, and returns it as `listing` would."""
     with workspace.registry.transaction() as tx:
         if tx.count(Report, state=WAITING) >= MAX_WAITING:
             raise ProwlError(f"{MAX_WAITING} reports are waiting already. Run a cycle to replay them.")
-    draft = Draft(workspace)
+    draft = StagedWrites(workspace)
     state = WAITING if replayable else UNREPRODUCIBLE
     row = Report(id=0, seat=seat, world_model=world_model, steps=len(imagined), digest="", state=state)
 
@@ -46,10 +47,10 @@ def submit(workspace: Workspace, imagined: Episode, seat: str, world_model: int,
 
 
 def listing(workspace: Workspace) -> list[Document]:
-    """The newest, first."""
+    """Returns the newest reports, newest first."""
     query = sql.select(Report).filter_by(workspace=workspace.record.id).order_by(Report.id.desc()).limit(_LISTED)
     with workspace.registry.transaction() as tx:
-        return [_document(each) for each in tx.session.scalars(query)]
+        return [_document(row) for row in tx.session.scalars(query)]
 
 
 def _document(row: Report) -> Document:

@@ -1,4 +1,4 @@
-"""Regret as the miner counts it: without what chance decided."""
+"""The miner counts regret without the part that chance decided."""
 
 from collections.abc import Sequence
 
@@ -16,10 +16,13 @@ def compare(model: SimulationModel, episodes: Sequence[Episode], settings: Minin
 
 
 def mostly_chance(comparison: Comparison, usual: float) -> bool:
-    """Some chance always goes unrecognised, so regret must outweigh whatever is unusual in an episode's chance."""
+    """Says whether luck explains an episode's error.
+
+    Some chance always goes unrecognised, so regret must outweigh whatever is unusual in the episode's chance.
+    """
     return comparison.regret < comparison.chance - usual
 
 
 def usual_chance(comparisons: Sequence[Comparison]) -> float:
-    """What nearly every episode has, in a world that is random all over."""
-    return float(np.quantile([each.chance for each in comparisons], 0.1)) if comparisons else 0.0
+    """Returns the chance error that nearly every episode has, which matters in a world that is random all over."""
+    return float(np.quantile([comparison.chance for comparison in comparisons], 0.1)) if comparisons else 0.0

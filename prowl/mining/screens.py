@@ -1,4 +1,4 @@
-"""Cheap signs that an imagined episode is wrong. Each scores every episode of a rollout; higher is worse.
+"""A screen is a cheap sign that an imagined episode is wrong. It scores each episode, and higher is worse.
 
 A screen returns None where it doesn't apply.
 To add a screen, write a function like these and list it in `SCREENS`. Its name is recorded as the finder.
@@ -19,6 +19,8 @@ from world_model.spec import WorldSpec
 
 @dataclass(frozen=True)
 class Evidence:
+    """A screen sees a batch of imagined episodes, and some recent real ones."""
+
     spec: WorldSpec
     imagined: Rollout
     real: Sequence[Episode]  # recent ones
@@ -50,7 +52,7 @@ def broken_invariants(evidence: Evidence) -> Tensor | None:
 
 
 def _total(by_step: list[Tensor | None]) -> Tensor:
-    return torch.stack([each for each in by_step if each is not None]).sum((0, 2))
+    return torch.stack([scores for scores in by_step if scores is not None]).sum((0, 2))
 
 
 SCREENS: tuple[Callable[[Evidence], Tensor | None], ...] = (

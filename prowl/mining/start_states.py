@@ -1,4 +1,4 @@
-"""The bank of real states that a world model imagines from, and its fidelity gate."""
+"""A world model imagines from a bank of real states. Its fidelity gate quarantines those that it predicts badly."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from infra.registry.tables import Document
-from prowl.stages.runtime import Runtime
+from prowl.execution.context import HasSettings
 from world_model import gate
 from world_model.checkpoint import LearnedWorld
 from world_model.episode import Episode
@@ -16,21 +16,24 @@ from world_model.timeline import Timeline
 _RESETS, _OTHERS, _NUMBERS = 1024, 3072, 4_000_000
 
 
-def with_starts(
-    runtime: Runtime,
+def with_start_states(
+    runtime: HasSettings,
     cycle: int,
     model: SimulationModel,
     timeline: Timeline,
     episodes: Sequence[Episode],
     parent: LearnedWorld | None = None,
 ) -> tuple[LearnedWorld, Document]:
-    """The world, and its gate's counts. Starts that the parent quarantined are tried again."""
+    """Returns the model with its start states, and its gate's counts.
+
+    Starts that the parent quarantined are tried again.
+    """
     rows, config = _sample(timeline, episodes, runtime.seed(cycle, "starts")), runtime.config
     if not config.gate.enabled:
         return LearnedWorld(model, timeline.states(rows)), {}
     held = _quarantined_rows(parent, timeline, episodes)
     rows = torch.cat([held, rows[~torch.isin(rows, held)]])[: len(rows)]
-    episode_B = torch.tensor([each.id for each in episodes])[timeline.episode[rows]]
+    episode_B = torch.tensor([episode.id for episode in episodes])[timeline.episode[rows]]
     found = gate.inspect(model, timeline, rows, episode_B, config.gate, config.mining.forgive_chance)
     counts = {
         "starts": len(rows),
@@ -41,7 +44,7 @@ def with_starts(
 
 
 def quarantined_episodes(world: LearnedWorld) -> list[int]:
-    """The ids of the episodes with a quarantined start, worst first."""
+    """Returns the ids of the episodes with a quarantined start, worst first."""
     if world.gate is None:
         return []
     order = world.gate.regret_B.argsort(descending=True, stable=True)
@@ -51,20 +54,23 @@ def quarantined_episodes(world: LearnedWorld) -> list[int]:
 def _quarantined_rows(world: LearnedWorld | None, timeline: Timeline, episodes: Sequence[Episode]) -> Tensor:
     if world is None or world.gate is None:
         return torch.zeros(0, dtype=torch.long)
-    firsts = dict(zip((each.id for each in episodes), timeline.firsts.tolist(), strict=True))
+    firsts = dict(zip((episode.id for episode in episodes), timeline.firsts.tolist(), strict=True))
     closed = zip(
-        *(each[~world.gate.open_B].tolist() for each in (world.gate.episode_B, world.starts.step_B)), strict=True
+        *(tensor[~world.gate.open_B].tolist() for tensor in (world.gate.episode_B, world.starts.step_B)), strict=True
     )
     return torch.tensor([firsts[episode] + step for episode, step in closed if episode in firsts], dtype=torch.long)
 
 
 def _sample(timeline: Timeline, episodes: Sequence[Episode], seed: int) -> Tensor:
-    """Resets, and then states from the middle of episodes."""
+    """Picks first states, and then states from the middle of episodes."""
     generator = torch.Generator().manual_seed(seed)
     numbers = timeline.values[0].numel() * (1 + timeline.history)
     fit = min(1.0, _NUMBERS / (numbers * (_RESETS + _OTHERS)))
     middles = timeline.transitions[timeline.step[timeline.transitions] > 0]
-    pools = ((timeline.firsts[torch.tensor([not each.restored for each in episodes])], _RESETS), (middles, _OTHERS))
+    pools = (
+        (timeline.firsts[torch.tensor([not episode.restored for episode in episodes])], _RESETS),
+        (middles, _OTHERS),
+    )
     return torch.cat(
         [pool[torch.randperm(len(pool), generator=generator)[: max(1, int(most * fit))]] for pool, most in pools]
     )

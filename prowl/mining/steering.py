@@ -1,4 +1,4 @@
-"""Steering a real episode toward what the learned world is likely to get wrong."""
+"""A player here steers a real episode toward what the learned world is likely to get wrong."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Choosing imagined episodes to replay in the reference."""
+"""A suspect is an imagined episode that is chosen to be replayed in the reference."""
 
 import itertools
 import math
@@ -10,13 +10,13 @@ from torch import Tensor
 from agents.imagination import Imagination
 from agents.team import Team
 from infra.registry.tables import Cycle
-from prowl.execution.collecting import Game
+from prowl.execution.context import HasData, HasReference
 from prowl.mining.origins import Origin, Resets, offers_snapshots
 from prowl.mining.replay import ReplayPlayer
 from prowl.mining.screens import SCREENS, STEERING, Evidence, uncertainty
 from prowl.mining.steering import SteeringPlayer
-from prowl.stages.runtime import Runtime
 from prowl.worlds.players import TeamPlayer
+from prowl.worlds.recording import Game
 from world_model.episode import Episode
 from world_model.model import SimulationModel
 
@@ -27,13 +27,18 @@ _LOOKAHEAD_SEATS = 4  # a world with more participants than this gets fewer futu
 
 
 def suspects(
-    runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team, allowance: int, origin: Origin | None = None
+    runtime: HasReference,
+    cycle: Cycle,
+    model: SimulationModel,
+    team: Team,
+    allowance: int,
+    origin: Origin | None = None,
 ) -> Iterator[Game]:
     """The screens take turns to pick their worst. From resets, a share is picked at random.
 
     The supply ends only if the reference refuses a whole round of starts.
     """
-    screens, origin = {each.__name__: each for each in SCREENS}, origin or Resets(runtime)
+    screens, origin = {screen.__name__: screen for screen in SCREENS}, origin or Resets(runtime)
     if not isinstance(origin, Resets):
         return _picked(runtime, cycle, model, team, allowance, "snapshots", screens, 0.0, origin)
     return _picked(
@@ -42,7 +47,7 @@ def suspects(
 
 
 def adversary_suspects(
-    runtime: Runtime,
+    runtime: HasReference,
     cycle: Cycle,
     model: SimulationModel,
     adversary: Team,
@@ -50,21 +55,21 @@ def adversary_suspects(
     series: str,
     origin: Origin | None = None,
 ) -> Iterator[Game]:
-    """The adversary's imagined episodes that promise the most regret. Each series has its own seeds."""
+    """Yields the adversary's imagined episodes that promise the most regret. Each series has its own seeds."""
     screens, origin = {ADVERSARY: uncertainty}, origin or Resets(runtime)
     return _picked(runtime, cycle, model, adversary, allowance, series, screens, 0.0, origin)
 
 
-def recent_episodes(runtime: Runtime, cycle: Cycle) -> list[Episode]:
+def recent_episodes(runtime: HasData, cycle: Cycle) -> list[Episode]:
     return recent_play(runtime, cycle.id)
 
 
-def recent_play(runtime: Runtime, cycle: int) -> list[Episode]:
-    """Whole ones, from before this cycle, so that a resumed stage sees the same."""
+def recent_play(runtime: HasData, cycle: int) -> list[Episode]:
+    """Returns recent whole episodes. They are from before this cycle, so that a resumed stage sees the same ones."""
     found: list[Episode] = []
     for number in reversed(range(max(0, cycle - _RECENT_CYCLES), cycle)):
         if len(found) < _RECENT_EPISODES:
-            found = [each for each in runtime.episodes.training(cycle=number) if not each.restored] + found
+            found = [episode for episode in runtime.episodes.training(cycle=number) if not episode.restored] + found
     return (found or runtime.episodes.captures())[-_RECENT_EPISODES:]
 
 
@@ -74,7 +79,7 @@ def _steered(model: SimulationModel, team: Team, futures: int, screen: Callable[
 
 
 def _picked(
-    runtime: Runtime,
+    runtime: HasReference,
     cycle: Cycle,
     model: SimulationModel,
     team: Team,
@@ -112,7 +117,7 @@ def _picked(
             if torch.rand((), generator=generator) < random_share:
                 finder, score_B = RANDOM, torch.rand(len(start_of), generator=generator)
             else:
-                finder = next(each for each in turns if each in scores)
+                finder = next(name for name in turns if name in scores)
                 score_B = scores[finder]
             chosen = int(score_B.masked_fill(taken, -torch.inf).argmax())
             start = int(start_of[chosen])
@@ -121,7 +126,7 @@ def _picked(
                 refused += 1
                 continue
             actions, values, status = (
-                each[:, chosen].numpy() for each in (rollout.actions_TBPA, values_TBNF, status_TBN)
+                tensor[:, chosen].numpy() for tensor in (rollout.actions_TBPA, values_TBNF, status_TBN)
             )
             player = steered.get(finder) or ReplayPlayer(model, actions, values, status, settings.tolerance, agents)
             yield Game(player, found.seeds[start], origin.limit, finder, options=options or None)

@@ -10,11 +10,12 @@ import numpy as np
 from infra.registry.tables import Document
 from prowl.config.schema import Config
 from prowl.errors import ProwlError
-from prowl.execution.probe import Following, divergence
+from prowl.execution.probe import StoredActionsPlayer, divergence
 from prowl.operations import forecast
 from prowl.progress import Progress
 from prowl.workspace import Record, budget, cycles, ledger, open_workspace, preparing
 from prowl.worlds import describing, policies
+from prowl.worlds.opening import open_world
 from prowl.worlds.recording import record
 from prowl.worlds.reference import Reference
 from world_model.episode import Episode
@@ -30,7 +31,7 @@ def check(path: Path, config: Config, steps: int, progress: Progress) -> Documen
         raise ProwlError("There is no reference to check: world.name is captures. Try `prowl captures inspect FILE`.")
     preparing.require_hardware(config)
     with (
-        preparing.open_world(path, config) as reference,
+        open_world(path, config) as reference,
         _counted(path) as (count, done),
     ):
         played_by = policies.try_all(reference, config)
@@ -96,7 +97,7 @@ def _counted(path: Path) -> Iterator[tuple[Callable[[], None], dict[str, int]]]:
 
 def _difference(reference: Reference, first: Episode, count: Callable[[], None]) -> str | None:
     """Between an episode and its replay, from the same seed with the same actions."""
-    again = record(reference, Following(reference.spec, first), first.seed, len(first), count)
+    again = record(reference, StoredActionsPlayer(reference.spec, first), first.seed, len(first), count)
     if not np.allclose(again.values[0], first.values[0], atol=1e-4) or not np.array_equal(again.tiles, first.tiles):
         return "the same seed gave another first state"
     found = divergence(reference.spec, again, first)

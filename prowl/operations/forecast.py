@@ -10,7 +10,7 @@ from agents.imagination import Imagination
 from agents.team import Team, TeamSettings
 from infra.allocator import keep_freed_memory
 from prowl.config.schema import Config
-from prowl.config.training_length import effort
+from prowl.config.training_length import training_length
 from prowl.progress import Progress
 from prowl.workspace import budget
 from world_model.calibration import calibrate
@@ -57,7 +57,7 @@ def seconds(
     gradient_step = _time(lambda: MultiStepLoss(model)(windows).backward()) * config.finetune.batch_size / batch
     agent_step = imagined_step(config.agents.worlds(seats)) / config.agents.seats
 
-    work, left = effort(config, spec), max(0, config.cycles - done)
+    work, left = training_length(config, spec), max(0, config.cycles - done)
     base = left > 0 and not done
     mined = budget.allowances(config, 1, int(budget.total(config) * config.budget.captures_share))["mining"] * left
     adversary = config.adversary.steps * bool(config.adversary.share) * left

@@ -1,16 +1,18 @@
 """`prowl run`: Dagster runs, one for each cycle, until `cycles` are complete."""
 
-import importlib
 from collections.abc import Callable, Sequence
 
 from prowl.errors import BudgetSpent
+from prowl.stages import order
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, inbox, models
 
 
 def execute(job: str, runtime: Runtime, cycle: int, stages: Sequence[str] | None = None) -> None:
-    # `pipelines` imports this package, so it is named by string.
-    importlib.import_module("pipelines.launching").execute(job, runtime, cycle, stages)
+    """Runs a Dagster job in this process. This is the one place where Prowl loads its Dagster definitions."""
+    from pipelines import launching
+
+    launching.execute(job, runtime, cycle, stages)
 
 
 def has_camera(runtime: Runtime) -> bool:
@@ -39,7 +41,7 @@ def run_until(runtime: Runtime, stage: str, tell: Callable[[str], None]) -> None
     if (cycle := cycles.next_id(runtime.workspace)) > runtime.config.cycles:
         return tell(f"All {runtime.config.cycles} cycles are complete. Raise cycles to go on.")
     try:
-        execute("cycle", runtime, cycle, cycles.stages_until(stage))
+        execute("cycle", runtime, cycle, order.stages_until(stage))
     except BudgetSpent as spent:
         tell(str(spent))
 

@@ -1,1 +1,1 @@
-"""What a version must pass to become champion, and how it does."""
+"""These rules say what a version must pass to become the champion."""

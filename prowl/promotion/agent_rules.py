@@ -1,4 +1,4 @@
-"""The promotion rules for agents: paired play in the reference.
+"""Agents are judged by paired play in the reference.
 
 Each round has one seed. In a world of one team, the candidate and its rival each play it. With
 several teams, return against oneself says nothing, so the candidate also takes each team in turn
@@ -14,12 +14,13 @@ import numpy as np
 
 from agents.team import Team
 from infra.registry.tables import Cycle, Version
-from prowl.execution.collecting import Game, collect
-from prowl.promotion.offline_rules import imagined_duel
+from prowl.execution.collecting import collect
+from prowl.execution.context import CanCollect, HasData
+from prowl.promotion.offline_rules import imagined_matches
 from prowl.promotion.verdicts import Finding, not_worse, paired
-from prowl.stages.runtime import Runtime
 from prowl.worlds.players import Lineup, Player, RandomPlayer, TeamPlayer
 from prowl.worlds.policies import OwnPlayer, chosen_player
+from prowl.worlds.recording import Game
 from world_model.episode import Episode
 
 CANDIDATE, RIVAL, BASELINE = "candidate", "rival", "baseline"
@@ -27,7 +28,9 @@ _AGAINST_BASELINE = f"{CANDIDATE} against {BASELINE}"
 
 
 @dataclass(frozen=True)
-class Duel:
+class MatchResult:
+    """These are the findings from paired play, and the episodes that returns are reported from."""
+
     findings: list[Finding]
     own_play: list[Episode]  # the candidate in every seat
     limit: int  # steps in an episode
@@ -36,36 +39,40 @@ class Duel:
     imagined_return: dict[str, float] | None = None  # where there is no reference, and so no play
 
 
-def against_random(runtime: Runtime, cycle: Cycle, team: Team) -> Duel:
+def against_random(runtime: CanCollect, cycle: Cycle, team: Team) -> MatchResult:
+    """Judges the first agents against random play."""
     if runtime.config.offline:
         return _imagined(runtime, cycle, "beats_random", team, None)
-    return duel(runtime, cycle, "beats_random", TeamPlayer(team), RandomPlayer(runtime.spec))
+    return paired_matches(runtime, cycle, "beats_random", TeamPlayer(team), RandomPlayer(runtime.spec))
 
 
 def against_champion(
-    runtime: Runtime, cycle: Cycle, team: Team, champion: Version, purpose: str = "evaluation"
-) -> Duel:
+    runtime: CanCollect, cycle: Cycle, team: Team, champion: Version, purpose: str = "evaluation"
+) -> MatchResult:
+    """Judges a candidate against the champion, and against the fixed opponent if there are several teams."""
     if runtime.config.offline:
         return _imagined(runtime, cycle, "beats_champion", team, runtime.team(champion))
     _, fixed = chosen_player(runtime.reference, runtime.config.policies.opponent)
-    return duel(runtime, cycle, "beats_champion", TeamPlayer(team), TeamPlayer(runtime.team(champion)), fixed, purpose)
+    return paired_matches(
+        runtime, cycle, "beats_champion", TeamPlayer(team), TeamPlayer(runtime.team(champion)), fixed, purpose
+    )
 
 
-def _imagined(runtime: Runtime, cycle: Cycle, rule: str, team: Team, rival: Team | None) -> Duel:
-    finding, returns, limit = imagined_duel(runtime, cycle.id, rule, team, rival)
-    return Duel([finding], [], limit, imagined_return=returns)
+def _imagined(runtime: HasData, cycle: Cycle, rule: str, team: Team, rival: Team | None) -> MatchResult:
+    finding, returns, limit = imagined_matches(runtime, cycle.id, rule, team, rival)
+    return MatchResult([finding], [], limit, imagined_return=returns)
 
 
-def duel(
-    runtime: Runtime,
+def paired_matches(
+    runtime: CanCollect,
     cycle: Cycle,
     rule: str,
     candidate: Player,
     rival: Player,
     fixed: Player | None = None,
     purpose: str = "evaluation",
-) -> Duel:
-    """`fixed` is the fixed opponent, which is used only where there are several teams."""
+) -> MatchResult:
+    """Plays rounds until the cycle's evaluation steps are used. `fixed` plays only where there are several teams."""
     spec, settings = runtime.spec, runtime.config.promotion
     teams, competitive = list(spec.teams.items()), len(spec.teams) > 1
     baseline = OwnPlayer(runtime.reference, named) if (named := runtime.config.policies.baseline) else None
@@ -95,7 +102,7 @@ def duel(
 
     gains, fixed_gains, baseline_gains = [], [], []
     for number in range(len(episodes) // size):
-        played = {each.source: each for each in episodes[number * size : (number + 1) * size]}
+        played = {episode.source: episode for episode in episodes[number * size : (number + 1) * size]}
         by_team = [
             played[f"{CANDIDATE} as {team}" if competitive else CANDIDATE].mean_return(slots)
             - played[RIVAL].mean_return(slots)
@@ -110,7 +117,7 @@ def duel(
             fixed_gains.append(own - rivals)
         if baseline:
             ours = played[_AGAINST_BASELINE if competitive else CANDIDATE]
-            own, rivals = (each.mean_return(teams[number % len(teams)][1]) for each in (ours, played[BASELINE]))
+            own, rivals = (episode.mean_return(teams[number % len(teams)][1]) for episode in (ours, played[BASELINE]))
             baseline_gains.append(own - rivals)
     findings = [paired(rule, gains, settings.agents_confidence, settings.min_pairs)]
     if competitive and fixed:
@@ -120,5 +127,7 @@ def duel(
     )
     if standing and settings.require_baseline:
         findings.append(standing)
-    own_play, baseline_play = ([each for each in episodes if each.source == name] for name in (CANDIDATE, BASELINE))
-    return Duel(findings, own_play, limit, standing, baseline_play)
+    own_play, baseline_play = (
+        [episode for episode in episodes if episode.source == name] for name in (CANDIDATE, BASELINE)
+    )
+    return MatchResult(findings, own_play, limit, standing, baseline_play)

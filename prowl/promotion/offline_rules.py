@@ -1,43 +1,33 @@
-"""The uncertainty penalty, and promotion rules for agents that can play only in imagination."""
+"""Without a reference, agents are judged by paired play in imagination."""
 
 import torch
 
-from agents.caution import Caution
 from agents.imagination import Imagination, Opponents
 from agents.team import Team
 from infra.registry import versions
+from prowl.execution.context import HasData
 from prowl.promotion.verdicts import Finding, paired
-from prowl.stages.runtime import Runtime
+from prowl.training.penalty import uncertainty_penalty
 from prowl.workspace import models
-from world_model import gate
-from world_model.model import SimulationModel
-from world_model.timeline import Timeline
 
 IMAGINED = "_in_imagination"  # ends the name of each rule here
-_USUAL = 0.95  # the quantile of recorded disagreement that is free
-_STEPS, _SEATS = 4096, 1024
+_SEATS = 1024
 
 
-def caution_for(runtime: Runtime, model: SimulationModel) -> Caution:
-    timeline = Timeline(model.spec, runtime.episodes.recent_validation() or runtime.episodes.captures())
-    doubts_BN = gate.disagreement(model, timeline, timeline.spread(_STEPS))
-    usual = float(doubts_BN[doubts_BN > 0].quantile(_USUAL)) if doubts_BN.any() else 1.0
-    return Caution(usual, runtime.config.captures.penalty * float(model.reward_scale))
-
-
-def imagined_duel(
-    runtime: Runtime, cycle: int, rule: str, candidate: Team, rival: Team | None
+def imagined_matches(
+    runtime: HasData, cycle: int, rule: str, candidate: Team, rival: Team | None
 ) -> tuple[Finding, dict[str, float], int]:
-    """Paired by start, with the penalty, in the newest sound world. Without a rival it plays an untrained team.
+    """Compares two teams from the same starts, in the newest sound world and with the uncertainty penalty.
 
-    Also the candidate's own return by team, without the penalty, and the steps that it is over.
+    Without a rival, the candidate plays an untrained team. This returns the finding, the candidate's own return by team
+    without the penalty, and the number of steps in an episode.
     """
     workspace, spec, settings = runtime.workspace, runtime.spec, runtime.config.promotion
     latest = models.find(workspace, f"{models.WORLD_MODEL}@{versions.LATEST}")
     world = runtime.world(models.newest_sound_world(workspace, latest.version))
-    starts, caution = (
+    starts, penalty = (
         world.resets[: max(settings.min_pairs, _SEATS // len(spec.participants))],
-        caution_for(runtime, world.model),
+        uncertainty_penalty(runtime, world.model),
     )
     limit, other = runtime.config.mining.limit(spec.max_steps), rival or Team(spec, candidate.settings)
 
@@ -47,7 +37,7 @@ def imagined_duel(
         rollout = Imagination(world.model).play(
             team.networks, starts, limit, generator, explore=explore, uncertainty=True, opponents=opponents
         )
-        return caution.rewards_TBP(rollout).sum(0), rollout.rewards_TBP.sum(0)
+        return penalty.rewards_TBP(rollout).sum(0), rollout.rewards_TBP.sum(0)
 
     (own_BP, plain_BP), rivals_BP, gains = play(candidate), play(other)[0], []
     for slots in spec.teams.values():

@@ -1,10 +1,10 @@
-"""The promotion rules for a renderer. A sample is one clip of a validation episode, and a gain is in decibels."""
+"""These rules judge a renderer. A sample is one clip of a validation episode, and a gain is in decibels."""
 
 import numpy as np
 import torch
 
+from prowl.execution.context import HasReference
 from prowl.promotion.verdicts import Finding, not_worse, paired
-from prowl.stages.runtime import Runtime
 from prowl.training.renderer.fitting import CLIP_FRAMES
 from prowl.training.renderer.scoring import Errors, psnr, score
 from world_model.renderer.clips import Clips
@@ -14,8 +14,10 @@ from world_model.timeline import Timeline
 _CLIPS = 48
 
 
-def judge(runtime: Runtime, candidate: Renderer, champion: Renderer | None) -> tuple[list[Finding], dict[str, float]]:
-    """The findings, and the candidate's scores.
+def judge(
+    runtime: HasReference, candidate: Renderer, champion: Renderer | None
+) -> tuple[list[Finding], dict[str, float]]:
+    """Returns the findings, and the candidate's scores.
 
     Without a champion, or if that was made for another camera, the rival is repeating the last frame.
     """

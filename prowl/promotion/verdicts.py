@@ -1,4 +1,4 @@
-"""Paired comparisons, and what they add up to."""
+"""A paired comparison gives a finding, and findings add up to a verdict."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -14,7 +14,7 @@ Verdict = Literal["passed", "failed", "inconclusive"]
 
 @dataclass(frozen=True)
 class Finding:
-    """One rule's result. `gain` is the candidate's mean advantage, and each bound is one-sided."""
+    """A finding is one rule's result. `gain` is the candidate's mean advantage, and each bound is one-sided."""
 
     rule: str
     verdict: Verdict
@@ -35,18 +35,22 @@ def paired(rule: str, gains: Sequence[float] | np.ndarray, confidence: float, mi
 
 
 def not_worse(rule: str, gains: Sequence[float], confidence: float, min_pairs: int) -> Finding:
-    """A guard: given enough pairs, it passes unless the candidate is shown to be worse."""
+    """Given enough pairs, this passes unless the candidate is shown to be worse."""
     finding = paired(rule, gains, confidence, min_pairs)
     return replace(finding, verdict="passed") if finding.high is not None and finding.high >= 0 else finding
 
 
 def overall(findings: Sequence[Finding]) -> Verdict:
+    """One failed finding fails the candidate, and it passes only if all of them pass."""
     verdicts = {finding.verdict for finding in findings}
     return "failed" if "failed" in verdicts else "inconclusive" if "inconclusive" in verdicts else "passed"
 
 
 def judgement(name: str, version: int, champion: int | None, findings: Sequence[Finding]) -> Judgement:
-    """A first version has no champion to beat. It passes, and its findings can only flag it."""
+    """Builds the registry's row.
+
+    A first version has no champion to beat, so it passes, and findings can only flag it.
+    """
     summary = ", ".join(f"{finding.rule} {finding.verdict}" for finding in findings)
     evidence = {"summary": summary, "findings": [asdict(finding) for finding in findings]}
     verdict = overall(findings) if champion else "passed"

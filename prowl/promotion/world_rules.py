@@ -1,4 +1,4 @@
-"""The promotion rules for a world model, on validation episodes.
+"""These rules judge a world model on validation episodes.
 
 A sample is one open-loop window, since each starts afresh from a real state. To add a rule, write a
 function like these and list it in `RULES`.
@@ -24,6 +24,8 @@ _NEGLIGIBLE = 0.02  # the margin is a share of at least this much regret
 
 @dataclass(frozen=True)
 class Contest:
+    """A rule is given the candidate, the champion and the episodes to compare them on."""
+
     candidate: SimulationModel
     champion: SimulationModel
     episodes: EpisodeLog
@@ -34,7 +36,7 @@ class Contest:
         return self.workspace.plain_config
 
     def regrets(self, episodes: Sequence[Episode]) -> tuple[np.ndarray, np.ndarray]:
-        """Of the candidate and of the champion, by window."""
+        """Returns the candidate's regrets and the champion's, by window."""
         return _by_window(self.candidate, episodes), _by_window(self.champion, episodes)
 
     def finding(self, rule: str, gains: np.ndarray) -> Finding:
@@ -42,6 +44,7 @@ class Contest:
 
 
 def better_overall(contest: Contest) -> Finding:
+    """The candidate must have less regret than the champion on recent validation episodes."""
     candidate, champion = contest.regrets(contest.episodes.recent_validation())
     return contest.finding("better_overall", champion - candidate)
 
@@ -62,7 +65,7 @@ def keeps_pinned(contest: Contest) -> Finding | None:
     episodes = [contest.episodes.one(number) for number in pinned]
     scored = zip(
         pinned.values(),
-        *(scoring.compare(each, episodes, contest.config.mining) for each in (contest.candidate, contest.champion)),
+        *(scoring.compare(model, episodes, contest.config.mining) for model in (contest.candidate, contest.champion)),
         strict=True,
     )
     room = min(max(case.threshold, champion.regret) - candidate.regret for case, candidate, champion in scored)
@@ -73,21 +76,23 @@ RULES: tuple[Callable[[Contest], Finding | None], ...] = (better_overall, keeps_
 
 
 def judge(contest: Contest) -> list[Finding]:
+    """Applies every rule in `RULES`. A rule that returns None doesn't apply."""
     return [finding for rule in RULES if (finding := rule(contest))]
 
 
 def beats_no_change(model: SimulationModel, episodes: EpisodeLog, workspace: Workspace) -> Finding:
+    """A first model should be better than predicting that nothing changes."""
     contest = Contest(model, no_change_baseline(model), episodes, workspace)
     candidate, trivial = contest.regrets(episodes.recent_validation())
     return contest.finding("beats_no_change", trivial - candidate)
 
 
 def _by_window(model: SimulationModel, episodes: Sequence[Episode]) -> np.ndarray:
-    errors = [each.step_error for each in regret.compare(model, episodes)]
+    errors = [comparison.step_error for comparison in regret.compare(model, episodes)]
     return np.array(
         [
-            each[start : start + regret.HORIZON].mean()
-            for each in errors
-            for start in range(0, len(each), regret.HORIZON)
+            by_step[start : start + regret.HORIZON].mean()
+            for by_step in errors
+            for start in range(0, len(by_step), regret.HORIZON)
         ]
     )

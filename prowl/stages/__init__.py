@@ -1,1 +1,1 @@
-"""The method, as stages. `base` happens once for a workspace, and `cycle` repeats."""
+"""These stages are Prowl's method. Start with `order`, which lists them."""

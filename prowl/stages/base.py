@@ -1,4 +1,4 @@
-"""Once for a workspace: captures -> base_world_model -> base_agents."""
+"""These stages run once for a workspace, and make its first world model and agents."""
 
 import itertools
 from dataclasses import asdict
@@ -10,21 +10,23 @@ from agents.team import Team, TeamSettings
 from infra.registry.tables import Cycle, Document
 from prowl.config.schema import COMPILED
 from prowl.errors import BudgetSpent
-from prowl.execution.collecting import Game, collect
-from prowl.mining.start_states import with_starts
+from prowl.execution.collecting import collect
+from prowl.mining.start_states import with_start_states
 from prowl.promotion import world_rules
 from prowl.promotion.agent_rules import against_random
 from prowl.stages import common
 from prowl.stages.once import stage
 from prowl.stages.runtime import Runtime
 from prowl.training import finetuning
-from prowl.training.self_play import practise
+from prowl.training.self_play import train_agents
 from prowl.workspace import inbox, models
 from prowl.workspace.cycles import BASE
 from prowl.workspace.models import AGENTS, WORLD_MODEL
-from prowl.workspace.staging import Draft
+from prowl.workspace.results import BaseAgentsResult, BaseWorldModelResult, CapturesResult
+from prowl.workspace.staging import StagedWrites
 from prowl.worlds import describing
 from prowl.worlds.policies import chosen_player
+from prowl.worlds.recording import Game
 from world_model.calibration import calibrate
 from world_model.checkpoint import new_model
 from world_model.model import SimulationModel
@@ -35,8 +37,8 @@ _CALIBRATION_NUMBERS = 8_000_000
 
 
 @stage
-def captures(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    """Imported recordings, and scripted, random or the user's play.
+def captures(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> CapturesResult:
+    """Takes in imported recordings, and records scripted, random or the user's own play.
 
     Long episodes are cut, so that there are several starts and some to validate on.
     """
@@ -50,25 +52,26 @@ def captures(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
         played = collect(runtime, cycle, "captures", allowance, games)
     if not (episodes := played or runtime.episodes.captures()):
         raise BudgetSpent("Interrupted runs have spent the budget. Raise budget.real_steps to go on.")
-    return {
-        "spec": describing.complete(spec, episodes, limit if played else 0).to_json(),
-        "episodes": len(played) + sum(each.episodes for each in imported),
-        "steps": sum(map(len, played)) + (steps := sum(each.steps for each in imported)),
-        "imported_steps": steps,
-        "program": runtime.reference.name if config.world.name.startswith(COMPILED) else None,
-        "mean_return": None if runtime.why_no_agents else float(np.mean([each.mean_return() for each in episodes])),
-    }
+    return CapturesResult(
+        spec=describing.complete(spec, episodes, limit if played else 0).to_json(),
+        episodes=len(played) + sum(row.episodes for row in imported),
+        steps=sum(map(len, played)) + (steps := sum(row.steps for row in imported)),
+        imported_steps=steps,
+        program=runtime.reference.name if config.world.name.startswith(COMPILED) else None,
+        mean_return=None if runtime.why_no_agents else float(np.mean([episode.mean_return() for episode in episodes])),
+    )
 
 
 @stage
-def base_world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    common.earlier(runtime, cycle.id, "captures")
-    model, training = train_base(runtime, runtime.effort.base_gradient_steps)
+def base_world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> BaseWorldModelResult:
+    """Trains the first world model on the captures, and makes it the champion."""
+    CapturesResult.of(runtime.workspace, cycle.id)
+    model, training = train_base(runtime, runtime.training_length.base_gradient_steps)
     episodes = runtime.episodes.captures()
-    world, gate = with_starts(runtime, cycle.id, model, Timeline(model.spec, episodes), episodes)
+    world, gate = with_start_states(runtime, cycle.id, model, Timeline(model.spec, episodes), episodes)
 
     finding = world_rules.beats_no_change(world.model, runtime.episodes, runtime.workspace)
-    metrics = (
+    metrics: Document = (
         common.model_metrics(runtime, world.model, training)
         | gate
         | {
@@ -78,18 +81,19 @@ def base_world_model(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     )
     lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=[])
     version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
-    common.crown_first(draft, WORLD_MODEL, finding)
-    return {"version": version, **metrics, "world_model_findings": [asdict(finding)]}
+    common.promote_first_version(draft, WORLD_MODEL, finding)
+    return BaseWorldModelResult(version=version, **metrics, world_model_findings=[asdict(finding)])
 
 
 @stage
-def base_agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    common.finish(draft, cycle)
+def base_agents(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> BaseAgentsResult:
+    """Trains the first agents in the first world model, and tries them against random play."""
+    common.complete_cycle(draft, cycle)
     if runtime.why_no_agents:
-        return {"skipped": runtime.why_no_agents}
+        return BaseAgentsResult(skipped=runtime.why_no_agents)
     spec, settings = runtime.spec, runtime.config.agents
     world = models.numbered(
-        runtime.workspace, WORLD_MODEL, common.earlier(runtime, cycle.id, "base_world_model")["version"]
+        runtime.workspace, WORLD_MODEL, BaseWorldModelResult.of(runtime.workspace, cycle.id).version
     )
     timeline = Timeline(spec, runtime.episodes.captures())
     rewards = timeline.rewards[timeline.transitions].double()
@@ -99,17 +103,18 @@ def base_agents(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     )
     team = Team(spec, TeamSettings(settings.width, return_scale), runtime.seed(cycle.id, "policies"))
     team.calibrate(timeline.states(_sample(timeline)))
-    team, metrics = practise(runtime, cycle.id, team, world, runtime.effort.base_agent_steps, [])
+    team, metrics = train_agents(runtime, cycle.id, team, world, runtime.training_length.base_agent_steps, [])
 
     played = against_random(runtime, cycle, team)
     metrics["flagged"] = played.findings[0].verdict != "passed"
     lineage = common.lineage(runtime, cycle, AGENTS, world_model=world.version)
     version = models.register(draft, AGENTS, cycle.id, team.to_checkpoint(), metrics, lineage)
-    common.crown_first(draft, AGENTS, played.findings[0])
-    return {"version": version, **metrics, **common.returns(runtime, cycle, team, world, played)}
+    common.promote_first_version(draft, AGENTS, played.findings[0])
+    return BaseAgentsResult(version=version, **metrics, **common.returns(runtime, cycle, team, world, played))
 
 
 def train_base(runtime: Runtime, steps: int) -> tuple[SimulationModel, TrainingResult]:
+    """Trains a new model on the captures, for `steps` gradient steps."""
     timeline = Timeline(runtime.spec, runtime.episodes.captures())
     model = new_model(runtime.spec, runtime.config.model, runtime.seed(BASE, "weights"))
     calibrate(model, timeline.windows(_sample(timeline), 1))
@@ -117,5 +122,5 @@ def train_base(runtime: Runtime, steps: int) -> tuple[SimulationModel, TrainingR
 
 
 def _sample(timeline: Timeline) -> torch.Tensor:
-    """As many transitions as fit in memory comfortably, evenly spread."""
+    """Picks as many transitions as fit in memory comfortably, evenly spread."""
     return timeline.spread(max(256, _CALIBRATION_NUMBERS // (timeline.values[0].numel() * 4)))

@@ -1,4 +1,4 @@
-"""Steps that the base and the cycles share."""
+"""The base stages and the stages of a cycle share these steps."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -11,13 +11,12 @@ from agents.team import Team
 from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document, Version
-from prowl.errors import ProwlError
-from prowl.execution.collecting import cycle_name
 from prowl.promotion import verdicts
-from prowl.promotion.agent_rules import Duel
+from prowl.promotion.agent_rules import MatchResult
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, models
-from prowl.workspace.staging import Draft
+from prowl.workspace.results import required_document
+from prowl.workspace.staging import StagedWrites
 from world_model import regret
 from world_model.episode import Episode
 from world_model.model import SimulationModel
@@ -28,14 +27,12 @@ RULES = "promotion rules"  # the actor in the log when no person decided
 
 
 def earlier(runtime: Runtime, cycle: int, stage: str) -> Document:
-    """The result of a stage that must have run already."""
-    result = cycles.result_of(runtime.workspace, cycle, stage)
-    if result is None:
-        raise ProwlError(f"{cycle_name(cycle)} hasn't reached {stage} yet. Run the whole cycle job.")
-    return result
+    """Returns the stored document of a stage that must have run already. `Result.of` gives it with types."""
+    return required_document(runtime.workspace, cycle, stage)
 
 
 def lineage(runtime: Runtime, cycle: Cycle, name: str, **sources: object) -> Document:
+    """Records where a new version came from: its parent, its `sources` and the settings."""
     record = runtime.workspace.record
     return {
         "parent": cycle.plan["parents"].get(name),
@@ -46,12 +43,16 @@ def lineage(runtime: Runtime, cycle: Cycle, name: str, **sources: object) -> Doc
 
 
 def validation_error(runtime: Runtime, model: SimulationModel) -> float | None:
-    """Validation episodes grow harder as the agents improve, so only errors measured together can be compared."""
+    """Measures a model on the recent validation episodes.
+
+    Those grow harder as the agents improve, so only errors that were measured together can be compared.
+    """
     episodes = runtime.episodes.recent_validation()
     return regret.mean_error(regret.compare(model, episodes)) if episodes else None
 
 
 def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingResult) -> Document:
+    """Returns the validation and training figures that are stored with a world model."""
     comparisons = regret.compare(model, runtime.episodes.recent_validation())
     return {
         "error": regret.mean_error(comparisons) if comparisons else None,
@@ -65,12 +66,12 @@ def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingRe
     }
 
 
-def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Duel) -> Document:
-    """Each team's return in the reference, and in the learned world from the same starts."""
+def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: MatchResult) -> Document:
+    """Measures each team's return in the reference, and in the learned world from the same starts."""
     spec, imagined, fields = (
         runtime.spec,
         duel.imagined_return,
-        sorted({name for each in duel.own_play for name in each.infos}),
+        sorted({name for episode in duel.own_play for name in episode.infos}),
     )
     if duel.own_play:
         timeline = Timeline(spec, duel.own_play)
@@ -85,31 +86,38 @@ def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Du
         "episode_limit": duel.limit,
         "real_return": team_returns(runtime, duel.own_play),
         "imagined_return": imagined,
-        "infos": {name: float(np.mean([each.infos.get(name, 0) for each in duel.own_play])) for name in fields},
-        "agents_findings": [asdict(each) for each in dict.fromkeys(filter(None, (*duel.findings, duel.baseline)))],
+        "infos": {name: float(np.mean([episode.infos.get(name, 0) for episode in duel.own_play])) for name in fields},
+        "agents_findings": [
+            asdict(finding) for finding in dict.fromkeys(filter(None, (*duel.findings, duel.baseline)))
+        ],
         **({"baseline_return": team_returns(runtime, duel.baseline_play)} if duel.baseline else {}),
     }
 
 
 def team_returns(runtime: Runtime, episodes: Sequence[Episode]) -> dict[str, float] | None:
+    """Returns each team's mean return over the episodes, or None if there are none."""
     teams = runtime.spec.teams.items()
     return (
-        {name: float(np.mean([each.mean_return(slots) for each in episodes])) for name, slots in teams}
+        {name: float(np.mean([episode.mean_return(slots) for episode in episodes])) for name, slots in teams}
         if episodes
         else None
     )
 
 
-def crown_first(draft: Draft, name: str, finding: verdicts.Finding) -> None:
-    def crown(tx: Transaction) -> None:
+def promote_first_version(draft: StagedWrites, name: str, finding: verdicts.Finding) -> None:
+    """Makes version 1 the champion when the stage commits. A bad finding only flags it."""
+
+    def promote(tx: Transaction) -> None:
         tx.add(verdicts.judgement(name, 1, None, [finding]))
         note = "" if finding.verdict == "passed" else f", flagged: {finding.rule} {finding.verdict}"
         versions.promote(tx, versions.resolve(tx, f"{name}@v1"), RULES, f"the first version{note}")
 
-    draft.on_commit(crown)
+    draft.on_commit(promote)
 
 
-def finish(draft: Draft, cycle: Cycle) -> None:
+def complete_cycle(draft: StagedWrites, cycle: Cycle) -> None:
+    """Marks the cycle as complete when the stage commits."""
+
     def close(tx: Transaction) -> None:
         tx.all(Cycle, id=cycle.id)[0].state = cycles.COMPLETE
 
@@ -117,4 +125,5 @@ def finish(draft: Draft, cycle: Cycle) -> None:
 
 
 def champion(runtime: Runtime, name: str) -> Version:
+    """Returns the champion version of the named model."""
     return models.find(runtime.workspace, f"{name}@{versions.CHAMPION}")

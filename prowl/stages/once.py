@@ -1,32 +1,43 @@
-"""Makes a stage safe to run twice, and runs it again when it loses a worker."""
+"""The `@stage` decorator makes a stage safe to run twice, and runs it again when it loses a worker."""
 
 import functools
+import logging
 import time
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 from infra.errors import Interrupted
+from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document, StageResult
 from prowl.errors import EXPECTED, ProwlError
 from prowl.execution import probe
+from prowl.stages import order
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles
-from prowl.workspace.staging import Draft
+from prowl.workspace.results import BaseAgentsResult, Result
+from prowl.workspace.staging import StagedWrites
 
 Stage = Callable[[Runtime, int], Document]
-_WITHOUT_BUDGET = ("test_report", "renderer")  # and so without a probe
+R = TypeVar("R", bound=Document)
+_WITHOUT_BUDGET = (order.RENDERER.name, order.TEST_REPORT.name)  # These spend none, so they need no probe.
+_LOG = logging.getLogger(__name__)
 
 
-def stage(body: Callable[[Runtime, Cycle, Draft], Document]) -> Stage:
-    """The result is committed with all that the stage registers. A second call just returns it."""
+def stage(body: Callable[[Runtime, Cycle, StagedWrites], R | Callable[[], R]]) -> Callable[[Runtime, int], R]:
+    """Commits a stage's result together with all that it registers. A second call returns the stored result.
+
+    If the result depends on what happens in that commit, the body returns a function that gives it afterwards.
+    """
     name = body.__name__
+    result_type = order.BY_NAME[name].result if name in order.BY_NAME else Result
 
-    def attempt(runtime: Runtime, number: int) -> Document:
+    def attempt(runtime: Runtime, number: int) -> Any:
         workspace = runtime.workspace
         if (stored := cycles.result_of(workspace, number, name)) is not None:
-            return stored
-        if number != cycles.BASE and cycles.result_of(workspace, cycles.BASE, "base_agents") is None:
+            return result_type.from_document(stored)
+        if number != cycles.BASE and BaseAgentsResult.find(workspace, cycles.BASE) is None:
             raise ProwlError("The base stages haven't run yet. Run the whole cycle job.")
-        started, draft = time.monotonic(), Draft(workspace)
+        started, draft = time.monotonic(), StagedWrites(workspace)
         try:
             cycle = cycles.claim(workspace, number)
             if not runtime.probed and name not in _WITHOUT_BUDGET and not runtime.config.offline:
@@ -38,19 +49,24 @@ def stage(body: Callable[[Runtime, Cycle, Draft], Document]) -> Stage:
                 f"Stage {name} of {f'cycle {number}' if number else 'the base'} stopped, and registered nothing."
             )
             raise
-        result["seconds"] = round(time.monotonic() - started, 2)
-        draft.on_commit(lambda tx: tx.add(StageResult(cycle=number, stage=name, result=result)))
+        seconds, document = round(time.monotonic() - started, 2), Document()
+
+        def record(tx: Transaction) -> None:
+            document.update(result() if callable(result) else result, seconds=seconds)
+            tx.add(StageResult(cycle=number, stage=name, result=document))
+
+        draft.on_commit(record)
         draft.commit()
         runtime.training_states.release()
-        return result
+        return result_type.from_document(document)
 
     @functools.wraps(body)
-    def run(runtime: Runtime, number: int) -> Document:
+    def run(runtime: Runtime, number: int) -> R:
         for _ in range(runtime.config.recovery.retries):
             try:
                 return attempt(runtime, number)
             except Interrupted as error:
-                runtime.tell(f"{error} Resuming stage {name}.")
+                _LOG.info("%s Resuming stage %s.", error, name)
         return attempt(runtime, number)
 
     return run

@@ -1,5 +1,6 @@
-"""After a cycle, where it is switched on: a version of the renderer, judged and promoted by its own rules."""
+"""If the renderer is switched on, this stage follows each cycle."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -14,20 +15,21 @@ from prowl.stages.runtime import Runtime
 from prowl.training.renderer import fitting, worst_frames
 from prowl.workspace import cycles, models
 from prowl.workspace.models import RENDERER
-from prowl.workspace.staging import Draft
+from prowl.workspace.results import CapturesResult, RendererResult
+from prowl.workspace.staging import StagedWrites
 from prowl.worlds.drawn_frames import require_camera
 
 
 @stage
-def renderer(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
-    """It learns from the real episodes that are already stored, and takes no real step."""
+def renderer(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> RendererResult | Callable[[], RendererResult]:
+    """Trains, judges and promotes a renderer. It learns from stored episodes, and takes no real step."""
     workspace = runtime.workspace
     require_camera(runtime.reference)
-    common.earlier(runtime, cycles.BASE, "captures")
-    parent, champion = (models.aliased(workspace, RENDERER, each) for each in (versions.LATEST, versions.CHAMPION))
-    old, rival = (models.load_renderer(workspace, each) if each else None for each in (parent, champion))
+    CapturesResult.of(workspace, cycles.BASE)
+    parent, champion = (models.aliased(workspace, RENDERER, alias) for alias in (versions.LATEST, versions.CHAMPION))
+    old, rival = (models.load_renderer(workspace, stored) if stored else None for stored in (parent, champion))
     hard = parent.metrics["worst_frames"] if parent else []
-    episodes = runtime.episodes.training_sample(runtime.seed(cycle.id, "clips"), {each["episode"] for each in hard})
+    episodes = runtime.episodes.training_sample(runtime.seed(cycle.id, "clips"), {frame["episode"] for frame in hard})
 
     model, metrics = fitting.fit(runtime, cycle.id, runtime.config.renderer, episodes, old, hard)
     findings, scores = renderer_rules.judge(runtime, model, rival)
@@ -35,10 +37,10 @@ def renderer(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
     mined = {"worst_frames": worst_frames.mine(runtime, cycle.id, draft, model, episodes)}
     lineage = common.lineage(runtime, cycle, RENDERER, parent=parent and parent.version)
     version = models.register(draft, RENDERER, cycle.id, model.to_checkpoint(), metrics | mined, lineage)
-    result = {"version": version, **metrics, "renderer_findings": [asdict(each) for each in findings]}
+    result: Document = {"version": version, **metrics, "renderer_findings": [asdict(finding) for finding in findings]}
     if not champion:
-        common.crown_first(draft, RENDERER, findings[0])
-        return result | {"outcome": "flagged" if metrics["flagged"] else "promoted"}
+        common.promote_first_version(draft, RENDERER, findings[0])
+        return RendererResult(**result, outcome="flagged" if metrics["flagged"] else "promoted")
 
     judgement = verdicts.judgement(RENDERER, version, champion.version, findings)
     result["outcome"] = "held" if judgement.verdict == "passed" else judgement.verdict
@@ -53,4 +55,4 @@ def renderer(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
                 result["outcome"] = "promoted"
 
     draft.on_commit(decide)
-    return result
+    return lambda: RendererResult(**result)

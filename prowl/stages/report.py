@@ -1,4 +1,4 @@
-"""The closing report: test episodes of the champions. Nothing reads it but people."""
+"""A run closes with test episodes of the champions. Their results are for people, and steer nothing."""
 
 import math
 from contextlib import closing
@@ -10,7 +10,8 @@ from prowl.stages.once import stage
 from prowl.stages.runtime import Runtime
 from prowl.workspace import ledger, models
 from prowl.workspace.models import AGENTS, WORLD_MODEL
-from prowl.workspace.staging import Draft
+from prowl.workspace.results import TestReportResult
+from prowl.workspace.staging import StagedWrites
 from prowl.worlds.players import Player, TeamPlayer
 from prowl.worlds.policies import OwnPlayer
 from prowl.worlds.recording import Game
@@ -19,27 +20,29 @@ from world_model.episode import Episode, episodes_to_parquet
 
 
 @stage
-def test_report(runtime: Runtime, cycle: Cycle, draft: Draft) -> Document:
+def test_report(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> TestReportResult:
+    """Plays the champion agents in the reference, and measures the champion world model on those episodes."""
     agents, world = (common.champion(runtime, name) for name in (AGENTS, WORLD_MODEL))
     episodes = play_tests(runtime, cycle.id, TeamPlayer(runtime.team(agents)), runtime.config.test.episodes, "test")
     base = models.numbered(runtime.workspace, WORLD_MODEL, 1)
-    compared = {}
+    compared: Document = {}
     if named := runtime.config.policies.baseline:
         theirs = play_tests(runtime, cycle.id, OwnPlayer(runtime.reference, named), len(episodes), "test")
         compared["baseline_return"] = common.team_returns(runtime, theirs)
-    return compared | {
-        "episodes": len(episodes),
-        "agents": agents.version,
-        "world_model": world.version,
-        "real_return": common.team_returns(runtime, episodes),
-        "error": regret.mean_error(regret.compare(runtime.world(world).model, episodes)),
-        "base_error": regret.mean_error(regret.compare(runtime.world(base).model, episodes)),
-        "recorded": draft.put(episodes_to_parquet(episodes), f"test episodes after cycle {cycle.id}"),
-    }
+    return TestReportResult(
+        **compared,
+        episodes=len(episodes),
+        agents=agents.version,
+        world_model=world.version,
+        real_return=common.team_returns(runtime, episodes),
+        error=regret.mean_error(regret.compare(runtime.world(world).model, episodes)),
+        base_error=regret.mean_error(regret.compare(runtime.world(base).model, episodes)),
+        recorded=draft.put(episodes_to_parquet(episodes), f"test episodes after cycle {cycle.id}"),
+    )
 
 
 def play_tests(runtime: Runtime, cycle: int, player: Player, count: int, series: str) -> list[Episode]:
-    """On seeds that nothing else uses. The ledger counts these steps apart from the budget."""
+    """Plays test episodes, on seeds that nothing else uses. The ledger counts their steps apart from the budget."""
     games = (Game(player, runtime.seed(cycle, series, index), runtime.spec.max_steps, series) for index in range(count))
     episodes: list[Episode] = []
     runtime.progress("Test episodes", 0, count)

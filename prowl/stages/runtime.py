@@ -1,7 +1,8 @@
-"""What the stages of a run share: the workspace, the reference, Ray and loaded models."""
+"""The stages of a run share one `Runtime`."""
 
+import logging
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,66 +14,77 @@ from infra import ray_cluster
 from infra.allocator import keep_freed_memory
 from infra.patience import Patience
 from infra.registry.tables import Version
+from prowl.captures.stored import schema_of
 from prowl.config.layers import Choices
 from prowl.config.schema import Config
-from prowl.config.training_length import effort
+from prowl.config.training_length import training_length
 from prowl.errors import ConfigError, ReferenceFault
 from prowl.execution import ray_resources
 from prowl.execution.instances.scheduling import InProcess, Instances
 from prowl.execution.instances.shipping import code_of
-from prowl.progress import Progress
+from prowl.progress import Progress, Tell, telling
 from prowl.workspace import Record, Workspace, cycles, inbox, models, open_workspace, preparing
 from prowl.workspace.episode_log import EpisodeLog
+from prowl.workspace.results import CapturesResult
 from prowl.workspace.training_states import TrainingStates
 from prowl.worlds import policies
 from prowl.worlds.drawn_frames import require_camera
 from prowl.worlds.loading import NO_REFERENCE_MESSAGE
+from prowl.worlds.opening import open_world
 from prowl.worlds.reference import Reference
 from world_model.checkpoint import LearnedWorld
 from world_model.renderer.framing import Framing
 from world_model.spec import WorldSpec
 
+_LOG = logging.getLogger(__name__)
+
 
 class Runtime:
-    def __init__(self, workspace: Workspace, reference: Reference | None, tell: Callable[[str], None] = print) -> None:
-        self.workspace, self.tell = workspace, tell
+    """A runtime holds the open workspace, the reference and the connection to Ray.
+
+    Code below the stages takes it as one of the protocols in `prowl.execution.context`. Messages go to `logging`, and
+    also to `tell` if it is given.
+    """
+
+    def __init__(self, workspace: Workspace, reference: Reference | None, tell: Tell | None = None) -> None:
+        self.workspace, self.tell = workspace, tell or _LOG.info
+        workspace.stack.enter_context(telling(tell))
         self.config = workspace.config
         self.why_no_agents: str | None = None
         if reference:
             self.reference, self.declared_spec = reference, reference.spec
         else:
-            schema = inbox.schema_of(workspace)
+            schema = schema_of(workspace)
             assert schema, "a workspace without a reference is opened only once it has captures"
             self.declared_spec = schema.world
             self.why_no_agents = schema.lack and f"The captures have no {schema.lack}, so no agents are trained."
-        self.effort = effort(self.config, self.declared_spec)
+        self.training_length = training_length(self.config, self.declared_spec)
         self.episodes = EpisodeLog(workspace)
         self.watchers: list[Progress] = []
         self.dagster_run: str | None = None
-        self.training_states = TrainingStates(workspace, tell)
+        self.training_states = TrainingStates(workspace)
         self.probed = False
         self._ray = False
 
     @cached_property
     def reference(self) -> Reference:
-        """A plain attribute where there is one."""
+        """Raises an error in a workspace with no reference. Otherwise `__init__` has set this attribute."""
         raise ReferenceFault(NO_REFERENCE_MESSAGE)
 
     def progress(self, task: str, done: int, total: int) -> None:
+        """Tells every watcher how far a task has come."""
         for watcher in self.watchers:
             watcher(task, done, total)
 
     def seed(self, cycle: int, purpose: str, index: int = 0) -> int:
-        """Every random choice of a run descends from the config's seed through here."""
+        """Derives a seed from the `seed` setting. Every random choice of a run descends from one of these."""
         entropy = [self.config.seed, cycle, zlib.crc32(purpose.encode()), index]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 2)
 
     @cached_property
     def spec(self) -> WorldSpec:
-        """The reference's spec as the captures completed it."""
-        result = cycles.result_of(self.workspace, cycles.BASE, "captures")
-        assert result is not None, "captures come first"
-        return WorldSpec.from_json(result["spec"])
+        """This is the reference's spec, as the captures completed it."""
+        return WorldSpec.from_json(CapturesResult.of(self.workspace, cycles.BASE).spec)
 
     def world(self, version: Version) -> LearnedWorld:
         return models.load_world(self.workspace, version)
@@ -82,7 +94,10 @@ class Runtime:
 
     @cached_property
     def instances(self) -> Instances:
-        """Of the reference, for playing episodes. With Ray, this process's own is only reset and drawn."""
+        """These are the running copies of the reference that play episodes.
+
+        With Ray, this process's own copy is only reset and drawn.
+        """
         config = self.config
         if config.world.workers == 1 and not config.ray.address:
             return InProcess(self.reference)
@@ -91,56 +106,58 @@ class Runtime:
         code = code_of(
             config.world, self.reference.folder, shared_files=not config.ray.address, policies=config.own_policies
         )
-        self.need_ray("The reference", 0, 0)
-        return self.workspace.stack.enter_context(
-            closing(Pool(self.reference.config, code, config.recovery, self.tell))
-        )
+        self.require_ray("The reference", 0, 0)
+        return self.workspace.stack.enter_context(closing(Pool(self.reference.config, code, config.recovery)))
 
-    def need_ray(self, purpose: str, cpus: float, gpus: float) -> None:
-        """A cluster was checked when the run began, so what it lacks now may come back."""
+    def require_ray(self, purpose: str, cpus: float, gpus: float) -> None:
+        """Starts or joins Ray, and makes sure that it has these resources.
+
+        A cluster was checked when the run began, so this waits for whatever it lacks now.
+        """
         if not self._ray:
             self.workspace.stack.enter_context(ray_cluster.connected(self.config.ray.address))
             self._ray = True
         if not self.config.ray.address:
             ray_cluster.require_resources(purpose, cpus, gpus)
         if cpus or gpus:
-            Patience(self.config.recovery.patience_s, self.tell)(partial(ray_cluster.require_free, purpose, cpus, gpus))
+            Patience(self.config.recovery.patience_s, _LOG.info)(partial(ray_cluster.require_free, purpose, cpus, gpus))
 
 
 @contextmanager
-def open_runtime(path: Path, choices: Choices, tell: Callable[[str], None]) -> Iterator[Runtime]:
+def open_runtime(path: Path, choices: Choices, tell: Tell | None = None) -> Iterator[Runtime]:
     """Checks the machine and the reference, takes the workspace's lock, and only then saves the choices."""
     keep_freed_memory()
     config = choices.resolve()
     preparing.require_hardware(config)
     folder = preparing.code_folder(path, config)
     with ExitStack() as stack:
+        stack.enter_context(telling(tell))
         stack.enter_context(preparing.locked(path))
-        reference = None if config.offline else stack.enter_context(preparing.open_world(path, config))
+        reference = None if config.offline else stack.enter_context(open_world(path, config))
         _require_fit(path, config, reference)
         if config.ray.address:
             stack.enter_context(ray_cluster.connected(config.ray.address))
             ray_resources.require_cluster(config)
-        workspace = preparing.save(path, choices, folder, stack, tell)
-        workspace.store.patience = Patience(config.recovery.patience_s, tell)
-        workspace.registry.patience = Patience(config.recovery.patience_s, tell)
-        yield Runtime(workspace, reference, tell)
+        workspace = preparing.save(path, choices, folder, stack)
+        workspace.store.patience = Patience(config.recovery.patience_s, _LOG.info)
+        workspace.registry.patience = Patience(config.recovery.patience_s, _LOG.info)
+        yield Runtime(workspace, reference)
 
 
 @contextmanager
 def open_for_tests(workspace: Workspace) -> Iterator[Runtime]:
-    """Takes no lock, so it is only for work that registers nothing."""
-    with preparing.open_world(workspace.path, workspace.config) as reference:
+    """Opens a runtime without the workspace's lock, so it is only for work that registers nothing."""
+    with open_world(workspace.path, workspace.config) as reference:
         _require_same_world(workspace, reference)
         yield Runtime(workspace, reference)
 
 
 def _require_fit(path: Path, config: Config, reference: Reference | None) -> None:
-    """Of the settings, the reference and what the workspace holds, with each other."""
+    """Checks that the settings, the reference and what the workspace holds fit each other."""
     has_captures = False
     if Record.read(path):
         with open_workspace(path) as workspace:
-            has_captures = bool(inbox.imports(workspace) or cycles.result_of(workspace, cycles.BASE, "captures"))
+            has_captures = bool(inbox.imports(workspace) or CapturesResult.find(workspace, cycles.BASE))
             if reference:
                 _require_same_world(workspace, reference)
     if (config.offline or config.captures.imported == "replace") and not has_captures:
@@ -156,9 +173,9 @@ def _require_fit(path: Path, config: Config, reference: Reference | None) -> Non
 
 
 def _require_same_world(workspace: Workspace, reference: Reference) -> None:
-    captured = cycles.result_of(workspace, cycles.BASE, "captures")
-    imported = None if captured else inbox.schema_of(workspace)
-    if captured and not WorldSpec.from_json(captured["spec"]).same_layout(reference.spec):
+    captured = CapturesResult.find(workspace, cycles.BASE)
+    imported = None if captured else schema_of(workspace)
+    if captured and not WorldSpec.from_json(captured.spec).same_layout(reference.spec):
         raise ConfigError(
             f"World {reference.name!r} no longer has the agents and spaces that this workspace was trained on. "
             "Restore it, or pass --workspace with a new folder."

@@ -1,1 +1,1 @@
-"""Fine-tuning, self-play and the training of the renderer, as the stages call them."""
+"""The stages call these to fine-tune the world model, to train the agents and to train the renderer."""

@@ -1,4 +1,4 @@
-"""Training the simulation model: what it draws from."""
+"""This module chooses the transitions that the world model learns from, and runs its training."""
 
 import itertools
 from collections.abc import Container, Mapping, Sequence
@@ -8,9 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from prowl.execution.collecting import cycle_name
+from prowl.execution.context import CanTrain, HasSettings
 from prowl.execution.ranks import run_on_ranks
-from prowl.stages.runtime import Runtime
+from prowl.workspace.cycles import cycle_name
 from world_model import regret
 from world_model.checkpoint import load_model, pack
 from world_model.episode import Episode
@@ -31,14 +31,16 @@ def mixture(
     new: Container[int] = (),
     forgive_chance: bool = False,
 ) -> Tensor:
-    """The chance of each transition. `share` follows the model's one-step error, and the rest goes to all play evenly.
+    """Returns each transition's chance of being drawn.
+
+    A `share` of it follows the model's one-step error, and the rest goes to all play evenly.
 
     That share is for the drawn failures and the `new` episodes, and each draw adds to an episode's weight. The buffer
     has already dropped what was chance, so only the other episodes need it forgiven.
     """
     even = torch.full((len(timeline.transitions),), 1 / len(timeline.transitions))
-    failures = [1.0 + drawn[each.id] if each.id in drawn else 0.0 for each in episodes]
-    others = [float(each.id in new and each.id not in drawn) for each in episodes]
+    failures = [1.0 + drawn[episode.id] if episode.id in drawn else 0.0 for episode in episodes]
+    others = [float(episode.id in new and episode.id not in drawn) for episode in episodes]
     weights = torch.zeros_like(even)
     for counts, forgive in ((failures, False), (others, forgive_chance)):
         if any(counts):
@@ -54,14 +56,14 @@ def mixture(
 
 
 def chances(
-    runtime: Runtime,
+    runtime: HasSettings,
     model: SimulationModel,
     timeline: Timeline,
     episodes: Sequence[Episode],
     drawn: Mapping[int, int],
     new: Container[int] = (),
 ) -> Tensor:
-    """How likely each transition is to be trained on, by `finetune.sampling`."""
+    """Returns how likely each transition is to be trained on, by the rule that `finetune.sampling` names."""
     settings = runtime.config.finetune
     if settings.sampling == "buffer":
         forgive = runtime.config.mining.forgive_chance
@@ -74,8 +76,9 @@ def chances(
 
 
 def fit(
-    runtime: Runtime, cycle: int, model: SimulationModel, timeline: Timeline, chances: Tensor, steps: int
+    runtime: CanTrain, cycle: int, model: SimulationModel, timeline: Timeline, chances: Tensor, steps: int
 ) -> tuple[SimulationModel, TrainingResult]:
+    """Trains a copy of the model with DeepSpeed, resuming from a checkpoint if there is one."""
     settings = runtime.config.finetune
     job = TrainingJob(
         model.spec,
@@ -90,6 +93,8 @@ def fit(
     report = partial(runtime.progress, f"{cycle_name(cycle)}: gradient steps for the world model", total=steps)
     # Ranks and devices are left out: with others, the weights still carry over.
     recipe = replace(settings, ranks=1, zero_stage=0, gpu=False, bf16=False, compile=False)
-    keeper = runtime.training_states.keeper(cycle, "fine-tuning", job.weights, len(chances), recipe, steps, job.seed)
+    keeper = runtime.training_states.checkpointer(
+        cycle, "fine-tuning", job.weights, len(chances), recipe, steps, job.seed
+    )
     result = run_on_ranks(runtime, partial(train, job), report, keeper)
     return load_model(model.spec, model.size, result.weights), result

@@ -1,4 +1,4 @@
-"""A copy of the user's opponent that can play in the learned world, where hundreds of games take one forward pass."""
+"""Behaviour cloning copies the user's opponent into a network, which plays hundreds of imagined games in one pass."""
 
 from collections.abc import Sequence
 
@@ -16,8 +16,8 @@ from world_model.views import views_of
 _STEPS = 3000  # that the opponent is asked about
 
 
-def copy_of(player: Player, like: Team, episodes: Sequence[Episode], seed: int) -> Team:
-    """Asks the player what it would do in stored episodes, the newest first, which costs no real step."""
+def clone_opponent(player: Player, like: Team, episodes: Sequence[Episode], seed: int) -> Team:
+    """Clones a player by asking what it would do in stored episodes, the newest first. This costs no real step."""
     spec, copy = like.spec, Team(like.spec, like.settings, seed)
     views, left = views_of(spec), _STEPS
     lessons: list[list[tuple[torch.Tensor, np.ndarray]]] = [[] for _ in views]
@@ -39,7 +39,7 @@ def copy_of(player: Player, like: Team, episodes: Sequence[Episode], seed: int) 
             }
             observations, infos = {}, {}
             for name, (index, seat) in seats.items():
-                role, (row, mask) = spec.role_of[name], (each[step, seat].numpy() for each in seen[index])
+                role, (row, mask) = spec.role_of[name], (tensor[step, seat].numpy() for tensor in seen[index])
                 observations[name] = role.observations.unflatten(row)
                 infos[name] = {"action_mask": role.actions.unflatten_mask(mask)} if role.mask else {}
             actions = player.act(Frame(observations, infos, episode.values[step], episode.alive[step], episode.tiles))

@@ -1,4 +1,4 @@
-"""A workspace: one experiment, with its config, registry and store."""
+"""A workspace is one experiment, with its settings, its registry and its store."""
 
 import json
 import os
@@ -29,7 +29,7 @@ _REGISTRY = "registry.db"
 
 @dataclass(frozen=True)
 class Record:
-    """What `workspace.json` holds."""
+    """This is what `workspace.json` holds."""
 
     id: str  # namespaces rows and objects on shared servers
     store: str  # "minio", "folder" or "s3": chosen once
@@ -62,7 +62,7 @@ class Record:
 
 
 class Workspace:
-    """Connects to the registry and the store on first use, and leaves closing them to `stack`."""
+    """A workspace connects to the registry and the store on first use, and leaves closing them to `stack`."""
 
     def __init__(self, path: Path, record: Record, stack: ExitStack) -> None:
         self.path, self.record, self.stack = path, record, stack
@@ -73,7 +73,7 @@ class Workspace:
 
     @cached_property
     def plain_config(self) -> Config:
-        """Without the world's settings: reading results mustn't need the environment variables that those use."""
+        """These are the settings without the world's, so reading results needs none of its environment variables."""
         settings = {key: value for key, value in self.record.settings.items() if key != "world"}
         return Choices(self.record.preset, settings).resolve()
 
@@ -91,7 +91,7 @@ class Workspace:
 
     @property
     def home(self) -> str:
-        """Tells this folder from a copy of it."""
+        """This name tells the workspace's folder from a copy of it."""
         return f"{socket.gethostname()}:{self.path}"
 
     @property
@@ -100,7 +100,7 @@ class Workspace:
 
     @property
     def store_url(self) -> str:
-        """Known without starting a server."""
+        """This is known without starting a server."""
         if self.record.store == "folder":
             return (self.path / "store").as_uri()
         base = "s3://prowl" if self.record.store == "minio" else self.plain_config.store.url.rstrip("/")
@@ -132,6 +132,7 @@ def external_store(config: StoreConfig, bucket: str, prefix: str) -> "S3Store":
 
 @contextmanager
 def open_workspace(folder: str | os.PathLike[str] | None) -> Iterator[Workspace]:
+    """Opens an existing workspace. None means the one in PROWL_WORKSPACE, or the default."""
     path = workspace_path(folder)
     record = Record.read(path)
     if record is None:

@@ -1,4 +1,4 @@
-"""Sharing the budget of real steps out, by cycle and purpose.
+"""The budget of real steps is shared out by cycle and purpose.
 
 Two things are never trained on: validation episodes (at most 9% of the budget) and the last
 evaluation (at most 6%).
@@ -18,10 +18,12 @@ _EVALUATION_OF_CYCLE, _EVALUATION_OF_BUDGET = 0.35, 0.06
 
 
 def total(config: Config, cycle: int = 0) -> int:
+    """Returns the whole budget. Without `budget.real_steps`, it grows with the cycles."""
     return config.budget.real_steps or config.budget.per_cycle * max(config.cycles, cycle)
 
 
 def minimum(config: Config) -> int:
+    """Returns the smallest budget that pays for the captures and for every cycle."""
     share = config.budget.captures_share
     return math.ceil(max(MIN_CAPTURES / share, config.cycles * MIN_CYCLE / (1 - share - _BASE_EVALUATION)))
 
@@ -41,7 +43,7 @@ def require_covers_spending(workspace: Workspace) -> None:
 
 
 def allowances(config: Config, cycle: int, spent: int, probed: int = 0) -> dict[str, int]:
-    """What a cycle may spend on each purpose. What earlier cycles left is shared among the rest.
+    """Returns what a cycle may spend on each purpose. What earlier cycles left is shared among the rest.
 
     The first few steps of probes are left out, so that a resumed run plans as an unbroken one does. They still count
     against the budget, so the last evaluation goes without them.

@@ -1,4 +1,4 @@
-"""Compiled worlds in the registry. Every result is a version, and only one that passed can be the champion."""
+"""The registry keeps compiled worlds. Every result is a version, and only one that passed can be the champion."""
 
 import fcntl
 import json
@@ -16,7 +16,8 @@ from prowl.config.schema import COMPILED
 from prowl.errors import ProwlError
 from prowl.exports import write_export
 from prowl.workspace import Record, Workspace, cycles, inbox, models
-from prowl.workspace.staging import Draft
+from prowl.workspace.results import CapturesResult
+from prowl.workspace.staging import StagedWrites
 from world_model import formats
 
 _ACTOR = "the checks"
@@ -29,8 +30,8 @@ def model_name(name: str) -> str:
 
 
 def register(workspace: Workspace, name: str, record: Document, lineage: Document) -> Version:
-    """`record` has the specification, the tests and the trail, in which `best` is the index of the one kept."""
-    draft, kept = Draft(workspace), record["trail"][record["best"]]
+    """Stores a version. `record` has the specification, the tests and the trail, where `best` indexes the one kept."""
+    draft, kept = StagedWrites(workspace), record["trail"][record["best"]]
     metrics = {key: kept[key] for key in ("passed", "checks")} | {
         "repairs": len(record["trail"]) - 1,
         "tests_passed": sum(kept["tests"].values()),
@@ -56,7 +57,7 @@ def register(workspace: Workspace, name: str, record: Document, lineage: Documen
 
 
 def promote(tx: Transaction, version: Version, actor: str, reason: str) -> LogEntry:
-    """Nothing overrides the checks."""
+    """Makes a version the champion if it passed its checks. Nothing overrides them."""
     _require_passed(version)
     champion = versions.aliased(tx, version.name, versions.CHAMPION) or 0
     evidence = {"summary": "checks passed", "findings": []}
@@ -74,27 +75,26 @@ def record_of(workspace: Workspace, version: Version) -> Document:
 
 
 def show(workspace: Workspace, version: Version) -> Document:
-    """`trains_here` is whether this workspace can take the version as its reference."""
-    captured = cycles.result_of(workspace, cycles.BASE, "captures")
-    fits = (
-        captured.get("program") == version.ref
-        if captured
-        else is_open(workspace) or workspace.world_name == version.name
-    )
+    """Describes a version. `trains_here` is whether this workspace can take it as its reference."""
+    captured = CapturesResult.find(workspace, cycles.BASE)
+    fits = captured.program == version.ref if captured else is_open(workspace) or workspace.world_name == version.name
     facts = {"passed": version.metrics["passed"], "trains_here": version.metrics["passed"] and fits}
     return models.show(workspace, version.ref) | record_of(workspace, version) | facts
 
 
 def is_open(workspace: Workspace) -> bool:
-    """To any world, as nothing ties it to one. A run may have begun since it was opened."""
+    """Says whether the workspace can still take any world. A run may have begun since it was opened."""
     record = Record.read(workspace.path) or workspace.record
     return not has_begun(record.settings) and not inbox.imports(workspace)
 
 
 def usable(workspace: Workspace, world_name: str) -> Version:
-    """A workspace that has begun keeps the version that it began with. Otherwise a bare name is the champion."""
-    captured = cycles.result_of(workspace, cycles.BASE, "captures") or {}
-    ref = captured["program"] if captured.get("program") and world_name == workspace.world_name else world_name
+    """Returns the version to train on.
+
+    A workspace that has begun keeps the version that it began with. Otherwise a bare name is the champion.
+    """
+    captured = CapturesResult.find(workspace, cycles.BASE)
+    ref = captured.program if captured and captured.program and world_name == workspace.world_name else world_name
     if not (latest := models.aliased(workspace, ref.partition("@")[0], versions.LATEST)):
         raise NotFound(missing(ref))
     version = models.find(workspace, ref) if "@" in ref else models.aliased(workspace, ref, versions.CHAMPION) or latest
@@ -108,7 +108,7 @@ def missing(world_name: str) -> str:
 
 
 def export(workspace: Workspace, version: Version, folder: Path) -> list[Path]:
-    """`prowl compile --check` takes its world.py, edited or not, into any workspace."""
+    """Writes a version's files. `prowl compile --check` takes its world.py, edited or not, into any workspace."""
     record = record_of(workspace, version)
     files = {
         "world.py": record["trail"][record["best"]]["source"],

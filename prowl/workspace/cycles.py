@@ -1,4 +1,4 @@
-"""Claiming a cycle, and the record of its stages."""
+"""The registry records each cycle, and the results of its stages."""
 
 from infra.registry import versions
 from infra.registry.tables import Cycle, Document, StageResult
@@ -7,24 +7,15 @@ from prowl.workspace.models import AGENTS, WORLD_MODEL
 
 BASE = 0
 OPEN, COMPLETE = "open", "complete"
-STAGES = (
-    "captures",
-    "base_world_model",
-    "base_agents",
-    "failure_set",
-    "world_model",
-    "agents",
-    "evaluation",
-    "promotion",
-)
 
 
-def stages_until(last: str) -> tuple[str, ...]:
-    return STAGES[: STAGES.index(last) + 1]
+def cycle_name(cycle: int) -> str:
+    """Returns how messages name a cycle."""
+    return f"Cycle {cycle}" if cycle else "Base"
 
 
 def all_cycles(workspace: Workspace) -> list[Cycle]:
-    """Without the base."""
+    """Returns every cycle apart from the base."""
     with workspace.registry.transaction() as tx:
         return [cycle for cycle in tx.all(Cycle) if cycle.id != BASE]
 
@@ -34,14 +25,14 @@ def completed(workspace: Workspace) -> int:
 
 
 def next_id(workspace: Workspace) -> int:
-    """The open cycle, or else the one that would be claimed next."""
+    """Returns the number of the open cycle, or else of the one that would be claimed next."""
     return completed(workspace) + 1
 
 
 def claim(workspace: Workspace, number: int) -> Cycle:
     """Finds the cycle, or opens it, which fixes its allowances, its parents and the champions that it must beat."""
     spent = ledger.spent(workspace)
-    probed = sum(each.steps for each in ledger.entries(workspace) if each.purpose == ledger.PROBE)
+    probed = sum(entry.steps for entry in ledger.entries(workspace) if entry.purpose == ledger.PROBE)
     with workspace.registry.transaction() as tx:
         if cycle := tx.one(Cycle, id=number):
             return cycle
@@ -54,6 +45,7 @@ def claim(workspace: Workspace, number: int) -> Cycle:
 
 
 def result_of(workspace: Workspace, cycle: int, stage: str) -> Document | None:
+    """Returns a stage's stored document, if it has finished. `prowl.workspace.results` gives it with types."""
     with workspace.registry.transaction() as tx:
         row = tx.one(StageResult, cycle=cycle, stage=stage)
     return row.result if row else None

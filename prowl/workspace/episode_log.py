@@ -1,4 +1,4 @@
-"""The workspace's real episodes, apart from test episodes, which nothing may learn from."""
+"""The log holds the workspace's real episodes. It leaves out test episodes, which nothing may learn from."""
 
 import copy
 import itertools
@@ -13,7 +13,7 @@ import sqlalchemy as sql
 from infra.registry.tables import EpisodeBatch
 from prowl.workspace import Workspace
 from prowl.workspace.inbox import PURPOSE as IMPORTED
-from prowl.workspace.staging import Draft
+from prowl.workspace.staging import StagedWrites
 from world_model.episode import Episode, episodes_from_parquet, episodes_to_parquet
 
 _VALIDATE_EVERY = 13  # a prime, so that it doesn't fall in step with the line-ups of an evaluation
@@ -27,7 +27,7 @@ def is_validation(episode_id: int) -> bool:
 
 
 class EpisodeLog:
-    """Keeps the batches that were last used in memory, up to `finetune.megabytes`.
+    """The log keeps the batches that were last used in memory, up to `finetune.megabytes`.
 
     Imported episodes may be more than memory holds, so they are only read in samples, or by their purpose.
     """
@@ -38,36 +38,38 @@ class EpisodeLog:
         self._loaded: OrderedDict[str, tuple[list[Episode], int]] = OrderedDict()
 
     def read(self, **where: int | str) -> list[Episode]:
-        """In the order played. `where` may name a `cycle` and a `purpose`."""
+        """Returns episodes in the order played. `where` may name a `cycle` and a `purpose`."""
         return [episode for batch in self._batches(**where) for episode in self._load(batch)]
 
     def stream(self, **where: int | str) -> Iterator[Episode]:
-        """The same, a batch at a time."""
+        """Yields the episodes that `read` returns, loading one batch at a time."""
         return (episode for batch in self._batches(**where) for episode in self._load(batch))
 
     def count(self, **where: int | str) -> int:
         return sum(batch.episodes for batch in self._batches(**where))
 
     def captures(self) -> list[Episode]:
-        """What the base trains on: those that it recorded, and a sample of those imported before it."""
+        """Returns what the base trains on: the episodes that it recorded, and a sample of those imported before it."""
         return self.imported_sample(0, cycle=0) + self.training(purpose="captures")
 
     def captures_validation(self) -> list[Episode]:
         return self._imported_validation(self._batches(purpose=IMPORTED, cycle=0)) + self.validation(purpose="captures")
 
     def imported_sample(self, seed: int, steps: float = math.inf, **where: int) -> list[Episode]:
-        """Training episodes of random batches, up to `finetune.megabytes` and about so many steps."""
+        """Returns the training episodes of random batches, up to `finetune.megabytes` and about `steps` steps."""
         batches, found, room = self._batches(purpose=IMPORTED, **where), [], self._room
         for index in np.random.default_rng(seed).permutation(len(batches)):
             if room <= 0 or steps <= 0:
                 break
-            found += (episodes := [each for each in self._load(batches[index]) if not each.validation])
+            found += (episodes := [episode for episode in self._load(batches[index]) if not episode.validation])
             room, steps = room - _size(episodes), steps - sum(map(len, episodes))
-        return sorted(found, key=lambda each: each.id)
+        return sorted(found, key=lambda episode: episode.id)
 
     def imported_ids(self, cycle: int) -> set[int]:
         batches = self._batches(purpose=IMPORTED, cycle=cycle)
-        return {number for each in batches for number in range(each.first_episode, each.first_episode + each.episodes)}
+        return {
+            number for batch in batches for number in range(batch.first_episode, batch.first_episode + batch.episodes)
+        }
 
     def training(self, **where: int | str) -> list[Episode]:
         return [episode for episode in self.read(**where) if not episode.validation]
@@ -76,41 +78,43 @@ class EpisodeLog:
         return self._held_out(self._batches(**where))
 
     def recent_validation(self) -> list[Episode]:
-        """The base's and the last three cycles': enough to judge by, at a cost that doesn't grow."""
+        """Returns the validation episodes of the base and the last three cycles, so the cost doesn't grow."""
         batches = self._batches()
-        last = max((each.cycle for each in batches), default=0)
+        last = max((batch.cycle for batch in batches), default=0)
         imported = self._batches(purpose=IMPORTED)
-        first, later = ([each for each in imported if bool(each.cycle) == is_later] for is_later in (False, True))
-        played = self._held_out(each for each in batches if not 0 < each.cycle <= last - _RECENT_CYCLES)
+        first, later = ([batch for batch in imported if bool(batch.cycle) == is_later] for is_later in (False, True))
+        played = self._held_out(batch for batch in batches if not 0 < batch.cycle <= last - _RECENT_CYCLES)
         return self._imported_validation(first) + self._imported_validation(later[::-1]) + played
 
     def validation_steps(self) -> int:
-        """Batches from before the registry counted them are counted now, once."""
+        """Counts the validation steps. Batches from before the registry counted them are counted now, once."""
         batches = self._batches()
-        for batch in (each for each in batches if each.validation_steps is None):
+        for batch in (batch for batch in batches if batch.validation_steps is None):
             batch.validation_steps = sum(map(len, self._held_out([batch])))
             with self._workspace.registry.transaction() as tx:
                 tx.session.merge(batch)
-        return sum(each.validation_steps or 0 for each in batches)
+        return sum(batch.validation_steps or 0 for batch in batches)
 
     def training_sample(self, seed: int, including: Iterable[int] = ()) -> list[Episode]:
-        """The base's, the last two cycles', those with the given ids, and `finetune.megabytes` of the rest.
+        """Returns the episodes of the base and the last two cycles, those in `including`, and a sample of the rest.
+
+        The sample takes up to `finetune.megabytes`.
 
         As much again is taken of all imported episodes, and of those that were taken in last.
         The rest are taken a random cycle at a time. Where batches were cut depends on timing, so it can't go by those.
         """
-        numbers = sorted({each.cycle for each in self._batches()})
-        found = {each.id: each for each in self.some(sorted(including))}
-        newest = max((each.cycle for each in self._batches(purpose=IMPORTED)), default=0)
+        numbers = sorted({batch.cycle for batch in self._batches()})
+        found = {episode.id: episode for episode in self.some(sorted(including))}
+        newest = max((batch.cycle for batch in self._batches(purpose=IMPORTED)), default=0)
         for where in ({}, {"cycle": newest}) if newest else ({},):
-            found |= {each.id: each for each in self.imported_sample(seed, **where)}
+            found |= {episode.id: episode for episode in self.imported_sample(seed, **where)}
         for cycle in {*numbers[:1], *numbers[-2:]}:
-            found |= {each.id: each for each in self.training(cycle=cycle)}
+            found |= {episode.id: episode for episode in self.training(cycle=cycle)}
         room = self._room
         for cycle in np.random.default_rng(seed).permutation(numbers[1:-2]).tolist():
             if room > 0:
                 episodes = self.training(cycle=cycle)
-                found |= {each.id: each for each in episodes}
+                found |= {episode.id: episode for episode in episodes}
                 room -= _size(episodes)
         return [found[number] for number in sorted(found)]
 
@@ -125,29 +129,29 @@ class EpisodeLog:
         return self._load(batch)[number - batch.first_episode]
 
     def some(self, numbers: Sequence[int]) -> list[Episode]:
-        """Copies, which don't keep the rest of their batches in memory."""
+        """Returns copies of the episodes with these ids, which don't keep the rest of their batches in memory."""
         batches = self._all_batches() if numbers else []
-        firsts, found = [each.first_episode for each in batches], {}
+        firsts, found = [batch.first_episode for batch in batches], {}
         for number in sorted(numbers):  # ids count the episodes in the order played
             batch = batches[np.searchsorted(firsts, number, side="right") - 1]
             found[number] = copy.deepcopy(self._load(batch)[number - batch.first_episode])
         return [found[number] for number in numbers]
 
     def newest_from_reset(self) -> Episode | None:
-        newest_first = (each for batch in reversed(self._batches()) for each in reversed(self._load(batch)))
-        return next((each for each in newest_first if not each.restored), None)
+        newest_first = (episode for batch in reversed(self._batches()) for episode in reversed(self._load(batch)))
+        return next((episode for episode in newest_first if not episode.restored), None)
 
     def next_id(self) -> int:
         return sum(batch.episodes for batch in self._all_batches())
 
     def append(self, cycle: int, purpose: str, episodes: Sequence[Episode]) -> None:
-        draft = Draft(self._workspace)
+        draft = StagedWrites(self._workspace)
         digest = draft.put(episodes_to_parquet(episodes), f"episodes {episodes[0].id} to {episodes[-1].id} ({purpose})")
         row = EpisodeBatch(
             first_episode=episodes[0].id,
             episodes=len(episodes),
             steps=sum(map(len, episodes)),
-            validation_steps=sum(len(each) for each in episodes if each.validation),
+            validation_steps=sum(len(episode) for episode in episodes if episode.validation),
             cycle=cycle,
             purpose=purpose,
             digest=digest,
@@ -157,13 +161,13 @@ class EpisodeLog:
         self._keep(digest, list(episodes))
 
     def _batches(self, **where: int | str) -> list[EpisodeBatch]:
-        return [each for each in self._all_batches(**where) if each.purpose != IMPORTED or "purpose" in where]
+        return [batch for batch in self._all_batches(**where) if batch.purpose != IMPORTED or "purpose" in where]
 
     def _imported_validation(self, batches: Sequence[EpisodeBatch]) -> list[Episode]:
-        """Copies, as they are a small part of their batches."""
-        before = itertools.accumulate((each.validation_steps or 0 for each in batches), initial=0)
-        chosen = [each for each, steps in zip(batches, before, strict=False) if steps < _IMPORTED_VALIDATION]
-        return [copy.deepcopy(episode) for each in chosen for episode in self._held_out([each])]
+        """Returns copies, as these episodes are a small part of their batches."""
+        before = itertools.accumulate((batch.validation_steps or 0 for batch in batches), initial=0)
+        chosen = [batch for batch, steps in zip(batches, before, strict=False) if steps < _IMPORTED_VALIDATION]
+        return [copy.deepcopy(episode) for batch in chosen for episode in self._held_out([batch])]
 
     def _all_batches(self, **where: int | str) -> list[EpisodeBatch]:
         with self._workspace.registry.transaction() as tx:
@@ -171,14 +175,18 @@ class EpisodeLog:
 
     def _held_out(self, batches: Iterable[EpisodeBatch]) -> list[Episode]:
         return [
-            each for batch in batches if batch.validation_steps != 0 for each in self._load(batch) if each.validation
+            episode
+            for batch in batches
+            if batch.validation_steps != 0
+            for episode in self._load(batch)
+            if episode.validation
         ]
 
     def _load(self, batch: EpisodeBatch) -> list[Episode]:
         if batch.digest not in self._loaded:
             episodes = episodes_from_parquet(self._workspace.store.get(batch.digest))
             if batch.purpose == IMPORTED:  # they got their ids only when they were taken in
-                episodes = [replace(each, id=number) for number, each in enumerate(episodes, batch.first_episode)]
+                episodes = [replace(episode, id=number) for number, episode in enumerate(episodes, batch.first_episode)]
             self._keep(batch.digest, episodes)
         self._loaded.move_to_end(batch.digest)
         return self._loaded[batch.digest][0]
@@ -190,4 +198,4 @@ class EpisodeLog:
 
 
 def _size(episodes: Sequence[Episode]) -> int:
-    return sum(each.nbytes for each in episodes)
+    return sum(episode.nbytes for episode in episodes)

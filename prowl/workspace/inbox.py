@@ -1,15 +1,11 @@
-"""Imports in the registry. They wait there, so that importing never disturbs a running cycle."""
+"""Imports wait in the registry until a cycle takes them in, so that importing never disturbs a running cycle."""
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from infra.registry.tables import CaptureImport, Cycle, Document, EpisodeBatch
 from prowl.workspace import Workspace, cycles
 from world_model import formats
-
-if TYPE_CHECKING:
-    from prowl.captures.schema import Schema
 
 PURPOSE = "imported"
 
@@ -25,32 +21,25 @@ def manifest_of(workspace: Workspace, row: CaptureImport) -> Document:
     return manifest
 
 
-def schema_of(workspace: Workspace) -> "Schema | None":
-    """That of the first import, which all later ones fit."""
-    from prowl.captures.schema import Schema
-
-    return next((Schema.from_json(manifest_of(workspace, each)["schema"]) for each in imports(workspace)), None)
-
-
 def untrained(workspace: Workspace) -> list[CaptureImport]:
-    """Those that no complete cycle has taken in."""
+    """Returns the imports that no complete cycle has taken in."""
     with workspace.registry.transaction() as tx:
-        complete = {each.id for each in tx.all(Cycle, state=cycles.COMPLETE)}
-        return [each for each in tx.all(CaptureImport) if each.cycle not in complete]
+        complete = {cycle.id for cycle in tx.all(Cycle, state=cycles.COMPLETE)}
+        return [row for row in tx.all(CaptureImport) if row.cycle not in complete]
 
 
 def take_in(workspace: Workspace, cycle: int) -> list[CaptureImport]:
     """Makes episodes of all that waits, and gives the cycle's imports. Only the holder of the workspace's lock may."""
-    for row in (each for each in imports(workspace) if each.cycle is None):
+    for row in (row for row in imports(workspace) if row.cycle is None):
         batches = manifest_of(workspace, row)["batches"]
         with workspace.registry.transaction() as tx:
-            first = sum(each.episodes for each in tx.all(EpisodeBatch))
+            first = sum(batch.episodes for batch in tx.all(EpisodeBatch))
             for batch in batches:
                 tx.add(EpisodeBatch(first_episode=first, cycle=cycle, purpose=PURPOSE, **batch))
                 first += batch["episodes"]
             tx.all(CaptureImport, id=row.id)[0].cycle = cycle
-    return [each for each in imports(workspace) if each.cycle == cycle]
+    return [row for row in imports(workspace) if row.cycle == cycle]
 
 
 def described(rows: Sequence[CaptureImport]) -> list[Document]:
-    return [{key: getattr(each, key) for key in ("id", "source", "episodes", "steps", "cycle")} for each in rows]
+    return [{key: getattr(row, key) for key in ("id", "source", "episodes", "steps", "cycle")} for row in rows]

@@ -1,4 +1,4 @@
-"""The one count of real steps.
+"""The ledger is the one count of real steps.
 
 Steps are written down before they are taken, a block at a time, and the unused part is returned
 afterwards. So the count is exact, except that a killed run is charged for up to one block too many
@@ -26,11 +26,13 @@ def entries(workspace: Workspace) -> list[Spending]:
 
 
 def spent(workspace: Workspace) -> int:
-    """Real steps that count against the budget."""
+    """Returns the real steps that count against the budget."""
     return sum(entry.steps for entry in entries(workspace) if entry.purpose != TEST)
 
 
 class Meter:
+    """A meter charges real steps to the ledger, and refuses them once the budget is spent."""
+
     def __init__(self, charge: Callable[[int], None], available: float) -> None:
         self.available = available
         self._charge, self._prepaid, self._lock = charge, 0, threading.Lock()
@@ -68,7 +70,7 @@ class Meter:
 
 @contextmanager
 def metered(workspace: Workspace, cycle: int, purpose: str, budget: int | None) -> Iterator[Meter]:
-    """Refuses any step past `budget`, which only test episodes go without."""
+    """Gives a meter that refuses any step past `budget`. Only test episodes go without a budget."""
     assert (budget is None) == (purpose == TEST)
 
     def charge(steps: int) -> None:

@@ -1,4 +1,4 @@
-"""The README of an exported model."""
+"""An exported model comes with a README."""
 
 import json
 
@@ -20,7 +20,7 @@ _LOADERS = {
 
 
 def model_card(version: Document) -> str:
-    """`version` is what `models.show` returns."""
+    """Writes the README. `version` is what `models.show` returns."""
     name, lineage = version["name"], version["lineage"]
     offline = name == "agents" and lineage["config"]["world"]["name"] == NO_REFERENCE
     facts = {
@@ -37,10 +37,10 @@ def model_card(version: Document) -> str:
     }
     rules = [
         f"| {_rival(judgement['against'])} | "
-        + " | ".join(_text(each[key]) for key in ("rule", "verdict", "gain", "pairs"))
+        + " | ".join(_text(finding[key]) for key in ("rule", "verdict", "gain", "pairs"))
         + " |"
         for judgement in version["judgements"]
-        for each in judgement["findings"]
+        for finding in judgement["findings"]
     ]
     lines = [
         f"# {name}@v{version['version']}\n\nTrained by Prowl. {_OFFLINE if offline else _LIMITS[name]}\n",

@@ -1,4 +1,4 @@
-"""Model versions: registering, finding, describing and exporting them."""
+"""This module registers, finds, describes and exports versions of models."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from prowl.errors import ProwlError
 from prowl.exports import write_export
 from prowl.workspace import Workspace
 from prowl.workspace.model_card import model_card
-from prowl.workspace.staging import Draft
+from prowl.workspace.staging import StagedWrites
 
 if TYPE_CHECKING:
     from agents.team import Team
@@ -37,16 +37,16 @@ def numbered(workspace: Workspace, name: str, number: int) -> Version:
 
 
 def aliased(workspace: Workspace, name: str, alias: str) -> Version | None:
-    """None for a model that has no version yet."""
+    """Returns the version with this alias, or None if the model has no version yet."""
     with workspace.registry.transaction() as tx:
         number = versions.aliased(tx, name, alias)
         return tx.one(Version, name=name, version=number) if number else None
 
 
 def pruned(workspace: Workspace, name: str) -> set[int]:
-    """The versions whose weights `prowl gc` has removed."""
+    """Returns the versions whose weights `prowl gc` has removed."""
     with workspace.registry.transaction() as tx:
-        return {each.version for each in tx.all(Pruned, name=name)}
+        return {row.version for row in tx.all(Pruned, name=name)}
 
 
 def checkpoint_of(workspace: Workspace, version: Version) -> Checkpoint:
@@ -85,8 +85,10 @@ def load(workspace: Workspace, version: Version) -> LearnedWorld | Team | Render
     return load_world(workspace, version) if version.name == WORLD_MODEL else load_renderer(workspace, version)
 
 
-def register(draft: Draft, name: str, cycle: int, checkpoint: Checkpoint, metrics: Document, lineage: Document) -> int:
-    """The number that the version will have. Only the holder of the workspace's lock registers any."""
+def register(
+    draft: StagedWrites, name: str, cycle: int, checkpoint: Checkpoint, metrics: Document, lineage: Document
+) -> int:
+    """Stages a new version, and returns the number that it will have. Only the holder of the workspace's lock may."""
     with draft.workspace.registry.transaction() as tx:
         number = tx.count(Version, name=name) + 1
     ref = f"{name}@v{number}"
@@ -100,15 +102,16 @@ def listing(workspace: Workspace) -> list[Document]:
     with workspace.registry.transaction() as tx:
         rows, aliases = tx.all(Version), tx.all(Alias)
         verdicts = {
-            (each.name, each.version): each.verdict for each in sorted(tx.all(Judgement), key=lambda each: each.created)
+            (judgement.name, judgement.version): judgement.verdict
+            for judgement in sorted(tx.all(Judgement), key=lambda judgement: judgement.created)
         }
         withdrawn = {name: versions.withdrawn(tx, name) for name in {row.name for row in rows}}
-        removed = {(each.name, each.version) for each in tx.all(Pruned)}
+        removed = {(row.name, row.version) for row in tx.all(Pruned)}
     return [
         {
             "name": row.name,
             "version": row.version,
-            "aliases": [each.alias for each in aliases if (each.name, each.version) == (row.name, row.version)],
+            "aliases": [alias.alias for alias in aliases if (alias.name, alias.version) == (row.name, row.version)],
             "digest": row.digest,
             "cycle": row.cycle,
             "parent": row.lineage["parent"],
@@ -123,21 +126,19 @@ def listing(workspace: Workspace) -> list[Document]:
 
 
 def show(workspace: Workspace, ref: str) -> Document:
-    """A version with its metrics, lineage, judgements and part in the promotion log."""
+    """Describes a version, with its metrics, lineage, judgements and part in the promotion log."""
     version = find(workspace, ref)
     with workspace.registry.transaction() as tx:
         judgements, log = (
             tx.all(Judgement, name=version.name, version=version.version),
             tx.all(LogEntry, name=version.name),
         )
-    listed = next(
-        each for each in listing(workspace) if (each["name"], each["version"]) == (version.name, version.version)
-    )
+    listed = next(row for row in listing(workspace) if (row["name"], row["version"]) == (version.name, version.version))
     return listed | {
         "metrics": version.metrics,
         "lineage": version.lineage,
-        "judgements": [judgement_document(each) for each in judgements],
-        "log": [log_document(each) for each in log if version.version in (each.version, each.previous)],
+        "judgements": [judgement_document(judgement) for judgement in judgements],
+        "log": [log_document(entry) for entry in log if version.version in (entry.version, entry.previous)],
     }
 
 
@@ -155,7 +156,7 @@ def log_document(entry: LogEntry) -> Document:
 
 
 def export(workspace: Workspace, ref: str, folder: Path) -> list[Path]:
-    """A folder that `load_world`, `load_agents` or `load_renderer` opens with no workspace."""
+    """Writes a folder that `load_world`, `load_agents` or `load_renderer` opens with no workspace."""
     version = find(workspace, ref)
     checkpoint = checkpoint_of(workspace, version)
     files = {f"{name}.safetensors": data for name, data in checkpoint.files.items()}
@@ -166,7 +167,7 @@ def export(workspace: Workspace, ref: str, folder: Path) -> list[Path]:
 
 
 def read_export(folder: Path) -> tuple[str, Checkpoint]:
-    """The model's name, and its checkpoint."""
+    """Returns the name and the checkpoint of an exported model."""
     from world_model.checkpoint import Checkpoint
 
     try:
@@ -183,7 +184,7 @@ def read_export(folder: Path) -> tuple[str, Checkpoint]:
 
 
 def newest_sound_world(workspace: Workspace, number: int) -> Version:
-    """This version of the world model or, if it regressed, its nearest ancestor that didn't."""
+    """Returns this version of the world model or, if it regressed, its nearest ancestor that didn't."""
     version = numbered(workspace, WORLD_MODEL, number)
     while version.metrics["regressed"] and version.lineage["parent"] not in pruned(workspace, WORLD_MODEL):
         version = numbered(workspace, WORLD_MODEL, version.lineage["parent"])

@@ -1,13 +1,13 @@
-"""Everything that is checked before a run spends a real step, or changes a workspace."""
+"""These checks come before a run spends a real step or changes a workspace."""
 
+import logging
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import sqlalchemy
 
@@ -17,13 +17,13 @@ from infra.locks import exclusive
 from infra.registry.tables import Cycle, StageResult, StoredObject
 from prowl.config.layers import Choices, has_begun, refuse_changes
 from prowl.config.reading import Settings
-from prowl.config.schema import COMPILED, AutomationConfig, Config
+from prowl.config.schema import AutomationConfig, Config
 from prowl.errors import RESTORE, ConfigError
 from prowl.paths import CODE_VARIABLE, lock_path, make_folder
+from prowl.progress import Tell
 from prowl.workspace import Record, Workspace, budget, open_workspace
 
-if TYPE_CHECKING:
-    from prowl.worlds.reference import Reference
+_LOG = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
-    """The settings of a run, checked in themselves and against the workspace."""
+    """Returns the settings of a run, after checking them in themselves and against the workspace."""
     record = Record.read(path)
     choices = (record.choices if record else Choices()).updated(preset, *layers)
     config = choices.resolve()
@@ -49,34 +49,17 @@ def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
 
 
 def code_folder(path: Path, config: Config) -> Path:
-    """Where the user's modules are: where they were last time if they still are, and otherwise here."""
+    """Returns the folder of the user's modules: where they were last time if they still are, and otherwise here."""
     record = Record.read(path)
-    modules = [re.split(r"[:.]", each)[0] for each in (config.world.name, config.world.adapter, *config.own_policies)]
-    names = [*config.own_policies, *(name for each in modules if each for name in (each, f"{each}.py"))]
+    modules = [re.split(r"[:.]", name)[0] for name in (config.world.name, config.world.adapter, *config.own_policies)]
+    names = [*config.own_policies, *(name for module in modules if module for name in (module, f"{module}.py"))]
     if record and any((Path(record.code_folder) / name).exists() for name in names if not os.path.isabs(name)):
         return Path(record.code_folder)
     return Path(os.environ.get(CODE_VARIABLE) or Path.cwd())
 
 
-def open_world(path: Path, config: Config) -> "AbstractContextManager[Reference]":
-    """The workspace's reference. A compiled one is given its source here, as its instances can't reach the registry."""
-    from prowl.workspace import catalogue
-    from prowl.worlds.reference import open_reference
-
-    world = config.world
-    if world.name.startswith(COMPILED):
-        if world.kwargs or not Record.read(path):
-            raise ConfigError(
-                "A compiled world takes no world.kwargs." if world.kwargs else catalogue.missing(world.name)
-            )
-        with open_workspace(path) as workspace:
-            version = catalogue.usable(workspace, world.name)
-            world = replace(world, name=version.ref, kwargs={"source": workspace.store.get(version.digest).decode()})
-    return open_reference(world, code_folder(path, config))
-
-
 def require_hardware(config: Config) -> None:
-    """Of this machine, unless the work goes to a cluster."""
+    """Checks that this machine has the CPUs and GPUs that the settings ask for, unless the work goes to a cluster."""
     import torch
 
     finetune, agents = config.finetune, config.agents
@@ -87,7 +70,7 @@ def require_hardware(config: Config) -> None:
         "agents.gpus_per_learner": agents.gpus_per_learner * max(1, agents.learners),
     }
     together = ("agents.gpus_per_runner", "agents.gpus_per_learner")
-    wanted[" with ".join(together)] = sum(wanted[each] for each in together)
+    wanted[" with ".join(together)] = sum(wanted[key] for key in together)
     for key, gpus in wanted.items():
         if local and gpus > torch.cuda.device_count():
             raise ConfigError(f"{key} asks for {gpus:g} GPUs, and this machine has {torch.cuda.device_count()}.")
@@ -103,8 +86,11 @@ def require_hardware(config: Config) -> None:
         raise ConfigError("finetune.compile doesn't work with finetune.zero_stage=3, which moves the weights about.")
 
 
-def for_storing(path: Path, choices: Choices, stack: ExitStack, tell: Callable[[str], None]) -> Workspace:
-    """Without a run, and beside one unless settings change. A new workspace's world and sizes stay open."""
+def for_storing(path: Path, choices: Choices, stack: ExitStack, tell: Tell | None = None) -> Workspace:
+    """Opens or creates a workspace to store something in, without a run.
+
+    This works beside a running cycle unless settings change. A new workspace's world and sizes stay open.
+    """
     if not (record := Record.read(path)) or record.choices != choices:
         with locked(path), ExitStack() as saving:
             begun = has_begun(record.settings) if record else False
@@ -113,7 +99,7 @@ def for_storing(path: Path, choices: Choices, stack: ExitStack, tell: Callable[[
 
 
 def save(
-    path: Path, choices: Choices, folder: Path, stack: ExitStack, tell: Callable[[str], None], begun: bool = True
+    path: Path, choices: Choices, folder: Path, stack: ExitStack, tell: Tell | None = None, begun: bool = True
 ) -> Workspace:
     """Creates or updates the workspace, once its store and registry have answered. The lock must be held."""
     config, kept = choices.resolve(), choices.to_save(begun)
@@ -140,7 +126,10 @@ def save(
 
 
 def require_records(workspace: Workspace) -> None:
-    """With an emptied database, a run would pay for every step again, and `prowl gc` would remove everything."""
+    """Refuses a workspace whose database has been emptied.
+
+    A run would pay for every step again, and `prowl gc` would remove everything.
+    """
     with workspace.registry.transaction() as tx:
         known = tx.count(Cycle) or (tx.count(StoredObject) and not tx.count(StageResult))  # as only imports leave it
     # Before its first run, objects without rows are what an interrupted import left.
@@ -161,19 +150,23 @@ def _require_cron(text: str) -> None:
         raise ConfigError(f"automation.cron must be five cron fields, such as '30 2 * * *', not {text!r}.") from None
 
 
-def store_kind(url: str, tell: Callable[[str], None]) -> str:
+def store_kind(url: str, tell: Tell | None = None) -> str:
+    """Returns the kind of store that `store.url` means on this machine."""
     if url != "auto":
         return "s3" if url.startswith("s3://") else url
     if find_program("minio"):
-        tell("Store: a local MinIO, which this workspace manages.")
+        (tell or _LOG.info)("Store: a local MinIO, which this workspace manages.")
         return "minio"
-    tell("Store: a folder in the workspace, because there is no `minio` program on the PATH.")
+    (tell or _LOG.info)("Store: a folder in the workspace, because there is no `minio` program on the PATH.")
     return "folder"
 
 
-def pass_on_password(given: Config, kept: Config, tell: Callable[[str], None]) -> None:
+def pass_on_password(given: Config, kept: Config, tell: Tell | None = None) -> None:
+    """Moves the registry's password to the environment, because it isn't saved."""
     if given.registry.url and given.registry.url != kept.registry.url:
         with suppress(sqlalchemy.exc.ArgumentError, ValueError):
             url = sqlalchemy.make_url(given.registry.url)
             os.environ["PGPASSWORD"] = url.password or str(url.query.get("password", ""))
-        tell("The password in registry.url isn't saved. Later commands take it from PGPASSWORD or ~/.pgpass.")
+        (tell or _LOG.info)(
+            "The password in registry.url isn't saved. Later commands take it from PGPASSWORD or ~/.pgpass."
+        )

@@ -1,4 +1,4 @@
-"""A stage's outputs. Objects are stored at once, and become visible together in one transaction."""
+"""A stage's outputs appear all at once, or not at all."""
 
 import json
 from collections.abc import Callable
@@ -9,14 +9,16 @@ from infra.registry.tables import StoredObject
 from prowl.workspace import Workspace
 
 
-class Draft:
+class StagedWrites:
+    """Objects go to the store at once, and become visible together when `commit` writes the registry."""
+
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self._objects: dict[str, StoredObject] = {}
         self._writes: list[Callable[[Transaction], object]] = []
 
     def put(self, data: bytes, label: str) -> str:
-        """`label` is how `prowl verify` names the object."""
+        """Stores an object, and returns its digest. `label` is how `prowl verify` names it."""
         digest = self.workspace.store.put(data)
         self._objects[digest] = StoredObject(digest=digest, size=len(data), label=label)
         return digest

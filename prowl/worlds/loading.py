@@ -85,9 +85,13 @@ def _factory(name: str) -> Callable[..., Any]:
     if name == NO_REFERENCE:
         raise ReferenceFault(NO_REFERENCE_MESSAGE)
     if name.startswith(COMPILED):
-        return importlib.import_module("prowl.worlds.compiled").CompiledEnv
+        from prowl.worlds.compiled import CompiledEnv
+
+        return CompiledEnv
     if name == "arena":
-        return importlib.import_module("prowl.worlds.arena").parallel_env
+        from prowl.worlds.arena import parallel_env
+
+        return parallel_env
     if ":" in name:
         module, _, rest = name.partition(":")
         if all(part.isidentifier() for part in rest.split(".")):

@@ -192,7 +192,7 @@ def test_a_drafts_grouping_never_reorders_an_observation(tmp_path):
 def test_an_interrupted_first_import_is_repeated(tmp_path, monkeypatch):
     file = saved(tmp_path / "log.csv", CLEAN)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("prowl.workspace.staging.Draft.commit", lambda _: 1 / 0)
+        patch.setattr("prowl.workspace.staging.StagedWrites.commit", lambda _: 1 / 0)
         bring(tmp_path / "workspace", file)
     assert bring(tmp_path / "workspace", file, "cycles=2")["episodes"] == 3
 

@@ -8,11 +8,11 @@ from harness import captures, learned, reference
 from agents.team import Team, TeamSettings
 from prowl.config.schema import BufferConfig, Config
 from prowl.mining import exploits
+from prowl.mining.adversary_yield import adversary_report
 from prowl.mining.failures import diagnose
 from prowl.mining.pat import Entry, PatBuffer
 from prowl.mining.replay import ReplayPlayer
 from prowl.mining.steering import SteeringPlayer
-from prowl.mining.yields import adversary_report
 from prowl.promotion.verdicts import paired
 from prowl.training.finetuning import mixture
 from prowl.worlds.players import RandomPlayer

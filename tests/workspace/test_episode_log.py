@@ -7,7 +7,7 @@ import pytest
 from harness import captures, runtime
 
 from prowl.config.schema import BufferConfig
-from prowl.mining import upkeep
+from prowl.mining import pat_updates
 from prowl.mining.pat import PatBuffer
 from prowl.workspace.episode_log import EpisodeLog
 
@@ -46,4 +46,4 @@ def test_validation_is_of_the_base_and_the_last_three_cycles_and_reads_no_more(a
 
 @pytest.mark.parametrize(("replays", "capacity"), [(1, 16), (50, 100), (500, 256)])
 def test_the_buffer_holds_two_cycles_of_replays(replays, capacity):
-    assert upkeep.sized(PatBuffer(BufferConfig()), [None] * replays).settings.capacity == capacity
+    assert pat_updates.sized(PatBuffer(BufferConfig()), [None] * replays).settings.capacity == capacity

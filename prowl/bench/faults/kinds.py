@@ -21,7 +21,8 @@ from prowl.bench.faults.trial import STOPPED, TooLate, Trial
 from prowl.bench.rigs import mounts
 from prowl.bench.rigs.server import Server
 from prowl.operations.maintenance.verifying import registered
-from prowl.workspace import cycles, open_workspace
+from prowl.stages import order
+from prowl.workspace import open_workspace
 
 _PLAYING = ("failure_set", "captures", "evaluation")
 _LONG = ("world_model", "failure_set", "agents", "captures", "evaluation", "base_world_model", "base_agents")
@@ -46,7 +47,7 @@ def ctrl_c(trial: Trial) -> None:
 def cancel_in_ui(trial: Trial) -> None:
     trial.prepare()
     with dagster_ui.served(trial.path, trial.path.with_name("up.txt")) as ui:
-        run = ui.launch(cycles.stages_until(trial.stage))
+        run = ui.launch(order.stages_until(trial.stage))
         wait_for(lambda: {"stepKey": trial.stage} in ui.run(run)["stepStats"], 300, "the stage")
         time.sleep(trial.dice.uniform(0, trial.clean.seconds))
         ui.cancel(run)

@@ -15,10 +15,11 @@ from prowl.bench.faults import audit
 from prowl.bench.rigs.storage import Minio, Postgres
 from prowl.config.reading import read_overrides
 from prowl.operations.maintenance import copying
-from prowl.workspace import cycles, open_workspace
+from prowl.stages import order
+from prowl.workspace import open_workspace
 
 START = "start-up"  # of a first run, up to its captures
-STAGES = (*cycles.STAGES, "renderer", "test_report")
+STAGES = tuple(order.BY_NAME)
 SETTINGS = (
     f"world.name={troubled.NAME}",
     "world.kwargs={heroes: 1, monsters: 2, max_cycles: 20, wait_ms: 4}",

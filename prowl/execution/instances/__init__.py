@@ -1,1 +1,1 @@
-"""Stepping several instances of the reference at once."""
+"""Several instances of the reference can be stepped at once."""

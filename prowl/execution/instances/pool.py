@@ -1,8 +1,8 @@
-"""Instances of the reference on Ray. A thread drives each, and pays for its steps before they are taken."""
+"""A pool holds instances of the reference on Ray. A thread drives each, and pays for its steps in advance."""
 
+import logging
 import queue
 import threading
-from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -15,12 +15,14 @@ from infra.patience import Patience
 from prowl.config.schema import RecoveryConfig, WorldConfig
 from prowl.execution.instances.shipping import Code
 from prowl.execution.instances.worker import Worker, packed
+from prowl.progress import Tell
 from prowl.workspace.ledger import Meter
 from prowl.worlds.recording import Game
 from world_model.episode import Episode
 
 _PURPOSE = "The reference"
 _CLOSE_S = 10
+_LOG = logging.getLogger(__name__)
 
 
 @dataclass
@@ -32,10 +34,10 @@ class _Slot:
 class Pool:
     """Its actors last for the run, as a simulator may be slow to start. They reserve no CPU: stages take turns."""
 
-    def __init__(self, config: WorldConfig, code: Code, recovery: RecoveryConfig, tell: Callable[[str], None]) -> None:
+    def __init__(self, config: WorldConfig, code: Code, recovery: RecoveryConfig, tell: Tell | None = None) -> None:
         self.window = 2 * config.workers  # so that one long episode doesn't idle the rest
-        self._config, self._code, self._retries, self._tell = config, ray.put(code), recovery.retries, tell
-        self._patience = Patience(recovery.patience_s, tell)
+        self._config, self._code, self._retries, self._log = config, ray.put(code), recovery.retries, tell or _LOG.info
+        self._patience = Patience(recovery.patience_s, self._log)
         self._slots, self._placing = [_Slot() for _ in range(config.workers)], threading.Lock()
         self._idle: queue.LifoQueue[_Slot] = queue.LifoQueue()
         for slot in self._slots:
@@ -50,7 +52,7 @@ class Pool:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        closing = [each.actor.close.remote() for each in self._slots if each.actor]
+        closing = [slot.actor.close.remote() for slot in self._slots if slot.actor]
         ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_S)
         for slot in self._slots:
             _discard(slot)
@@ -67,7 +69,7 @@ class Pool:
                     _discard(slot)
                     if (losses := losses + 1) > self._retries:
                         raise ServiceError(f"{error} It did so on each of {losses} tries of one episode.") from error
-                    self._tell(f"{error} Playing its episode again.")
+                    self._log(f"{error} Playing its episode again.")
                 except BaseException:
                     _discard(slot)  # it may be in the middle of anything
                     raise
@@ -77,16 +79,16 @@ class Pool:
 
     def _open(self, slot: _Slot, stop: threading.Event) -> None:
         def place() -> str:
-            """On the node with the fewest for each of its CPUs."""
+            """Chooses the node with the fewest instances for each of its CPUs."""
             if stop.is_set():
                 raise CancelledError
             with self._placing:
                 if not (nodes := ray_cluster.working_nodes()):
                     raise Unavailable(f"{_PURPOSE} needs a Ray node with a CPU, and there is none.")
-                taken = [each.node for each in self._slots]
-                slot.node = min(nodes, key=lambda each: (taken.count(each["NodeID"]) + 1) / each["Resources"]["CPU"])[
-                    "NodeID"
-                ]
+                taken = [other.node for other in self._slots]
+                slot.node = min(
+                    nodes, key=lambda candidate: (taken.count(candidate["NodeID"]) + 1) / candidate["Resources"]["CPU"]
+                )["NodeID"]
                 return str(slot.node)
 
         if slot.actor is None:

@@ -1,4 +1,4 @@
-"""Sharing games out among instances of the reference, with the same result however many there are."""
+"""Games are shared out among instances of the reference, with the same result however many there are."""
 
 import threading
 from collections import deque
@@ -13,16 +13,20 @@ from world_model.episode import Episode
 
 
 class Instances(Protocol):
+    """These are running copies of the reference, which play games."""
+
     window: int  # games that may be begun and not yet handed on
 
     def start(self) -> None:
         """Returns when all are ready. Playing doesn't need this."""
 
     def submit(self, game: Game, limit: int, meter: Meter, stop: threading.Event) -> "Future[Episode | None]":
-        """None if the budget ran out before its first step."""
+        """Starts a game. Its result is None if the budget ran out before its first step."""
 
 
 class InProcess:
+    """This is a single instance, in this process."""
+
     window = 1
 
     def __init__(self, reference: Reference) -> None:
@@ -40,7 +44,7 @@ class InProcess:
 def play(
     instances: Instances, games: Iterable[Game], meter: Meter, allowance: float
 ) -> Generator[tuple[Game, Episode], None, None]:
-    """In order, until the games or the steps run out. Close it, or games that are under way go on.
+    """Plays the games in order, until they or the steps run out. Close it, or games that are under way go on.
 
     The last game is cut to the steps that are left. So one begins beside others only if it would be played whole
     however long they turn out to be.

@@ -1,4 +1,4 @@
-"""Getting a user's simulator code to workers, which may share no files with this machine."""
+"""This module gets a user's simulator code to workers, which may share no files with this machine."""
 
 import fnmatch
 import importlib.util
@@ -26,6 +26,8 @@ MAX_MEGABYTES, MAX_FILES = 100, 20_000
 
 @dataclass(frozen=True)
 class Code:
+    """This is the user's code, in a form that can be sent to a worker."""
+
     folders: list[Path]  # that hold the world's and the adapter's modules, unless those are installed
     current: Path
     archives: list[bytes] | None  # of the folders, for a worker that can't see them
@@ -47,20 +49,23 @@ class Code:
 
 
 def code_of(config: WorldConfig, folder: Path, *, shared_files: bool, policies: Sequence[str] = ()) -> Code:
-    names = [each for each in (config.name, config.adapter) if each not in ("arena", "auto", "none")]
-    names = [each for each in names if not each.startswith(COMPILED)]
-    checkpoints = [each for each in policies if (folder / Path(each).expanduser()).is_dir()]
-    modules = [re.split(r"[:.]", each)[0] for each in (*names, *policies) if each not in checkpoints]
-    beside = [folder.resolve() for each in checkpoints if not Path(each).expanduser().is_absolute()]
-    folders = list(dict.fromkeys(filter(None, (*beside, *(_home(each, folder) for each in modules)))))
-    return Code(folders, Path.cwd().resolve(), None if shared_files else [_archive(each) for each in folders])
+    """Finds the folders of the world's, the adapter's and the policies' code, and archives them unless files are
+    shared.
+    """
+    names = [name for name in (config.name, config.adapter) if name not in ("arena", "auto", "none")]
+    names = [name for name in names if not name.startswith(COMPILED)]
+    checkpoints = [policy for policy in policies if (folder / Path(policy).expanduser()).is_dir()]
+    modules = [re.split(r"[:.]", name)[0] for name in (*names, *policies) if name not in checkpoints]
+    beside = [folder.resolve() for checkpoint in checkpoints if not Path(checkpoint).expanduser().is_absolute()]
+    folders = list(dict.fromkeys(filter(None, (*beside, *(_home(module, folder) for module in modules)))))
+    return Code(folders, Path.cwd().resolve(), None if shared_files else [_archive(home) for home in folders])
 
 
 def _home(module: str, folder: Path) -> Path | None:
     with user_folder(folder), suppress(ImportError, ValueError):
         if module != "prowl" and (found := importlib.util.find_spec(module)):
             home = Path(os.path.abspath(next(iter(found.submodule_search_locations or ()), found.origin or ""))).parent
-            libraries = (sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
+            libraries = (sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib"))
             installed = {"site-packages", "dist-packages"} & set(home.parts) or any(map(home.is_relative_to, libraries))
             return None if installed else home.resolve()
     return None
@@ -88,10 +93,13 @@ def _archive(folder: Path) -> bytes:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    """Not hidden or `.env` ones, which may hold secrets, nor workspaces or Python environments."""
+    """Yields the files to send.
+
+    It skips workspaces, Python environments, and hidden or `.env` files with their secrets.
+    """
     lines = read_text(folder / IGNORE_FILE).splitlines() if (folder / IGNORE_FILE).is_file() else []
-    patterns = [each.replace("\\", "/").removeprefix("./").strip("/") for each in map(str.strip, lines) if each]
-    patterns = [os.fsdecode(each.encode()) for each in patterns if not each.startswith("#")] + [
+    patterns = [line.replace("\\", "/").removeprefix("./").strip("/") for line in map(str.strip, lines) if line]
+    patterns = [os.fsdecode(pattern.encode()) for pattern in patterns if not pattern.startswith("#")] + [
         ".*",
         "*.env",
         "__pycache__",
@@ -100,9 +108,9 @@ def _files(folder: Path) -> Iterator[Path]:
     def wanted(path: Path) -> bool:
         names = (path.name, path.relative_to(folder).as_posix())
         ours = folder == ROOT and names[1] in (*PACKAGES, "prowl")
-        ignored = any(fnmatch.fnmatch(name, each) for name in names for each in patterns)
-        return not (ours or ignored or any(os.path.exists(path / each) for each in (MARKER, "pyvenv.cfg")))
+        ignored = any(fnmatch.fnmatch(name, pattern) for name in names for pattern in patterns)
+        return not (ours or ignored or any(os.path.exists(path / marker) for marker in (MARKER, "pyvenv.cfg")))
 
     for place, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = sorted(each for each in folders if wanted(Path(place, each)))
-        yield from (path for each in sorted(files) if wanted(path := Path(place, each)) and path.is_file())
+        folders[:] = sorted(name for name in folders if wanted(Path(place, name)))
+        yield from (path for name in sorted(files) if wanted(path := Path(place, name)) and path.is_file())

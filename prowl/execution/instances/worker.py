@@ -1,4 +1,4 @@
-"""One instance of the reference, in a Ray actor. It touches neither the store nor the registry."""
+"""A worker is one instance of the reference, in a Ray actor. It touches neither the store nor the registry."""
 
 import io
 import pickle
@@ -15,7 +15,7 @@ from world_model.episode import Episode
 
 
 def packed(game: Game) -> bytes:
-    """A player that holds the reference gets the worker's own in its place."""
+    """Pickles a game for a worker. A player that holds the reference gets the worker's own in its place."""
     from ray import cloudpickle
 
     class Pickler(cloudpickle.CloudPickler):
@@ -43,7 +43,7 @@ class Worker:
         self._recorder = Recorder(reference, game.player, game.seed, limit, game.options)
 
     def advance(self, steps: int) -> tuple[int, Episode | Exception | None]:
-        """The steps that it took, and the episode if that is over. With 0 it ends the episode where it is."""
+        """Returns the steps that it took, and the episode if that is over. With 0 it ends the episode where it is."""
         taken = 0
 
         def count() -> None:

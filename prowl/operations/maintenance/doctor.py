@@ -126,7 +126,9 @@ class _Patient:
     def reference(self) -> str:
         if self._config.offline:
             return "There is none: this workspace learns from its captures"
-        with preparing.open_world(self._path, self._config) as opened:
+        from prowl.worlds.opening import open_world
+
+        with open_world(self._path, self._config) as opened:
             return f"{opened.name} builds and resets, with {len(opened.spec.participants)} agents"
 
     def hardware(self) -> str:

@@ -1,1 +1,1 @@
-"""Training and scoring the renderer, on frames that the reference draws from stored states."""
+"""The renderer is trained and scored on frames that the reference draws from stored states."""

@@ -1,4 +1,4 @@
-"""Training one version of the renderer."""
+"""This module trains one version of the renderer: first its autoencoder, and then its flow."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from infra.registry.tables import Document
+from prowl.execution.context import HasReference, TrainingContext
 from prowl.execution.ranks import run_on_ranks
-from prowl.stages.runtime import Runtime
 from prowl.worlds.drawn_frames import draw_shots, every_frame, require_camera
 from world_model.checkpoint import unpack
 from world_model.episode import Episode
@@ -29,14 +29,17 @@ _WORST_SHARE = 0.1
 
 
 def fit(
-    runtime: Runtime,
+    runtime: TrainingContext,
     cycle: int,
     settings: RendererConfig,
     episodes: Sequence[Episode],
     parent: Renderer | None = None,
     worst: Sequence[Document] = (),
 ) -> tuple[Renderer, Document]:
-    """Continues from a parent of the same size and camera. `worst` are its worst frames, which are in `episodes`."""
+    """Trains a renderer, continuing from a parent of the same size and camera.
+
+    `worst` lists the parent's worst frames, which are in `episodes`.
+    """
     seed, timeline = runtime.seed(cycle, "renderer"), Timeline(runtime.spec, episodes)
     generator = torch.Generator().manual_seed(seed)
     renderer, steps = _starting_point(runtime, settings, timeline, parent, seed)
@@ -45,9 +48,9 @@ def fit(
         renderer.to_checkpoint(), math.ceil(steps / 2), settings, runtime.config.finetune.zero_stage, seed
     )
 
-    def keeper(part: str, job: RendererJob) -> Keeper:
+    def checkpointer(part: str, job: RendererJob) -> Keeper:
         identity = (job.checkpoint.files["weights"], len(timeline.transitions), settings, job.steps, seed)
-        return runtime.training_states.keeper(cycle, f"renderer's {part}", *identity)
+        return runtime.training_states.checkpointer(cycle, f"renderer's {part}", *identity)
 
     patches = []
     for shots, patches_BSD in _drawn(runtime, clips[::4], "Renderer: frames drawn for the autoencoder"):
@@ -56,18 +59,18 @@ def fit(
         patches.append(patches_BSD.flatten(0, 1)[kept])
     report = partial(runtime.progress, "Renderer: gradient steps for the autoencoder", total=job.steps)
     first = run_on_ranks(
-        runtime, partial(train_autoencoder, job, torch.cat(patches)), report, keeper("autoencoder", job)
+        runtime, partial(train_autoencoder, job, torch.cat(patches)), report, checkpointer("autoencoder", job)
     )
     renderer.autoencoder.load_state_dict(unpack(first.weights))
     patches.clear()
 
     with torch.no_grad():
         drawn = _drawn(runtime, clips, "Renderer: frames drawn for the flow")
-        latents_BTSL = torch.cat([renderer.autoencoder.encode(each).half() for _, each in drawn])
+        latents_BTSL = torch.cat([renderer.autoencoder.encode(pixels).half() for _, pixels in drawn])
     job = replace(job, checkpoint=renderer.to_checkpoint(), steps=steps)
     report = partial(runtime.progress, "Renderer: gradient steps for the flow", total=steps)
     training = partial(train_flow, job, clips, latents_BTSL.unflatten(0, (len(clips), -1)))
-    second = run_on_ranks(runtime, training, report, keeper("flow", job))
+    second = run_on_ranks(runtime, training, report, checkpointer("flow", job))
     renderer.flow.load_state_dict(unpack(second.weights))
     return renderer, {
         "losses": second.losses,
@@ -79,7 +82,7 @@ def fit(
 
 
 def _starting_point(
-    runtime: Runtime, settings: RendererConfig, timeline: Timeline, parent: Renderer | None, seed: int
+    runtime: HasReference, settings: RendererConfig, timeline: Timeline, parent: Renderer | None, seed: int
 ) -> tuple[Renderer, int]:
     size = RendererSize(settings.width, settings.latent, settings.sampling_steps)
     renderer = Renderer(runtime.spec, require_camera(runtime.reference), size, seed)
@@ -99,14 +102,14 @@ def _clips(
     clips = Clips.random(timeline, count - repeats, CLIP_FRAMES, generator)
     if not repeats:
         return clips
-    firsts = dict(zip((each.id for each in episodes), timeline.firsts.tolist(), strict=True))
-    places = torch.tensor([(firsts[each["episode"]] + each["clip_start"], each["slot"]) for each in worst])
+    firsts = dict(zip((episode.id for episode in episodes), timeline.firsts.tolist(), strict=True))
+    places = torch.tensor([(firsts[frame["episode"]] + frame["clip_start"], frame["slot"]) for frame in worst])
     rows_B, viewer_B = places[(torch.arange(repeats) % len(places)).sort().values].T
     again = Clips.starting(timeline, rows_B, viewer_B, CLIP_FRAMES)
     return Clips(timeline, torch.cat([clips.rows_BT, again.rows_BT]), torch.cat([clips.viewer_B, again.viewer_B]))
 
 
-def _drawn(runtime: Runtime, clips: Clips, task: str) -> Iterator[tuple[Shots, Tensor]]:
+def _drawn(runtime: HasReference, clips: Clips, task: str) -> Iterator[tuple[Shots, Tensor]]:
     for start in range(0, len(clips), _CHUNK):
         runtime.progress(task, start * CLIP_FRAMES, len(clips) * CLIP_FRAMES)
         shots = every_frame(clips[start : start + _CHUNK])

@@ -1,4 +1,4 @@
-"""Generated frames beside drawn ones. A clip begins with no history, and goes on from its own frames."""
+"""This module compares generated frames with drawn ones. A clip begins with no history, and continues from itself."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,14 +21,14 @@ _LEAST_ERROR = 1e-2  # keeps a perfect frame's PSNR finite
 
 @dataclass(frozen=True)
 class Errors:
-    """Mean squared errors of bytes, by clip and frame. They are NaN where a clip has ended."""
+    """These are mean squared errors of pixel values, by clip and frame. They are NaN where a clip has ended."""
 
     whole_BT: Tensor
     entity_BT: Tensor  # over the patches with an entity
     entity_patches_BT: Tensor
 
     def figures(self, prefix: str = "") -> dict[str, float]:
-        """Of the mean error, so that good frames can't hide bad ones."""
+        """Returns the PSNR of the mean error, so that good frames can't hide bad ones."""
         entity = (self.entity_BT * self.entity_patches_BT).nansum() / self.entity_patches_BT.nansum().clamp(min=1)
         whole = self.whole_BT.nanmean()
         return {f"{prefix}psnr_db": float(psnr(whole)), f"{prefix}entity_psnr_db": float(psnr(entity))}
@@ -39,7 +39,7 @@ def psnr(error: Tensor) -> Tensor:
 
 
 def frames(renderer: Renderer, reference: Reference, clips: Clips) -> Iterator[tuple[Shots, Tensor, Tensor]]:
-    """For each frame of the clips in turn: its shots, the drawn frames and the generated ones."""
+    """Yields the shots, the drawn frames and the generated frames, for each step of the clips in turn."""
     if renderer.camera != require_camera(reference):
         raise ProwlError(f"This renderer was trained for another camera than world {reference.name!r} now has.")
     streams = Streams(renderer)
@@ -51,7 +51,10 @@ def frames(renderer: Renderer, reference: Reference, clips: Clips) -> Iterator[t
 def score(
     renderer: Renderer, reference: Reference, clips: Clips, progress: Progress | None = None
 ) -> tuple[Errors, Errors]:
-    """The renderer's errors, and those of repeating the last drawn frame, which has none for a clip's first."""
+    """Returns the renderer's errors, and those of repeating the last drawn frame.
+
+    The latter skip a clip's first frame.
+    """
     own, repeated, length = [], [], clips.rows_BT.shape[1]
     for start in range(0, len(clips), _CHUNK):
         chunk, rows, last = clips[start : start + _CHUNK], [], None
@@ -59,7 +62,7 @@ def score(
             if progress:
                 progress("Renderer: frames scored", start * length + index * len(chunk), len(clips) * length)
             guesses = (generated, drawn if last is None else last)
-            rows.append(torch.stack([_errors(renderer, shots, drawn, each) for each in guesses]))
+            rows.append(torch.stack([_errors(renderer, shots, drawn, guess) for guess in guesses]))
             last = drawn
         both = torch.stack(rows, -1).where(chunk.new_BT, torch.nan)
         own.append(both[0])
@@ -68,7 +71,7 @@ def score(
 
 
 def _errors(renderer: Renderer, shots: Shots, drawn: Tensor, guess: Tensor) -> Tensor:
-    """[3, B]: the fields of `Errors`."""
+    """Returns the three fields of `Errors`, with the shape [3, B]."""
     error_BS = to_patches(drawn.float() - guess, renderer.camera).square().mean(-1)
     entity_BS = renderer.framing.entity_patches(shots).float()
     count_B = entity_BS.sum(-1)

@@ -1,4 +1,4 @@
-"""Mining the renderer's worst frames. Its next version trains on them again."""
+"""This module finds the renderer's worst frames, which its next version trains on again."""
 
 import io
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 
 from infra.registry.tables import Document
-from prowl.stages.runtime import Runtime
+from prowl.execution.context import HasReference
 from prowl.training.renderer import scoring
 from prowl.training.renderer.fitting import CLIP_FRAMES
-from prowl.workspace.staging import Draft
+from prowl.workspace.staging import StagedWrites
 from world_model.episode import Episode
 from world_model.renderer.clips import Clips
 from world_model.renderer.model import Renderer
@@ -22,8 +22,10 @@ _SEARCHED = 1 / 8  # of `renderer.frames`
 _GAP = 4  # pixels
 
 
-def mine(runtime: Runtime, cycle: int, draft: Draft, renderer: Renderer, episodes: Sequence[Episode]) -> list[Document]:
-    """Worst first, with at most one from a clip. Each has a picture: the drawn frame, and then the generated one."""
+def mine(
+    runtime: HasReference, cycle: int, draft: StagedWrites, renderer: Renderer, episodes: Sequence[Episode]
+) -> list[Document]:
+    """Returns the worst frames, worst first, with at most one from a clip. Each has a picture from `beside`."""
     generator, timeline = (
         torch.Generator().manual_seed(runtime.seed(cycle, "worst frames")),
         Timeline(runtime.spec, episodes),
@@ -35,7 +37,7 @@ def mine(runtime: Runtime, cycle: int, draft: Draft, renderer: Renderer, episode
 
     # Generated again, because the search keeps no pixels.
     _, *sides = zip(*scoring.frames(renderer, runtime.reference, clips), strict=True)
-    drawn, generated = (torch.stack(each, 1) for each in sides)
+    drawn, generated = (torch.stack(side, 1) for side in sides)
     error_B, frame_B = (drawn.float() - generated).square().flatten(2).mean(-1).mul(clips.new_BT).max(1)
     found = []
     for clip in error_B.argsort(descending=True, stable=True).tolist():
@@ -57,6 +59,7 @@ def mine(runtime: Runtime, cycle: int, draft: Draft, renderer: Renderer, episode
 
 
 def beside(drawn: np.ndarray, generated: np.ndarray) -> bytes:
+    """Returns a PNG with the drawn frame on the left, and the generated one on the right."""
     data, gap = io.BytesIO(), np.full((len(drawn), _GAP, 3), 255, np.uint8)
     Image.fromarray(np.concatenate([drawn, gap, generated], 1)).save(data, "PNG")
     return data.getvalue()

@@ -9,9 +9,10 @@ from infra.registry.versions import CHAMPION
 from prowl.errors import ProwlError
 from prowl.web.play.controls import Pad, pad_for
 from prowl.web.play.options import MAX_SEATS, PlayOptions
-from prowl.workspace import Workspace, cycles, models, preparing
+from prowl.workspace import Workspace, cycles, models
 from prowl.workspace.models import AGENTS, RENDERER, WORLD_MODEL
 from prowl.worlds.adapter import Control
+from prowl.worlds.opening import open_world
 from world_model.checkpoint import LearnedWorld
 from world_model.renderer.model import Renderer
 from world_model.spec import WorldSpec
@@ -64,7 +65,7 @@ def load_rules(workspace: Workspace, spec: WorldSpec) -> Rules:
     declared: list[list[Control]] = [[] for _ in names]
     restores, has_frames = True, False  # the miner finds out
     try:
-        with preparing.open_world(workspace.path, workspace.config) as reference:
+        with open_world(workspace.path, workspace.config) as reference:
             declared = [reference.controls(name) for name in names]
             restores, has_frames = reference.restores, reference.camera is not None
     except ProwlError as error:

@@ -11,7 +11,7 @@ _SLOWEST = 2.5  # times those, on an old processor
 
 
 def seconds_left(runtime: Runtime, renderer: bool) -> float:
-    config, effort, done = runtime.config, runtime.effort, cycles.completed(runtime.workspace)
+    config, effort, done = runtime.config, runtime.training_length, cycles.completed(runtime.workspace)
     real_steps = budget.total(config) * len(runtime.declared_spec.participants) * _REAL_AGENT_STEP
     gradient_step = _GRADIENT_STEP * config.finetune.batch_size / 1024
     base = effort.base_gradient_steps * gradient_step + effort.base_agent_steps * _AGENT_STEP

@@ -1,14 +1,14 @@
-"""What enters the PAT buffer in a cycle, and what becomes of it after fine-tuning."""
+"""A cycle adds its failures to the PAT buffer, and rescores the buffer after fine-tuning."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from prowl.execution.context import HasData
 from prowl.mining import cases, failures, scoring
 from prowl.mining.failures import Failure
 from prowl.mining.pat import Entry, PatBuffer
 from prowl.mining.start_states import quarantined_episodes
-from prowl.stages.runtime import Runtime
 from world_model.checkpoint import LearnedWorld
 from world_model.episode import Episode
 from world_model.model import SimulationModel
@@ -18,13 +18,13 @@ _LEAST_CAPACITY = 16
 
 
 def sized(buffer: PatBuffer, replayed: Sequence[Episode]) -> PatBuffer:
-    """With the capacity that `buffer.cycles` allows. Every failure in it is rescored in each cycle."""
+    """Gives the buffer the capacity that `buffer.cycles` allows. Every failure in it is rescored in each cycle."""
     capacity = min(buffer.settings.capacity, max(_LEAST_CAPACITY, math.ceil(buffer.settings.cycles * len(replayed))))
     return replace(buffer, settings=replace(buffer.settings, capacity=capacity)) if replayed else buffer
 
 
-def admit(runtime: Runtime, cycle: int, buffer: PatBuffer, mined: Sequence[Failure], world: LearnedWorld) -> PatBuffer:
-    """The mined failures, and the episodes whose starts the world's gate has quarantined."""
+def admit(runtime: HasData, cycle: int, buffer: PatBuffer, mined: Sequence[Failure], world: LearnedWorld) -> PatBuffer:
+    """Adds the mined failures, and the episodes whose starts the world's gate has quarantined."""
     model, settings = world.model, runtime.config.mining
     worst = quarantined_episodes(world)[: max(1, int(buffer.settings.capacity * _QUARANTINE_SHARE))]
     episodes = runtime.episodes.some(worst if runtime.config.gate.enabled else [])
@@ -33,20 +33,26 @@ def admit(runtime: Runtime, cycle: int, buffer: PatBuffer, mined: Sequence[Failu
         for episode, comparison in zip(episodes, scoring.compare(model, episodes, settings), strict=True)
     ]
     return buffer.admit(
-        Entry(each.episode, cycle, each.regret, each.motion, each.regret, cycle - 1, each.kind)
-        for each in (*mined, *gated)
+        Entry(failure.episode, cycle, failure.regret, failure.motion, failure.regret, cycle - 1, failure.kind)
+        for failure in (*mined, *gated)
     )
 
 
 def rescore(
-    runtime: Runtime, cycle: int, buffer: PatBuffer, model: SimulationModel
+    runtime: HasData, cycle: int, buffer: PatBuffer, model: SimulationModel
 ) -> tuple[PatBuffer, dict[int, float]]:
-    """The buffer under a new model, without what has turned out to be chance, and each rescored episode's regret."""
+    """Rescores the buffer under a new model, and drops what has turned out to be chance.
+
+    It also returns the regret of each episode that it rescored.
+    """
     settings = runtime.config.mining
     due = {entry.episode for entry in buffer.entries}
     due |= cases.due_for_rescoring(runtime.workspace, cycle, in_turn=max(_LEAST_CAPACITY, len(due) // 4))
-    scored = {each.predicted.id: each for each in scoring.compare(model, runtime.episodes.some(sorted(due)), settings)}
+    scored = {
+        comparison.predicted.id: comparison
+        for comparison in scoring.compare(model, runtime.episodes.some(sorted(due)), settings)
+    }
     usual = scoring.usual_chance(scoring.compare(model, runtime.episodes.recent_validation(), settings))
-    buffer = buffer.rescore({number: (each.regret, each.motion) for number, each in scored.items()})
-    lucky = {number for number, each in scored.items() if scoring.mostly_chance(each, usual)}
-    return buffer.without(lucky), {number: each.regret for number, each in scored.items()}
+    buffer = buffer.rescore({number: (comparison.regret, comparison.motion) for number, comparison in scored.items()})
+    lucky = {number for number, comparison in scored.items() if scoring.mostly_chance(comparison, usual)}
+    return buffer.without(lucky), {number: comparison.regret for number, comparison in scored.items()}

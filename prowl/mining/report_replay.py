@@ -1,4 +1,4 @@
-"""Replaying people's reports in the reference. They come first in a cycle, and get up to half of its mining steps."""
+"""People's reports are replayed in the reference. They come first in a cycle, and get up to half its mining steps."""
 
 import logging
 from collections import Counter
@@ -12,13 +12,14 @@ from agents.team import Team
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Report
 from prowl.errors import ReferenceFault
-from prowl.execution.collecting import Game, collect
+from prowl.execution.collecting import collect
+from prowl.execution.context import CanCollect, HasReference
 from prowl.mining import reports
 from prowl.mining.failures import PERSON
 from prowl.mining.replay import ReplayPlayer
-from prowl.stages.runtime import Runtime
-from prowl.workspace.staging import Draft
+from prowl.workspace.staging import StagedWrites
 from prowl.worlds.players import TeamPlayer
+from prowl.worlds.recording import Game
 from world_model.episode import Episode, episodes_from_parquet
 from world_model.model import SimulationModel
 from world_model.state import ALIVE
@@ -30,6 +31,8 @@ _LOG = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Replays:
+    """These are the real episodes that reports led to, and the reports that couldn't be played."""
+
     played: dict[int, Episode] = field(default_factory=dict)  # by report
     followed: set[int] = field(default_factory=set)  # to their ends
     refused: list[int] = field(default_factory=list)
@@ -41,21 +44,23 @@ class _Plan:
     actions: np.ndarray
 
 
-def replay(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team) -> Replays:
-    """Oldest first, and only those from before the cycle opened, so that a resumed stage sees the same.
+def replay(runtime: CanCollect, cycle: Cycle, model: SimulationModel, team: Team) -> Replays:
+    """Replays the waiting reports, oldest first.
+
+    It takes only those from before the cycle opened, so that a resumed stage sees the same ones.
 
     A report may hold a state that can't be. One that the reference fails on is given up, so that it stops no cycle.
     """
     with runtime.workspace.registry.transaction() as tx:
         (opened,) = tx.all(Cycle, id=cycle.id)  # as stored, so that the two times compare
-        waiting = [each for each in tx.all(Report, state=reports.WAITING) if each.created <= opened.created]
+        waiting = [report for report in tx.all(Report, state=reports.WAITING) if report.created <= opened.created]
     allowance = int(_SHARE * cycle.plan["steps"]["mining"])
-    found = {each.id: _plan(runtime, model, team, each, allowance) for each in waiting}
+    found = {report.id: _plan(runtime, model, team, report, allowance) for report in waiting}
     plans, refused = {key: plan for key, plan in found.items() if plan}, [key for key in found if not found[key]]
     episodes: list[Episode] = []
     while plans:
         try:
-            episodes = collect(runtime, cycle, PURPOSE, allowance, (each.game for each in plans.values()))
+            episodes = collect(runtime, cycle, PURPOSE, allowance, (plan.game for plan in plans.values()))
             break
         except ReferenceFault as fault:
             number = list(plans)[len(runtime.episodes.read(cycle=cycle.id, purpose=PURPOSE))]
@@ -68,7 +73,7 @@ def replay(runtime: Runtime, cycle: Cycle, model: SimulationModel, team: Team) -
     return Replays(played, followed, refused)
 
 
-def settle(draft: Draft, cycle: int, replays: Replays, failed: set[int]) -> Mapping[str, int]:
+def settle(draft: StagedWrites, cycle: int, replays: Replays, failed: set[int]) -> Mapping[str, int]:
     """Records what came of each report, and counts the outcomes."""
     outcomes: dict[int, tuple[str, int | None]] = dict.fromkeys(replays.refused, (reports.UNREPRODUCIBLE, None))
     for number, episode in replays.played.items():
@@ -88,8 +93,11 @@ def _record(tx: Transaction, number: int, state: str, cycle: int, episode: int |
     row.state, row.cycle, row.episode = state, cycle, episode
 
 
-def _plan(runtime: Runtime, model: SimulationModel, team: Team, report: Report, allowance: int) -> _Plan | None:
-    """From the earliest of its states that the reference can begin at. With too few steps for it all, from later."""
+def _plan(runtime: HasReference, model: SimulationModel, team: Team, report: Report, allowance: int) -> _Plan | None:
+    """Plans a replay from the report's earliest state that the reference can begin at.
+
+    If the allowance is too small for all of it, the replay begins later.
+    """
     (imagined,) = episodes_from_parquet(runtime.workspace.store.get(report.digest))
 
     def plan(start: int, seed: int, options: dict[str, object] | None) -> _Plan:
@@ -107,8 +115,8 @@ def _plan(runtime: Runtime, model: SimulationModel, team: Team, report: Report, 
     return None if seed is None else plan(0, seed, None)
 
 
-def _seeds_leading_to(runtime: Runtime, imagined: Episode) -> Iterator[int]:
-    """A round begins at the first state of some stored episode."""
+def _seeds_leading_to(runtime: HasReference, imagined: Episode) -> Iterator[int]:
+    """Yields seeds that reset to the report's first state. A live round begins where some stored episode did."""
     for real in runtime.episodes.stream():
         if not real.restored and np.array_equal(real.values[0], imagined.values[0]):
             frame = runtime.reference.reset(real.seed)

@@ -1,4 +1,4 @@
-"""Spending a cycle's mining steps: the adversary's share first, and then the screens'."""
+"""This module spends a cycle's mining steps in the reference: first the adversary's share, and then the screens'."""
 
 import itertools
 import math
@@ -12,14 +12,16 @@ import torch
 from agents.team import Team
 from infra.registry.tables import Cycle, Version
 from prowl.execution import ray_resources
-from prowl.execution.collecting import Game, collect, cycle_name
-from prowl.execution.placement import hosted
+from prowl.execution.collecting import collect
+from prowl.execution.context import HasReference, MiningContext
+from prowl.execution.placement import host_algorithm
 from prowl.mining.origins import Origin, Resets, Snapshots, offers_snapshots
 from prowl.mining.suspects import adversary_suspects, suspects
-from prowl.stages.runtime import Runtime
 from prowl.workspace import models
+from prowl.workspace.cycles import cycle_name
 from prowl.worlds.players import TeamPlayer
 from prowl.worlds.policies import chosen_player
+from prowl.worlds.recording import Game
 from world_model import regret
 from world_model.episode import Episode
 from world_model.model import SimulationModel
@@ -28,10 +30,13 @@ from world_model.timeline import Timeline
 PURPOSE = "mining"
 
 
-def hunt(
-    runtime: Runtime, cycle: Cycle, world: Version, model: SimulationModel, team: Team, spent: int = 0
+def play_suspects(
+    runtime: MiningContext, cycle: Cycle, world: Version, model: SimulationModel, team: Team, spent: int = 0
 ) -> tuple[list[Episode], float | None]:
-    """The real episodes, and the adversary's KL divergence from the agents if it played. Reports have `spent` some."""
+    """Returns the real episodes, and the adversary's KL divergence from the agents if it played.
+
+    `spent` is the number of steps that people's reports have already used.
+    """
     allowance = cycle.plan["steps"][PURPOSE] - spent
     if runtime.config.mining.source != "screens":
         return collect(runtime, cycle, PURPOSE, allowance, _unscreened(runtime, cycle, team)), None
@@ -45,9 +50,15 @@ def hunt(
 
 
 def _adversarial(
-    runtime: Runtime, cycle: Cycle, world: Version, model: SimulationModel, team: Team, origin: Origin, allowance: int
+    runtime: MiningContext,
+    cycle: Cycle,
+    world: Version,
+    model: SimulationModel,
+    team: Team,
+    origin: Origin,
+    allowance: int,
 ) -> tuple[list[Episode], float | None]:
-    """It practises in imagination, plays, learns from the regret that it really caused, and plays again."""
+    """The adversary trains in imagination, plays, learns from the regret that it really caused, and plays again."""
     config, limit = runtime.config, origin.limit
     half = int(allowance * config.adversary.share / 2)
     half = half // limit * limit or half  # whole episodes, where it affords one
@@ -58,36 +69,40 @@ def _adversarial(
     runtime.progress(task, 0, steps)
     from agents.adversary import Adversary, adversary
 
-    need = ray_resources.adversary(config) if config.ray.address else ray_resources.Need("The adversary", 0, 0)
-    runtime.need_ray(*astuple(need))
+    need = (
+        ray_resources.adversary(config) if config.ray.address else ray_resources.ResourceRequest("The adversary", 0, 0)
+    )
+    runtime.require_ray(*astuple(need))
     checkpoint, seed = models.checkpoint_of(runtime.workspace, world), runtime.seed(cycle.id, "adversary")
     reset_share = float(isinstance(origin, Resets))
     make = partial(adversary, team, checkpoint, config.agents, config.adversary, seed, reset_share)
-    with hosted(runtime, need, make) as call:
+    with host_algorithm(runtime, need, make) as call:
 
         def play(earlier: list[Episode]) -> list[Episode]:
-            rival = call(lambda each: each.team)
+            rival = call(lambda learner: learner.team)
             games = adversary_suspects(runtime, cycle, model, rival, half, f"adversary after {len(earlier)}", origin)
             return earlier + collect(runtime, cycle, PURPOSE, half, games, earlier)
 
         while (done := call(Adversary.practise)) < steps:
             runtime.progress(task, done, steps)
         first = play([])
-        if lessons := [each for each in first if not each.validation]:
+        if lessons := [episode for episode in first if not episode.validation]:
             timeline = Timeline(model.spec, lessons)
             real = timeline.windows(timeline.firsts, max(map(len, lessons)))
             errors_TBN = _one_step_errors(model, lessons, config.mining.forgive_chance)
             call(partial(Adversary.learn_from, real=real, errors_TBN=errors_TBN))
-        return play(first), call(lambda each: each.kl)
+        return play(first), call(lambda learner: learner.kl)
 
 
 def _one_step_errors(model: SimulationModel, episodes: Sequence[Episode], forgive_chance: bool) -> torch.Tensor:
-    """[T, B, N], padded with zeros."""
+    """Returns the errors with the shape [T, B, N], padded with zeros."""
     comparisons = regret.compare(model, episodes, horizon=1, forgive_chance=forgive_chance)
-    return torch.nn.utils.rnn.pad_sequence([torch.from_numpy(np.sum(each.errors, -1)) for each in comparisons])
+    return torch.nn.utils.rnn.pad_sequence(
+        [torch.from_numpy(np.sum(comparison.errors, -1)) for comparison in comparisons]
+    )
 
 
-def _unscreened(runtime: Runtime, cycle: Cycle, team: Team) -> Iterator[Game]:
+def _unscreened(runtime: HasReference, cycle: Cycle, team: Team) -> Iterator[Game]:
     settings = runtime.config.mining
     passive = settings.source == "captures"
     recorder = chosen_player(runtime.reference, runtime.config.policies.captures)

@@ -1,4 +1,4 @@
-"""What the adversary found for its real steps, beside the screens."""
+"""This module compares what the adversary found for its real steps with what the screens found."""
 
 from collections.abc import Container, Sequence
 
@@ -11,18 +11,20 @@ from world_model.regret import Comparison
 
 
 def adversary_report(config: Config, kl: float, replays: Sequence[Comparison], failed: Container[int]) -> Document:
-    """A yield is failures for each 1,000 real steps.
+    """Reports both yields, which are failures for each 1,000 real steps, and whether the adversary is thrashing.
 
     The adversary is thrashing when it has left ordinary play far behind, or has left it and gained no regret by that.
     """
-    own, others = ([each for each in replays if (each.predicted.source == ADVERSARY) == its] for its in (True, False))
+    own, others = (
+        [replay for replay in replays if (replay.predicted.source == ADVERSARY) == its] for its in (True, False)
+    )
 
     def per_thousand(group: Sequence[Comparison]) -> float | None:
-        steps = sum(len(each.predicted) for each in group)
-        return 1000 * sum(each.predicted.id in failed for each in group) / steps if steps else None
+        steps = sum(len(replay.predicted) for replay in group)
+        return 1000 * sum(replay.predicted.id in failed for replay in group) / steps if steps else None
 
-    fruitless = bool(own and others) and np.mean([each.regret for each in own]) <= np.mean(
-        [each.regret for each in others]
+    fruitless = bool(own and others) and np.mean([replay.regret for replay in own]) <= np.mean(
+        [replay.regret for replay in others]
     )
     most = config.adversary.max_kl
     return {

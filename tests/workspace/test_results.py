@@ -1,0 +1,40 @@
+"""Stage results are typed, and are still the documents that are stored."""
+
+import dataclasses
+import json
+import logging
+
+import pytest
+
+from prowl.progress import telling
+from prowl.stages import order
+from prowl.workspace.results import AgentsResult, FailureSetResult
+
+
+def test_a_result_is_stored_with_only_the_fields_that_were_given():
+    result = AgentsResult(skipped="no actions")
+    assert json.dumps(result) == '{"skipped": "no actions"}'
+    assert (result.skipped, result["skipped"], result.version, "version" in result) == (*["no actions"] * 2, 0, False)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        result.version = 2
+
+
+def test_a_result_from_another_release_loads():
+    stored = {"failure_set": 1, "failures": 3, "buffer": "abc", "retired": True}
+    result = FailureSetResult.from_document(stored)
+    assert (result.failures, result.exploits, result.adversary) == (3, 0, None) and result == stored
+
+
+def test_each_stage_follows_the_one_before():
+    followed = [order.stage_before(name) for name in order.BY_NAME]
+    assert followed == [None, *order.STAGES, "promotion"]
+
+
+def test_the_innermost_listener_hears_what_is_logged():
+    outer, inner, log = [], [], logging.getLogger("prowl.stages")
+    with telling(outer.append):
+        with telling(inner.append), telling(None):
+            log.info("%d%%", 5)
+        log.info("after")
+    log.info("unheard")
+    assert (outer, inner) == (["after"], ["5%"])
