@@ -11,9 +11,10 @@ import torch
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
+from agents.algorithm import build
 from agents.imagination import Rollout
 from agents.runner import Sample, TensorEnvRunner
-from agents.selfplay import ImaginedPPO, SoapLearner, build, configure, trained_team
+from agents.selfplay import ImaginedPPO, SoapLearner, configure
 from agents.settings import AdversaryConfig, AgentsConfig
 from agents.team import Team
 from world_model.checkpoint import Checkpoint
@@ -81,7 +82,7 @@ class Adversary:
 
     @property
     def team(self) -> Team:
-        return trained_team(self._ppo, self._anchor)
+        return self._ppo.trained(self._anchor)
 
     @property
     def kl(self) -> float:

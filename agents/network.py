@@ -45,8 +45,11 @@ class PolicyNetwork(nn.Module):
             self.centre, self.half_width = constant(centre), constant(half)
             self.low, self.high = constant(torch.tensor(role.actions.low)), constant(torch.tensor(role.actions.high))
 
-    def inputs(self, observation: Tensor, earlier: Tensor, mask: Tensor) -> Tensor:
-        """`earlier` is the observation or inputs of the step before, of which only listed entities are remembered."""
+    def inputs(self, observation: Tensor, earlier: Tensor, mask: Tensor, seats: list[int] | None = None) -> Tensor:
+        """`earlier` is the observation or inputs of the step before, of which only listed entities are remembered.
+
+        `seats` says which of the kind's agents the rows belong to, unless there is a row for each.
+        """
         remembered = [columns_at(earlier, self.encoder.remembered)] if isinstance(self.encoder, EntityEncoder) else []
         return torch.cat([observation, *remembered, mask], -1)
 

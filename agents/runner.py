@@ -18,6 +18,8 @@ from agents.curriculum import Curriculum
 from agents.imagination import Decisions, Imagination, Opponents, Rollout
 from agents.module import module_id
 from agents.network import PolicyNetwork
+from agents.novelty import novelty
+from agents.settings import Exploration
 from agents.team import Team
 from world_model.checkpoint import Checkpoint, LearnedWorld
 from world_model.state import ALIVE
@@ -35,6 +37,7 @@ class RunnerJob:
     curriculum: float = 0.0  # the share of starts drawn by potential
     gated: bool = False  # whether to heed the world's fidelity gate
     caution: Caution | None = None
+    exploration: Exploration = Exploration()
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,9 @@ class TensorEnvRunner(EnvRunner):
         )
         status_TBN = rollout.status_TBN if self.unsure is None else rollout.status_while_sure(self.unsure)
         rewards_TBP = self.job.caution.rewards_TBP(rollout) if self.job.caution else rollout.rewards_TBP
+        if weight := self.job.exploration.novelty:
+            values_TBNF = torch.stack([step.state.values_BNF for step in rollout.steps])
+            rewards_TBP = rewards_TBP + weight * novelty(self.imagination.server.model, values_TBNF)[..., None]
         learns_BP = ~opponents.seats_BP if opponents else torch.ones_like(rewards_TBP[0], dtype=torch.bool)
         sample, potential_B = self.batched(rollout, rewards_TBP, status_TBN, learns_BP)
         self.curriculum.record(rows_B, potential_B)

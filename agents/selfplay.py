@@ -1,4 +1,4 @@
-"""Self-play: RLlib's PPO, fed by the tensor runner."""
+"""Self-play sessions, and RLlib's PPO as the tensor runner feeds it."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -7,18 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
-from ray.rllib.core import COMPONENT_RL_MODULE
-from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
+from agents import value_gradients
+from agents.algorithm import ImaginedAlgorithm, ResumableLearner, build, place
 from agents.caution import Caution
 from agents.module import module_id, module_specs
 from agents.runner import RunnerJob, Sample, TensorEnvRunner
-from agents.settings import AgentsConfig
+from agents.settings import VALUE_GRADIENTS, AgentsConfig, Exploration
 from agents.team import Team
 from world_model.checkpoint import Checkpoint
 from world_model.errors import NotFinite
@@ -37,7 +36,7 @@ class SelfPlayResult:
     devices: dict[str, str] = field(default_factory=dict)  # of the world, the runners' policies and the learners'
 
 
-class SoapLearner(PPOTorchLearner):
+class SoapLearner(ResumableLearner, PPOTorchLearner):
     """RLlib's PPO learner, with the optimizer that trains the simulation model."""
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
@@ -47,32 +46,15 @@ class SoapLearner(PPOTorchLearner):
             module_id=module_id, optimizer=optimizer, params=parameters, lr_or_lr_schedule=config.lr
         )
 
-    def progress(self) -> bytes:
-        """RLlib's own state of an optimizer loses the strides of its tensors."""
-        return freeze(
-            {
-                name: {
-                    "weights": module.state_dict(),
-                    "optimizer": [self.get_optimizer(name).state.get(each, {}) for each in module.parameters()],
-                    "rate": self.get_optimizer(name).param_groups[0]["lr"],
-                }
-                for name, module in self.module.items()
-            }
-        )
-
     def restore_progress(self, progress: bytes, imagined_steps: int) -> None:
-        for name, saved in thaw(progress, self._device).items():
-            module, optimizer = self.module[name], self.get_optimizer(name)
-            module.load_state_dict(saved["weights"])
-            optimizer.state.update(zip(module.parameters(), saved["optimizer"], strict=True))
-            optimizer.param_groups[0]["lr"] = saved["rate"]
+        super().restore_progress(progress, imagined_steps)
+        for name in self.module.keys():  # noqa: SIM118
             self.entropy_coeff_schedulers_per_module[name].update(timestep=imagined_steps)
 
 
-class ImaginedPPO(PPO):
+class ImaginedPPO(ImaginedAlgorithm, PPO):
     """Stock PPO builds its batch from episode objects. This hands the learners a finished one."""
 
-    imagined_steps = 0
     samples: list[Sample]
     learned: dict[str, Any]
 
@@ -99,23 +81,17 @@ class ImaginedPPO(PPO):
         )[0]
         self.share_weights()
 
-    def share_weights(self) -> None:
-        """Full weights, as the runners compute advantages. `sync_weights` wouldn't wait for them to arrive."""
-        assert self.learner_group is not None
-        state = {COMPONENT_RL_MODULE: self.learner_group.get_weights()}
-        self.on_runners(lambda runner: runner.set_state(state))
+    def figures(self, role_index: int) -> dict[str, float]:
+        name = module_id(role_index)
+        figures = {"return": float(np.mean([sample.returns[name] for sample in self.samples]))}
+        for key in ("policy_loss", "vf_loss", "entropy", "mean_kl_loss") if name in self.learned else ():
+            figures[key] = float(self.learned[name][key].peek())
+            if not math.isfinite(figures[key]):
+                raise NotFinite(f"PPO's {key} became {figures[key]}. Try a lower agents.learning_rate.")
+        return figures
 
-    def on_runners(self, call: Callable[[Any], Any]) -> list[Any]:
-        group = self.env_runner_group
-        assert group is not None
-        return group.foreach_env_runner(call, local_env_runner=not group.num_remote_env_runners(), healthy_only=False)
-
-    def on_learners(self, call: Callable[[Any], Any]) -> list[Any]:
-        assert self.learner_group is not None
-        answers = [each.get() for each in self.learner_group.foreach_learner(call, healthy_only=False)]
-        if errors := [each for each in answers if isinstance(each, Exception)]:
-            raise errors[0]
-        return answers
+    def place_of(self, role_index: int) -> tuple[str, str]:
+        return module_id(role_index), "network."
 
 
 def configure(
@@ -127,6 +103,7 @@ def configure(
     league: League = (),
     gated: bool = True,
     caution: Caution | None = None,
+    exploration: Exploration = Exploration(),
 ) -> Any:
     """PPO that continues from the team's weights, with its rates scheduled over `steps` imagined joint steps."""
     worlds = settings.worlds(len(team.spec.participants))
@@ -141,55 +118,22 @@ def configure(
         curriculum=settings.curriculum,
         gated=gated,
         caution=caution,
+        exploration=exploration,
     )
     specs, entropy = module_specs(team), settings.entropy_bonus(any(role.listings for role in team.spec.roles))
-    config = (
-        PPOConfig(ImaginedPPO)
-        .environment(env_config={"job": job})
-        .multi_agent(policies=set(specs), policy_mapping_fn=_unused_mapping)
-        .rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
-        .env_runners(
-            env_runner_cls=TensorEnvRunner,
-            num_env_runners=settings.runners,
-            num_gpus_per_env_runner=settings.gpus_per_runner,
-            create_local_env_runner=True,  # without one, RLlib looks for a Gymnasium environment
-            merge_env_runner_states=False,
-            broadcast_env_runner_states=False,
-        )
-        .learners(
-            learner_class=SoapLearner, num_learners=settings.learners, num_gpus_per_learner=settings.gpus_per_learner
-        )
-        .training(
-            gamma=settings.discount(team.spec.max_steps),
-            lambda_=settings.gae_lambda,
-            lr=[[0, settings.learning_rate], [steps, settings.learning_rate / 10]],
-            entropy_coeff=[[0, entropy], [steps, entropy / 4]],
-            num_epochs=settings.epochs,
-            minibatch_size=settings.minibatch_size,
-            train_batch_size_per_learner=max(settings.minibatch_size, worlds * settings.horizon),
-            clip_param=0.2,
-            vf_clip_param=1e9,  # the default silences every large error
-            kl_coeff=0.0,  # KL is measured for the curves, and clipping alone bounds the step
-            grad_clip=1.0,
-        )
-        .fault_tolerance(restart_failed_env_runners=False)  # restarting would hide a fault that repeats
-        .reporting(log_gradients=False)
-        .debugging(seed=seed, log_sys_usage=False)
+    return place(PPOConfig(ImaginedPPO), job, specs, TensorEnvRunner, SoapLearner, settings, seed).training(
+        gamma=settings.discount(team.spec.max_steps),
+        lambda_=settings.gae_lambda,
+        lr=[[0, settings.learning_rate], [steps, settings.learning_rate / 10]],
+        entropy_coeff=[[0, entropy], [steps, entropy / 4]],
+        num_epochs=settings.epochs,
+        minibatch_size=settings.minibatch_size,
+        train_batch_size_per_learner=max(settings.minibatch_size, worlds * settings.horizon),
+        clip_param=0.2,
+        vf_clip_param=1e9,  # the default silences every large error
+        kl_coeff=0.0,  # KL is measured for the curves, and clipping alone bounds the step
+        grad_clip=1.0,
     )
-    config._dont_auto_sync_env_runner_states = True
-    return config
-
-
-@contextmanager
-def build(config: Any) -> Iterator[ImaginedPPO]:
-    # A seed makes RLlib switch on torch's deterministic mode for good, which slows all later work in the process.
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    built = config.build_algo()
-    torch.use_deterministic_algorithms(deterministic)
-    try:
-        yield built
-    finally:
-        built.stop()
 
 
 def algorithm(
@@ -216,45 +160,49 @@ def self_play(
 
 
 class Session:
-    """Self-play, an iteration at a time."""
+    """Self-play by either learner, an iteration at a time."""
 
-    def __init__(self, ppo: ImaginedPPO, team: Team) -> None:
-        self._ppo, self._team = ppo, team
+    def __init__(self, ppo: ImaginedAlgorithm, team: Team) -> None:
+        self._algorithm, self._team = ppo, team
         self._curves: dict[str, dict[str, list[float]]] = {role.name: {} for role in team.spec.roles}
 
     def steps(self) -> int:
         """Imagined joint steps so far."""
-        return self._ppo.imagined_steps
+        return self._algorithm.imagined_steps
 
     def iterate(self) -> int:
-        self._ppo.train()
+        self._algorithm.train()
         for index, curve in enumerate(self._curves.values()):
-            for name, value in _figures(self._ppo, module_id(index)).items():
+            for name, value in self._algorithm.figures(index).items():
                 curve.setdefault(name, []).append(value)
         return self.steps()
 
     def save(self) -> bytes:
-        learner = thaw(self._ppo.on_learners(lambda learner: learner.progress())[0])
-        runners = self._ppo.on_runners(lambda runner: runner.draws())
+        learner = thaw(self.progress())
+        runners = self._algorithm.on_runners(lambda runner: runner.draws())
         return freeze({"steps": self.steps(), "curves": self._curves, "learner": learner, "runners": runners})
 
     def restore(self, data: bytes) -> None:
         """From a session with the same settings."""
         saved = thaw(data)
-        self._curves, self._ppo.imagined_steps = saved["curves"], saved["steps"]
+        self._curves, self._algorithm.imagined_steps = saved["curves"], saved["steps"]
         progress, steps, draws = freeze(saved["learner"]), saved["steps"], saved["runners"]
-        self._ppo.on_learners(lambda learner: learner.restore_progress(progress, steps))
-        self._ppo.on_runners(lambda runner: runner.restore_draws(draws))
-        self._ppo.share_weights()
+        self._algorithm.on_learners(lambda learner: learner.restore_progress(progress, steps))
+        self._algorithm.on_runners(lambda runner: runner.restore_draws(draws))
+        self._algorithm.share_weights()
+
+    def progress(self) -> bytes:
+        """What the next self-play of the trained team takes as `carried`."""
+        return self._algorithm.on_learners(lambda learner: learner.progress())[0]
 
     def result(self) -> SelfPlayResult:
-        ppo = self._ppo
+        ran = self._algorithm
         devices = {
-            "world": ppo.on_runners(lambda runner: runner.imagination.server.model.change_scale.device.type)[0],
-            "policies": ppo.on_runners(lambda runner: next(runner.networks[0].parameters()).device.type)[0],
-            "learner": ppo.on_learners(lambda learner: next(learner.module[module_id(0)].parameters()).device.type)[0],
+            "world": ran.on_runners(lambda runner: runner.imagination.server.model.change_scale.device.type)[0],
+            "policies": ran.on_runners(lambda runner: next(runner.networks[0].parameters()).device.type)[0],
+            "learner": ran.on_learners(lambda learner: learner.device.type)[0],
         }
-        return SelfPlayResult(trained_team(ppo, self._team), self.steps(), self._curves, devices["world"], devices)
+        return SelfPlayResult(ran.trained(self._team), self.steps(), self._curves, devices["world"], devices)
 
 
 @contextmanager
@@ -267,32 +215,20 @@ def session(
     league: League = (),
     gated: bool = True,
     caution: Caution | None = None,
+    exploration: Exploration = Exploration(),
+    carried: bytes | None = None,
 ) -> Iterator[Session]:
-    with build(configure(team, world, settings, steps, seed, league, gated, caution)) as ppo:
-        yield Session(ppo, team)
+    """Opens self-play with the learner that the team was made for. `carried` is its last session's `progress()`."""
+    if team.settings.learner == VALUE_GRADIENTS:
+        config = value_gradients.configure(team, world, settings, steps, seed, gated, exploration)
+    else:
+        config = configure(team, world, settings, steps, seed, league, gated, caution, exploration)
+    with build(config) as built:
+        if carried:
+            built.on_learners(lambda learner: learner.carry_over(carried))
+        yield Session(built, team)
 
 
 def trained_team(ppo: ImaginedPPO, team: Team) -> Team:
     """A copy of the team, with the learners' weights."""
-    assert ppo.learner_group is not None
-    weights = ppo.learner_group.get_weights()
-    trained = Team.from_checkpoint(team.to_checkpoint())
-    for index, network in enumerate(trained.networks):
-        tensors = {
-            key.removeprefix("network."): torch.tensor(value) for key, value in weights[module_id(index)].items()
-        }
-        network.load_state_dict(tensors)
-    return trained
-
-
-def _figures(ppo: ImaginedPPO, name: str) -> dict[str, float]:
-    figures = {"return": float(np.mean([sample.returns[name] for sample in ppo.samples]))}
-    for key in ("policy_loss", "vf_loss", "entropy", "mean_kl_loss") if name in ppo.learned else ():
-        figures[key] = float(ppo.learned[name][key].peek())
-        if not math.isfinite(figures[key]):
-            raise NotFinite(f"PPO's {key} became {figures[key]}. Try a lower agents.learning_rate.")
-    return figures
-
-
-def _unused_mapping(agent: Any, episode: Any, **kwargs: Any) -> str:
-    raise AssertionError("the tensor runner maps agents to policies by kind")
+    return ppo.trained(team)

@@ -5,6 +5,16 @@ from dataclasses import dataclass
 
 from world_model.settings import setting
 
+PPO, VALUE_GRADIENTS = "ppo", "value_gradients"  # the learners
+
+
+@dataclass(frozen=True)
+class Exploration:
+    """How much one stage of self-play explores."""
+
+    entropy: float = -0.5  # that value gradients keep in each action, in nats on a range of -1 to 1
+    novelty: float = 0.0  # the reward for a unit of `agents.novelty.novelty`
+
 
 @dataclass
 class AgentsConfig:
@@ -38,6 +48,13 @@ class AgentsConfig:
     learners: int = setting(0, "Remote RLlib learners. With 0, learning is in-process.", 0, 1024)
     gpus_per_runner: float = setting(0.0, "Share of a GPU for each runner.", 0, 1)
     gpus_per_learner: float = setting(0.0, "Share of a GPU for each learner.", 0, 1)
+    learner: str = setting(
+        "auto", "auto takes value gradients where the world allows them, and otherwise PPO.", choices=("auto", PPO)
+    )
+    first_entropy: float = setting(0.0, "Value gradients: nats of entropy in each action, at the start.", -4, 0.6)
+    last_entropy: float = setting(-1.0, "The same when the budget is spent. It falls in a straight line.", -4, 0.6)
+    noise: float = setting(1.0, "Value gradients: the share of the model's expected error added to each step.", 0, 10)
+    novelty: float = setting(0.0, "Bonus for unusual states while rewards are sparse, in ranges of a reward.", 0, 100)
 
     def worlds(self, participants: int) -> int:
         """Effort is set by agents and not by worlds, so that it costs about the same in any world."""

@@ -9,11 +9,16 @@ import torch
 from torch import nn
 
 from agents.network import PolicyNetwork
+from agents.settings import PPO, VALUE_GRADIENTS
+from agents.squashed import SquashedPolicy
 from world_model import formats
 from world_model.checkpoint import Checkpoint, pack, unpack
+from world_model.encoding import ColumnEncoder
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import State
 from world_model.views import views_of
+
+NOISE_MEMORY = 0.7  # the correlation between one step's exploration and the next's
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class TeamSettings:
 
     width: int
     return_scale: float  # the critic predicts returns divided by this
+    learner: str = PPO
 
 
 def find_mask(observation: Any, info: Any) -> Any:
@@ -37,15 +43,24 @@ class Team:
         self.spec, self.settings = spec, settings
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            self.networks = [PolicyNetwork(role, settings.width) for role in spec.roles]
+            policy = SquashedPolicy if settings.learner == VALUE_GRADIENTS else PolicyNetwork
+            self.networks = [policy(role, settings.width) for role in spec.roles]
         self._generator, self._samples = torch.Generator().manual_seed(seed), self.mixed
         self._earlier: dict[AgentId, np.ndarray] = {}
+        self._noise: dict[str, torch.Tensor] = {}
 
     def calibrate(self, states: State) -> None:
         """Fits each policy's normaliser to what its kind sees in these real states."""
         for network, view in zip(self.networks, views_of(self.spec), strict=True):
             seen_BO = view(states)[states.alive_BN[:, view.slots]]
             network.encoder.fit(seen_BO, torch.ones_like(seen_BO, dtype=torch.bool))
+
+    def follow(self, states: State) -> None:
+        """Fits the normalisers again, to the states that the agents now reach, without changing how they act."""
+        for network, view in zip(self.networks, views_of(self.spec), strict=True):
+            if isinstance(network.encoder, ColumnEncoder):
+                seen_BO, readers = view(states)[states.alive_BN[:, view.slots]], [network.actor[0], network.critic[0]]
+                network.encoder.refit(seen_BO, torch.ones_like(seen_BO, dtype=torch.bool), readers)
 
     @property
     def mixed(self) -> bool:
@@ -55,6 +70,7 @@ class Team:
     def reset(self, seed: int | None = None) -> None:
         """Starts an episode. Given a seed, or when `mixed`, agents sample actions and don't take the likeliest."""
         self._earlier.clear()
+        self._noise.clear()
         self._samples = self.mixed or seed is not None
         if seed is not None:
             self._generator.manual_seed(seed)
@@ -67,15 +83,15 @@ class Team:
         actions: dict[AgentId, Any] = {}
         for network in self.networks:
             role = network.role
-            names = [name for slot in role.slots if (name := self.spec.entities[slot].name) in observations]
-            if names:
+            seats = [seat for seat, slot in enumerate(role.slots) if self.spec.entities[slot].name in observations]
+            if names := [self.spec.entities[role.slots[seat]].name for seat in seats]:
                 rows, masks = zip(
                     *(_read(network, name, observations[name], (infos or {}).get(name)) for name in names), strict=True
                 )
                 earlier = [self._earlier.get(name, row) for name, row in zip(names, rows, strict=True)]
                 self._earlier.update(zip(names, rows, strict=True))
-                inputs = network.inputs(*(torch.from_numpy(np.stack(each)) for each in (rows, earlier, masks)))
-                drawn = network.draw(network.distribution(inputs), self._generator if self._samples else None)
+                now, before, legal = (torch.from_numpy(np.stack(part)) for part in (rows, earlier, masks))
+                drawn = self._draw(network, network.distribution(network.inputs(now, before, legal, seats)), seats)
                 actions.update(
                     zip(names, map(role.actions.unflatten, network.action_columns(drawn).numpy()), strict=True)
                 )
@@ -84,6 +100,17 @@ class Team:
                 f"None of {list(observations)} is an agent of this team. Its agents: {list(self.spec.role_of)}."
             )
         return {name: actions[name] for name in observations if name in actions}
+
+    def _draw(self, network: PolicyNetwork, distribution: torch.Tensor, seats: list[int]) -> torch.Tensor:
+        """A squashed policy samples with noise that lasts, as noise drawn afresh on each step cancels itself out."""
+        if not (self._samples and isinstance(network, SquashedPolicy)):
+            return network.draw(distribution, self._generator if self._samples else None)
+        role, (mean, log_std) = network.role, distribution.chunk(2, -1)
+        noise = torch.randn(len(role.slots), role.actions.width, generator=self._generator)
+        if role.name in self._noise:
+            noise = NOISE_MEMORY * self._noise[role.name] + (1 - NOISE_MEMORY**2) ** 0.5 * noise
+        self._noise[role.name] = noise
+        return mean + log_std.exp() * noise[seats]
 
     def to_checkpoint(self) -> Checkpoint:
         manifest = {"format": formats.current("agents"), "spec": self.spec.to_json(), "settings": asdict(self.settings)}

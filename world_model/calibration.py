@@ -1,8 +1,9 @@
-"""Fitting a new model's scales and linear prior to real steps. This happens once, before any training."""
+"""Fitting a model's scales and linear prior to real steps, before it is trained on them."""
 
 import torch
 from torch import Tensor
 
+from world_model.dense import DenseModel
 from world_model.encoding import masked_moments
 from world_model.model import SimulationModel
 from world_model.state import ABSENT
@@ -13,8 +14,9 @@ _LENGTH_SAMPLES = 2048
 
 @torch.no_grad()
 def calibrate(model: SimulationModel, steps: Windows) -> None:
-    """`steps` are windows of one step."""
+    """Fits a new model to `steps`, which are windows of one step. A dense model may be fitted again at any time."""
     state, encoder = steps.start, model.encoder
+    old_scales = model.change_scale, model.reward_mean, model.reward_scale
     alive_BN, has_NF = state.alive_BN, torch.from_numpy(model.spec.column_mask())
     encoder.fit(state.values_BNF.flatten(0, 1), (alive_BN[..., None] & has_NF).flatten(0, 1))
 
@@ -23,6 +25,14 @@ def calibrate(model: SimulationModel, steps: Windows) -> None:
     change_BNC = (steps.values_BTNF[:, 0] - state.values_BNF)[..., encoder.continuous] * model.regressed_NC
     typical_C = _root_mean_square(change_BNC.flatten(0, 1), mask_BC)
     model.change_scale = torch.where(typical_C > 1e-4 * encoder.std, typical_C, encoder.std)
+
+    acting_BP, rewards_BP = alive_BN[:, : model.participants], steps.rewards_BTP[:, 0]
+    kind_PD = model.features.kind_ND[: model.participants]
+    model.reward_mean = ((rewards_BP * acting_BP).sum(0) @ kind_PD) / (acting_BP.sum(0).float() @ kind_PD).clamp(min=1)
+    model.reward_scale = masked_moments(rewards_BP.reshape(-1, 1), acting_BP.reshape(-1, 1))[1][0]
+    if isinstance(model, DenseModel):
+        return model.follow(steps, *old_scales)
+
     if mask_BC.any():
         present_BND = model.features.present(state, steps.actions_BTPA[:, 0])
         model.prior.fit(present_BND, change_BNC / model.change_scale, lasts_BN)
@@ -34,20 +44,14 @@ def calibrate(model: SimulationModel, steps: Windows) -> None:
         some = state[:_LENGTH_SAMPLES]
         model.neighbourhood.fit(some.values_BNF[..., model.spec.position_columns], some.alive_BN)
 
-    acting_BP, rewards_BP = alive_BN[:, : model.participants], steps.rewards_BTP[:, 0]
-    kind_PD = model.features.kind_ND[: model.participants]
-    model.reward_mean = ((rewards_BP * acting_BP).sum(0) @ kind_PD) / (acting_BP.sum(0).float() @ kind_PD).clamp(min=1)
-    model.reward_scale = masked_moments(rewards_BP.reshape(-1, 1), acting_BP.reshape(-1, 1))[1][0]
-
 
 @torch.no_grad()
 def no_change_baseline(model: SimulationModel) -> SimulationModel:
     """A model with these scales that predicts that nothing changes, and that every reward is the mean."""
     with torch.random.fork_rng(devices=[]):
-        still = SimulationModel(model.spec, model.size)
-    still.load_state_dict(dict(model.named_buffers()), strict=False)
-    still.prior.weight.zero_()
-    still.prior.bias.zero_()
+        still = type(model)(model.spec, model.size)
+    buffers = {name: buffer for name, buffer in model.named_buffers() if not name.startswith("prior.")}
+    still.load_state_dict(buffers, strict=False)
     return still
 
 

@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 
 from world_model import formats
+from world_model.dense import DenseModel
 from world_model.model import SimulationModel
-from world_model.settings import ModelSize
+from world_model.settings import DENSE, ModelSize
 from world_model.spec import WorldSpec
 from world_model.state import State
+
+# A checkpoint's file with what only further training needs: the optimizer's state, and a shared critic.
+TRAINING = "training"
 
 
 def pack(tensors: dict[str, Tensor]) -> bytes:
@@ -74,7 +78,7 @@ class LearnedWorld:
 def new_model(spec: WorldSpec, size: ModelSize, seed: int) -> SimulationModel:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        return SimulationModel(spec, size)
+        return (DenseModel if size.architecture == DENSE else SimulationModel)(spec, size)
 
 
 def load_model(spec: WorldSpec, size: ModelSize, weights: bytes) -> SimulationModel:

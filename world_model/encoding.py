@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from world_model.properties import Column
 from world_model.spec import WorldSpec
 
+# A scale that grows by more than this had no data behind it, and the weights that go with it aren't worth keeping.
+MAX_RESCALING = 8.0
+
 
 def indices(values: Sequence[int]) -> Tensor:
     return torch.tensor(list(values), dtype=torch.long)
@@ -55,6 +58,16 @@ class ColumnEncoder(nn.Module):
 
     def fit(self, values_BF: Tensor, mask_BF: Tensor) -> None:
         self.mean, self.std = masked_moments(values_BF[:, self.continuous], mask_BF[:, self.continuous])
+
+    @torch.no_grad()
+    def refit(self, values_BF: Tensor, mask_BF: Tensor, readers: Sequence[nn.Module]) -> None:
+        """Fits again, and adjusts the linear layers that read these features so that their outputs stay the same."""
+        old_mean, old_std = self.mean, self.std
+        self.fit(values_BF, mask_BF)
+        for layer in readers:
+            assert isinstance(layer, nn.Linear)
+            weight = layer.weight[:, : len(self.continuous)].mul_((self.std / old_std).clamp(max=MAX_RESCALING))
+            layer.bias += weight @ ((self.mean - old_mean) / self.std)
 
     def forward(self, values: Tensor) -> Tensor:
         if not len(self.categorical):

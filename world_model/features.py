@@ -8,7 +8,13 @@ from world_model.geometry import tiles_around
 from world_model.spec import WorldSpec
 from world_model.state import State
 
-_CLOCK_BUMPS = 32
+CLOCK_BUMPS = 32
+
+
+def clock_features(step_B: Tensor, clock: int) -> Tensor:
+    """[B, CLOCK_BUMPS]: the step number, as overlapping bumps over the first `clock` steps."""
+    time_B1 = (step_B[:, None] * min(1, CLOCK_BUMPS / clock)).clamp(max=CLOCK_BUMPS - 1)
+    return (1 - (time_B1 - torch.arange(CLOCK_BUMPS, device=step_B.device)).abs()).relu()
 
 
 class EntityFeatures(nn.Module):
@@ -22,7 +28,7 @@ class EntityFeatures(nn.Module):
         self.has_ND = constant(has_NF[:, self.columns.sources].float())
         self.present_width = self.columns.width + self.actions.width
         self.width = self.present_width * (1 + spec.history) + len(spec.kinds) + 1
-        self.width += bool(spec.history) + _CLOCK_BUMPS * bool(spec.clock)
+        self.width += bool(spec.history) + CLOCK_BUMPS * bool(spec.clock)
         if spec.grid:
             self.tile_codes = constant(torch.eye(len(spec.grid.tiles)))
             self.width += (2 * spec.grid.reach + 1) ** 2 * len(spec.grid.tiles)
@@ -47,9 +53,7 @@ class EntityFeatures(nn.Module):
             context.append((past_BHND * happened_BH[..., None, None]).transpose(1, 2).flatten(2) * alive_BN1)
             context.append(happened_BH[:, :1, None].float().expand(-1, count, -1))
         if spec.clock:
-            time_B1 = (state.step_B[:, None] * min(1, _CLOCK_BUMPS / spec.clock)).clamp(max=_CLOCK_BUMPS - 1)
-            bumps_BD = (1 - (time_B1 - torch.arange(_CLOCK_BUMPS, device=device)).abs()).relu()
-            context.append(4 * bumps_BD[:, None].expand(-1, count, -1))
+            context.append(4 * clock_features(state.step_B, spec.clock)[:, None].expand(-1, count, -1))
         if spec.grid:
             tiles = tiles_around(state.tiles_BXY, position_BND, spec.grid.reach)
             context.append(self.tile_codes.index_select(0, tiles.flatten().int()).view(batch, count, -1))

@@ -5,8 +5,8 @@ from world_model.errors import FormatError
 READABLE: dict[str, tuple[int, ...]] = {
     "workspace": (1,),
     "episodes": (1,),
-    "world_model": (1,),
-    "agents": (1,),
+    "world_model": (1, 2),
+    "agents": (1, 2),
     "renderer": (1,),
     "failure_set": (1,),
     "pat_buffer": (1,),

@@ -8,8 +8,6 @@ from world_model.model import Prediction, SimulationModel
 from world_model.state import ABSENT, ALIVE, TERMINATED, State
 from world_model.timeline import Windows
 
-_SMOOTH = 0.02  # errors above this share of a typical change count linearly, so outliers don't dominate
-
 
 class MultiStepLoss(nn.Module):
     """Unrolls the model on its own continuous predictions. Discrete outcomes follow the real episode."""
@@ -71,9 +69,9 @@ class MultiStepLoss(nn.Module):
 
         def misfit(predicted: Tensor) -> Tensor:
             scaled = predicted / model.change_scale
-            return smooth_l1_loss(scaled, target_BNC.expand_as(scaled), reduction="none", beta=_SMOOTH)
+            return smooth_l1_loss(scaled, target_BNC.expand_as(scaled), reduction="none", beta=model.huber_threshold)
 
-        loss = 16 * _mean(misfit(prediction.continuous_BNC), mask_BNC)
+        loss = model.state_weight * _mean(misfit(prediction.continuous_BNC), mask_BNC)
         if prediction.opinions and (log_error_BNC := prediction.log_error_BNC) is not None:
             loss = loss + _mean(misfit(prediction.opinions.continuous_MBNC).mean(0), mask_BNC)
             error_BNC = (prediction.continuous_BNC.detach() / model.change_scale - target_BNC).abs()

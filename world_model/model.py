@@ -18,8 +18,10 @@ from world_model.state import State
 from world_model.vectors import VectorFeatures
 
 _OUTCOME_WIDTH = 24
-_MEMBERS, _MEMBER_WIDTH = 3, 32
-_STAYS = 6.0  # an entity keeps its status until the data says otherwise
+_REACH = 1000.0  # standard deviations from the mean, for columns with no declared bound
+DEVIATION_PER_ERROR = 1.2533  # a normal deviation, over its mean absolute value
+MEMBERS, MEMBER_WIDTH = 3, 32
+STAYS = 6.0  # an entity keeps its status until the data says otherwise
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Prediction:
 class SimulationModel(nn.Module):
     """A linear prior plus an entity-attention network that predicts what the prior misses."""
 
+    # The weight of continuous columns in the loss, and the error, as a share of a typical change, above which it
+    # counts linearly so that outliers don't dominate.
+    state_weight, huber_threshold = 16.0, 0.02
+
     def __init__(self, spec: WorldSpec, size: ModelSize) -> None:
         super().__init__()
         self.spec, self.size = spec, size
@@ -65,7 +71,10 @@ class SimulationModel(nn.Module):
         self.reward_mean: Tensor = nn.Buffer(torch.zeros(len(spec.kinds)))
         self.reward_scale: Tensor = nn.Buffer(torch.ones(()))
         self.random_C: Tensor = nn.Buffer(torch.zeros(continuous))  # 1 for columns that are noisy by nature
+        self._build_network()
 
+    def _build_network(self) -> None:
+        spec, size, continuous = self.spec, self.size, len(self.encoder.continuous)
         vectors = VectorFeatures(0 if spec.position else continuous)
         self.vectors = vectors if vectors.count else None
         inputs = self.features.width + vectors.width
@@ -92,9 +101,9 @@ class SimulationModel(nn.Module):
         self.discrete_columns = constant(
             torch.cat([self.classes.columns, indices(spec.position_columns if spec.grid else ())])
         )
-        self.members_in = nn.Linear(inputs + messages, _MEMBERS * _MEMBER_WIDTH)
+        self.members_in = nn.Linear(inputs + messages, MEMBERS * MEMBER_WIDTH)
         self.members_out = nn.Parameter(
-            torch.randn(_MEMBERS, _MEMBER_WIDTH, max(1, continuous + len(self.discrete_columns))) * 0.1
+            torch.randn(MEMBERS, MEMBER_WIDTH, max(1, continuous + len(self.discrete_columns))) * 0.1
         )
         for zeroed in (self.output.weight[:continuous], self.output.bias[:continuous], *self.outcome.parameters()):
             nn.init.zeros_(zeroed)
@@ -134,11 +143,23 @@ class SimulationModel(nn.Module):
             continuous_BNC=planned_BNC + residual_BNC * (self.output_scale * self.regressed_NC),
             class_logits=self.classes(hidden_BND, state.values_BNF),
             move_logits_BND=self.moves(hidden_BND) if self.moves else None,
-            status_logits_BND=status_BND + _STAYS * nn.functional.one_hot(state.status_BN, 4),
+            status_logits_BND=status_BND + STAYS * nn.functional.one_hot(state.status_BN, 4),
             reward_BP=reward_BN[:, : self.participants],
             log_error_BNC=self.error(hidden_BND.detach()).clamp(-8, 5) if self.regresses else None,
             opinions=self._opinions(torch.cat([inputs_BND, message_BND], -1), planned_BNC) if opinions else None,
         )
+
+    def state_bounds(self) -> tuple[Tensor, Tensor]:
+        """The least and the greatest values that an imagined state may have in its continuous columns."""
+        encoder = self.encoder
+        columns = [self.spec.columns[index] for index in encoder.continuous.tolist()]
+        declared = torch.tensor([[column.low, column.high] for column in columns], device=encoder.mean.device)
+        low_C, high_C = declared.view(-1, 2).unbind(1)
+        return low_C.maximum(encoder.mean - _REACH * encoder.std), high_C.minimum(encoder.mean + _REACH * encoder.std)
+
+    def bounded_reward(self, reward_BP: Tensor) -> Tensor:
+        """The reward that an imagined step pays. This model sets no bound on it."""
+        return reward_BP
 
     def placed(self, state: State) -> Tensor:
         """[B, N, C]: the continuous columns, with each empty slot placed at its owner, where it would appear."""
@@ -162,8 +183,10 @@ class SimulationModel(nn.Module):
         return self.outcome(hardswish(own_BND + self.pool(everyone_B1D)))
 
     def _opinions(self, inputs_BND: Tensor, planned_BNC: Tensor) -> Opinions:
-        hidden_BNMD = hardswish(self.members_in(inputs_BND.detach())).unflatten(-1, (_MEMBERS, -1))
-        outputs = torch.einsum("bnmd,mdc->mbnc", hidden_BNMD, self.members_out)
+        hidden_BNMD = hardswish(self.members_in(inputs_BND.detach())).unflatten(-1, (MEMBERS, -1))
+        return self._as_opinions(torch.einsum("bnmd,mdc->mbnc", hidden_BNMD, self.members_out), planned_BNC)
+
+    def _as_opinions(self, outputs: Tensor, planned_BNC: Tensor) -> Opinions:
         continuous = planned_BNC.shape[-1]
         residual_MBNC = outputs[..., :continuous] * (self.output_scale * self.regressed_NC)
         return Opinions(

@@ -40,20 +40,26 @@ class Comparison:
 
 
 def compare(
-    model: SimulationModel, episodes: Sequence[Episode], horizon: int = HORIZON, forgive_chance: bool = False
+    model: SimulationModel,
+    episodes: Sequence[Episode],
+    horizon: int = HORIZON,
+    forgive_chance: bool = False,
+    units: SimulationModel | None = None,
 ) -> list[Comparison]:
     """`end_errors` is the mean distance between real and predicted positions, in the world's own units.
 
     In a world without positions it is the state's error in standard deviations. An episode shorter
     than the horizon is measured at its end. With `forgive_chance`, the prediction takes the real value
-    of whatever chance decided.
+    of whatever chance decided. Scales may change from version to version, so to compare two versions,
+    measure both in the `units` of one.
     """
     if not episodes:
         return []
     timeline = Timeline(model.spec, episodes)
     rows = timeline.transitions[timeline.step[timeline.transitions] % horizon == 0]
     cuts = np.cumsum([len(episode) for episode in episodes])[:-1]
-    fields = [np.split(each.numpy(), cuts) for each in _measure(model, timeline, rows, horizon, forgive_chance)]
+    measured = _measure(model, timeline, rows, horizon, forgive_chance, units or model)
+    fields = [np.split(field.numpy(), cuts) for field in measured]
 
     comparisons = []
     for episode, values, status, rewards, errors, step_error, motion, gap, luck in zip(episodes, *fields, strict=True):
@@ -92,25 +98,29 @@ def from_starts(
 ) -> Tensor:
     """[B]: the regret of the window that starts at each row."""
     lengths_B = timeline.remaining[rows_B].clamp(max=steps)
-    errors = _measure(model, timeline, rows_B, steps, forgive_chance)[4]
+    errors = _measure(model, timeline, rows_B, steps, forgive_chance, model)[4]
     return torch.segment_reduce(errors, "mean", lengths=lengths_B)
 
 
-def _measure(model: SimulationModel, timeline: Timeline, rows: Tensor, steps: int, forgive: bool) -> list[Tensor]:
+def _measure(
+    model: SimulationModel, timeline: Timeline, rows: Tensor, steps: int, forgive: bool, units: SimulationModel
+) -> list[Tensor]:
     server, luck = WorldServer(model), chance.outcomes(model, timeline) if forgive else None
-    passes = [_open_loop(server, timeline, batch, steps, luck) for batch in batches(rows, len(model.spec.entities))]
+    passes = [
+        _open_loop(server, timeline, batch, steps, luck, units) for batch in batches(rows, len(model.spec.entities))
+    ]
     return [torch.cat(parts) for parts in zip(*passes, strict=True)]
 
 
 def _open_loop(
-    server: WorldServer, timeline: Timeline, rows_B: Tensor, length: int, luck: Tensor | None
+    server: WorldServer, timeline: Timeline, rows_B: Tensor, length: int, luck: Tensor | None, units: SimulationModel
 ) -> list[Tensor]:
     """The prediction and its errors, with one row for each real step. `luck` is from `chance.outcomes`."""
     windows, rows_BT = timeline.windows(rows_B, length), timeline.following(rows_B, length)
     model, state = server.model, windows.start
     continuous, participants = model.encoder.continuous, model.participants
-    scale_F = torch.ones(len(model.spec.columns)).index_copy(0, continuous, model.encoder.std)
-    change_F = torch.ones(len(model.spec.columns)).index_copy(0, continuous, model.change_scale)
+    scale_F = torch.ones(len(model.spec.columns)).index_copy(0, continuous, units.encoder.std)
+    change_F = torch.ones(len(model.spec.columns)).index_copy(0, continuous, units.change_scale)
     ceiling_F = torch.ones(len(model.spec.columns)).index_fill(0, continuous, _CAP)
     position = model.spec.position_columns
     moves_N = model.dynamic_NF[:, position].any(-1) if position else model.dynamic_NF.any(-1)
@@ -133,7 +143,7 @@ def _open_loop(
             # A reward often follows from the outcome.
             reward_BP = torch.where(swayed_BP, windows.rewards_BTP[:, index], reward_BP)
         status_BN = ((state.status_BN != real_BN) & (real_before_BN < TERMINATED)).float()
-        off_BP = ((reward_BP - windows.rewards_BTP[:, index]).abs() / model.reward_scale).clamp(max=_CAP)
+        off_BP = ((reward_BP - windows.rewards_BTP[:, index]).abs() / units.reward_scale).clamp(max=_CAP)
         reward_BN = torch.nn.functional.pad(off_BP, (0, len(moves_N) - participants)) * (real_before_BN == ALIVE)
 
         columns_BN = mask_BNF.sum(-1)

@@ -1,6 +1,6 @@
 """The world server: merges the model's predictions into the next shared state.
 
-It applies the bounds that the spec declares, and knows no rule of any game.
+It applies the bounds that the spec declares or the model has learned, and knows no rule of any game.
 """
 
 from dataclasses import dataclass
@@ -11,10 +11,9 @@ from torch import Tensor
 from world_model import chance
 from world_model.categorical import choose
 from world_model.errors import NotFinite
-from world_model.model import Prediction, SimulationModel
+from world_model.model import DEVIATION_PER_ERROR, Prediction, SimulationModel
 from world_model.state import ABSENT, ALIVE, TERMINATED, State
 
-_REACH = 1000.0  # standard deviations from the mean, for columns with no declared bound
 _LONG_ODDS = 7.0  # outcomes this many logits below the likeliest (under 0.1%) are never sampled
 
 
@@ -31,10 +30,7 @@ class WorldServer:
     def __init__(self, model: SimulationModel) -> None:
         self.model, self.spec = model, model.spec
         encoder = model.encoder
-        columns = [self.spec.columns[index] for index in encoder.continuous.tolist()]
-        declared = torch.tensor([[each.low, each.high] for each in columns], device=encoder.mean.device).view(-1, 2)
-        self._low_C = torch.maximum(declared[:, 0], encoder.mean - _REACH * encoder.std)
-        self._high_C = torch.minimum(declared[:, 1], encoder.mean + _REACH * encoder.std)
+        self._low, self._high = model.state_bounds()
         self._noisy = bool(model.random_C.any())
         # A participant can end but not vanish. Anything else can vanish but not end.
         acts_N1 = torch.arange(len(self.spec.entities), device=encoder.mean.device)[:, None] < model.participants
@@ -58,11 +54,11 @@ class WorldServer:
             raise NotFinite("The simulation model predicted NaN or infinity.")
         if generator is not None and self._noisy and prediction.log_error_BNC is not None:
             noise_BNC = torch.randn(continuous_BNC.shape, generator=generator, device=continuous_BNC.device)
-            deviation_BNC = 1.2533 * prediction.log_error_BNC.exp() * model.change_scale  # from mean absolute error
+            deviation_BNC = DEVIATION_PER_ERROR * prediction.log_error_BNC.exp() * model.change_scale
             continuous_BNC = continuous_BNC + noise_BNC * deviation_BNC * model.random_C
 
         values_BNF = state.values_BNF.clone()
-        values_BNF[..., model.encoder.continuous] = continuous_BNC.clamp(self._low_C, self._high_C)
+        values_BNF[..., model.encoder.continuous] = continuous_BNC.clamp(self._low, self._high)
         if prediction.class_logits:
             classes = [_outcome(logits, generator) for logits in prediction.class_logits]
             values_BNF[..., model.classes.columns] = torch.cat(classes, -1).float()
@@ -77,7 +73,7 @@ class WorldServer:
         values_BNF = torch.where(changes_BN[..., None] & model.dynamic_NF, values_BNF, state.values_BNF)
 
         following = state.advance(actions_BPA, values_BNF, status_BN)
-        reward_BP = prediction.reward_BP * state.alive_BN[:, : model.participants]
+        reward_BP = model.bounded_reward(prediction.reward_BP) * state.alive_BN[:, : model.participants]
         return Step(following, reward_BP, *(self._uncertainty(prediction, state) if uncertainty else ()))
 
     def _possible(self, state: State) -> Tensor:

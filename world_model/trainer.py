@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from world_model.checkpoint import load_model, pack
+from world_model.dense import DenseModel
 from world_model.engine import Engine, join_process_group
 from world_model.errors import NotFinite
 from world_model.loss import MultiStepLoss
@@ -34,6 +35,7 @@ class TrainingJob:
     steps: int
     settings: FinetuneConfig
     seed: int
+    optimizer: bytes | None = None  # as the parent version's training left it
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class TrainingResult:
     ranks: int
     zero_stage: int
     bf16: bool = False
+    optimizer: bytes | None = None  # for the next training to go on from, where the descent keeps it
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Descent:
     seed: int
     rate_setting: str  # what to lower if it diverges
     bf16: bool = False
+    keeps_optimizer: bool = False
+    optimizer: bytes | None = None  # an earlier descent's
 
 
 def train(
@@ -77,6 +82,8 @@ def train(
     descent = Descent(
         job.steps, settings.learning_rate, decay, settings.zero_stage, job.seed, "finetune.learning_rate", settings.bf16
     )
+    if isinstance(model, DenseModel):
+        descent = replace(descent, keeps_optimizer=True, optimizer=job.optimizer)
     result = descend(model, loss, draw, descent, device, report, keeper)
     trained = load_model(job.spec, job.size, result.weights)
     _mark_random_columns(trained, job.timeline)
@@ -106,6 +113,8 @@ def descend(
     if saved["layout"] == layout:  # with another, only the weights carry over
         engine.restore(saved["ranks"][rank]["optimizer"])
         generator.set_state(saved["ranks"][rank]["generator"])
+    elif descent.optimizer and (carried := thaw(descent.optimizer))["layout"] == layout:
+        engine.restore(carried["ranks"][rank])
     losses, recent, timer = saved["losses"], [], Timer(keeper.every_s if keeper else math.inf)
     advice = f"Try a lower {descent.rate_setting}."
     try:
@@ -126,7 +135,9 @@ def descend(
             report(step + 1)
             recent = []
         weights = pack(engine.weights(advice))
-        return TrainingResult(weights, losses, engine.device.type, layout[0], engine.zero_stage, descent.bf16)
+        states = _gathered(engine.optimizer_state()) if descent.keeps_optimizer else []
+        kept = freeze({"layout": layout, "ranks": states}) if states else None
+        return TrainingResult(weights, losses, engine.device.type, layout[0], engine.zero_stage, descent.bf16, kept)
     finally:
         engine.close()
 
