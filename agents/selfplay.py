@@ -192,7 +192,7 @@ class Session:
         self._algorithm.share_weights()
 
     def progress(self) -> bytes:
-        """What the next self-play of the trained team takes as `carried`."""
+        """The learner's state, which a later session carries on from as the team's `training_state`."""
         return self._algorithm.on_learners(lambda learner: learner.progress())[0]
 
     def result(self) -> SelfPlayResult:
@@ -216,15 +216,14 @@ def session(
     gated: bool = True,
     caution: Caution | None = None,
     exploration: Exploration = Exploration(),
-    carried: bytes | None = None,
 ) -> Iterator[Session]:
-    """Opens self-play with the learner that the team was made for. `carried` is its last session's `progress()`."""
+    """Opens self-play with the learner that the team was made for."""
     if team.settings.learner == VALUE_GRADIENTS:
         config = value_gradients.configure(team, world, settings, steps, seed, gated, exploration)
     else:
         config = configure(team, world, settings, steps, seed, league, gated, caution, exploration)
     with build(config) as built:
-        if carried:
+        if carried := team.training_state:
             built.on_learners(lambda learner: learner.carry_over(carried))
         yield Session(built, team)
 

@@ -42,7 +42,9 @@ class AgentsConfig:
     entropy: float | None = setting(
         None, "Entropy bonus. It falls to a quarter in a stage. Unset: 0.01, or 0.08 where views list entities.", 0, 10
     )
-    gamma: float | None = setting(None, "Discount. Unset, it follows the episode length, from 0.9 to 0.97.", 0, 1)
+    gamma: float | None = setting(
+        None, "Discount. Unset, it follows the episode length: 0.9 to 0.97, or 0.95 to 0.99 with a dense model.", 0, 1
+    )
     gae_lambda: float = setting(0.8, "Lambda of generalised advantage estimation.", 0, 1)
     runners: int = setting(0, "Remote RLlib runners. With 0, sampling is in-process.", 0, 1024)
     learners: int = setting(0, "Remote RLlib learners. With 0, learning is in-process.", 0, 1024)
@@ -52,7 +54,7 @@ class AgentsConfig:
         "auto", "auto takes value gradients where the world allows them, and otherwise PPO.", choices=("auto", PPO)
     )
     first_entropy: float = setting(0.0, "Value gradients: nats of entropy in each action, at the start.", -4, 0.6)
-    last_entropy: float = setting(-1.0, "The same when the budget is spent. It falls in a straight line.", -4, 0.6)
+    last_entropy: float = setting(-1.0, "The same in the last cycle. It falls in a straight line.", -4, 0.6)
     noise: float = setting(1.0, "Value gradients: the share of the model's expected error added to each step.", 0, 10)
     novelty: float = setting(0.0, "Bonus for unusual states while rewards are sparse, in ranges of a reward.", 0, 100)
 
@@ -66,6 +68,11 @@ class AgentsConfig:
 
     def discount(self, episode_steps: int) -> float:
         return min(max(1 - 2.5 / episode_steps, 0.9), 0.97) if self.gamma is None else self.gamma
+
+
+def long_discount(episode_steps: int) -> float:
+    """The discount with a dense model, whose critic has many cycles in which to learn to see far."""
+    return min(max(1 - 5 / episode_steps, 0.95), 0.99)
 
 
 @dataclass

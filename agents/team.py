@@ -12,7 +12,7 @@ from agents.network import PolicyNetwork
 from agents.settings import PPO, VALUE_GRADIENTS
 from agents.squashed import SquashedPolicy
 from world_model import formats
-from world_model.checkpoint import Checkpoint, pack, unpack
+from world_model.checkpoint import TRAINING, Checkpoint, pack, unpack
 from world_model.encoding import ColumnEncoder
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import State
@@ -47,6 +47,7 @@ class Team:
             self.networks = [policy(role, settings.width) for role in spec.roles]
         self._generator, self._samples = torch.Generator().manual_seed(seed), self.mixed
         self._earlier: dict[AgentId, np.ndarray] = {}
+        self.training_state: bytes | None = None  # what its next self-play goes on from, beside the weights
         self._noise: dict[str, torch.Tensor] = {}
 
     def calibrate(self, states: State) -> None:
@@ -114,7 +115,8 @@ class Team:
 
     def to_checkpoint(self) -> Checkpoint:
         manifest = {"format": formats.current("agents"), "spec": self.spec.to_json(), "settings": asdict(self.settings)}
-        return Checkpoint(manifest, {"weights": pack(nn.ModuleList(self.networks).state_dict())})
+        files = {"weights": pack(nn.ModuleList(self.networks).state_dict())}
+        return Checkpoint(manifest, files | ({TRAINING: self.training_state} if self.training_state else {}))
 
     @staticmethod
     def from_checkpoint(checkpoint: Checkpoint) -> "Team":
@@ -122,6 +124,7 @@ class Team:
         formats.require_readable("agents", manifest["format"])
         team = Team(WorldSpec.from_json(manifest["spec"]), TeamSettings(**manifest["settings"]))
         nn.ModuleList(team.networks).load_state_dict(unpack(checkpoint.files["weights"]))
+        team.training_state = checkpoint.files.get(TRAINING)
         return team
 
 

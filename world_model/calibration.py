@@ -7,9 +7,15 @@ from world_model.dense import DenseModel
 from world_model.encoding import masked_moments
 from world_model.model import SimulationModel
 from world_model.state import ABSENT
-from world_model.timeline import Windows
+from world_model.timeline import Timeline, Windows
 
 _LENGTH_SAMPLES = 2048
+_NUMBERS = 8_000_000
+
+
+def calibration_rows(timeline: Timeline) -> Tensor:
+    """As many transitions as fit in memory comfortably, evenly spread."""
+    return timeline.spread(max(256, _NUMBERS // (timeline.values[0].numel() * 4)))
 
 
 @torch.no_grad()

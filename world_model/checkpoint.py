@@ -50,6 +50,7 @@ class LearnedWorld:
     model: SimulationModel
     starts: State
     gate: Gate | None = None
+    training_state: bytes | None = None  # the optimizer's, where the next fine-tuning goes on from it
 
     @property
     def resets(self) -> State:
@@ -62,6 +63,7 @@ class LearnedWorld:
             "size": asdict(self.model.size),
         }
         files = {"weights": pack(self.model.state_dict()), "starts": pack(self.starts.tensors())}
+        files |= {TRAINING: self.training_state} if self.training_state else {}
         return Checkpoint(manifest, files | ({"gate": pack(vars(self.gate))} if self.gate else {}))
 
     @staticmethod
@@ -72,7 +74,8 @@ class LearnedWorld:
             WorldSpec.from_json(manifest["spec"]), ModelSize(**manifest["size"]), checkpoint.files["weights"]
         )
         gate = Gate(**unpack(checkpoint.files["gate"])) if "gate" in checkpoint.files else None
-        return LearnedWorld(model.to(device), State(**unpack(checkpoint.files["starts"])).to(device), gate)
+        starts = State(**unpack(checkpoint.files["starts"])).to(device)
+        return LearnedWorld(model.to(device), starts, gate, checkpoint.files.get(TRAINING))
 
 
 def new_model(spec: WorldSpec, size: ModelSize, seed: int) -> SimulationModel:

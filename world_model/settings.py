@@ -36,7 +36,9 @@ class FinetuneConfig:
     steps: int | None = setting(
         None, "Gradient steps in each cycle. Unset: 800, or 250 with over 16 entities.", 1, 10**8
     )
-    batch_size: int = setting(1024, "Entities in each gradient step, over all its windows and ranks.", 1, 10**6)
+    batch_size: int = setting(
+        1024, "Entities, or a dense model's states, in each gradient step over all ranks.", 1, 10**6
+    )
     horizon: int = setting(3, "Steps that the loss unrolls, on every fourth gradient step.", 1, 50)
     learning_rate: float = setting(8e-3, "Peak learning rate.", 1e-9, 1.0)
     weight_decay: float = setting(0.02, "Weight decay.", 0, 10)

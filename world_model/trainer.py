@@ -73,7 +73,8 @@ def train(
 
     def draw(step: int, generator: torch.Generator) -> Windows:
         horizon = settings.horizon if model.regresses and step % _UNROLL_EVERY == _UNROLL_EVERY - 1 else 1
-        batch_size = math.ceil(settings.batch_size / (len(job.spec.entities) * dist.get_world_size()))
+        rows_each = 1 if isinstance(model, DenseModel) else len(job.spec.entities)
+        batch_size = math.ceil(settings.batch_size / (rows_each * dist.get_world_size()))
         draws = torch.rand(math.ceil(batch_size / horizon), generator=generator, dtype=torch.float64) * cumulative[-1]
         return job.timeline.windows(job.timeline.transitions[torch.searchsorted(cumulative, draws)], horizon).to(device)
 

@@ -4,22 +4,28 @@ import math
 import re
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from prowl.config import dense
 from prowl.config.presets import DEFAULT, PRESETS
 from prowl.config.reading import FIELDS, Settings
 from prowl.config.schema import Config
 from prowl.errors import ConfigError
+from world_model.settings import DENSE
+
+if TYPE_CHECKING:
+    from world_model.spec import WorldSpec
 
 _RUNNING = ("world.workers", "world.timeout_s", "world.probe_steps")
 # Stored data and weights depend on these, so a workspace keeps the values that it began with.
 FIXED = tuple(
     key
     for key in FIELDS
-    if key.startswith(("world.", "model.")) or key in ("seed", "agents.width", "store.url", "registry.url")
+    if key.startswith(("world.", "model."))
+    or key in ("seed", "agents.width", "agents.learner", "store.url", "registry.url")
     if key not in _RUNNING
 )
 _PLACES = ("store.url", "registry.url")
@@ -46,9 +52,7 @@ class Choices:
             raise ConfigError(f"There is no preset {self.preset!r}. Presets: {', '.join(PRESETS)}.")
         _refuse_literal_secrets((self.settings or {}).get("world", {}).get("kwargs", {}), "world.kwargs")
         try:
-            config = OmegaConf.to_object(
-                OmegaConf.merge(OmegaConf.structured(Config), PRESETS[self.preset], self.settings or {})
-            )
+            config = OmegaConf.to_object(self._merged())
         except OmegaConfBaseException as error:
             raise ConfigError(f"{error.full_key or 'A setting'} can't be used: {str(error).splitlines()[0]}") from None
         assert isinstance(config, Config)
@@ -57,13 +61,33 @@ class Choices:
 
     def shown(self) -> dict[str, Any]:
         """Returns every setting by key, with interpolations left as written and no password."""
-        merged = OmegaConf.to_container(
-            OmegaConf.merge(OmegaConf.structured(Config), PRESETS[self.preset], self.settings or {})
-        )
+        merged = OmegaConf.to_container(self._merged())
         return {
             key: without_password(reduce(lambda holder, name: holder[name], key.split("."), cast(Any, merged)))
             for key in FIELDS
         }
+
+    def for_world(self, spec: "WorldSpec") -> "Choices":
+        """Settles `model.architecture=auto` by the world's spaces. A workspace that has begun keeps its own."""
+        from world_model.dense import suits
+
+        config = self.resolve()
+        if has_begun(self.settings or {}) or config.model.architecture != "auto" or not suits(spec):
+            return self
+        return self.updated(None, {"model": {"architecture": DENSE}})
+
+    def _merged(self) -> Any:
+        schema, settings = OmegaConf.structured(Config), self.settings or {}
+        ordinary: Any = OmegaConf.merge(schema, PRESETS[self.preset], settings)
+        if ordinary.model.architecture != DENSE:
+            return ordinary
+        renderer = {"renderer": PRESETS[self.preset].get("renderer", {})}
+        defaults = OmegaConf.merge(schema, renderer, dense.DEFAULTS, dense.PRESETS[self.preset])
+        asked: Any = OmegaConf.merge(defaults, settings)
+        real_steps = max(0, asked.budget.real_steps or 0)  # a value out of range is refused by name, later
+        follows_budget = real_steps and "cycles" not in settings and self.preset != "smoke"
+        cycles = None if follows_budget else max(1, asked.cycles)
+        return OmegaConf.merge(defaults, dense.schedule(real_steps, cycles, max(1, asked.budget.per_cycle)), settings)
 
     def to_save(self, begun: bool = True) -> "Choices":
         """Spells out the fixed settings, and removes passwords. Until a workspace has `begun`, few are fixed."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agents.settings import AdversaryConfig, AgentsConfig
-from world_model.settings import FinetuneConfig, GateConfig, ModelSize, RendererConfig, setting
+from world_model.settings import DENSE, FinetuneConfig, GateConfig, ModelSize, RendererConfig, setting
 
 NO_REFERENCE = "captures"  # as world.name
 COMPILED = "compiled:"  # begins the name of a compiled world, as world.name and in the registry
@@ -56,7 +56,7 @@ class BudgetConfig:
     per_cycle: int = setting(
         4000, "Real steps that each cycle adds to the budget, while real_steps is unset.", 1, 10**12
     )
-    captures_share: float = setting(1 / 3, "Share of the first budget that goes to captures.", 0.05, 0.8)
+    captures_share: float = setting(1 / 3, "Share of the first budget that goes to captures.", 0.001, 0.8)
 
 
 @dataclass
@@ -108,6 +108,15 @@ class BufferConfig:
 class PromotionConfig:
     mode: str = setting(
         "auto", "auto promotes what passes the rules; manual leaves it to a person.", choices=("auto", "manual")
+    )
+    evidence: str = setting(
+        "paired",
+        "How agents are judged: paired plays them and the champion on the same seeds, in episodes that may be cut "
+        "short. history plays whole episodes of each version once, and adds the evidence up across cycles.",
+        choices=("paired", "history"),
+    )
+    regression_margin: float = setting(
+        0.0, "How much more regret than its parent, as a share, a world model may have and still be played in.", 0, 100
     )
     confidence: float = setting(0.9, "One-sided confidence that a world model's rules need.", 0.5, 0.9999)
     agents_confidence: float = setting(0.7, "The same for agents, whose evidence costs real steps.", 0.5, 0.9999)
@@ -178,7 +187,7 @@ class CompileConfig:
 
 @dataclass
 class Config:
-    cycles: int = setting(3, "Cycles to complete.", 1, 100_000)
+    cycles: int = setting(3, "Cycles to complete. With a dense model, they follow from budget.real_steps.", 1, 100_000)
     seed: int = setting(0, "Seeds everything.", 0, 2**32 - 1)
     world: WorldConfig = field(default_factory=WorldConfig)
     budget: BudgetConfig = field(default_factory=BudgetConfig)
@@ -205,6 +214,10 @@ class Config:
     @property
     def offline(self) -> bool:
         return self.world.name == NO_REFERENCE
+
+    @property
+    def dense(self) -> bool:
+        return self.model.architecture == DENSE
 
     @property
     def own_policies(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Training has a default length for when neither a preset nor the user has given one."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 from prowl.config.schema import Config
 from world_model.spec import WorldSpec
@@ -19,10 +19,22 @@ class TrainingLength:
 
 
 _USUAL, _IN_A_LARGE_WORLD = TrainingLength(2000, 800, 500_000, 750_000), TrainingLength(800, 250, 200_000, 250_000)
+_DENSE = TrainingLength(500, 300, 100_000, 100_000)  # for each 2,000 real steps in a cycle, and for each agent
+_DENSE_CYCLE = 2000
 
 
 def training_length(config: Config, spec: WorldSpec) -> TrainingLength:
     """Returns the configured lengths, with defaults that depend on the size of the world."""
     given = (config.finetune.base_steps, config.finetune.steps, config.agents.base_steps, config.agents.steps)
     default = _IN_A_LARGE_WORLD if len(spec.entities) > _LARGE else _USUAL
+    if config.dense:
+        times = max(1, round(config.budget.per_cycle / _DENSE_CYCLE))
+        for_team = replace(
+            _DENSE,
+            base_agent_steps=_DENSE.base_agent_steps * len(spec.participants),
+            agent_steps=_DENSE.agent_steps * len(spec.participants),
+        )
+        default = replace(
+            for_team, gradient_steps=for_team.gradient_steps * times, agent_steps=for_team.agent_steps * times
+        )
     return TrainingLength(*(steps or otherwise for steps, otherwise in zip(given, astuple(default), strict=True)))

@@ -12,7 +12,7 @@ from prowl.worlds.reference import first_states
 from world_model.state import State
 
 _AGENT_STEPS = 100_000  # imagined in a round: a large world is screened for fewer steps, or from fewer starts
-_MIN_HORIZON = 40
+_MIN_HORIZON, _MAX_HORIZON = 40, 100
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Resets:
         runtime, settings = self._runtime, self._runtime.config.mining
         chosen = list(itertools.islice(seeds, picks * settings.candidates))
         seats = len(chosen) * len(runtime.spec.participants)
-        horizon = min(self.limit, max(_MIN_HORIZON, _AGENT_STEPS // (seats * settings.tries)))
+        horizon = min(self.limit, _MAX_HORIZON, max(_MIN_HORIZON, _AGENT_STEPS // (seats * settings.tries)))
         tries = min(settings.tries, max(1, _AGENT_STEPS // (seats * horizon)))
         return Candidates(
             first_states(runtime.spec, [runtime.reference.reset(seed) for seed in chosen]), chosen, tries, horizon

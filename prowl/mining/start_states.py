@@ -14,6 +14,7 @@ from world_model.model import SimulationModel
 from world_model.timeline import Timeline
 
 _RESETS, _OTHERS, _NUMBERS = 1024, 3072, 4_000_000
+_DENSE_OTHERS = 8192  # value gradients take only a few steps from each start, so they need more of them
 
 
 def with_start_states(
@@ -28,7 +29,8 @@ def with_start_states(
 
     Starts that the parent quarantined are tried again.
     """
-    rows, config = _sample(timeline, episodes, runtime.seed(cycle, "starts")), runtime.config
+    others = _DENSE_OTHERS if runtime.config.dense else _OTHERS
+    rows, config = _sample(timeline, episodes, runtime.seed(cycle, "starts"), others), runtime.config
     if not config.gate.enabled:
         return LearnedWorld(model, timeline.states(rows)), {}
     held = _quarantined_rows(parent, timeline, episodes)
@@ -61,15 +63,15 @@ def _quarantined_rows(world: LearnedWorld | None, timeline: Timeline, episodes: 
     return torch.tensor([firsts[episode] + step for episode, step in closed if episode in firsts], dtype=torch.long)
 
 
-def _sample(timeline: Timeline, episodes: Sequence[Episode], seed: int) -> Tensor:
+def _sample(timeline: Timeline, episodes: Sequence[Episode], seed: int, others: int) -> Tensor:
     """Picks first states, and then states from the middle of episodes."""
     generator = torch.Generator().manual_seed(seed)
     numbers = timeline.values[0].numel() * (1 + timeline.history)
-    fit = min(1.0, _NUMBERS / (numbers * (_RESETS + _OTHERS)))
+    fit = min(1.0, _NUMBERS / (numbers * (_RESETS + others)))
     middles = timeline.transitions[timeline.step[timeline.transitions] > 0]
     pools = (
         (timeline.firsts[torch.tensor([not episode.restored for episode in episodes])], _RESETS),
-        (middles, _OTHERS),
+        (middles, others),
     )
     return torch.cat(
         [pool[torch.randperm(len(pool), generator=generator)[: max(1, int(most * fit))]] for pool, most in pools]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections.abc import Callable, Iterator, Mapping
 
 import torch
@@ -23,6 +24,7 @@ from world_model.model import SimulationModel
 RANDOM, ADVERSARY = "random", "adversary"
 _MAX_ROUND = 48  # replays chosen at a time
 _RECENT_EPISODES, _RECENT_CYCLES = 200, 3
+_LATEST = 10  # episodes that tell how long the next ones will be
 _LOOKAHEAD_SEATS = 4  # a world with more participants than this gets fewer futures, for the same cost
 
 
@@ -90,7 +92,10 @@ def _picked(
     origin: Origin,
 ) -> Iterator[Game]:
     settings = runtime.config.mining
-    picks, recent = min(_MAX_ROUND, math.ceil(allowance / origin.limit)), recent_episodes(runtime, cycle)
+    recent, length = recent_episodes(runtime, cycle), float(origin.limit)
+    if runtime.config.dense:  # its limit is far above the length of episodes that end early
+        length = min(length, statistics.fmean(map(len, recent[-_LATEST:])))
+    picks = min(_MAX_ROUND, math.ceil(allowance / length))
     imagination, agents = Imagination(model), TeamPlayer(team, explore=True)
     generator = torch.Generator().manual_seed(runtime.seed(cycle.id, f"screen for {series}"))
     seeds = (runtime.seed(cycle.id, series, index) for index in itertools.count())

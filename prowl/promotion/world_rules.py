@@ -6,12 +6,13 @@ function like these and list it in `RULES`.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from prowl.config.schema import Config
 from prowl.mining import cases, scoring
-from prowl.promotion.verdicts import Finding, paired
+from prowl.promotion.verdicts import Finding, not_worse, paired
 from prowl.workspace import Workspace
 from prowl.workspace.episode_log import EpisodeLog
 from world_model import regret
@@ -30,6 +31,7 @@ class Contest:
     champion: SimulationModel
     episodes: EpisodeLog
     workspace: Workspace
+    unseen: Sequence[Episode] = ()  # new episodes that neither model has trained on yet
 
     @property
     def config(self) -> Config:
@@ -37,7 +39,13 @@ class Contest:
 
     def regrets(self, episodes: Sequence[Episode]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the candidate's regrets and the champion's, by window."""
-        return _by_window(self.candidate, episodes), _by_window(self.champion, episodes)
+        return _by_window(self.candidate, episodes), _by_window(self.champion, episodes, self.candidate)
+
+    @cached_property
+    def overall(self) -> tuple[np.ndarray, np.ndarray]:
+        """The same, on the recent validation episodes and the unseen ones."""
+        held_out = self.episodes.recent_validation()
+        return self.regrets([*held_out, *(episode for episode in self.unseen if not episode.validation)])
 
     def finding(self, rule: str, gains: np.ndarray) -> Finding:
         return paired(rule, gains, self.config.promotion.confidence, self.config.promotion.min_pairs)
@@ -45,16 +53,29 @@ class Contest:
 
 def better_overall(contest: Contest) -> Finding:
     """The candidate must have less regret than the champion on recent validation episodes."""
-    candidate, champion = contest.regrets(contest.episodes.recent_validation())
+    candidate, champion = contest.overall
     return contest.finding("better_overall", champion - candidate)
 
 
+def regressed(contest: Contest) -> bool:
+    """Whether the candidate is shown to be worse than its parent, by more than `promotion.regression_margin`."""
+    candidate, parent = contest.overall
+    allowed = (1 + contest.config.promotion.regression_margin) * parent
+    return contest.finding("not_regressed", allowed - candidate).verdict == "failed"
+
+
 def keeps_captures(contest: Contest) -> Finding:
-    """Learning the hard cases mustn't cost the ordinary ones more than the margin."""
-    candidate, champion = contest.regrets(contest.episodes.captures_validation())
-    margin = contest.config.promotion.captures_margin * np.maximum(champion, _NEGLIGIBLE)
+    """Learning the hard cases mustn't cost the ordinary ones more than the margin, plus what it gains on later play."""
+    settings, captures = contest.config.promotion, contest.episodes.captures_validation()
+    candidate, champion = contest.regrets(captures)
+    margin = settings.captures_margin * np.maximum(champion, _NEGLIGIBLE)
+    candidate_overall, champion_overall = contest.overall
+    if later_windows := len(candidate_overall) - len(candidate):
+        later_gain = (np.sum(champion_overall - candidate_overall) - np.sum(champion - candidate)) / later_windows
+        margin = margin + max(0.0, later_gain)
     # Captures never grow, so a small first budget mustn't leave this rule inconclusive for ever.
-    return paired("keeps_captures", champion + margin - candidate, contest.config.promotion.confidence, min_pairs=2)
+    rule = not_worse if settings.evidence == "history" else paired
+    return rule("keeps_captures", list(champion + margin - candidate), settings.confidence, min_pairs=2)
 
 
 def keeps_pinned(contest: Contest) -> Finding | None:
@@ -87,8 +108,8 @@ def beats_no_change(model: SimulationModel, episodes: EpisodeLog, workspace: Wor
     return contest.finding("beats_no_change", trivial - candidate)
 
 
-def _by_window(model: SimulationModel, episodes: Sequence[Episode]) -> np.ndarray:
-    errors = [comparison.step_error for comparison in regret.compare(model, episodes)]
+def _by_window(model: SimulationModel, episodes: Sequence[Episode], units: SimulationModel | None = None) -> np.ndarray:
+    errors = [comparison.step_error for comparison in regret.compare(model, episodes, units=units)]
     return np.array(
         [
             by_step[start : start + regret.HORIZON].mean()

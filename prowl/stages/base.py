@@ -1,12 +1,14 @@
 """These stages run once for a workspace, and make its first world model and agents."""
 
 import itertools
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import torch
 
+from agents.settings import PPO, VALUE_GRADIENTS
 from agents.team import Team, TeamSettings
+from agents.unroll import can_differentiate
 from infra.registry.tables import Cycle, Document
 from prowl.config.schema import COMPILED
 from prowl.errors import BudgetSpent
@@ -27,13 +29,16 @@ from prowl.workspace.staging import StagedWrites
 from prowl.worlds import describing
 from prowl.worlds.policies import chosen_player
 from prowl.worlds.recording import Game
-from world_model.calibration import calibrate
+from prowl.worlds.sticky import StickyPlayer
+from world_model import regret
+from world_model.calibration import calibrate, calibration_rows
 from world_model.checkpoint import new_model
 from world_model.model import SimulationModel
+from world_model.spec import WorldSpec
 from world_model.timeline import Timeline
 from world_model.trainer import TrainingResult
 
-_CALIBRATION_NUMBERS = 8_000_000
+_GAIN_FROM_THE_PAST = 0.6  # seeing the past must cut the one-step error to this share
 
 
 @stage
@@ -48,8 +53,16 @@ def captures(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> CapturesRes
         allowance = cycle.plan["steps"]["captures"]
         limit = min(spec.max_steps, max(allowance // 40, min(100, allowance // 8)))
         source, player = chosen_player(runtime.reference, config.policies.captures)
-        games = (Game(player, runtime.seed(cycle.id, "captures", index), limit, source) for index in itertools.count())
+        # A dense model's first two episodes are long, to reach the late states and to show the time limit.
+        limits = itertools.chain([min(spec.max_steps, allowance // 3)] * 2 * config.dense, itertools.repeat(limit))
+        if config.dense and source == "random":
+            player = StickyPlayer(spec, player)
+        games = (
+            Game(player, runtime.seed(cycle.id, "captures", index), own, source) for index, own in enumerate(limits)
+        )
         played = collect(runtime, cycle, "captures", allowance, games)
+        if any(len(episode) > limit for episode in played):
+            limit = min(spec.max_steps, allowance // 3)
     if not (episodes := played or runtime.episodes.captures()):
         raise BudgetSpent("Interrupted runs have spent the budget. Raise budget.real_steps to go on.")
     return CapturesResult(
@@ -69,6 +82,7 @@ def base_world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> Bas
     model, training = train_base(runtime, runtime.training_length.base_gradient_steps)
     episodes = runtime.episodes.captures()
     world, gate = with_start_states(runtime, cycle.id, model, Timeline(model.spec, episodes), episodes)
+    world = replace(world, training_state=training.optimizer)
 
     finding = world_rules.beats_no_change(world.model, runtime.episodes, runtime.workspace)
     metrics: Document = (
@@ -101,8 +115,10 @@ def base_agents(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> BaseAgen
     return_scale = (
         float(rewards.mean(0).abs().mean() * span / 2 + rewards.std(0, correction=0).mean() * span**0.5) or 1.0
     )
-    team = Team(spec, TeamSettings(settings.width, return_scale), runtime.seed(cycle.id, "policies"))
-    team.calibrate(timeline.states(_sample(timeline)))
+    differentiable = can_differentiate(runtime.world(world).model, runtime.episodes.captures())
+    learner = VALUE_GRADIENTS if differentiable and settings.learner != PPO else PPO
+    team = Team(spec, TeamSettings(settings.width, return_scale, learner), runtime.seed(cycle.id, "policies"))
+    team.calibrate(timeline.states(calibration_rows(timeline)))
     team, metrics = train_agents(runtime, cycle.id, team, world, runtime.training_length.base_agent_steps, [])
 
     played = against_random(runtime, cycle, team)
@@ -114,13 +130,22 @@ def base_agents(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> BaseAgen
 
 
 def train_base(runtime: Runtime, steps: int) -> tuple[SimulationModel, TrainingResult]:
-    """Trains a new model on the captures, for `steps` gradient steps."""
+    """Trains a first model on the captures. A dense one sees the past only if that makes it far better.
+
+    Where the present state is enough, a model that sees the past leans on it, and then strays sooner in imagination.
+    """
     timeline = Timeline(runtime.spec, runtime.episodes.captures())
-    model = new_model(runtime.spec, runtime.config.model, runtime.seed(BASE, "weights"))
-    calibrate(model, timeline.windows(_sample(timeline), 1))
-    return finetuning.fit(runtime, BASE, model, timeline, torch.ones(len(timeline.transitions)), steps)
 
+    def trained(spec: WorldSpec) -> tuple[SimulationModel, TrainingResult]:
+        model = new_model(spec, runtime.config.model, runtime.seed(BASE, "weights"))
+        calibrate(model, timeline.windows(calibration_rows(timeline), 1))
+        return finetuning.fit(runtime, BASE, model, timeline, torch.ones(len(timeline.transitions)), steps)
 
-def _sample(timeline: Timeline) -> torch.Tensor:
-    """Picks as many transitions as fit in memory comfortably, evenly spread."""
-    return timeline.spread(max(256, _CALIBRATION_NUMBERS // (timeline.values[0].numel() * 4)))
+    with_past, held_out = trained(runtime.spec), runtime.episodes.captures_validation()
+    if not (runtime.config.dense and runtime.spec.history and held_out):
+        return with_past
+    without = trained(replace(runtime.spec, history=0))
+    error, plain_error = (
+        np.mean([one.regret for one in regret.compare(model, held_out, horizon=1)]) for model, _ in (with_past, without)
+    )
+    return with_past if error < _GAIN_FROM_THE_PAST * plain_error else without

@@ -42,13 +42,13 @@ def lineage(runtime: Runtime, cycle: Cycle, name: str, **sources: object) -> Doc
     }
 
 
-def validation_error(runtime: Runtime, model: SimulationModel) -> float | None:
+def validation_error(runtime: Runtime, model: SimulationModel, units: SimulationModel | None = None) -> float | None:
     """Measures a model on the recent validation episodes.
 
     Those grow harder as the agents improve, so only errors that were measured together can be compared.
     """
     episodes = runtime.episodes.recent_validation()
-    return regret.mean_error(regret.compare(model, episodes)) if episodes else None
+    return regret.mean_error(regret.compare(model, episodes, units=units)) if episodes else None
 
 
 def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingResult) -> Document:
@@ -77,8 +77,10 @@ def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Ma
         timeline = Timeline(spec, duel.own_play)
         generator = torch.Generator().manual_seed(runtime.seed(cycle.id, "imagined return"))
         imagination = Imagination(runtime.world(world).model)
+        timeouts = [len(episode) for episode in duel.own_play if episode.truncated[-1].any()]
+        steps = max(timeouts, default=min(duel.limit, imagination.spec.max_steps))
         rollout = imagination.play(
-            team.networks, timeline.states(timeline.firsts), duel.limit, generator, explore=team.mixed
+            team.networks, timeline.states(timeline.firsts), steps, generator, explore=team.mixed
         )
         imagined = {name: float(rollout.rewards_TBP[..., slots].sum(0).mean()) for name, slots in spec.teams.items()}
     return {

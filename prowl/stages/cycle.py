@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 
 from infra.errors import Refused
@@ -13,7 +13,7 @@ from infra.registry.tables import Cycle, Document
 from prowl.mining import cases, failures, offline, pat_updates, searching
 from prowl.mining.pat import PatBuffer
 from prowl.mining.start_states import with_start_states
-from prowl.promotion import verdicts, world_rules
+from prowl.promotion import verdicts, whole_episodes, world_rules
 from prowl.promotion.agent_rules import against_champion
 from prowl.stages import common
 from prowl.stages.once import stage
@@ -72,19 +72,20 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> WorldMod
     )
     fresh = {episode.id for episode in new} | runtime.episodes.imported_ids(cycle.id)
     chances = finetuning.chances(runtime, old.model, timeline, episodes, drawn, fresh)
-    model, training = finetuning.fit(
-        runtime, cycle.id, old.model, timeline, chances, runtime.training_length.gradient_steps
-    )
+    start = finetuning.following(old.model, timeline, whole_episodes.known_time_limit(runtime, cycle.id))
+    steps = runtime.training_length.gradient_steps
+    model, training = finetuning.fit(runtime, cycle.id, start, timeline, chances, steps, old.training_state)
     world, gate = with_start_states(runtime, cycle.id, model, timeline, episodes, old)
+    world = replace(world, training_state=training.optimizer)
 
     sets = sorted({entry.failure_set for entry in buffer.entries if entry.episode in drawn})
     buffer, regrets = pat_updates.rescore(runtime, cycle.id, buffer, model)
     before = runtime.world(models.newest_sound_world(workspace, parent)).model
-    change = world_rules.better_overall(world_rules.Contest(model, before, runtime.episodes, workspace))
+    regressed = world_rules.regressed(world_rules.Contest(model, before, runtime.episodes, workspace))
     metrics = common.model_metrics(runtime, model, training) | gate
-    metrics["regressed"] = change.verdict == "failed"
+    metrics["regressed"] = regressed
     base = runtime.world(models.numbered(workspace, WORLD_MODEL, 1)).model
-    metrics["base_error"] = common.validation_error(runtime, base)
+    metrics["base_error"] = common.validation_error(runtime, base, units=model)
     lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=sets if settings.sampling == "buffer" else [])
     version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
     draft.on_commit(lambda tx: cases.record_scores(tx, version, regrets))
@@ -119,17 +120,23 @@ def evaluation(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> Evaluatio
     champions = {
         name: models.numbered(workspace, name, number) for name, number in cycle.plan["champions"].items() if number
     }
-    judgements = []
+    judgements, unseen = [], []
     result: Document = {"skipped": trained.skipped}
     if not trained.skipped:
         team = runtime.team(models.numbered(workspace, AGENTS, trained.version))
-        played = against_champion(runtime, cycle, team, champions[AGENTS])
+        record: Document = {}
+        if whole_episodes.applies(runtime):
+            whole = whole_episodes.play(runtime, cycle, team, trained.version, champions[AGENTS])
+            played, record = whole.match, {"returns": whole.returns, "time_limit": whole.time_limit}
+            unseen = played.own_play
+        else:
+            played = against_champion(runtime, cycle, team, champions[AGENTS])
         judgements.append(verdicts.judgement(AGENTS, trained.version, champions[AGENTS].version, played.findings))
-        result = common.returns(
+        result = record | common.returns(
             runtime, cycle, team, models.numbered(workspace, WORLD_MODEL, trained.world_model), played
         )
     pair = runtime.world(new_world).model, runtime.world(champions[WORLD_MODEL]).model
-    findings = world_rules.judge(world_rules.Contest(*pair, runtime.episodes, workspace))
+    findings = world_rules.judge(world_rules.Contest(*pair, runtime.episodes, workspace, unseen))
     judgements.insert(0, verdicts.judgement(WORLD_MODEL, new_world.version, champions[WORLD_MODEL].version, findings))
 
     for judgement in judgements:

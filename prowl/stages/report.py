@@ -24,7 +24,7 @@ def test_report(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> TestRepo
     """Plays the champion agents in the reference, and measures the champion world model on those episodes."""
     agents, world = (common.champion(runtime, name) for name in (AGENTS, WORLD_MODEL))
     episodes = play_tests(runtime, cycle.id, TeamPlayer(runtime.team(agents)), runtime.config.test.episodes, "test")
-    base = models.numbered(runtime.workspace, WORLD_MODEL, 1)
+    model, base = runtime.world(world).model, models.numbered(runtime.workspace, WORLD_MODEL, 1)
     compared: Document = {}
     if named := runtime.config.policies.baseline:
         theirs = play_tests(runtime, cycle.id, OwnPlayer(runtime.reference, named), len(episodes), "test")
@@ -35,8 +35,8 @@ def test_report(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> TestRepo
         agents=agents.version,
         world_model=world.version,
         real_return=common.team_returns(runtime, episodes),
-        error=regret.mean_error(regret.compare(runtime.world(world).model, episodes)),
-        base_error=regret.mean_error(regret.compare(runtime.world(base).model, episodes)),
+        error=regret.mean_error(regret.compare(model, episodes)),
+        base_error=regret.mean_error(regret.compare(runtime.world(base).model, episodes, units=model)),
         recorded=draft.put(episodes_to_parquet(episodes), f"test episodes after cycle {cycle.id}"),
     )
 

@@ -35,6 +35,7 @@ from prowl.worlds.reference import Reference
 from world_model.checkpoint import LearnedWorld
 from world_model.renderer.framing import Framing
 from world_model.spec import WorldSpec
+from world_model.threads import one_thread
 
 _LOG = logging.getLogger(__name__)
 
@@ -135,6 +136,10 @@ def open_runtime(path: Path, choices: Choices, tell: Tell | None = None) -> Iter
         stack.enter_context(preparing.locked(path))
         reference = None if config.offline else stack.enter_context(open_world(path, config))
         _require_fit(path, config, reference)
+        if reference:
+            config = (choices := choices.for_world(reference.spec)).resolve()
+        if config.dense:  # its networks are so small that more threads only wait for each other
+            stack.enter_context(one_thread())
         if config.ray.address:
             stack.enter_context(ray_cluster.connected(config.ray.address))
             ray_resources.require_cluster(config)

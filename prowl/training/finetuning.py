@@ -12,7 +12,9 @@ from prowl.execution.context import CanTrain, HasSettings
 from prowl.execution.ranks import run_on_ranks
 from prowl.workspace.cycles import cycle_name
 from world_model import regret
+from world_model.calibration import calibrate, calibration_rows
 from world_model.checkpoint import load_model, pack
+from world_model.dense import DenseModel
 from world_model.episode import Episode
 from world_model.model import SimulationModel
 from world_model.timeline import Timeline
@@ -75,9 +77,26 @@ def chances(
     return (1 - settings.failure_share) * even + settings.failure_share * errors / errors.sum()
 
 
+def following(model: SimulationModel, timeline: Timeline, time_limit: int | None) -> SimulationModel:
+    """Returns a dense model with its scales, bounds and time limit fitted to all the data. Any other keeps its own."""
+    if not isinstance(model, DenseModel):
+        return model
+    spec = replace(model.spec, max_steps=max(time_limit, int(timeline.step.max()))) if time_limit else model.spec
+    moved = load_model(spec, model.size, pack(model.state_dict()))
+    calibrate(moved, timeline.windows(calibration_rows(timeline), 1))
+    return moved
+
+
 def fit(
-    runtime: CanTrain, cycle: int, model: SimulationModel, timeline: Timeline, chances: Tensor, steps: int
+    runtime: CanTrain,
+    cycle: int,
+    model: SimulationModel,
+    timeline: Timeline,
+    chances: Tensor,
+    steps: int,
+    optimizer: bytes | None = None,
 ) -> tuple[SimulationModel, TrainingResult]:
+    """Trains a copy of the model on the configured ranks. `optimizer` is the state that its last training kept."""
     """Trains a copy of the model with DeepSpeed, resuming from a checkpoint if there is one."""
     settings = runtime.config.finetune
     job = TrainingJob(
@@ -89,6 +108,7 @@ def fit(
         steps,
         settings,
         runtime.seed(cycle, "finetune"),
+        optimizer,
     )
     report = partial(runtime.progress, f"{cycle_name(cycle)}: gradient steps for the world model", total=steps)
     # Ranks and devices are left out: with others, the weights still carry over.

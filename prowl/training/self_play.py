@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from dataclasses import asdict, astuple, replace
 from functools import partial
 
+import numpy as np
+
 from agents import league
 from agents.league import Member
+from agents.novelty import bonus_weight
+from agents.settings import PPO, AgentsConfig, Exploration, long_discount
 from agents.team import Team
 from infra.registry.tables import Document, Version
 from prowl.execution import ray_resources
-from prowl.execution.context import TrainingContext
+from prowl.execution.context import HasData, TrainingContext
 from prowl.execution.placement import host_algorithm
 from prowl.mining.suspects import recent_play
 from prowl.training import opponent_cloning
@@ -38,6 +42,9 @@ def train_agents(
 ) -> tuple[Team, Document]:
     """Trains the team in a version of the learned world, and returns the trained team with its metrics."""
     task = f"{cycle_name(cycle)}: imagined steps of self-play"
+    settings, exploration = runtime.config.agents, Exploration()
+    if runtime.config.dense:
+        team, settings, exploration = _for_dense_model(runtime, cycle, team, runtime.world(world))
     steps = math.ceil(agent_steps / len(runtime.spec.participants))
     runtime.progress(task, 0, steps)
     from agents.selfplay import Session, session
@@ -61,7 +68,9 @@ def train_agents(
     keeper = runtime.training_states.checkpointer(
         cycle, "self-play", *identity, *filter(None, (penalty, config.policies.opponent))
     )
-    make = partial(session, team, checkpoint, config.agents, steps, seed, opponents, config.gate.enabled, penalty)
+    make = partial(
+        session, team, checkpoint, settings, steps, seed, opponents, config.gate.enabled, penalty, exploration
+    )
     with host_algorithm(runtime, ray_resources.algorithm(config), make) as call:
         if keeper.saved:
             call(partial(Session.restore, data=keeper.saved))
@@ -73,6 +82,7 @@ def train_agents(
                 keeper.save(call(Session.save))
         runtime.progress(task, done, steps)
         result = call(Session.result)
+        result.team.training_state = call(Session.progress) if config.dense else None
 
     metrics: Document = {key: getattr(result, key) for key in ("imagined_steps", "curves", "device", "devices")}
     if team.mixed:
@@ -88,3 +98,19 @@ def train_agents(
             "league": [asdict(member) for member in rated],
         }
     return result.team, metrics
+
+
+def _for_dense_model(
+    runtime: HasData, cycle: int, team: Team, world: LearnedWorld
+) -> tuple[Team, AgentsConfig, Exploration]:
+    """Returns the team with its normalisers refitted, and the discount and exploration that the data now call for."""
+    config, settings = runtime.config, runtime.config.agents
+    team = Team.from_checkpoint(team.to_checkpoint())
+    team.follow(world.starts)
+    if settings.gamma is None:
+        settings = replace(settings, gamma=long_discount(world.model.spec.max_steps))
+    if team.settings.learner == PPO:  # there a seat is one agent's, and with value gradients the whole team's
+        settings = replace(settings, seats=settings.seats * len(team.spec.participants))
+    entropy = np.interp(cycle, [0, config.cycles], [settings.first_entropy, settings.last_entropy])
+    played = runtime.episodes.training_sample(runtime.seed(cycle, "episodes"))
+    return team, settings, Exploration(float(entropy), bonus_weight(played, settings.novelty))

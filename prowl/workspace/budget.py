@@ -15,6 +15,8 @@ VALIDATION_SHARE = 0.09  # at most
 _PROBES_LEFT_OUT = 40  # steps
 _BASE_EVALUATION = 0.04  # of the budget
 _EVALUATION_OF_CYCLE, _EVALUATION_OF_BUDGET = 0.35, 0.06
+# With promotion.evidence=history: shares of a cycle. No later cycle can lend the last one steps to finish an episode.
+_WHOLE_EPISODES, _LAST_WHOLE_EPISODES = 0.25, 0.5
 
 
 def total(config: Config, cycle: int = 0) -> int:
@@ -50,7 +52,8 @@ def allowances(config: Config, cycle: int, spent: int, probed: int = 0) -> dict[
     """
     whole = total(config, cycle)
     if cycle == 0:
-        return {"captures": int(whole * config.budget.captures_share), "evaluation": int(whole * _BASE_EVALUATION)}
+        captures, evaluation = int(whole * config.budget.captures_share), int(whole * _BASE_EVALUATION)
+        return {"captures": captures, "evaluation": min(evaluation, captures // 4) if config.dense else evaluation}
     left = whole - spent
     if left < MIN_CYCLE:
         raise BudgetSpent(
@@ -62,4 +65,6 @@ def allowances(config: Config, cycle: int, spent: int, probed: int = 0) -> dict[
         MIN_CYCLE, left // (config.cycles - cycle + 1) if cycle <= config.cycles else min(left, config.budget.per_cycle)
     )
     evaluation = int(min(share * _EVALUATION_OF_CYCLE, whole * _EVALUATION_OF_BUDGET))
+    if config.promotion.evidence == "history":
+        evaluation = round(share * (_WHOLE_EPISODES if cycle < config.cycles else _LAST_WHOLE_EPISODES))
     return {"mining": share - evaluation, "evaluation": evaluation}

@@ -80,10 +80,11 @@ class EpisodeLog:
     def recent_validation(self) -> list[Episode]:
         """Returns the validation episodes of the base and the last three cycles, so the cost doesn't grow."""
         batches = self._batches()
-        last = max((batch.cycle for batch in batches), default=0)
+        with_some = sorted({batch.cycle for batch in batches if batch.cycle and batch.validation_steps != 0})
+        recent = {0, *with_some[-_RECENT_CYCLES:]}
         imported = self._batches(purpose=IMPORTED)
         first, later = ([batch for batch in imported if bool(batch.cycle) == is_later] for is_later in (False, True))
-        played = self._held_out(batch for batch in batches if not 0 < batch.cycle <= last - _RECENT_CYCLES)
+        played = self._held_out(batch for batch in batches if batch.cycle in recent)
         return self._imported_validation(first) + self._imported_validation(later[::-1]) + played
 
     def validation_steps(self) -> int:

@@ -157,8 +157,11 @@ def log_document(entry: LogEntry) -> Document:
 
 def export(workspace: Workspace, ref: str, folder: Path) -> list[Path]:
     """Writes a folder that `load_world`, `load_agents` or `load_renderer` opens with no workspace."""
+    from world_model.checkpoint import TRAINING
+
     version = find(workspace, ref)
     checkpoint = checkpoint_of(workspace, version)
+    checkpoint.files.pop(TRAINING, None)
     files = {f"{name}.safetensors": data for name, data in checkpoint.files.items()}
     digests = {name: digest_of(data) for name, data in checkpoint.files.items()}
     manifest = {"name": version.name, "version": version.version, "files": digests, **checkpoint.manifest}

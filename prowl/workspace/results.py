@@ -179,6 +179,9 @@ class EvaluationResult(_Returns):
 
     stage = "evaluation"
     verdicts: dict[str, str]
+    # These are given only with promotion.evidence=history. `returns` has whole episodes, by version of the agents.
+    returns: dict[str, list[float]] = field(default_factory=dict)
+    time_limit: int | None = None
     world_model_findings: list[Document] = field(default_factory=list)
     skipped: str | None = None
 
