@@ -33,6 +33,7 @@ from prowl.worlds.sticky import StickyPlayer
 from world_model import regret
 from world_model.calibration import calibrate, calibration_rows
 from world_model.checkpoint import new_model
+from world_model.episode import Episode
 from world_model.model import SimulationModel
 from world_model.spec import WorldSpec
 from world_model.timeline import Timeline
@@ -50,19 +51,7 @@ def captures(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> CapturesRes
     config, spec, played, limit = runtime.config, runtime.declared_spec, [], 0
     imported = inbox.take_in(runtime.workspace, cycle.id)
     if not config.offline and config.captures.imported == "add":
-        allowance = cycle.plan["steps"]["captures"]
-        limit = min(spec.max_steps, max(allowance // 40, min(100, allowance // 8)))
-        source, player = chosen_player(runtime.reference, config.policies.captures)
-        # A dense model's first two episodes are long, to reach the late states and to show the time limit.
-        limits = itertools.chain([min(spec.max_steps, allowance // 3)] * 2 * config.dense, itertools.repeat(limit))
-        if config.dense and source == "random":
-            player = StickyPlayer(spec, player)
-        games = (
-            Game(player, runtime.seed(cycle.id, "captures", index), own, source) for index, own in enumerate(limits)
-        )
-        played = collect(runtime, cycle, "captures", allowance, games)
-        if any(len(episode) > limit for episode in played):
-            limit = min(spec.max_steps, allowance // 3)
+        played, limit = _play_captures(runtime, cycle)
     if not (episodes := played or runtime.episodes.captures()):
         raise BudgetSpent("Interrupted runs have spent the budget. Raise budget.real_steps to go on.")
     return CapturesResult(
@@ -73,6 +62,22 @@ def captures(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> CapturesRes
         program=runtime.reference.name if config.world.name.startswith(COMPILED) else None,
         mean_return=None if runtime.why_no_agents else float(np.mean([episode.mean_return() for episode in episodes])),
     )
+
+
+def _play_captures(runtime: Runtime, cycle: Cycle) -> tuple[list[Episode], int]:
+    """Returns the episodes, and the step at which the longest of them would have been cut off."""
+    config, spec, allowance = runtime.config, runtime.declared_spec, cycle.plan["steps"]["captures"]
+    source, player = chosen_player(runtime.reference, config.policies.captures)
+    short = long = min(spec.max_steps, max(allowance // 40, min(100, allowance // 8)))
+    if config.dense:  # the first two episodes are long, to reach the late states and to show the time limit
+        short, long = min(spec.max_steps, max(1, allowance // 20)), min(spec.max_steps, max(1, allowance // 3))
+        player = StickyPlayer(spec, player) if source == "random" else player
+    games = (
+        Game(player, runtime.seed(cycle.id, "captures", index), long if index < 2 else short, source)
+        for index in itertools.count()
+    )
+    played = collect(runtime, cycle, "captures", allowance, games)
+    return played, long if any(len(episode) > short for episode in played) else short
 
 
 @stage

@@ -68,21 +68,10 @@ def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingRe
 
 def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: MatchResult) -> Document:
     """Measures each team's return in the reference, and in the learned world from the same starts."""
-    spec, imagined, fields = (
-        runtime.spec,
-        duel.imagined_return,
-        sorted({name for episode in duel.own_play for name in episode.infos}),
-    )
+    imagined, fields = duel.imagined_return, sorted({name for episode in duel.own_play for name in episode.infos})
     if duel.own_play:
-        timeline = Timeline(spec, duel.own_play)
-        generator = torch.Generator().manual_seed(runtime.seed(cycle.id, "imagined return"))
-        imagination = Imagination(runtime.world(world).model)
-        timeouts = [len(episode) for episode in duel.own_play if episode.truncated[-1].any()]
-        steps = max(timeouts, default=min(duel.limit, imagination.spec.max_steps))
-        rollout = imagination.play(
-            team.networks, timeline.states(timeline.firsts), steps, generator, explore=team.mixed
-        )
-        imagined = {name: float(rollout.rewards_TBP[..., slots].sum(0).mean()) for name, slots in spec.teams.items()}
+        seed = runtime.seed(cycle.id, "imagined return")
+        imagined = imagined_returns(runtime.world(world).model, team, duel.own_play, duel.limit, seed)
     return {
         "episodes": len(duel.own_play),
         "episode_limit": duel.limit,
@@ -94,6 +83,17 @@ def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Ma
         ],
         **({"baseline_return": team_returns(runtime, duel.baseline_play)} if duel.baseline else {}),
     }
+
+
+def imagined_returns(
+    model: SimulationModel, team: Team, real: Sequence[Episode], limit: int, seed: int
+) -> dict[str, float]:
+    """Returns each team's return in the learned world, from the real episodes' starts and up to their time limit."""
+    timeouts = [len(episode) for episode in real if episode.truncated[-1].any()]
+    steps, timeline = max(timeouts, default=min(limit, model.spec.max_steps)), Timeline(model.spec, real)
+    starts, generator = timeline.states(timeline.firsts), torch.Generator().manual_seed(seed)
+    rewards_TBP = Imagination(model).play(team.networks, starts, steps, generator, explore=team.mixed).rewards_TBP
+    return {name: float(rewards_TBP[..., slots].sum(0).mean()) for name, slots in model.spec.teams.items()}
 
 
 def team_returns(runtime: Runtime, episodes: Sequence[Episode]) -> dict[str, float] | None:
