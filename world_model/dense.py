@@ -155,7 +155,7 @@ class DenseModel(SimulationModel):
             ratios = [(change_scale / self.change_scale).repeat(len(self.spec.entities)), torch.ones(statuses)]
             ratio_D = torch.cat([*ratios, (reward_scale / self.reward_scale).expand(rewards)]).clamp(max=MAX_RESCALING)
             self.output.weight *= ratio_D[:, None]
-            self.output.bias *= ratio_D
+            self.output.bias.mul_(ratio_D)
             self.output.bias[changes + statuses :] += (reward_mean - self.reward_mean)[self.kind_P] / self.reward_scale
 
         alive_BN = steps.start.alive_BN

@@ -67,7 +67,7 @@ class ColumnEncoder(nn.Module):
         for layer in readers:
             assert isinstance(layer, nn.Linear)
             weight = layer.weight[:, : len(self.continuous)].mul_((self.std / old_std).clamp(max=MAX_RESCALING))
-            layer.bias += weight @ ((self.mean - old_mean) / self.std)
+            layer.bias.add_(weight @ ((self.mean - old_mean) / self.std))
 
     def forward(self, values: Tensor) -> Tensor:
         if not len(self.categorical):

@@ -48,7 +48,8 @@ def captures(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> CapturesRes
 
     Long episodes are cut, so that there are several starts and some to validate on.
     """
-    config, spec, played, limit = runtime.config, runtime.declared_spec, [], 0
+    config, spec, limit = runtime.config, runtime.declared_spec, 0
+    played: list[Episode] = []
     imported = inbox.take_in(runtime.workspace, cycle.id)
     if not config.offline and config.captures.imported == "add":
         played, limit = _play_captures(runtime, cycle)
