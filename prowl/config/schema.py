@@ -26,6 +26,7 @@ class WorldConfig:
     probe_steps: int = setting(
         10, "Stored steps that a resumed run replays, to see if the reference changed.", 0, 10**4
     )
+    action_repeat: int = setting(1, "Steps of the simulator that each action lasts. They are one real step.", 1, 1000)
 
 
 @dataclass

@@ -3,9 +3,12 @@
 import difflib
 import importlib
 import importlib.util
+import math
 import pkgutil
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium
@@ -16,12 +19,13 @@ from pettingzoo.utils.conversions import aec_to_parallel
 from prowl.config.schema import COMPILED, NO_REFERENCE
 from prowl.errors import ReferenceFault
 from prowl.imports import user_folder
-from prowl.worlds import rllib_env, tag
+from prowl.worlds import registries, rllib_env, tag
 from prowl.worlds.adapter import EntityAdapter
 from prowl.worlds.single_agent import SingleAgentEnv
 
 _FORMS = (
-    "arena, an environment module (mpe2.simple_tag_v4), a PettingZoo or Gymnasium id (CartPole-v1), or module:callable"
+    "arena, an environment module (mpe2.simple_tag_v4), a PettingZoo or Gymnasium id (CartPole-v1), "
+    "package:Id for an id that importing a package registers (my_package:MyWorld-v0), or module:callable"
 )
 
 NO_REFERENCE_MESSAGE = "This needs a reference, and with world.name=captures there are only recordings."
@@ -62,6 +66,18 @@ def innermost(env: Any) -> Any:
     return getattr(as_built(env), "unwrapped", as_built(env))
 
 
+def own_time_limit(env: Any) -> int | None:
+    """Return the steps after which the environment truncates an episode, if it declares them."""
+    inner = innermost(env)
+    declared = (
+        getattr(getattr(env, "unwrapped", env), "max_cycles", None),  # PettingZoo, and Gymnasium's TimeLimit
+        getattr(getattr(getattr(inner, "single_agent_env", None), "spec", None), "max_episode_steps", None),  # MaMuJoCo
+        getattr(getattr(inner, "_env", None), "_step_limit", None),  # dm_control
+    )
+    limits = (math.ceil(limit) for limit in declared if isinstance(limit, int | float) and 0 < limit < math.inf)
+    return next(limits, None)
+
+
 def build_adapter(choice: str, env: Any, kwargs: Mapping[str, Any], folder: Path) -> EntityAdapter | None:
     """`auto` takes the environment's own `entity_adapter` attribute, or a built-in adapter that fits."""
     if choice == "none":
@@ -92,6 +108,8 @@ def _factory(name: str) -> Callable[..., Any]:
         from prowl.worlds.arena import parallel_env
 
         return parallel_env
+    if re.split(r"[.:]", name)[0] in registries.PACKAGES:
+        registries.without_display()
     if ":" in name:
         module, _, rest = name.partition(":")
         if all(part.isidentifier() for part in rest.split(".")):
@@ -100,20 +118,34 @@ def _factory(name: str) -> Callable[..., Any]:
         name = rest
     if name in gymnasium.registry:
         return lambda **kwargs: gymnasium.make(name, **kwargs)
-    if all(part.isidentifier() for part in name.split(".")) and _exists(name):
-        found = _import(name)
-        for each in ("parallel_env", "env"):
-            if callable(getattr(found, each, None)):
-                return getattr(found, each)
+    if found := _module(name):
+        for factory in ("parallel_env", "env"):
+            if callable(getattr(found, factory, None)):
+                return getattr(found, factory)
         raise ReferenceFault(f"Module {name!r} has no parallel_env(). Name its factory, as in {name}:make_env.")
     try:
         pettingzoo.spec("parallel", name)
     except (PettingZooRegistryError, ValueError):
+        if "." not in name and registries.register(name):
+            return lambda **kwargs: gymnasium.make(name, **kwargs)
         raise ReferenceFault(f"There is no world {name!r}.{_suggestion(name)} world.name takes {_FORMS}.") from None
     return lambda **kwargs: pettingzoo.make("parallel", name, **kwargs)
 
 
+def _module(name: str) -> ModuleType | None:
+    """Return the module of this name, which may also be one that a package only re-exports."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        return None
+    if _exists(name):
+        return importlib.import_module(name)
+    package, _, last = name.rpartition(".")
+    found = getattr(_import(package), last, None) if package and _exists(package) else None
+    return found if isinstance(found, ModuleType) else None
+
+
 def _suggestion(name: str) -> str:
+    if missing := registries.likely_package(name):
+        return f" It looks like an id of the package {missing}, which isn't installed."
     known = ["arena", *gymnasium.registry, *pettingzoo.parallel_registry]
     package = name.rpartition(".")[0]
     if package and _exists(package):

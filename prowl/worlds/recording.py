@@ -70,7 +70,8 @@ class Recorder:
         self._outcomes.append(outcome := reference.step(actions, count))
         self._actions.append(joint)
         self._frames.append(outcome.frame)
-        _add_infos(self._totals, spec, outcome.frame.infos)
+        for infos in (*outcome.skipped_infos, outcome.frame.infos):
+            _add_infos(self._totals, spec, infos)
         if len(self._outcomes) % _CHECK_VIEWS_EVERY == 1:
             reference.check_views(outcome.frame)
 

@@ -1,9 +1,11 @@
 """The reference behind one door: every real step passes through here, and is counted."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ from prowl.config.schema import WorldConfig
 from prowl.errors import EXPECTED, ReferenceFault
 from prowl.worlds import describing
 from prowl.worlds.adapter import Camera, Control, entities_in
-from prowl.worlds.loading import as_built, build_adapter, build_env, innermost
+from prowl.worlds.loading import as_built, build_adapter, build_env, innermost, own_time_limit
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import State
 from world_model.threads import one_thread
@@ -49,6 +51,7 @@ class Outcome:
     rewards: np.ndarray  # [P]
     terminated: np.ndarray
     truncated: np.ndarray
+    skipped_infos: tuple[Mapping[AgentId, Any], ...] = ()  # of the earlier steps of a repeated action
 
 
 @contextmanager
@@ -100,8 +103,8 @@ class Reference:
             layout = (
                 self.adapter.layout(self._adapted) if self.adapter else describing.observation_layout(spaces, team_of)
             )
-        own_limit = getattr(getattr(env, "unwrapped", env), "max_cycles", None)
-        limit = min(config.max_steps, own_limit) if isinstance(own_limit, int) and own_limit > 0 else config.max_steps
+        own_limit = own_time_limit(env)
+        limit = min(config.max_steps, math.ceil(own_limit / config.action_repeat)) if own_limit else config.max_steps
         self.spec: WorldSpec = describing.describe(layout, spaces, masked, team_of, limit)
         self._views = views_of(self.spec)
         self._slot = {entity.name: slot for slot, entity in enumerate(self.spec.entities)}
@@ -174,10 +177,33 @@ class Reference:
         return declared
 
     def step(self, actions: Mapping[AgentId, Any], count: Callable[[], None]) -> Outcome:
-        """`count` is called first, so a step that fails has still been paid for."""
+        """Take one real step, which holds the actions for `world.action_repeat` steps of the simulator.
+
+        The repeat stops early when an agent ends or joins, or when a mask forbids one of the actions.
+        `count` is called first, so a step that fails has still been paid for.
+        """
         count()
+        outcome = self._step_once(actions)
+        for _ in range(self.config.action_repeat - 1):
+            if outcome.frame.observations.keys() != actions.keys() or not self._still_legal(actions):
+                break
+            skipped = (*outcome.skipped_infos, {name: copy(info) for name, info in outcome.frame.infos.items()})
+            later = self._step_once(actions)
+            outcome = replace(later, rewards=outcome.rewards + later.rewards, skipped_infos=skipped)
+        return outcome
+
+    def _still_legal(self, actions: Mapping[AgentId, Any]) -> bool:
+        for name, action in actions.items():
+            if (role := self.spec.role_of[name]).mask:
+                legal = self._frame.values[self._slot[name], self._spans[role.name][role.mask]]
+                starts = np.cumsum([0, *(column.classes for column in role.actions.columns[:-1])])
+                if not legal[starts + role.actions.flatten(action).astype(int)].all():
+                    return False
+        return True
+
+    def _step_once(self, actions: Mapping[AgentId, Any]) -> Outcome:
         with self.blamed("step"):
-            observations, rewards, terminations, truncations, infos = self.env.step(dict(actions))
+            observations, rewards, terminations, truncations, infos = self.env.step(deepcopy(dict(actions)))
             names = [entity.name for entity in self.spec.participants]
             acted = np.array([name in actions for name in names])
             terminated = acted & np.array([bool(terminations.get(name)) for name in names])
