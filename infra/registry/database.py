@@ -16,7 +16,7 @@ from infra.patience import Patience
 from infra.registry.tables import Row
 
 VERSION_TABLE = "prowl_schema"
-HEAD = "0007"
+HEAD = "0008"
 R = TypeVar("R", bound=Row)
 
 

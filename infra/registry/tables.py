@@ -100,12 +100,22 @@ class FailureCase(Row):
     x: Mapped[float | None]
     y: Mapped[float | None]
     latest_regret: Mapped[float]
-    scored_by: Mapped[int]  # the version of the world model behind `latest_regret`
+    scored_by: Mapped[int]  # the version of the world model behind `latest_regret`, or 0 if that was withdrawn
     status: Mapped[str] = mapped_column(default="open")  # or "fixed" or "regressed"
     fixed_in: Mapped[int | None] = mapped_column(default=None)
     pinned: Mapped[bool] = mapped_column(default=False)
     dismissed: Mapped[bool] = mapped_column(default=False)
     note: Mapped[str] = mapped_column(default="")
+
+
+class FailureScore(Row):
+    """The regret of one version of the world model on one failure."""
+
+    __tablename__ = "prowl_failure_scores"
+
+    episode: Mapped[int] = mapped_column(primary_key=True)
+    version: Mapped[int] = mapped_column(primary_key=True)
+    regret: Mapped[float]
 
 
 class Report(Row):

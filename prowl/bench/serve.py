@@ -44,7 +44,7 @@ def measure(path: Path, clients: int, seconds: float, rate: float, progress: Pro
     """After the main load, every seat is taken for a tenth as long."""
     with ExitStack() as stack, socket.create_server((LOOPBACK, 0)) as listener:
         app = create_app(path, stack, play=PlayOptions(rate), play_only=True)
-        participants = len(app.state.venue.room().spec.participants)
+        participants = len(app.state.rooms.room().spec.participants)
         with serving(app, listener):
             url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
             some, everyone = _load(url, clients, seconds, progress), _load(url, MAX_SEATS, seconds / 10, progress)

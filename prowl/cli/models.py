@@ -162,5 +162,11 @@ def _print_judgement(console: Any, judgement: dict[str, Any]) -> None:
     keys = ("rule", "verdict", "gain", "low", "high", "pairs")
     if judgement["findings"]:
         console.print(table(keys, ([each[key] for key in keys] for each in judgement["findings"])))
+        for finding in judgement["findings"]:
+            if episodes := finding.get("episodes"):
+                console.print(f"{finding['rule']} failed on these episodes: {', '.join(map(str, episodes))}.")
+    elif reverse := judgement.get("reverse"):
+        console.print(f"They have played only the other way round. This is how v{reverse['version']} did:")
+        _print_judgement(console, reverse)
     else:
         console.print("These versions haven't met in the reference.")

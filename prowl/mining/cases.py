@@ -1,20 +1,22 @@
 """The registry has a row for each failure, with its measured status and what people have marked on it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import sqlalchemy as sql
 
-from infra.errors import NotFound
+from infra.errors import NotFound, Refused
 from infra.registry.database import Transaction
 from infra.registry.tables import Document, FailureCase
 from prowl.errors import ProwlError
+from prowl.mining import statuses
 from prowl.workspace import Workspace
 
-OPEN, FIXED, REGRESSED = "open", "fixed", "regressed"
 MAX_NOTE, PAGE_SIZE = 2000, 25
 _MAP_POINTS, _RESCORED_IN_TURN = 1000, 256
+
+_SHOWN_STATUS = sql.case((FailureCase.dismissed, sql.literal_column("'dismissed'")), else_=FailureCase.status)
 
 Sort = Literal["regret", "latest_regret", "episode", "cycle", "kind", "finder", "status", "diverged_at"]
 
@@ -32,6 +34,8 @@ class Filter:
         chosen = {key: value for key, value in asdict(self).items() if value is not None and key != ignoring}
         if chosen.get("status") in ("pinned", "dismissed"):
             chosen[chosen.pop("status")] = True
+        elif "status" in chosen:
+            chosen["dismissed"] = False
         return [getattr(FailureCase, key) == value for key, value in {"workspace": workspace, **chosen}.items()]
 
 
@@ -43,7 +47,7 @@ def search(
     with workspace.registry.transaction() as tx:
 
         def counts(name: str) -> list[tuple[Any, int]]:
-            value = getattr(FailureCase, name)
+            value = _SHOWN_STATUS if name == "status" else getattr(FailureCase, name)
             query = (
                 sql.select(value, sql.func.count()).where(*chosen.clauses(tx.workspace, ignoring=name)).group_by(value)
             )
@@ -57,7 +61,7 @@ def search(
         return {
             "total": tx.session.scalar(sql.select(sql.func.count()).select_from(FailureCase).where(*where)),
             "page_size": PAGE_SIZE,
-            "rows": [document(case) for case in tx.session.scalars(rows)],
+            "rows": _with_champion(tx, tx.session.scalars(rows).all()),
             "counts": {name: counts(name) for name in asdict(chosen)},
             "places": [
                 tuple(place)
@@ -74,25 +78,55 @@ def document(case: FailureCase) -> Document:
     }
 
 
+def show(workspace: Workspace, episode: int) -> Document:
+    """Returns one failure in the form that `search` lists it."""
+    with workspace.registry.transaction() as tx:
+        return _with_champion(tx, [_case(tx, episode)])[0]
+
+
+def of_cycle(workspace: Workspace, cycle: int) -> dict[int, FailureCase]:
+    """Returns the failures that a cycle mined, by episode."""
+    with workspace.registry.transaction() as tx:
+        return {case.episode: case for case in tx.all(FailureCase, cycle=cycle)}
+
+
 def find(workspace: Workspace, episode: int) -> FailureCase:
     with workspace.registry.transaction() as tx:
         return _case(tx, episode)
 
 
-def mark(workspace: Workspace, episode: int, *, pinned: bool, dismissed: bool, note: str) -> Document:
-    """Pins or dismisses a failure.
+def mark(
+    workspace: Workspace,
+    episode: int,
+    *,
+    pinned: bool | None = None,
+    dismissed: bool | None = None,
+    note: str | None = None,
+    seen: Mapping[str, Any] | None = None,
+) -> Document:
+    """Changes the marks that are given, and leaves the others as they are.
 
-    Every later promotion checks a pinned one, and training leaves a dismissed one out.
+    A pinned failure is checked by every later promotion. A dismissed one is left out of training. `seen` holds the
+    marks as the caller last read them. Replacing a mark that someone else has changed since then is refused.
     """
-    if pinned and dismissed:
-        raise ProwlError("A failure can't be both pinned and dismissed.")
-    if dismissed and not note.strip():
-        raise ProwlError("Say in the note why this failure is dismissed.")
-    if len(note) > MAX_NOTE or "\0" in note:
-        raise ProwlError(f"A note is text of at most {MAX_NOTE:,} characters.")
+    if note is not None:
+        if len(note) > MAX_NOTE or "\0" in note:
+            raise ProwlError(f"A note is text of at most {MAX_NOTE:,} characters.")
+        note = note.encode(errors="replace").decode()
     with workspace.registry.transaction() as tx:
         case = _case(tx, episode)
-        case.pinned, case.dismissed, case.note = pinned, dismissed, note.encode(errors="replace").decode()
+        tx.session.refresh(case, with_for_update=True)
+        for name, value in {"pinned": pinned, "dismissed": dismissed, "note": note}.items():
+            if value is None:
+                continue
+            if seen and name in seen and getattr(case, name) not in (seen[name], value):
+                what = "its note" if name == "note" else f"whether it is {name}"
+                raise Refused(f"Nothing was saved, because someone else has just changed {what}. Look again first.")
+            setattr(case, name, value)
+        if case.pinned and case.dismissed:
+            raise ProwlError("A failure can't be both pinned and dismissed.")
+        if case.dismissed and not case.note.strip():
+            raise ProwlError("Say in the note why this failure is dismissed.")
         return document(case)
 
 
@@ -120,12 +154,12 @@ def due_for_rescoring(workspace: Workspace, cycle: int, in_turn: int = _RESCORED
 
 def record_scores(tx: Transaction, version: int, regrets: Mapping[int, float]) -> None:
     """Stores new regrets. A failure is fixed while its regret is within the threshold that made it a failure."""
-    for case in filter(None, (tx.one(FailureCase, episode=episode) for episode in regrets)):
-        case.latest_regret, case.scored_by = regrets[case.episode], version
-        if case.latest_regret <= case.threshold:
-            case.status, case.fixed_in = FIXED, case.fixed_in if case.status == FIXED else version
-        elif case.status == FIXED:
-            case.status = REGRESSED
+    statuses.record(tx, version, regrets)
+
+
+def _with_champion(tx: Transaction, found: Sequence[FailureCase]) -> list[Document]:
+    fixed = statuses.fixed_in_champion(tx, found)
+    return [document(case) | {"fixed_in_champion": case.episode in fixed} for case in found]
 
 
 def _case(tx: Transaction, episode: int) -> FailureCase:

@@ -1,20 +1,29 @@
 """Promotion and rollback by a person. The CLI, the console and Dagster all come through here."""
 
 import getpass
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from infra.errors import Busy, Refused
 from infra.registry import versions
-from infra.registry.tables import Document, Judgement, Version
+from infra.registry.tables import Document, Judgement, LogEntry, Version
 from prowl.config.schema import COMPILED
 from prowl.errors import ProwlError
+from prowl.mining import statuses
 from prowl.workspace import Workspace, catalogue, cycles, models
 
 if TYPE_CHECKING:
     from prowl.promotion.verdicts import Finding
 
 MAX_REASON = 2000
+# These would garble a terminal that prints the log: control codes, bidirectional overrides and lone surrogates.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]")
+_HOW_TO_OVERRIDE = {
+    "CLI": "To override the rules, add --force --reason TEXT.",
+    "Dagster": "To override the rules, set `force: true` and a `reason` in the launchpad.",
+    "console": "To override the rules, give a reason and choose Override.",
+}
 
 
 def promote(
@@ -44,21 +53,41 @@ def promote(
             versions.record_judgement(tx, _judgement(candidate, champion, findings))
     with workspace.registry.transaction() as tx:
         _require_champion(versions.aliased(tx, candidate.name, versions.CHAMPION), expected)
-        return models.log_document(versions.promote(tx, candidate, _actor(via), reason, force=force))
+        try:
+            entry = versions.promote(tx, candidate, _actor(via), reason, force=force)
+        except versions.NeedsOverride as refusal:
+            raise versions.NeedsOverride(f"{refusal} {_HOW_TO_OVERRIDE.get(via, _HOW_TO_OVERRIDE['CLI'])}") from None
+        if candidate.name == models.WORLD_MODEL:
+            statuses.follow_latest(tx)
+        return models.log_document(entry)
 
 
 def roll_back(
     workspace: Workspace, name: str, reason: str = "", *, seen_champion: int | None = None, via: str = "CLI"
 ) -> Document:
+    """Withdraws the champion and restores the one before. It is refused if the champion isn't `seen_champion`."""
     _check_reason(reason)
     with workspace.registry.transaction() as tx:
         if seen_champion:
             _require_champion(versions.aliased(tx, name, versions.CHAMPION), seen_champion)
-        return models.log_document(versions.roll_back(tx, name, _actor(via), reason))
+        entry = versions.roll_back(tx, name, _actor(via), reason)
+        if name == models.WORLD_MODEL:
+            statuses.follow_latest(tx)
+        return models.log_document(entry)
+
+
+def rollback_target(workspace: Workspace, name: str) -> int | None:
+    """Returns the version that a rollback would restore, if there is one."""
+    with workspace.registry.transaction() as tx:
+        history = versions.champion_history(tx.all(LogEntry, name=name))
+    return history[-2] if len(history) > 1 else None
 
 
 def compare(workspace: Workspace, ref: str, other: str | None) -> Document:
-    """Changes nothing and spends no real steps. `other` defaults to the champion."""
+    """Judges one version against another, which defaults to the champion. It changes nothing and takes no real step.
+
+    Where the two have played only with their roles swapped, `reverse` holds that judgement.
+    """
     candidate = models.find(workspace, ref)
     if candidate.name.startswith(COMPILED):
         raise ProwlError(f"Compiled worlds are judged by their own checks: prowl models show {candidate.ref}")
@@ -67,28 +96,28 @@ def compare(workspace: Workspace, ref: str, other: str | None) -> Document:
         raise ProwlError(f"Name two different versions of one model, not {candidate.ref} and {rival.ref}.")
     findings = _fresh_findings(workspace, candidate, rival, may_play=False)
     judgement = _judgement(candidate, rival, findings) if findings else _recorded(workspace, candidate, rival)
-    unmet = {"against": rival.version, "verdict": "inconclusive", "findings": []}
-    return {
-        "name": candidate.name,
-        "version": candidate.version,
-        **(models.judgement_document(judgement) if judgement else unmet),
-    }
+    compared: Document = {"name": candidate.name, "version": candidate.version}
+    if judgement:
+        return compared | models.judgement_document(judgement)
+    if reverse := _recorded(workspace, rival, candidate):
+        compared["reverse"] = {"version": rival.version, **models.judgement_document(reverse)}
+    return compared | {"against": rival.version, "verdict": "inconclusive", "findings": []}
 
 
 def _fresh_findings(workspace: Workspace, candidate: Version, champion: Version, *, may_play: bool) -> "list[Finding]":
-    """World models are always judged afresh, as pins may have changed. The others only if they haven't met."""
+    """World models are always judged afresh, as pins may have changed. Other models are judged only once."""
     if candidate.name == models.WORLD_MODEL:
         from prowl.promotion import world_rules
         from prowl.workspace.episode_log import EpisodeLog
 
-        first, second = (models.load_world(workspace, each).model for each in (candidate, champion))
+        first, second = (models.load_world(workspace, version).model for version in (candidate, champion))
         return world_rules.judge(world_rules.Contest(first, second, EpisodeLog(workspace), workspace))
     if candidate.name == models.RENDERER and not _recorded(workspace, candidate, champion):
         from prowl.promotion import renderer_rules
         from prowl.stages.runtime import open_for_tests
 
         with open_for_tests(workspace) as runtime:
-            own, rival = (models.load_renderer(workspace, each) for each in (candidate, champion))
+            own, rival = (models.load_renderer(workspace, version) for version in (candidate, champion))
             return renderer_rules.judge(runtime, own, rival)[0]
     if not may_play or _recorded(workspace, candidate, champion):
         return []
@@ -130,7 +159,7 @@ def _require_champion(present: int | None, expected: int) -> None:
 
 
 def _check_reason(reason: str) -> None:
-    if len(reason) > MAX_REASON or not reason.replace("\n", "").replace("\t", "").isprintable():
+    if len(reason) > MAX_REASON or _UNPRINTABLE.search(reason):
         raise ProwlError(f"A reason is printable text of at most {MAX_REASON:,} characters.")
 
 

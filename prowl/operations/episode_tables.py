@@ -1,7 +1,8 @@
 """Failures as one tidy table: a row for each episode, step and entity, with real and predicted columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +14,16 @@ from world_model.spec import WorldSpec
 
 _FORMULA = re.compile(r"^(?=[=+\-@\t\r])")
 
+Facts = Mapping[int, Mapping[str, Any]]  # These are further columns, with one value for each episode, by its id.
 
-def table_of(spec: WorldSpec, pairs: Sequence[tuple[Episode, Episode]], *, for_spreadsheets: bool = False) -> pa.Table:
+
+def table_of(
+    spec: WorldSpec,
+    pairs: Sequence[tuple[Episode, Episode]],
+    *,
+    for_spreadsheets: bool = False,
+    facts: Facts | None = None,
+) -> pa.Table:
     """A column that an entity lacks is empty. Actions and rewards are of the step taken from that row's state."""
 
     def text(value: object) -> str:
@@ -44,17 +53,21 @@ def table_of(spec: WorldSpec, pairs: Sequence[tuple[Episode, Episode]], *, for_s
                 columns[f"{side}.{name}"] = pa.array(
                     episode.values[..., index].ravel(), mask=np.tile(~has[:, index], states)
                 )
+        for name, value in (facts[real.id] if facts else {}).items():
+            columns[name] = pa.repeat(text(value) if isinstance(value, str) else value, states * count)
         tables.append(pa.table(columns))
     return (
-        pa.concat_tables(tables)
+        pa.concat_tables(tables, promote_options="default")
         if tables
         else pa.table({name: pa.array([], pa.int64()) for name in ("episode", "step")})
     )
 
 
-def encoded(spec: WorldSpec, pairs: Sequence[tuple[Episode, Episode]], suffix: str) -> bytes:
+def encoded(
+    spec: WorldSpec, pairs: Sequence[tuple[Episode, Episode]], suffix: str, facts: Facts | None = None
+) -> bytes:
     """`suffix` is "csv" or "parquet". In CSV, a name that a spreadsheet would run as a formula gets a leading quote."""
     sink = pa.BufferOutputStream()
     write = pyarrow.csv.write_csv if suffix == "csv" else pyarrow.parquet.write_table
-    write(table_of(spec, pairs, for_spreadsheets=suffix == "csv"), sink)
+    write(table_of(spec, pairs, for_spreadsheets=suffix == "csv", facts=facts), sink)
     return sink.getvalue().to_pybytes()

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from infra.errors import NotFound
-from infra.registry.tables import Document, FailureSet
+from infra.registry.tables import Document, FailureCase, FailureSet
 from infra.store.base import object_uri
 from prowl.exports import write_export, write_file
+from prowl.mining import cases
 from prowl.workspace import Workspace
 from world_model import formats
 
@@ -52,7 +53,27 @@ def as_table(workspace: Workspace, set_id: int, suffix: str) -> bytes:
     from world_model.spec import WorldSpec
 
     manifest = show(workspace, set_id)
-    return episode_tables.encoded(WorldSpec.from_json(manifest["spec"]), episode_pairs(workspace, manifest), suffix)
+    spec, pairs = WorldSpec.from_json(manifest["spec"]), episode_pairs(workspace, manifest)
+    return episode_tables.encoded(spec, pairs, suffix, _facts_by_episode(workspace, manifest))
+
+
+def facts_of(case: FailureCase, version: int) -> Document:
+    """Returns the columns that an export adds for a failure. `version` is the world model that made its prediction."""
+    return {
+        "failure_kind": case.kind,
+        "regret": case.regret,
+        "finder": case.finder,
+        "status": "dismissed" if case.dismissed else case.status,
+        "fixed_in": case.fixed_in,
+        "pinned": case.pinned,
+        "note": case.note,
+        "version": version,
+    }
+
+
+def _facts_by_episode(workspace: Workspace, manifest: Document) -> dict[int, Document]:
+    version = failing_version(workspace, manifest["id"])
+    return {episode: facts_of(case, version) for episode, case in cases.of_cycle(workspace, manifest["cycle"]).items()}
 
 
 def export(workspace: Workspace, set_id: int, target: Path) -> list[Path]:
@@ -62,6 +83,8 @@ def export(workspace: Workspace, set_id: int, target: Path) -> list[Path]:
         write_file(target, as_table(workspace, set_id, suffix))
         return [target]
     manifest = show(workspace, set_id)
+    facts = _facts_by_episode(workspace, manifest)
+    manifest["failures"] = [facts.get(failure["episode"], {}) | failure for failure in manifest["failures"]]
     files = {f"{name}.parquet": workspace.store.get(digest) for name, digest in manifest["files"].items()}
     return write_export(target, files | {"manifest.json": json.dumps(manifest, indent=2).encode()})
 

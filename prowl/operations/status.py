@@ -1,4 +1,4 @@
-"""Where a workspace stands."""
+"""Says where a workspace stands."""
 
 from collections import defaultdict
 
@@ -11,34 +11,29 @@ __all__ = ["status", "verify"]
 
 
 def status(workspace: Workspace) -> Document:
-    """Reads only the registry, so it answers while the store is down."""
+    """Sums up the cycles, the real steps and the champions. It reads only the registry and not the store."""
     results: dict[int, dict[str, Document]] = defaultdict(dict)
     with workspace.registry.transaction() as tx:
         rows, champions, imports = tx.all(Cycle), tx.all(Alias, alias="champion"), tx.all(CaptureImport)
-        for each in tx.all(StageResult):
-            results[each.cycle][each.stage] = each.result
-    entries = ledger.entries(workspace)
+        for stored in tx.all(StageResult):
+            results[stored.cycle][stored.stage] = stored.result
+    by_cycle: dict[int, int] = defaultdict(int)
     by_purpose: dict[str, int] = defaultdict(int)
-    for entry in entries:
+    for entry in ledger.entries(workspace):
         by_purpose[entry.purpose] += entry.steps
+        if entry.purpose != ledger.TEST:
+            by_cycle[entry.cycle] += entry.steps
     tests = by_purpose.pop(ledger.TEST, 0)
-    summaries = [
-        _summary(
-            row,
-            results[row.id],
-            sum(each.steps for each in entries if each.cycle == row.id and each.purpose != ledger.TEST),
-        )
-        for row in rows
-    ]
+    summaries = [_summary(row, results[row.id], by_cycle[row.id]) for row in rows]
     reports = [results[row.id]["test_report"] | {"cycle": row.id} for row in rows if "test_report" in results[row.id]]
     return {
         "workspace": str(workspace.path),
         "world": workspace.world_name,
         "has_reference": workspace.world_name != NO_REFERENCE,
         "imported": {
-            "episodes": sum(each.episodes for each in imports),
-            "steps": sum(each.steps for each in imports),
-            "waiting_steps": sum(each.steps for each in imports if each.cycle is None),
+            "episodes": sum(imported.episodes for imported in imports),
+            "steps": sum(imported.steps for imported in imports),
+            "waiting_steps": sum(imported.steps for imported in imports if imported.cycle is None),
         },
         "base": summaries[0] if summaries else None,
         "cycles": summaries[1:],
@@ -50,7 +45,7 @@ def status(workspace: Workspace) -> Document:
         },
         "store": workspace.record.store,
         "store_url": workspace.store_url,
-        "champions": {each.name: each.version for each in champions},
+        "champions": {alias.name: alias.version for alias in champions},
         "test": reports[-1] if reports else None,
     }
 
@@ -60,9 +55,9 @@ def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document
     model = results.get("base_world_model" if base else "world_model", {})
     played = results.get("base_agents" if base else "evaluation", {})
     firsts = {
-        name: "flagged" if each["flagged"] else "promoted"
-        for name, each in (("world_model", model), ("agents", played))
-        if base and "flagged" in each
+        name: "flagged" if result["flagged"] else "promoted"
+        for name, result in (("world_model", model), ("agents", played))
+        if base and "flagged" in result
     }
     return {
         "id": cycle.id,

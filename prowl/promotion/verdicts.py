@@ -22,6 +22,7 @@ class Finding:
     gain: float | None = None
     low: float | None = None
     high: float | None = None
+    episodes: tuple[int, ...] = ()  # These episodes broke the rule, where it is about particular ones.
 
 
 def paired(rule: str, gains: Sequence[float] | np.ndarray, confidence: float, min_pairs: int) -> Finding:
@@ -51,7 +52,12 @@ def judgement(name: str, version: int, champion: int | None, findings: Sequence[
 
     A first version has no champion to beat, so it passes, and findings can only flag it.
     """
-    summary = ", ".join(f"{finding.rule} {finding.verdict}" for finding in findings)
+    summary = ", ".join(map(_in_words, findings))
     evidence = {"summary": summary, "findings": [asdict(finding) for finding in findings]}
     verdict = overall(findings) if champion else "passed"
     return Judgement(name=name, version=version, against=champion or 0, verdict=verdict, evidence=evidence)
+
+
+def _in_words(finding: Finding) -> str:
+    where = " and".join(f" on episode {episode}" for episode in finding.episodes)
+    return f"{finding.rule} {finding.verdict}{where}"

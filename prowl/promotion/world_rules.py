@@ -89,8 +89,11 @@ def keeps_pinned(contest: Contest) -> Finding | None:
         *(scoring.compare(model, episodes, contest.config.mining) for model in (contest.candidate, contest.champion)),
         strict=True,
     )
-    room = min(max(case.threshold, champion.regret) - candidate.regret for case, candidate, champion in scored)
-    return Finding("keeps_pinned", "passed" if room >= 0 else "failed", len(pinned), room)
+    room = {
+        case.episode: max(case.threshold, champion.regret) - candidate.regret for case, candidate, champion in scored
+    }
+    broken = tuple(episode for episode, spare in room.items() if not spare >= 0)
+    return Finding("keeps_pinned", "failed" if broken else "passed", len(pinned), min(room.values()), episodes=broken)
 
 
 RULES: tuple[Callable[[Contest], Finding | None], ...] = (better_overall, keeps_captures, keeps_pinned)

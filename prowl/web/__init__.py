@@ -1,1 +1,1 @@
-"""The console, live play and `prowl up`."""
+"""This package serves the console, live play and `prowl up`."""

@@ -92,7 +92,8 @@ class EntityAdapter(Protocol):
     the simulator has no such state.
 
     For a renderer it needs `camera(env)`, and `draw(env, before, after, tiles, viewer)`: that agent's RGB frame after
-    a step between two stored states. For live play it may have `controls(env, agent)`, a list of `Control`.
+    a step between two stored states. For live play it may have `controls(env, agent)`, a list of `Control`,
+    and `goal(env, agent)`, a line of text that tells a person what to try for.
     """
 
     def layout(self, env: Any) -> Layout:

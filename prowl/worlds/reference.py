@@ -176,6 +176,12 @@ class Reference:
                     raise ValueError(f"{each.label!r} takes KeyX, which reports what looked wrong")
         return declared
 
+    def goal(self, agent: AgentId) -> str:
+        """Returns the adapter's line about what this agent should try to do, for live play."""
+        declare = getattr(self.adapter, "goal", None)
+        with self.blamed("its adapter's goal"):
+            return str(declare(self._adapted, agent) or "") if declare else ""
+
     def step(self, actions: Mapping[AgentId, Any], count: Callable[[], None]) -> Outcome:
         """Take one real step, which holds the actions for `world.action_repeat` steps of the simulator.
 

@@ -35,6 +35,11 @@ class TagAdapter:
         entities = env.unwrapped.world.entities
         return {each.name: {"position": each.state.p_pos, "velocity": each.state.p_vel} for each in entities}
 
+    def goal(self, env: Any, agent: str) -> str:
+        if agent.startswith("adversary"):
+            return "Catch a runner. The chasers are paid whenever one of them touches it."
+        return "Keep away from the chasers, and don't leave the field."
+
     def controls(self, env: Any, agent: str) -> list[Control]:
         """A diagram has y downward."""
         continuous = env.unwrapped.continuous_actions

@@ -3,6 +3,7 @@ import shutil
 import signal
 
 import pytest
+from console_server import TOKEN
 from harness import started
 from playwright.sync_api import expect, sync_playwright
 
@@ -20,20 +21,34 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    """It reaches only loopback."""
-    opened = browser.new_page(viewport={"width": 1400, "height": 900})
-    opened.set_default_timeout(60_000)
-    opened.route(lambda url: not url.startswith(("http://127.0.0.1", "blob:", "data:")), lambda route: route.abort())
-    yield opened
-    opened.close()
+def new_page(browser):
+    """Opens tabs that share nothing, reach only loopback, and fail the test if a script of Prowl's throws."""
+    pages, errors = [], []
+
+    def open_page():
+        pages.append(page := browser.new_page(viewport={"width": 1280, "height": 800}))
+        page.set_default_timeout(60_000)
+        page.route(lambda url: not url.startswith(("http://127.0.0.1", "blob:", "data:")), lambda route: route.abort())
+        page.on("pageerror", lambda error: "#/" in page.url and errors.append(error))
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert errors == []
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()
 
 
 @pytest.fixture(scope="module")
 def served(smoke_run, tmp_path_factory):
     """`prowl up` on a copy of the smoke run: the workspace, and each address by name. Ctrl-C must leave nothing."""
     workspace = shutil.copytree(smoke_run[0], tmp_path_factory.mktemp("served") / "workspace")
-    with started(workspace, "up", "--port", "0", "--console-port", "0", until="Ctrl-C") as (up, lines):
+    command = ("up", "--port", "0", "--console-port", "0")
+    with started(workspace, *command, until="Ctrl-C", PROWL_CONSOLE_TOKEN=TOKEN) as (up, lines):
         yield workspace, dict(line.strip().split(": ") for line in lines if ": http" in line)
         up.send_signal(signal.SIGINT)
         assert up.wait(60) == 0

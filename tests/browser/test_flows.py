@@ -5,17 +5,14 @@ import re
 
 import pandas as pd
 import pytest
+from console_server import visit
 from harness import prowl, prowl_json, wait_for
 from playwright.sync_api import expect
 
 
 @pytest.fixture
 def console(page, served):
-    errors = []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.goto(served[1]["Console"])
-    yield page
-    assert errors == []
+    return visit(page, f"{served[1]['Console']}/")
 
 
 def test_a_failure_is_found_scrubbed_marked_and_exported(console):
@@ -65,7 +62,9 @@ def test_a_version_is_promoted_and_rolled_back(console, served):
     entry = prowl_json(served[0], "models", "show", "agents@champion")["log"][-1]
     assert (entry["version"], entry["reason"], "console" in entry["actor"]) == (2, "it looks better", True)
 
-    console.get_by_role("button", name="Roll back").click()
+    for answer in ("Cancel", "Restore v1"):  # Had Cancel rolled back, the button would be gone.
+        console.get_by_role("button", name="Roll back to v1").click()
+        console.get_by_role("dialog").get_by_role("button", name=answer).click()
     expect(console.get_by_text("agents@v1 is the champion, in place of v2")).to_be_visible()
     assert prowl_json(served[0], "status")["champions"]["agents"] == 1
 

@@ -1,9 +1,7 @@
 """The console's pages for compiled worlds, and for a workspace with no reference."""
 
-import socket
-from contextlib import ExitStack, contextmanager
-
 import pandas
+from console_server import console_at, visit
 from harness import runtime
 from playwright.sync_api import expect
 from recordings import bring, rows, saved
@@ -11,27 +9,13 @@ from scripted_endpoint import CORRIDOR, LEAKY_STEP, STEP, code, scripted_endpoin
 
 from prowl.compiling.requests import Request, fulfil
 from prowl.stages import sequence
-from prowl.web.console.app import create_app, serving
-
-
-@contextmanager
-def console_of(workspace, page):
-    errors = []
-    page.on("pageerror", lambda error: errors.append(error))
-    with (
-        ExitStack() as stack,
-        socket.create_server(("127.0.0.1", 0)) as listener,
-        serving(create_app(workspace, stack), listener),
-    ):
-        page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}/")
-        yield
-    assert errors == []
 
 
 def test_a_compiled_world_shows_its_specification_source_and_trail(page, tmp_path):
     with scripted_endpoint(**CORRIDOR | {"step": [LEAKY_STEP, code(STEP)]}) as (url, _):
         fulfil(tmp_path, Request("gång", "A robot walks."), [{"llm": {"url": url}, "store": {"url": "folder"}}], print)
-    with console_of(tmp_path, page):
+    with console_at(tmp_path) as address:
+        visit(page, address)
         page.get_by_role("link", name="compiled:gång@v1").click()
         expect(page.get_by_text("A wall stops the robot at <b>0</b>.")).to_be_visible()
         expect(page.locator("pre").first).to_contain_text("max(0,")
@@ -44,7 +28,8 @@ def test_without_a_reference_nothing_is_called_real_and_suspects_stand_apart(pag
     bring(workspace := tmp_path / "workspace", saved(tmp_path / "log.csv", rows(40, 8)))
     with runtime(workspace, "mining.min_regret=0") as opened:
         sequence.run_all(opened)
-    with console_of(workspace, page):
+    with console_at(workspace) as address:
+        visit(page, address)
         expect(page.get_by_role("img", name="Imagined return")).to_be_visible()
         assert "real" not in page.locator("main").inner_text().lower()
         page.get_by_role("link", name="Failures").click()

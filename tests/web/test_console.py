@@ -66,6 +66,16 @@ def test_exports_open_in_their_usual_tools(client, worst):
         pd.read_parquet(fetched("failure-sets/1/export.parquet")),
     )
     assert one["real.position[0]"].tolist() == pytest.approx(whole[whole.episode == worst]["real.position[0]"].tolist())
+    case = client.get(f"/api/failures/{worst}").json()["case"]
+    for table in (one, whole[whole.episode == worst]):
+        row = table.iloc[-1]
+        assert (row.failure_kind, row.finder, row.status, row.version) == (
+            case["kind"],
+            case["finder"],
+            case["status"],
+            1,
+        )
+        assert row.regret == pytest.approx(case["regret"])
     assert one[one.kind == "obstacle"]["real.velocity[0]"].isna().all()
     assert Image.open(fetched(f"failures/{worst}/export.gif")).n_frames == one.step.max()
 
@@ -103,6 +113,7 @@ def test_a_token_guards_the_api(tmp_path):
         for each in ("", "wrong", "sesame")
     ]
     assert codes == [401, 401, 200]
+    assert guarded.get("/api.js").status_code == 200
 
 
 def test_reading_changes_nothing(client, workspace, worst):
@@ -122,6 +133,19 @@ def test_reading_changes_nothing(client, workspace, worst):
         assert client.get(f"/api/{path}").status_code == 200
     assert client.get("/api/models/agents/2/promote").status_code == 404
     assert dump() == before
+
+
+def test_a_dismissed_failure_is_not_open_and_its_note_is_exported_as_text(client):
+    before = client.get("/api/failures?status=open").json()
+    path = f"/api/failures/{before['rows'][-1]['episode']}"
+    assert client.post(f"{path}/marks", json={"dismissed": True, "note": "=1+1\nand more"}).status_code == 200
+    after = client.get("/api/failures?status=open").json()
+    counts = dict(after["counts"]["status"])
+    assert (after["total"], counts["open"], counts["dismissed"]) == (before["total"] - 1, before["total"] - 1, 1)
+    row = pd.read_csv(io.BytesIO(client.get(f"{path}/export.csv").content)).iloc[0]
+    assert (row.status, row.note) == ("dismissed", "'=1+1\nand more")
+    stale = client.post(f"{path}/marks", json={"pinned": True, "dismissed": False, "seen": MARKS})
+    assert stale.status_code == 409
 
 
 def test_the_loser_of_a_race_is_told(client):

@@ -10,15 +10,15 @@ from prowl.errors import ProwlError
 from prowl.mining import reports
 from prowl.operations import failure_sets
 from prowl.stages import cycle
-from prowl.web.play.cast import load_cast
 from prowl.web.play.game import Game
+from prowl.web.play.game_models import load_models
 from prowl.web.play.options import PlayOptions
 from prowl.workspace import cycles, ledger
 
 
 def imagined(opened, places, actions):
     """Four steps in the middle of a round."""
-    game = Game(load_cast(opened.workspace, PlayOptions()), 99, 4, torch.Generator().manual_seed(0))
+    game = Game(load_models(opened.workspace, PlayOptions()), 99, 4, torch.Generator().manual_seed(0))
     game.tick({})
     game.state = replace(game.state, values_BNF=torch.tensor([places]))
     for _ in range(4):
@@ -70,7 +70,7 @@ def test_a_report_that_the_reference_fails_on_stops_no_cycle(lit, monkeypatch, m
 def test_a_reference_that_cannot_restore_replays_a_round_from_its_seed(lit, monkeypatch):
     monkeypatch.delattr("lit_world.Adapter.reset_options")
     with runtime(lit, *LIT, "cycles=2") as opened:
-        game = Game(load_cast(opened.workspace, PlayOptions()), 99, 9, torch.Generator().manual_seed(0))
+        game = Game(load_models(opened.workspace, PlayOptions()), 99, 9, torch.Generator().manual_seed(0))
         game.tick({0: np.array([3], np.float32)})
         reports.submit(opened.workspace, game.recent(), "red_0", 1, replayable=True)
         cycle.failure_set(opened, 2)

@@ -20,7 +20,7 @@ def needed(tx: Transaction, after_cycle: int) -> set[Key]:
     named |= {key for key in rows if key[0].startswith(COMPILED)}  # a few kilobytes, and perhaps the reference
     named |= {(each.name, each.version) for each in tx.all(Alias)}
     for name in {name for name, _ in rows}:
-        named |= {(name, each) for each in versions.reigns(tx.all(LogEntry, name=name))[-ROLLBACKS - 1 :]}
+        named |= {(name, each) for each in versions.champion_history(tx.all(LogEntry, name=name))[-ROLLBACKS - 1 :]}
     pinned = {each.cycle for each in tx.all(FailureCase, pinned=True)}
     for cycle in tx.all(Cycle):
         if cycle.state == cycles.OPEN:

@@ -1,4 +1,4 @@
-"""The FastAPI application, and running it in a thread."""
+"""Builds the FastAPI application, and runs it in a thread."""
 
 import socket
 import threading
@@ -31,9 +31,11 @@ def create_app(
     play: PlayOptions | None = None,
     play_only: bool = False,
 ) -> FastAPI:
+    """Builds the console of the workspace in `path`. With `play_only`, it serves the game and nothing else."""
     app = FastAPI(title="Prowl console", docs_url=None, redoc_url=None, openapi_url=None)
     app.state.source = Source(path, stack)
-    app.state.venue = play_routes.Venue(app.state.source, stack, play or PlayOptions())
+    app.state.rooms = play_routes.RoomProvider(app.state.source, stack, play or PlayOptions())
+    app.state.venue = app.state.rooms  # This is its released name.
     app.add_middleware(Guard, token=token)
     for kind in (*EXPECTED, RequestValidationError):
         app.add_exception_handler(kind, _explain)
@@ -51,7 +53,9 @@ async def _no_socket(socket: WebSocket) -> None:
 
 def _explain(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
-        return JSONResponse({"error": "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())}, 422)
+        return JSONResponse(
+            {"error": "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())}, 422
+        )
     status = next((code for kind, code in _STATUS if isinstance(error, kind)), 400)
     return JSONResponse({"error": str(error), "empty": isinstance(error, NoWorkspaceYet)}, status)
 

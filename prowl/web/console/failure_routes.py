@@ -1,4 +1,4 @@
-"""Listing, replaying, marking and exporting failures."""
+"""These routes list, replay, mark and export failures."""
 
 import tempfile
 from dataclasses import asdict
@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
+from infra.registry import versions
 from infra.registry.tables import Version
 from prowl.mining import cases, failures, scoring
 from prowl.operations import episode_tables, failure_sets, suspects
@@ -26,9 +27,17 @@ _MEDIA = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet", "gif":
 
 
 class Marks(BaseModel):
-    pinned: bool
-    dismissed: bool
-    note: str
+    """A failure's marks. Those that are left out stay as they are."""
+
+    pinned: bool | None = None
+    dismissed: bool | None = None
+    note: str | None = None
+
+
+class MarksChange(Marks):
+    """New marks, with those that the page showed, so that a stale page can't replace someone else's."""
+
+    seen: Marks = Marks()
 
 
 @router.get("/failures")
@@ -59,16 +68,20 @@ def export_suspects(workspace: WorkspaceArg, suffix: Literal["csv", "parquet"], 
 
 @router.get("/failures/{episode}")
 def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Number = None) -> Response:
-    """As predicted by `version` of the world model, or else by the one that failed."""
-    case = cases.find(workspace, episode)
+    """Returns a failure as `version` of the world model predicts it. The default is the version that failed."""
+    case = cases.show(workspace, episode)
     real, comparison, chosen, found_in = _predict(source, episode, version)
     spec, tolerance = source.model(chosen).spec, workspace.plain_config.mining.tolerance
+    diagnosis = failures.diagnose(spec, real, comparison, tolerance)
     return JSONResponse(
         {
-            "case": cases.document(case),
+            "case": case,
+            "found_in": found_in,
             "version": chosen,
-            "versions": _versions_from(workspace, found_in),
-            "diagnosis": asdict(failures.diagnose(spec, real, comparison, tolerance)),
+            "versions": sorted({chosen, *_versions_from(workspace, found_in)}),
+            "withdrawn": _withdrawn(workspace),
+            "diagnosis": asdict(diagnosis),
+            "fault_values": replays.fault_values(spec, real, comparison.predicted, diagnosis),
             "diverged": bool(comparison.errors.max() >= tolerance),
             "horizon": regret.HORIZON,
             "error": replays.rounded(comparison.step_error),
@@ -84,8 +97,8 @@ def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Nu
 
 
 @router.post("/failures/{episode}/marks")
-def mark(workspace: WorkspaceArg, episode: int, marks: Marks) -> dict[str, Any]:
-    return cases.mark(workspace, episode, **marks.model_dump())
+def mark(workspace: WorkspaceArg, episode: int, marks: MarksChange) -> dict[str, Any]:
+    return cases.mark(workspace, episode, **marks.model_dump(exclude_none=True))
 
 
 @router.get("/failures/{episode}/export.{suffix}")
@@ -104,7 +117,8 @@ def export(
             lambda step: f"Episode {episode}, step {step + 1}. The prediction restarts every {regret.HORIZON} steps."
         )
     else:
-        data = episode_tables.encoded(spec, [(real, comparison.predicted)], suffix)
+        facts = {episode: failure_sets.facts_of(cases.find(workspace, episode), chosen)}
+        data = episode_tables.encoded(spec, [(real, comparison.predicted)], suffix, facts)
     return _download(data, f"failure-{episode}", suffix)
 
 
@@ -114,20 +128,29 @@ def export_set(workspace: WorkspaceArg, set_id: int, suffix: Literal["csv", "par
 
 
 def _predict(source: Source, episode: int, version: int | None) -> tuple[Episode, regret.Comparison, int, int]:
-    """The real episode, its prediction, the version that made it, and the version that failed."""
+    """Returns the real episode, its prediction, the version that made it, and the version that failed."""
     workspace = source.workspace()
     found_in = failure_sets.failing_version(workspace, cases.find(workspace, episode).cycle)
     real = EpisodeLog(workspace).one(episode)
-    chosen = version or _versions_from(workspace, found_in)[0]
+    chosen = version or min(_versions_from(workspace, found_in), default=None) or _latest(workspace)
     (comparison,) = scoring.compare(source.model(chosen), [real], workspace.plain_config.mining)
     return real, comparison, chosen, found_in
 
 
 def _versions_from(workspace: Workspace, first: int) -> list[int]:
-    """Those that still have their weights."""
+    """Returns the versions of the world model, from `first` on, that still have their weights."""
     with workspace.registry.transaction() as tx:
         newest = tx.count(Version, name=models.WORLD_MODEL)
     return sorted(set(range(first, newest + 1)) - models.pruned(workspace, models.WORLD_MODEL))
+
+
+def _withdrawn(workspace: Workspace) -> list[int]:
+    with workspace.registry.transaction() as tx:
+        return sorted(versions.withdrawn(tx, models.WORLD_MODEL))
+
+
+def _latest(workspace: Workspace) -> int:
+    return models.find(workspace, f"{models.WORLD_MODEL}@latest").version
 
 
 def _download(data: bytes, stem: str, suffix: str) -> Response:

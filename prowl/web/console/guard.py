@@ -1,4 +1,4 @@
-"""Who may talk to the console."""
+"""Decides who may talk to the console."""
 
 import hmac
 import ipaddress
@@ -28,7 +28,8 @@ def is_loopback(host: str | None) -> bool:
 class Guard:
     """Without a token, the Host must be loopback, which stops DNS rebinding. With one, the API needs it.
 
-    Either way another site's pages are refused by their Origin, and bodies are small JSON.
+    The pages' own files hold no data, and are served without it. Other sites' pages are always refused
+    by their Origin, and a body must be small JSON.
     """
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
@@ -56,8 +57,8 @@ class Guard:
             )
         if origin is not None and origin.partition("://")[2] != host:
             return 403, "Requests from other sites are refused."
-        if self._token and scope["path"].startswith("/api") and not _has_token(scope, headers, self._token):
-            return 401, "This page needs its token. Open the link that `prowl up` or `prowl play` printed."
+        if self._token and scope["path"].startswith("/api/") and not _has_token(scope, headers, self._token):
+            return 401, "This server needs its token. Open the link that `prowl up` or `prowl play` printed."
         if scope.get("method", "GET") not in ("GET", "HEAD"):
             if not headers.get("content-type", "").startswith("application/json"):
                 return 415, "Send JSON."
@@ -70,7 +71,7 @@ class Guard:
 def _has_token(scope: Scope, headers: Headers, token: str) -> bool:
     """A browser can't set a header on a WebSocket, and an address may be logged, so there it is a subprotocol."""
     offers = [(headers.get("authorization", "").removeprefix("Bearer "), token)]
-    offers += [(each, f"token.{token.encode().hex()}") for each in scope.get("subprotocols", ())]
+    offers += [(protocol, f"token.{token.encode().hex()}") for protocol in scope.get("subprotocols", ())]
     return any(hmac.compare_digest(given.encode(), wanted.encode()) for given, wanted in offers)
 
 

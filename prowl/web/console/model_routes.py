@@ -1,4 +1,4 @@
-"""The overview, versions, promotion, and watching agents."""
+"""These routes serve the overview and the versions, promote and roll back, and replay the agents' episodes."""
 
 import base64
 from functools import lru_cache
@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from agents.imagination import Imagination
 from infra.errors import NotFound
 from infra.registry.tables import LogEntry, Version
-from prowl.config.schema import COMPILED
+from prowl.config.schema import COMPILED, NO_REFERENCE
 from prowl.operations import decisions
 from prowl.operations.status import status
 from prowl.promotion.agent_rules import CANDIDATE
@@ -45,7 +45,7 @@ def versions(workspace: WorkspaceArg) -> Response:
         log = sorted(tx.all(LogEntry), key=lambda entry: entry.created, reverse=True)
     mode = workspace.plain_config.promotion.mode
     return JSONResponse(
-        {"versions": models.listing(workspace), "log": [models.log_document(each) for each in log], "mode": mode}
+        {"versions": models.listing(workspace), "log": list(map(models.log_document, log)), "mode": mode}
     )
 
 
@@ -56,7 +56,8 @@ def version(workspace: WorkspaceArg, name: str, number: int) -> Response:
     shown, champion = models.show(workspace, f"{name}@v{number}"), models.find(workspace, f"{name}@champion").version
     comparable = champion != number and not shown["pruned"]
     comparison = decisions.compare(workspace, f"{name}@v{number}", None) if comparable else None
-    return JSONResponse(shown | {"champion": champion, "comparison": comparison})
+    standing = {"champion": champion, "comparison": comparison, "restores": decisions.rollback_target(workspace, name)}
+    return JSONResponse(shown | standing | {"has_reference": workspace.world_name != NO_REFERENCE})
 
 
 @router.post("/models/{name}/{number}/promote")
@@ -71,15 +72,17 @@ def roll_back(workspace: WorkspaceArg, name: str, decision: Decision) -> dict[st
 
 @router.get("/renderer/{number}/worst-frames")
 def worst_frames(workspace: WorkspaceArg, number: int) -> list[dict[str, Any]]:
+    if number in models.pruned(workspace, models.RENDERER):
+        return []
     return [
-        each | {"picture": f"data:image/png;base64,{base64.b64encode(workspace.store.get(each['picture'])).decode()}"}
-        for each in models.numbered(workspace, models.RENDERER, number).metrics["worst_frames"]
+        frame | {"picture": f"data:image/png;base64,{base64.b64encode(workspace.store.get(frame['picture'])).decode()}"}
+        for frame in models.numbered(workspace, models.RENDERER, number).metrics["worst_frames"]
     ]
 
 
 @router.get("/agents/{number}/episodes")
 def episodes(source: SourceArg, number: int) -> Response:
-    """The version's own games in its evaluation, each with an imagined game from the same start."""
+    """Lists the version's own games in its evaluation, each with an imagined game from the same start."""
     agents, pairs = _games(source, number)
     teams = source.model(agents.lineage["world_model"]).spec.teams
 
@@ -107,7 +110,7 @@ def _played(source: Source, number: int) -> tuple[Version, list[Episode]]:
     workspace = source.workspace()
     agents = models.numbered(workspace, models.AGENTS, number)
     played = EpisodeLog(workspace).read(cycle=agents.cycle, purpose="evaluation")
-    return agents, [each for each in played if each.source == CANDIDATE][:_MAX_EPISODES]
+    return agents, [episode for episode in played if episode.source == CANDIDATE][:_MAX_EPISODES]
 
 
 def _games(source: Source, number: int) -> tuple[Version, list[tuple[Episode, Episode]]]:
@@ -117,7 +120,7 @@ def _games(source: Source, number: int) -> tuple[Version, list[tuple[Episode, Ep
 
 @lru_cache(maxsize=4)
 def _imagined(source: Source, number: int, count: int) -> list[Episode]:
-    """Played on demand, with a fixed seed, in the world that the version trained in."""
+    """Imagines the games on demand, with a fixed seed, in the world that the version trained in."""
     agents, real = _played(source, number)
     real = real[:count]
     model, team = source.model(agents.lineage["world_model"]), models.load_team(source.workspace(), agents)

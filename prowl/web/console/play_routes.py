@@ -1,4 +1,4 @@
-"""The lobby, the reports and the socket of live play."""
+"""These routes serve the lobby, the reports and the socket of live play."""
 
 import threading
 from contextlib import ExitStack
@@ -21,23 +21,24 @@ from prowl.workspace import Workspace
 router = APIRouter(prefix="/api/play")
 
 
-class Venue:
+class RoomProvider:
     """Opens the room when it is first wanted, as there may be nothing to play until then."""
 
     def __init__(self, source: Source, stack: ExitStack, options: PlayOptions) -> None:
         self._source, self._stack, self._options, self._lock = source, stack, options, threading.Lock()
         self._room: Room | None = None
-        self._of = ""  # which workspace, as its folder may be emptied and used again
+        self._workspace_id = ""  # The folder may be emptied and used for another workspace.
         self.connections = 0
 
     def room(self) -> Room:
         with self._lock:
             workspace = self._source.workspace()
-            if self._room and self._of != workspace.record.id:
+            if self._room and self._workspace_id != workspace.record.id:
                 self._room.close()
                 self._room = None
             if self._room is None:
-                self._room, self._of = Room(partial(self._same, workspace), self._options), workspace.record.id
+                self._room = Room(partial(self._same, workspace), self._options)
+                self._workspace_id = workspace.record.id
                 self._stack.callback(self._room.close)
             return self._room
 
@@ -49,7 +50,7 @@ class Venue:
 
 @router.get("")
 def lobby(request: Request) -> Document:
-    return request.app.state.venue.room().lobby()
+    return request.app.state.rooms.room().lobby()
 
 
 @router.get("/reports")
@@ -59,16 +60,16 @@ def recent_reports(workspace: WorkspaceArg) -> list[Document]:
 
 @router.websocket("/socket")
 async def play(socket: WebSocket, seat: str | None = None, watch: str = "", key: str = "") -> None:
-    """It is accepted before it is refused, because a browser shows no reason for a refused handshake."""
-    venue: Venue = socket.app.state.venue
+    """Serves one client. The socket is accepted before any refusal, whose reason a browser would otherwise hide."""
+    rooms: RoomProvider = socket.app.state.rooms
     await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope.get("subprotocols", ()) else None)
-    if venue.connections >= MAX_CONNECTIONS:
+    if rooms.connections >= MAX_CONNECTIONS:
         return await refuse(socket, f"The game is full: the limit is {MAX_CONNECTIONS} connections.")
-    venue.connections += 1
+    rooms.connections += 1
     try:
-        room = await run_in_threadpool(venue.room)
+        room = await run_in_threadpool(rooms.room)
         await Connection(socket).serve(room, seat or watch or room.seats[0], bool(seat), key)
     except EXPECTED as error:
         await refuse(socket, str(error))
     finally:
-        venue.connections -= 1
+        rooms.connections -= 1

@@ -1,4 +1,4 @@
-"""The workspace behind the console. It may not exist yet, and runs change it meanwhile."""
+"""Gives the routes their workspace. It may not exist yet, and runs change it meanwhile."""
 
 import threading
 from contextlib import ExitStack
@@ -14,10 +14,12 @@ from world_model.model import SimulationModel
 
 
 class NoWorkspaceYet(NotFound):
-    pass
+    """Nothing has run in the folder that the console serves."""
 
 
 class Source:
+    """Opens the workspace when it is first needed, and again whenever its settings change."""
+
     def __init__(self, path: Path, stack: ExitStack) -> None:
         self._path, self._stack, self._lock = path, stack, threading.Lock()
         self._workspace: Workspace | None = None

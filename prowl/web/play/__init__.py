@@ -1,1 +1,1 @@
-"""Live play: people and agents in one learned world. The reference takes no step here."""
+"""In live play, people and agents share one learned world. The reference takes no step here."""

@@ -1,4 +1,4 @@
-"""One WebSocket. Whatever its client does or fails to do, it holds up no other."""
+"""Serves one WebSocket. Whatever its client does or fails to do, it holds up no other."""
 
 import asyncio
 import time
@@ -12,15 +12,17 @@ from infra.errors import Refused
 from prowl.errors import EXPECTED
 from prowl.web.play.messages import FROM_CLIENT, Input, Received
 from prowl.web.play.options import MAX_MESSAGE_BYTES, MAX_MESSAGES_PER_S
-from prowl.web.play.room import Guest, Room
+from prowl.web.play.room import Client, Room
 
-WINDOW = 4  # frames sent and not yet received. Past this, only the newest waits.
-POLICY = 1008  # the close code
+WINDOW = 4  # With this many frames unacknowledged, only the newest waits to be sent.
+POLICY = 1008  # This is the WebSocket close code for a refusal.
 _REPORT_EVERY_S = 3
 _MAX_REASON_BYTES = 120
 
 
 class Connection:
+    """Sends a client the room's frames, and passes its keys and reports back."""
+
     def __init__(self, socket: WebSocket) -> None:
         self._socket, self._loop, self._wake = socket, asyncio.get_running_loop(), asyncio.Event()
         self._waiting: tuple[str, bytes] | None = None
@@ -30,16 +32,16 @@ class Connection:
 
     def offer(self, round_message: str, frame: bytes) -> None:
         self._waiting = round_message, frame
-        self._rouse()
+        self._wake_sender()
 
     def dismiss(self, reason: str) -> None:
         self._dismissal = reason
-        self._rouse()
+        self._wake_sender()
 
     async def serve(self, room: Room, seat: str, plays: bool, key: str) -> None:
-        """Until the client goes. It raises the reason for any other ending."""
+        """Returns when the client goes, and raises the reason for any other ending."""
         guest = room.join(self, seat, plays, key)
-        tasks = [asyncio.create_task(each) for each in (self._send(), self._receive(room, guest))]
+        tasks = [asyncio.create_task(work) for work in (self._send(), self._receive(room, guest))]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             with suppress(WebSocketDisconnect):
@@ -49,7 +51,7 @@ class Connection:
             for task in tasks:
                 task.cancel()
 
-    def _rouse(self) -> None:
+    def _wake_sender(self) -> None:
         with suppress(RuntimeError):  # the server has stopped
             self._loop.call_soon_threadsafe(self._wake.set)
 
@@ -65,7 +67,7 @@ class Connection:
             self._wake.clear()
         raise Refused(self._dismissal)
 
-    async def _receive(self, room: Room, guest: Guest) -> None:
+    async def _receive(self, room: Room, guest: Client) -> None:
         while (event := await self._socket.receive())["type"] == "websocket.receive":
             self._count()
             text = event.get("text")
@@ -89,7 +91,7 @@ class Connection:
         if self._allowance < 0:
             raise Refused(f"The limit is {MAX_MESSAGES_PER_S} messages a second.")
 
-    async def _report(self, room: Room, guest: Guest) -> None:
+    async def _report(self, room: Room, guest: Client) -> None:
         try:
             if time.monotonic() - self._reported < _REPORT_EVERY_S:
                 raise Refused("Your last report covers that.")

@@ -1,4 +1,4 @@
-"""From the keys that a person holds to an action."""
+"""Turns the keys that a person holds into an action."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from prowl.worlds.adapter import Control
 from world_model.spaces import Space
 
-_KEYS = (*(f"Digit{each}" for each in "1234567890"), *(f"Key{each}" for each in "QWERTYUIOPASDFGHJKLZ"))
+_KEYS = (*(f"Digit{digit}" for digit in "1234567890"), *(f"Key{letter}" for letter in "QWERTYUIOPASDFGHJKLZ"))
 _AXES = ("ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown", *_KEYS)
 
 
@@ -16,16 +16,18 @@ _AXES = ("ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown", *_KEYS)
 class Button:
     label: str
     keys: tuple[str, ...]
-    columns: dict[int, float]  # what it changes in the idle action
+    columns: dict[int, float]  # These replace columns of the idle action.
 
 
 @dataclass(frozen=True)
 class Pad:
+    """A seat's gamepad has buttons, and an action for when none is held."""
+
     idle: np.ndarray
     buttons: tuple[Button, ...]
 
     def action(self, held: Sequence[int]) -> np.ndarray:
-        """Of two buttons that set one column, the later wins."""
+        """Returns the action for these buttons. Of two that set one column, the later wins."""
         row = self.idle.copy()
         for index in held:
             row[list(self.buttons[index].columns)] = list(self.buttons[index].columns.values())
@@ -33,21 +35,21 @@ class Pad:
 
 
 def pad_for(space: Space, declared: Sequence[Control]) -> Pad:
-    """Undeclared, each choice gets a key, and each continuous column a key for either end, while keys last."""
+    """Without declared controls, each choice gets a key, and so does each end of a continuous column."""
     idle = np.zeros(space.width, np.float32) if space.categorical else np.clip(0, space.low, space.high).astype("f4")
     if declared:
-        idle = next((space.flatten(each.action) for each in declared if not each.keys), idle)
-        rows = [(each, space.flatten(each.action)) for each in declared if each.keys]
+        idle = next((space.flatten(control.action) for control in declared if not control.keys), idle)
+        rows = [(control, space.flatten(control.action)) for control in declared if control.keys]
         buttons = (
-            Button(each.label, tuple(each.keys), {int(at): float(row[at]) for at in np.flatnonzero(row != idle)})
-            for each, row in rows
+            Button(control.label, tuple(control.keys), {int(at): float(row[at]) for at in np.flatnonzero(row != idle)})
+            for control, row in rows
         )
         return Pad(idle, tuple(buttons))
     choices: list[tuple[str, int, float]] = []
     for index, column in enumerate(space.columns):
         name = "Action" if space.width == 1 else f"Action[{index}]"
         if column.classes:
-            choices += [(f"{name} {space.low[index] + each:g}", index, each) for each in range(1, column.classes)]
+            choices += [(f"{name} {space.low[index] + choice:g}", index, choice) for choice in range(1, column.classes)]
         else:
             ends = np.nan_to_num([column.low, column.high], neginf=idle[index] - 1, posinf=idle[index] + 1)
             choices += [(f"{name} {end:g}", index, float(end)) for end in ends]

@@ -1,4 +1,4 @@
-"""One round of the one authoritative world."""
+"""Plays one round in the learned world, which every client shares."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from agents.imagination import Rollout
-from prowl.web.play.cast import Cast
+from prowl.web.play.game_models import GameModels
 from world_model.episode import Episode
 from world_model.server import Step, WorldServer
 from world_model.state import State
@@ -17,9 +17,9 @@ from world_model.views import View, views_of
 
 
 class Game:
-    def __init__(self, cast: Cast, steps: int, remembered: int, generator: torch.Generator) -> None:
-        """It lasts `steps` steps, and keeps the last `remembered` of them for reports."""
-        self.cast, self.steps, self.spec, self._generator = cast, steps, cast.world.model.spec, generator
+    def __init__(self, cast: GameModels, steps: int, remembered: int, generator: torch.Generator) -> None:
+        """A round lasts `steps` steps, and keeps the last `remembered` of them for reports."""
+        self.models, self.steps, self.spec, self._generator = cast, steps, cast.world.model.spec, generator
         self._server, self._views, resets = WorldServer(cast.world.model), views_of(self.spec), cast.world.resets
         self.state = resets[torch.randint(len(resets), (1,), generator=generator)]
         self.scores_P = torch.zeros(len(self.spec.participants))
@@ -40,7 +40,7 @@ class Game:
     @torch.no_grad()
     def tick(self, chosen: Mapping[int, np.ndarray]) -> None:
         """Agents act for every slot that isn't in `chosen`, and wherever the choice there is illegal."""
-        state, team = self.state, self.cast.team
+        state, team = self.state, self.models.team
         actions_BPA = torch.zeros(1, len(self.scores_P), self.spec.action_width)
         for network, view in zip(team.networks, self._views, strict=True):
             role, seen_BGO = view.role, view(state)
@@ -58,7 +58,7 @@ class Game:
         self.scores_P += step.reward_BP[0]
 
     def recent(self) -> Episode | None:
-        """It is marked as restored if it doesn't reach back to the round's start."""
+        """Returns the remembered steps, marked as restored if they don't reach back to the round's start."""
         if not self._recent:
             return None
         states, actions, steps = zip(*self._recent, strict=True)
@@ -69,5 +69,6 @@ class Game:
 def _is_legal(view: View, state: State, slot: int, action: np.ndarray) -> bool:
     if not view.role.mask:
         return True
-    parts = view.mask(state)[0, view.role.slots.index(slot)].split([each.classes for each in view.role.actions.columns])
+    sizes = [column.classes for column in view.role.actions.columns]
+    parts = view.mask(state)[0, view.role.slots.index(slot)].split(sizes)
     return all(part[int(choice)] for part, choice in zip(parts, action, strict=True))

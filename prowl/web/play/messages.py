@@ -1,4 +1,4 @@
-"""What goes over a play socket. docs/play.md has the protocol."""
+"""These messages go over a play socket. docs/play.md describes the protocol."""
 
 import io
 import json
@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from infra.registry.tables import Document
 from prowl.web import replays
-from prowl.web.play.cast import Rules
 from prowl.web.play.game import Game
+from prowl.web.play.game_models import Rules
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 _HEALTH = "health"
@@ -42,9 +42,9 @@ FROM_CLIENT: TypeAdapter[Input | Received | LookedWrong] = TypeAdapter(
 
 
 def round_message(game: Game, rules: Rules, number: int) -> str:
-    """What holds for a whole round, and above all whether its frames are generated."""
-    cast, spec = game.cast, game.spec
-    places = cast.world.starts.values_BNF[cast.world.starts.alive_BN][:, spec.position_columns[:2]]
+    """Describes what holds for a whole round, including whether its frames are generated."""
+    models, spec = game.models, game.spec
+    places = models.world.starts.values_BNF[models.world.starts.alive_BN][:, spec.position_columns[:2]]
     scene = replays.scene_on(spec, game.state.tiles_BXY[0].numpy())
     bounds = [float(places.min()), float(places.max())] if places.numel() and places.max() > places.min() else [-1, 1]
     return json.dumps(
@@ -52,8 +52,8 @@ def round_message(game: Game, rules: Rules, number: int) -> str:
             "type": "round",
             "round": number,
             "steps": game.steps,
-            "versions": cast.versions,
-            "picture": "generated" if cast.renderer else "diagram",
+            "versions": models.versions,
+            "picture": "generated" if models.renderer else "diagram",
             "has_frames": rules.has_frames,
             "scene": scene | {"bounds": bounds},
         }
@@ -61,9 +61,9 @@ def round_message(game: Game, rules: Rules, number: int) -> str:
 
 
 def standing(game: Game, slot: int) -> Document:
-    """Of one participant. Its health is the property of that name, if its kind has one."""
+    """Describes how one participant is doing. Its health is the property of that name, if its kind has one."""
     spec, kind = game.spec, game.spec.entities[slot].kind
-    has_health = any(each.name == _HEALTH for each in spec.kind(kind).properties)
+    has_health = any(declared.name == _HEALTH for declared in spec.kind(kind).properties)
     return {
         "step": game.step,
         "present": bool(game.state.alive_BN[0, slot]),

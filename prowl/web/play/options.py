@@ -1,4 +1,4 @@
-"""How a game is run. Light to import."""
+"""These options and limits say how a game is run. The module is quick to import."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Who is connected, and the thread that ticks the game for them. The game waits while nobody is."""
+"""Keeps track of who is connected, and ticks the game for them. The game waits while nobody is."""
 
 import logging
 import math
@@ -16,8 +16,8 @@ from infra.registry.tables import Document
 from prowl.errors import EXPECTED
 from prowl.mining import reports
 from prowl.web.play import messages
-from prowl.web.play.cast import Cast, load_cast, load_rules
 from prowl.web.play.game import Game
+from prowl.web.play.game_models import GameModels, load_models, load_rules
 from prowl.web.play.options import PlayOptions
 from prowl.workspace import Workspace
 from prowl.workspace.models import WORLD_MODEL
@@ -29,7 +29,7 @@ _LOG = logging.getLogger(__name__)
 _ROUND_S, _REPORT_S, _REACTION_S, _MEASURED_TICKS = 60, 3, 0.7, 40
 
 
-class Outlet(Protocol):
+class FrameSink(Protocol):
     """The room's thread calls these, and they never wait."""
 
     def offer(self, round_message: str, frame: bytes) -> None: ...
@@ -38,8 +38,10 @@ class Outlet(Protocol):
 
 
 @dataclass(eq=False)
-class Guest:
-    outlet: Outlet
+class Client:
+    """A client plays one seat, or watches it."""
+
+    outlet: FrameSink
     slot: int
     plays: bool  # or else watches that slot
     key: str  # whoever has it may take over from this connection
@@ -49,18 +51,20 @@ class Guest:
 
 
 class Room:
+    """A room plays one round after another in its own thread, and sends each client its frames."""
+
     def __init__(self, workspace: Callable[[], Workspace], options: PlayOptions) -> None:
         self._workspace, self.options = workspace, options
-        cast = load_cast(workspace(), options)
-        self.spec, self.rules = cast.world.model.spec, load_rules(workspace(), cast.world.model.spec)
-        self.seats = [str(each.name) for each in self.spec.participants[: len(self.rules.pads)]]
+        models = load_models(workspace(), options)
+        self.spec, self.rules = models.world.model.spec, load_rules(workspace(), models.world.model.spec)
+        self.seats = [str(participant.name) for participant in self.spec.participants[: len(self.rules.pads)]]
         self._generator, self._round = torch.Generator(), 0
         self._generator.seed()
-        self._guests: list[Guest] = []
+        self._clients: list[Client] = []
         self._changed, self._playing, self._closed = threading.Condition(), threading.Lock(), False
         self._ticks: deque[tuple[float, float]] = deque(maxlen=_MEASURED_TICKS)  # when each began, and its seconds
         self._ended: Game | None = None
-        self._begin(cast)
+        self._begin(models)
         self._thread = threading.Thread(target=self._run, name="play", daemon=True)
         self._thread.start()
 
@@ -68,19 +72,20 @@ class Room:
         with self._changed:
             self._closed = True
             self._changed.notify()
-            for guest in self._guests:
+            for guest in self._clients:
                 guest.outlet.dismiss("The game has closed.")
         self._thread.join()
 
     def lobby(self) -> Document:
         with self._changed:
-            taken = {each.slot for each in self._guests if each.plays}
+            taken = {client.slot for client in self._clients if client.plays}
         seats = [
             {
                 "name": name,
                 "team": entity.team or "all",
                 "taken": slot in taken,
-                "buttons": [{"label": each.label, "keys": each.keys} for each in pad.buttons],
+                "goal": self.rules.goals.get(name, ""),
+                "buttons": [{"label": button.label, "keys": button.keys} for button in pad.buttons],
             }
             for slot, (name, entity, pad) in enumerate(
                 zip(self.seats, self.spec.entities, self.rules.pads, strict=False)
@@ -88,52 +93,53 @@ class Room:
         ]
         return {"world": self._workspace().world_name, "rate": self.options.rate, "seats": seats}
 
-    def join(self, outlet: Outlet, seat: str, plays: bool, key: str) -> Guest:
+    def join(self, outlet: FrameSink, seat: str, plays: bool, key: str) -> Client:
         if seat not in self.seats:
             raise NotFound("There is no such seat.")
-        guest = Guest(outlet, self.seats.index(seat), plays, key)
+        guest = Client(outlet, self.seats.index(seat), plays, key)
         with self._changed:
-            for holder in [each for each in self._guests if plays and each.plays and each.slot == guest.slot]:
+            for holder in [other for other in self._clients if plays and other.plays and other.slot == guest.slot]:
                 if not key or holder.key != key:
                     raise Refused("Someone else has that seat.")
-                self._guests.remove(holder)
+                self._clients.remove(holder)
                 holder.outlet.dismiss("You took this seat from somewhere else.")
-            self._guests.append(guest)
+            self._clients.append(guest)
             self._changed.notify()
         return guest
 
-    def leave(self, guest: Guest) -> None:
+    def leave(self, guest: Client) -> None:
         """An agent has the seat from the next tick."""
         with self._changed:
-            if guest in self._guests:
-                self._guests.remove(guest)
+            if guest in self._clients:
+                self._clients.remove(guest)
 
-    def press(self, guest: Guest, held: list[int], serial: int) -> None:
-        if any(each >= len(self.rules.pads[guest.slot].buttons) for each in held):
+    def press(self, guest: Client, held: list[int], serial: int) -> None:
+        if any(button >= len(self.rules.pads[guest.slot].buttons) for button in held):
             raise NotFound("There is no such button.")
         with self._changed:
-            guest.tapped = list(dict.fromkeys([*guest.tapped, *(each for each in held if each not in guest.held)]))
+            pressed = [button for button in held if button not in guest.held]
+            guest.tapped = list(dict.fromkeys([*guest.tapped, *pressed]))
             guest.held, guest.serial = held, serial
 
-    def report(self, guest: Guest) -> Document:
+    def report(self, guest: Client) -> Document:
         """Hands the last seconds to the miner. Early in a round, it is the last one's end that they have seen."""
         with self._playing:
             game = self._ended if self._ended and self._game.step < _REACTION_S * self.options.rate else self._game
-            episode, version = game.recent(), game.cast.versions[WORLD_MODEL]
+            episode, version = game.recent(), game.models.versions[WORLD_MODEL]
         if episode is None:
             raise Refused("Nothing has happened in this round yet.")
         replayable = self.rules.restores or not episode.restored
         return reports.submit(self._workspace(), episode, self.seats[guest.slot], version, replayable=replayable)
 
-    def _begin(self, cast: Cast) -> None:
+    def _begin(self, models: GameModels) -> None:
         """Where the reference can only begin at a reset, a round is one of its episodes, kept as far as mining goes."""
         rate, limit = self.options.rate, self.spec.max_steps
         steps = self.options.round_steps or (max(limit, round(_ROUND_S * rate)) if self.rules.restores else limit)
         remembered = self._workspace().plain_config.mining.limit(limit)
         if self.rules.restores:
             remembered = min(remembered, math.ceil(_REPORT_S * rate))
-        self._game, self._round = Game(cast, steps, remembered, self._generator), self._round + 1
-        self._screens = Screens(cast.renderer) if cast.renderer else None
+        self._game, self._round = Game(models, steps, remembered, self._generator), self._round + 1
+        self._screens = Screens(models.renderer) if models.renderer else None
         self._round_message = messages.round_message(self._game, self.rules, self._round)
 
     @one_thread()
@@ -141,12 +147,12 @@ class Room:
         due = 0.0
         while True:
             with self._changed:
-                if not self._guests:
+                if not self._clients:
                     self._ticks.clear()
-                self._changed.wait_for(lambda: self._closed or self._guests)
+                self._changed.wait_for(lambda: self._closed or self._clients)
                 if self._changed.wait_for(lambda: self._closed, due - time.monotonic()):
                     return
-                inputs = {guest: ([*guest.held, *guest.tapped], guest.serial) for guest in self._guests}
+                inputs = {guest: ([*guest.held, *guest.tapped], guest.serial) for guest in self._clients}
                 for guest in inputs:
                     guest.tapped = []
             began, period = time.monotonic(), 1 / self.options.rate
@@ -160,14 +166,14 @@ class Room:
                     self.leave(guest)
                     guest.outlet.dismiss(f"The game failed: {error if isinstance(error, EXPECTED) else 'see its log.'}")
 
-    def _tick(self, inputs: dict[Guest, tuple[list[int], int]], began: float) -> None:
+    def _tick(self, inputs: dict[Client, tuple[list[int], int]], began: float) -> None:
         pads = self.rules.pads
         chosen = {guest.slot: pads[guest.slot].action(held) for guest, (held, _) in inputs.items() if guest.plays}
         with self._playing:
             try:
                 if self._game.over:
                     self._ended = self._game
-                    self._begin(self._newest_cast())
+                    self._begin(self._newest_models())
                 else:
                     self._game.tick(chosen)
             except NotFinite as error:
@@ -184,12 +190,12 @@ class Room:
             header = pace | messages.standing(self._game, guest.slot) | {"serial": serial}
             guest.outlet.offer(self._round_message, messages.pack_frame(header, pictures[viewers.index(guest.slot)]))
 
-    def _newest_cast(self) -> Cast:
+    def _newest_models(self) -> GameModels:
         try:
-            return load_cast(self._workspace(), self.options, self._game.cast)
+            return load_models(self._workspace(), self.options, self._game.models)
         except EXPECTED as error:
             _LOG.warning("Playing on with the same versions. %s", error)
-            return self._game.cast
+            return self._game.models
 
     def _pace(self) -> Document:
         span = self._ticks[-1][0] - self._ticks[0][0]

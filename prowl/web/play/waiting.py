@@ -1,4 +1,4 @@
-"""How long the training that a game still needs will take."""
+"""Estimates how long the training that a game still needs will take."""
 
 import math
 

@@ -89,6 +89,10 @@ class ArenaAdapter:
     def draw(self, env: Any, before: Entities, after: Entities, tiles: np.ndarray, viewer: str) -> np.ndarray:
         return frames.draw(before, after, tiles, viewer)
 
+    def goal(self, env: Any, agent: str) -> str:
+        foes = "monsters" if env.roster[agent] == "hero" else "heroes"
+        return f"Hit the {foes}, dodge their blows, and stay near an ally. If you fall, you rise again at home."
+
     def controls(self, env: Any, agent: str) -> list[Control]:
         breed, ways = BREEDS[env.roster[agent]], list(enumerate(("Up", "Right", "Down", "Left")))
         moves = [Control(f"Move {way.lower()}", (f"Arrow{way}",), pieces.MOVE + index) for index, way in ways]

@@ -2,12 +2,23 @@
 
 import { h } from "./dom.js";
 
+const READ_TIMEOUT_S = 120;
+
+// A token that someone typed into the address may hold a bare percent sign.
+function unescaped(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
 // The token comes in the fragment, which browsers never send, and is then taken out of the address.
 export function takeToken() {
   const [, token, page] = location.hash.match(/^#token=(.*?)(?:&page=(.*))?$/) ?? [];
   if (token == null) return;
-  sessionStorage.setItem("token", decodeURIComponent(token));
-  history.replaceState(null, "", `#/${decodeURIComponent(page ?? "")}`);
+  sessionStorage.setItem("token", unescaped(token));
+  history.replaceState(null, "", `#/${unescaped(page ?? "")}`);
 }
 
 // Whether this server has the console's pages too, and not only the game.
@@ -22,17 +33,19 @@ export function shareable(page) {
 
 async function request(path, options = {}) {
   const token = sessionStorage.getItem("token");
+  if (/[^\x20-\xff]/.test(token)) throw Object.assign(new Error("That isn't the token."), { status: 401 });
   const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
-  const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => {
+  const response = await fetch(`api/${path}`, { ...options, headers }).catch((error) => {
+    if (error.name === "TimeoutError") throw new Error(`The server hasn't answered in ${READ_TIMEOUT_S} seconds.`);
     throw new Error("The server can't be reached. Is `prowl up` or `prowl play` still running?");
   });
   if (response.ok) return response;
   const body = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(body.error ?? `The server answered ${response.status}.`), { empty: body.empty });
+  throw Object.assign(new Error(body.error ?? `The server answered ${response.status}.`), { empty: body.empty, status: response.status });
 }
 
-export const get = async (path) => (await request(path)).json();
-export const post = async (path, body) => (await request(path, { method: "POST", body: JSON.stringify(body) })).json();
+export const get = async (path) => (await request(path, { signal: AbortSignal.timeout(1000 * READ_TIMEOUT_S) })).json();
+const post = async (path, body) => (await request(path, { method: "POST", body: JSON.stringify(body) })).json();
 
 export async function download(path, name) {
   const href = URL.createObjectURL(await (await request(path)).blob());
@@ -55,4 +68,14 @@ export function address(changes) {
 export const go = (changes) => location.assign(address(changes));
 
 // Draws this page again, with a message above it.
-export const refresh = (message) => void dispatchEvent(new CustomEvent("refresh", { detail: message }));
+export const refresh = (message, tone = "good") => void dispatchEvent(new CustomEvent("refresh", { detail: { message, tone } }));
+
+// Sends a change. If someone else's change got in its way, the page is drawn again to show theirs.
+export async function submit(path, body, describe) {
+  try {
+    refresh(describe(await post(path, body)));
+  } catch (error) {
+    if (error.status !== 409) throw error;
+    refresh(error.message, "bad");
+  }
+}

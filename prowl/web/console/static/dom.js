@@ -23,10 +23,10 @@ export const swatch = (colour) => h("span", { class: "swatch", style: { backgrou
 export const legend = (items) =>
   h("div", { class: "legend" }, items.map(([name, colour]) => h("span", {}, swatch(colour), name)));
 
-export function number(value) {
+export function number(value, digits = 3) {
   if (value == null) return "–";
-  if (Number.isInteger(value) || Math.abs(value) >= 1000) return Math.round(value).toLocaleString("en");
-  return String(Number(value.toPrecision(3)));
+  if (Number.isInteger(value) || Math.abs(value) >= 10 ** digits) return Math.round(value).toLocaleString("en");
+  return String(Number(value.toPrecision(digits)));
 }
 
 const TONES = {
@@ -42,10 +42,13 @@ export function badge(text) {
 
 // A header is its content, or {content, sort} where sort is an aria-sort value.
 export function table(headers, rows) {
-  const head = headers.map((each) => h("th", { scope: "col", "aria-sort": each.sort }, each.content ?? each));
+  const head = headers.map((header) => h("th", { scope: "col", "aria-sort": header.sort }, header.content ?? header));
   const body = rows.map((row) => h("tr", {}, row.map((cell) => h("td", {}, cell))));
-  return h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
+  return h("div", { class: "table" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
 }
+
+// A table that grows with every cycle scrolls by itself, so that what follows it stays within reach.
+export const longTable = (headers, rows) => Object.assign(table(headers, rows), { className: "table long", tabIndex: 0 });
 
 // Options are [value, text] pairs.
 export function select(label, options, chosen, change) {
@@ -55,6 +58,15 @@ export function select(label, options, chosen, change) {
 }
 
 export const facts = (pairs) => h("dl", {}, pairs.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
+
+// Asks a question in a modal dialog, and resolves to whether the person agreed.
+export function confirmed(question, detail, agreement) {
+  const dialog = h("dialog", { "aria-label": question }, h("h2", {}, question), h("p", {}, detail),
+    h("form", { method: "dialog", class: "row" }, h("button", { class: "primary", value: "yes" }, agreement), h("button", { autofocus: true }, "Cancel")));
+  document.querySelector("main").append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => dialog.addEventListener("close", () => (dialog.remove(), resolve(dialog.returnValue === "yes"))));
+}
 
 export const notice = () => h("p", { class: "notice", role: "status" });
 

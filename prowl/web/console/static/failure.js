@@ -1,14 +1,16 @@
 // One failure: the reference beside the prediction, and what to do about it.
 
-import { download, get, go, post, refresh } from "./api.js";
+import { download, get, go, submit } from "./api.js";
 import { action, badge, card, faint, h, notice, number, select, table } from "./dom.js";
+import { draftBox } from "./drafts.js";
 import { statusOf } from "./failures.js";
 import { player } from "./player.js";
 
 export async function failurePage(query, episode) {
   const replay = await get(`failures/${episode}?${query}`);
   const { case: failure, diagnosis, version } = replay;
-  const versions = replay.versions.map((each, index) => [each, `world_model@v${each}${index ? "" : ", which failed"}`]);
+  const remark = (option) => (option === replay.found_in ? ", which failed" : replay.withdrawn.includes(option) ? ", withdrawn" : "");
+  const versions = replay.versions.map((option) => [option, `world_model@v${option}${remark(option)}`]);
   const solved = diagnosis.regret <= failure.threshold;
   return [
     h("h1", {}, `Episode ${episode}: ${failure.kind}`),
@@ -17,13 +19,23 @@ export async function failurePage(query, episode) {
       h("div", { class: "row" },
         select("Prediction by", versions, version, (chosen) => go({ version: chosen })),
         h("span", {}, badge(solved ? "fixed" : "failed"), `Regret ${number(diagnosis.regret)}, against a threshold of ${number(failure.threshold)}.`)),
+      !replay.versions.includes(replay.found_in) && faint(`The version that failed, world_model@v${replay.found_in}, has been pruned.`),
       player(replay, "Prediction"),
       faint(`The prediction restarts from the real state every ${replay.horizon} steps, and gets the real actions.`)),
     h("div", { class: "halves" },
       card(replay.diverged ? `At fault in step ${diagnosis.diverged_at}` : "Nothing passes the tolerance. The largest error:",
-        table(["Entity", "Property", "Error, in deviations"], diagnosis.faults.map((each) => [each.entity, each.property, number(each.error)])),
+        faults(replay),
         exports(episode, version)),
       marks(failure)),
+  ];
+}
+
+function faults({ diagnosis, fault_values: values }) {
+  const shown = (value) => (Array.isArray(value) ? value.map((part) => number(part, 4)).join(", ") : value);
+  return [
+    table(["Entity", "Property", diagnosis.recording ? "Recorded" : "Real", "Predicted", "Error"], diagnosis.faults.map((fault, index) =>
+      [fault.entity, fault.property, shown(values[index].real), shown(values[index].predicted), number(fault.error)])),
+    faint("Errors are in standard deviations of the property. A wrong class or status counts as 1."),
   ];
 }
 
@@ -34,16 +46,18 @@ function exports(episode, version) {
   return [h("div", { class: "row" }, "Export:", buttons), place];
 }
 
+// A request holds only what this page changes, and the marks that it showed, so it can't erase someone else's work.
 function marks({ episode, pinned, dismissed, note }) {
   const place = notice();
-  const text = h("textarea", { rows: 2, maxlength: 2000 }, note);
-  const save = (label, changes, done) => action(label, place, async () => {
-    await post(`failures/${episode}/marks`, { pinned, dismissed, note: text.value, ...changes });
-    refresh(done);
+  const draft = draftBox(`note:${episode}`, note);
+  const save = (label, changes, done) => action(label, place, () => {
+    const body = { ...changes, ...(draft.edited() && { note: draft.element.value }), seen: { pinned, dismissed, note } };
+    return submit(`failures/${episode}/marks`, body, () => (draft.discard(), done));
   });
   return card("Mark this failure",
     faint("Promotion checks every pinned failure. Training leaves out dismissed ones."),
-    h("label", {}, "Note", text),
+    draft.outdated && h("p", { class: "notice unsure" }, "Someone else has saved this note, which yours would replace: ", h("q", {}, note)),
+    h("label", {}, "Note", draft.element),
     h("div", { class: "row" },
       pinned ? save("Unpin", { pinned: false }, "Unpinned.") : save("Pin", { pinned: true, dismissed: false }, "Pinned."),
       dismissed ? save("Restore", { dismissed: false }, "Restored.") : save("Dismiss", { dismissed: true, pinned: false }, "Dismissed."),

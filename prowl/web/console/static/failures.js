@@ -10,14 +10,31 @@ const COLUMNS = [
   ["regret", "Regret"], ["latest_regret", "Regret now"], ["status", "Status"],
 ];
 const KINDS_SHOWN = 8;
+const NOTE_SHOWN = 80;
+const MAX_PAGE = 1_000_000;
 
 export function statusOf(failure) {
-  const text = failure.status === "fixed" ? `fixed in v${failure.fixed_in}` : failure.status;
-  return [badge(text), failure.pinned && badge("pinned"), failure.dismissed && badge("dismissed")];
+  if (failure.dismissed) return badge("dismissed");
+  const fixed = failure.status === "fixed";
+  const champion = failure.fixed_in_champion ? "the champion has the fix" : fixed && "not in the champion yet";
+  return [badge(fixed ? `fixed in v${failure.fixed_in}` : failure.status), champion && badge(champion), failure.pinned && badge("pinned")];
+}
+
+// An address may name a page that doesn't exist, or no longer does. Then the nearest one is shown.
+async function nearestPage(query) {
+  const asked = query.get("page");
+  const fetchPage = async (page) => (query.set("page", page), get(`failures?${query}`));
+  let found = await fetchPage(Math.min(Math.max(parseInt(asked) || 1, 1), MAX_PAGE));
+  const last = Math.max(1, Math.ceil(found.total / found.page_size));
+  if (Number(query.get("page")) > last) found = await fetchPage(last);
+  if (asked != null && asked !== query.get("page") && location.hash.startsWith("#/failures?")) {
+    history.replaceState(null, "", address({ page: query.get("page") }));
+  }
+  return found;
 }
 
 export async function failuresPage(query) {
-  const [found, suspects] = await Promise.all([get(`failures?${query}`), suspectsCard(query.get("cycle"))]);
+  const [found, suspects] = await Promise.all([nearestPage(query), suspectsCard(query.get("cycle"))]);
   const title = h("h1", {}, "Failures");
   const filtered = Object.keys(found.counts).some((name) => query.has(name));
   if (!found.total && !filtered) {
@@ -25,13 +42,13 @@ export async function failuresPage(query) {
   }
   const filters = Object.entries(found.counts).map(([name, counts]) => {
     const options = counts.map(([value, count]) => [value, `${value} (${number(count)})`]);
-    if (name === "status") options.push(["pinned", "pinned"], ["dismissed", "dismissed"]);
+    if (name === "status") options.push(["pinned", "pinned"]);
     if (query.has(name) && !options.some(([value]) => String(value) === query.get(name))) options.push([query.get(name), query.get(name)]);
     const label = name[0].toUpperCase() + name.slice(1);
     return select(label, [["", "all"], ...options], query.get(name) ?? "", (value) => go({ [name]: value, page: null }));
   });
   const kinds = found.counts.kind.toSorted((a, b) => b[1] - a[1]).slice(0, KINDS_SHOWN);
-  const colourOf = (kind) => COLOURS[kinds.findIndex(([each]) => each === kind)] ?? "#aab1bd";
+  const colourOf = (kind) => COLOURS[kinds.findIndex(([name]) => name === kind)] ?? "#aab1bd";
   return [
     title,
     h("div", { class: "row" }, filters, filtered && link("failures", "Clear")),
@@ -77,16 +94,17 @@ function listing(found, query) {
     content: h("a", { id: `sort-${key}`, href: address({ sort: key, descending: key !== sort || !descending, page: null }) },
       text, key === sort && (descending ? " ↓" : " ↑")),
   }));
-  return table([...headers, "Note"], found.rows.map((each) => [
-    link(`failures/${each.episode}`, each.episode), each.cycle, each.kind, each.finder,
-    number(each.regret), number(each.latest_regret), statusOf(each), each.note.slice(0, 80),
+  return table([...headers, "Note"], found.rows.map((failure) => [
+    link(`failures/${failure.episode}`, failure.episode), failure.cycle, failure.kind, failure.finder,
+    number(failure.regret), number(failure.latest_regret), statusOf(failure),
+    failure.note.length > NOTE_SHOWN ? `${failure.note.slice(0, NOTE_SHOWN)}…` : failure.note,
   ]));
 }
 
 function pager(found, query) {
-  const [page, pages] = [Number(query.get("page") ?? 1), Math.ceil(found.total / found.page_size)];
+  const [page, pages] = [Number(query.get("page")), Math.ceil(found.total / found.page_size)];
   const turn = (text, to) => h("button", { id: `page-${text}`, disabled: to < 1 || to > pages, onclick: () => go({ page: to }) }, text);
-  return pages > 1 && h("div", { class: "row" }, turn("Previous", Math.min(page - 1, pages)), `Page ${page} of ${number(pages)}`, turn("Next", page + 1));
+  return pages > 1 && h("div", { class: "row" }, turn("Previous", page - 1), `Page ${page} of ${number(pages)}`, turn("Next", page + 1));
 }
 
 function exports(cycle) {

@@ -25,7 +25,25 @@ let links;
 let newest = 0;
 let shownPath = null;
 
-function trouble(error) {
+function tokenForm() {
+  const field = h("input", { id: "token", type: "password", required: true, autocomplete: "current-password" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    sessionStorage.setItem("token", field.value.trim());
+    show();
+  };
+  return [
+    h("h1", {}, "This server needs its token"),
+    card(null,
+      sessionStorage.getItem("token") && h("p", { class: "notice bad", role: "alert" }, "That isn't its token."),
+      h("p", {}, "Open the whole link that ", h("code", {}, "prowl up"), " or ", h("code", {}, "prowl play"), " printed. If it was started with ",
+        h("code", {}, "PROWL_CONSOLE_TOKEN"), " or ", h("code", {}, "PROWL_PLAY_TOKEN"), " set, enter that value."),
+      h("form", { class: "row", onsubmit }, h("label", {}, "Token ", field), h("button", { class: "primary" }, "Open"))),
+  ];
+}
+
+function errorPage(error) {
+  if (error.status === 401) return tokenForm();
   const retry = h("button", { onclick: () => show() }, "Try again");
   if (!error.empty) return [h("h1", {}, "This page can't be shown"), card(null, h("p", { role: "alert" }, error.message), retry)];
   const how = ["Run ", h("code", {}, "prowl run"), ", or launch the job ", h("code", {}, "cycle"), " in the Dagster UI."];
@@ -37,25 +55,25 @@ async function build(path, query) {
   Object.assign(dagster, { href: links.dagster, hidden: !links.dagster });
   document.querySelector("nav").hidden = links.play_only;
   if (links.play_only) path = "play";
-  const [pattern, page] = ROUTES.find(([each]) => each.test(path)) ?? [];
+  const [pattern, page] = ROUTES.find(([candidate]) => candidate.test(path)) ?? [];
   if (!page) throw new Error("There is no such page.");
   return page(new URLSearchParams(query), ...path.match(pattern).slice(1));
 }
 
-async function show(message) {
+async function show({ message, tone } = {}) {
   takeToken();
   const turn = ++newest;
   const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
   const focused = document.activeElement.id;
-  for (const each of document.querySelectorAll("nav a")) {
-    if (each.hash.slice(2) === path.split("/")[0].replace("compiled", "models")) each.setAttribute("aria-current", "page");
-    else each.removeAttribute("aria-current");
+  for (const tab of document.querySelectorAll("nav a")) {
+    if (tab.hash.slice(2) === path.split("/")[0].replace("compiled", "models")) tab.setAttribute("aria-current", "page");
+    else tab.removeAttribute("aria-current");
   }
   main.setAttribute("aria-busy", "true");
   if (path !== shownPath) main.replaceChildren(faint("Loading…"));
-  const content = await build(path, query).catch(trouble);
+  const content = await build(path, query).catch(errorPage);
   if (turn !== newest) return;
-  const banner = message && h("p", { class: "notice good", role: "status" }, message);
+  const banner = message && h("p", { class: `notice ${tone}`, role: tone === "bad" ? "alert" : "status" }, message);
   main.replaceChildren(h("div", {}, banner, content));
   main.setAttribute("aria-busy", "false");
   document.title = `${main.querySelector("h1").textContent} · Prowl`;

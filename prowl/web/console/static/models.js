@@ -1,18 +1,18 @@
 // Every version, and the promotion log.
 
 import { get } from "./api.js";
-import { badge, card, faint, h, link, table } from "./dom.js";
+import { badge, card, faint, h, link, longTable } from "./dom.js";
 
 export const NAMES = { world_model: "World model", agents: "Agents", renderer: "Renderer" };
 export const pageOf = (name, version) => `${name.startsWith("compiled:") ? name.replace(":", "/") : `models/${name}`}/${version}`;
 export const versionLink = (name, version) => (version ? link(pageOf(name, version), `v${version}`) : "–");
-export const labels = (version) => [...version.aliases, ...["failed", "flagged", "withdrawn", "pruned"].filter((each) => version[each])].map(badge);
+export const labels = (version) => [...version.aliases, ...["failed", "flagged", "withdrawn", "pruned"].filter((label) => version[label])].map(badge);
 
 export function logTable(entries) {
-  return table(["When", "Model", "Change", "By", "Reason"], entries.map((each) => [
-    new Date(each.time).toLocaleString(), each.name,
-    [`${each.action}: `, each.previous && [versionLink(each.name, each.previous), " → "], versionLink(each.name, each.version)],
-    each.actor, each.reason,
+  return longTable(["When", "Model", "Change", "By", "Reason"], entries.map((entry) => [
+    new Date(entry.time).toLocaleString(), entry.name,
+    [`${entry.action}: `, entry.previous && [versionLink(entry.name, entry.previous), " → "], versionLink(entry.name, entry.version)],
+    entry.actor, entry.reason,
   ]));
 }
 
@@ -20,16 +20,16 @@ export async function modelsPage() {
   const { versions, log, mode } = await get("models");
   const title = h("h1", {}, "Models");
   if (!versions.length) return [title, card(null, "No model has been trained yet.")];
-  const lists = Object.entries(NAMES).filter(([name]) => versions.some((each) => each.name === name)).map(([name, heading]) => card(heading, table(
+  const lists = Object.entries(NAMES).filter(([name]) => versions.some((version) => version.name === name)).map(([name, heading]) => card(heading, longTable(
     ["Version", "Cycle", "Parent", "Rules", "Labels"],
-    versions.filter((each) => each.name === name).toReversed().map((each) => [
-      link(`models/${name}/${each.version}`, `${name}@v${each.version}`), each.cycle || "base",
-      versionLink(name, each.parent), each.parent && each.verdict && badge(each.verdict), labels(each),
+    versions.filter((version) => version.name === name).toReversed().map((version) => [
+      link(`models/${name}/${version.version}`, `${name}@v${version.version}`), version.cycle || "base",
+      versionLink(name, version.parent), version.parent && version.verdict && badge(version.verdict), labels(version),
     ]))));
-  const compiled = versions.filter((each) => each.name.startsWith("compiled:")).toReversed();
+  const compiled = versions.filter((version) => version.name.startsWith("compiled:")).toReversed();
   if (compiled.length) {
-    lists.push(card("Compiled worlds", table(["Version", "Labels"],
-      compiled.map((each) => [link(pageOf(each.name, each.version), `${each.name}@v${each.version}`), labels(each)]))));
+    lists.push(card("Compiled worlds", longTable(["Version", "Labels"],
+      compiled.map((version) => [link(pageOf(version.name, version.version), `${version.name}@v${version.version}`), labels(version)]))));
   }
   const how = mode === "manual" ? "Candidates wait for a person." : "Candidates that pass the rules are promoted automatically.";
   return [title, faint(`${how} Open a version to compare, promote or roll back.`), h("div", { class: "halves" }, lists), card("Promotion log", logTable(log))];

@@ -1,69 +1,137 @@
 // Live play: the seats, one seat's picture, and what people have reported.
 import { get, hasConsole, shareable } from "./api.js";
 import { badge, card, facts, faint, h, link, notice, number, table, tell } from "./dom.js";
-import { WRONG_KEY, connect } from "./play_socket.js";
+import { keyPad, listenForKeys } from "./play_keys.js";
 import { screen } from "./play_screen.js";
+import { connect } from "./play_socket.js";
 
-const KEY_NAMES = { ArrowUp: "↑", ArrowRight: "→", ArrowDown: "↓", ArrowLeft: "←" };
-const keyCap = (code) => h("kbd", {}, KEY_NAMES[code] ?? code.replace(/^(Key|Digit)/, ""));
+const NEWS_MS = 5000;
+const FIGURES = ["Predicted score", "Health", "Round", "Ticks a second", "Delay"];
 const pageOf = (how, seat) => `play?${new URLSearchParams({ [how]: seat.name })}`;
 
 export async function playPage(query) {
   const [lobby, reported] = await Promise.all([get("play"), get("play/reports")]);
   const plays = query.has("seat");
   const name = query.get("seat") ?? query.get("watch") ?? lobby.seats[0].name;
-  const slot = lobby.seats.findIndex((each) => each.name === name);
-  if (slot < 0) throw new Error(`There is no seat ${name}. The seats are ${lobby.seats.map((each) => each.name).join(", ")}.`);
+  const slot = lobby.seats.findIndex((seat) => seat.name === name);
+  if (slot < 0) throw new Error(`There is no seat ${name}. The seats are ${lobby.seats.map((seat) => seat.name).join(", ")}.`);
 
-  const { buttons } = lobby.seats[slot];
-  const [view, seats, reports, place] = [screen(slot), seating(lobby.seats, slot, plays), h("div", {}, reportList(reported)), notice()];
-  const shown = Object.fromEntries(["Health", "Score", "Round", "Ticks a second", "Delay"].map((each) => [each, h("output", { "aria-label": each, "aria-live": "off" }, "–")]));
+  const buttons = plays ? lobby.seats[slot].buttons : [];
+  const [heading, view, seats] = [h("h1", {}, `Joining as ${name}…`), screen(slot), seating(lobby.seats, slot)];
+  const [reports, place, news] = [h("div", {}, reportList(reported)), notice(), commentary(plays ? "You are" : `${name} is`)];
+  const shown = Object.fromEntries(FIGURES.map((figure) => [figure, h("output", { "aria-label": figure, "aria-live": "off" }, "–")]));
   const rejoin = h("button", { class: "primary", hidden: true, onclick: () => open() }, "Rejoin");
-  let socket, round;
+  let socket, round, joined, reporting;
+
+  function setHeading(text) {
+    heading.textContent = text;
+    document.title = `${text} · Prowl`;
+  }
 
   const events = {
-    round: (message) => view.begin((round = message)),
+    round(message) {
+      round = message;
+      view.begin(round);
+      news.begin(round);
+      if (!joined) setHeading(`${plays ? "Playing" : "Watching"} ${name}`);
+      joined = true;
+    },
     async frame(header, picture, delay) {
       await view.draw(picture);
       view.element.classList.toggle("absent", !header.present);
-      seats.update(header.taken);
+      seats.update(header.taken, plays);
+      news.follow(header);
+      shown["Predicted score"].value = header.score.toFixed(1);
       shown.Health.value = header.present ? number(header.health) : "out";
-      shown.Score.value = header.score.toFixed(1);
       shown.Round.value = `${round.round}, step ${header.step} of ${round.steps}`;
       shown["Ticks a second"].value = `${header.ticks_per_s ?? "–"} of ${lobby.rate}`;
       if (delay != null) shown.Delay.value = `${Math.round(delay)} ms from key to frame`;
     },
-    async reported({ report, error }) {
+    reported({ report, error }) {
+      reporting = false;
       if (error) return tell(place, error, "bad");
       tell(place, `Report ${report.id} is saved. ${report.meaning}`, report.state === "waiting" ? "good" : "unsure");
-      reports.replaceChildren(reportList(await get("play/reports")));
+      get("play/reports").then((listed) => reports.replaceChildren(reportList(listed)), () => {});
     },
     closed(reason) {
-      tell(place, reason || `The connection was lost.${plays ? " An agent has your seat until you rejoin." : ""}`, "bad");
+      const lost = joined ? `The connection was lost.${plays ? " An agent has your seat until you rejoin." : ""}` : "The server can't be reached.";
+      tell(place, `${reason || lost}${reporting ? " Your last report may not have been saved." : ""}`, "bad");
+      setHeading(joined ? "Disconnected" : `Couldn't join as ${name}`);
+      if (joined) seats.update([], false);
+      view.stop();
+      news.clear();
       rejoin.hidden = false;
+    },
+  };
+
+  const controls = {
+    press: (button, down) => socket.press(button, down),
+    releaseAll: () => socket.releaseAll(),
+    report() {
+      reporting = socket.report();
+      if (!reporting) tell(place, "Your report wasn't sent, because you aren't connected. Rejoin first.", "bad");
     },
   };
 
   function open() {
     tell(place, "", "");
-    rejoin.hidden = true;
-    socket = connect(plays ? { seat: name } : { watch: name }, plays ? buttons : [], events);
+    setHeading(`Joining as ${name}…`);
+    [rejoin.hidden, joined, reporting] = [true, false, false];
+    socket = connect(plays ? { seat: name } : { watch: name }, events);
+  }
+
+  function start() {
+    const left = new AbortController();
+    addEventListener("hashchange", () => (left.abort(), socket.leave()), { once: true });
+    listenForKeys(buttons, controls, left.signal);
+    open();
   }
 
   const page = h("div", { class: "play" },
-    card(null, view.element, place, rejoin),
+    card(null, view.element),
     h("div", {},
-      card(null, facts(Object.entries(shown))),
-      card("Keys", h("div", { class: "keys" },
-        plays && buttons.map((each) => h("span", {}, each.keys.map(keyCap), each.label)),
-        h("span", {}, keyCap(WRONG_KEY), h("button", { onclick: (event) => (socket.report(), event.target.blur()) }, "That looked wrong")))),
+      card("Keys", keyPad(buttons, controls)),
+      card(null, facts(Object.entries(shown)), faint("The score adds up the rewards that the learned world predicts for this seat in this round. The simulator hasn't confirmed them.")),
       card("Seats", seats.element)));
-  // Only if this page is the one that gets shown.
-  setTimeout(() => page.isConnected && open());
-  return [h("h1", {}, plays ? `Playing ${name}` : `Watching ${name}`), page, card("What looked wrong", reports)];
+  // The game is joined only if this page is the one that gets shown.
+  setTimeout(() => page.isConnected && start());
+  return [
+    heading,
+    h("p", { class: "goal" }, h("strong", {}, "Goal: "), lobby.seats[slot].goal || "Earn as much reward as you can."),
+    h("div", { class: "notices" }, news.element, place, rejoin),
+    page,
+    card("What looked wrong", reports),
+  ];
 }
 
-function seating(seats, own, plays) {
+// Says when the seat's player falls or leaves play, and when a round ends. `subject` is "You are" or "NAME is".
+function commentary(subject) {
+  const element = notice();
+  let round, last, wasOut, timer;
+  const clear = () => (clearTimeout(timer), tell(element, "", ""));
+
+  function say(text, tone, lasting = false) {
+    clearTimeout(timer);
+    tell(element, text, tone);
+    if (!lasting) timer = setTimeout(clear, NEWS_MS);
+  }
+
+  function begin(next) {
+    if (last) say(`Round ${round.round} ended after ${last.step} steps, with a predicted score of ${last.score.toFixed(1)}. Round ${next.round} has begun.`, "unsure");
+    [round, last, wasOut] = [next, null, false];
+  }
+
+  function follow(header) {
+    const out = !header.present || (header.health != null && header.health <= 0);
+    if (out && !wasOut) say(header.present ? `${subject} down, with no health left.` : `${subject} out of play.`, "bad", true);
+    if (wasOut && !out) say(`${subject} back in play, after going down in step ${wasOut.step}.`, "unsure");
+    [last, wasOut] = [header, out && (wasOut || header)];
+  }
+
+  return { element, begin, follow, clear: () => (clear(), (last = null)) };
+}
+
+function seating(seats, own) {
   const place = notice();
   const rows = seats.map((seat, slot) => {
     const take = h("a", { href: `#/${pageOf("seat", seat)}`, "aria-label": `Take ${seat.name}` }, "take");
@@ -80,23 +148,23 @@ function seating(seats, own, plays) {
       h("button", { onclick: copy, "aria-label": `Link to ${seat.name}` }, "link"));
     return { element, take, holder };
   });
-  const update = (taken) => rows.forEach(({ take, holder }, slot) => {
+  const update = (taken, plays) => rows.forEach(({ take, holder }, slot) => {
     take.hidden = taken.includes(slot);
     const text = take.hidden ? (plays && slot === own ? "you" : "a person") : "";
     if (holder.textContent !== text) holder.textContent = text;
   });
-  update(seats.flatMap((each, slot) => (each.taken ? [slot] : [])));
-  const teams = [...new Set(seats.map((each) => each.team))].map((team) => [
+  update(seats.flatMap((seat, slot) => (seat.taken ? [slot] : [])), false);
+  const teams = [...new Set(seats.map((seat) => seat.team))].map((team) => [
     team !== "all" && h("h3", {}, team),
-    h("div", { class: "seats" }, rows.filter((_, slot) => seats[slot].team === team).map((each) => each.element)),
+    h("div", { class: "seats" }, rows.filter((_, slot) => seats[slot].team === team).map((row) => row.element)),
   ]);
   return { update, element: [faint("Agents play the seats that nobody has. Choose a name to watch it."), teams, place] };
 }
 
 function reportList(reports) {
   if (!reports.length) return faint("No report yet. One sends the last seconds to the miner, which checks them in the reference.");
-  return table(["Report", "Seat", "Model", "Outcome"], reports.map((each) => [
-    each.id, each.seat, `world_model@v${each.world_model}`,
-    [badge(each.state), each.meaning, each.state === "confirmed" && hasConsole() && [" ", link(`failures/${each.episode}`, "Open it")]],
+  return table(["Report", "Seat", "Model", "Outcome"], reports.map((report) => [
+    report.id, report.seat, `world_model@v${report.world_model}`,
+    [badge(report.state), report.meaning, report.state === "confirmed" && hasConsole() && [" ", link(`failures/${report.episode}`, "Open it")]],
   ]));
 }

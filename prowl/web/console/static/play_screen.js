@@ -17,7 +17,8 @@ export function screen(slot) {
     element.replaceChildren(h("figcaption", {}, caption), h("div", {}, made.element, !generated && faint(why)));
     draw = made.draw;
   }
-  return { element, begin, draw: (picture) => draw(picture) };
+  const stop = () => (draw ? element.classList.add("stopped") : element.replaceChildren());
+  return { element, begin, stop, draw: (picture) => (element.classList.remove("stopped"), draw(picture)) };
 }
 
 function frames(caption) {
@@ -53,7 +54,7 @@ function numbers(scene, slot) {
   const columns = scene.entities[slot].columns.slice(0, MOST_NUMBERS);
   const draw = (picture) => {
     const row = stateIn(picture).values[slot];
-    element.replaceChildren(facts(columns.map((each) => [scene.columns[each].name, number(row[each])])));
+    element.replaceChildren(facts(columns.map((column) => [scene.columns[column].name, number(row[column])])));
   };
   return { element, draw };
 }

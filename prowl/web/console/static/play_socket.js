@@ -1,6 +1,7 @@
-// One connection to the game, with the keyboard. It ends when the page is left.
-export const WRONG_KEY = "KeyX";
-const HEARTBEAT_MS = 500; // so that the delay is measured while no key changes
+// One connection to the game. It holds the player's buttons, and notices when the server goes quiet.
+
+const HEARTBEAT_MS = 500; // The held buttons are sent this often, so that the delay is measured while no key changes.
+const SILENCE_S = 10; // The slowest game sends a frame every second.
 
 function protocols() {
   const token = sessionStorage.getItem("token");
@@ -14,53 +15,67 @@ function seatKey() {
   return sessionStorage.getItem("seat");
 }
 
-export function connect(who, buttons, events) {
+// `events.closed` is called once, with the reason if there is one, unless the caller itself leaves.
+export function connect(who, events) {
   const address = new URL(`api/play/socket?${new URLSearchParams({ ...who, key: seatKey() })}`, location.href);
   address.protocol = address.protocol.replace("http", "ws");
   const socket = Object.assign(new WebSocket(address, protocols()), { binaryType: "arraybuffer" });
-  const ended = new AbortController();
-  const send = (message) => socket.readyState === WebSocket.OPEN && socket.send(JSON.stringify(message));
-  const listen = (name, handler) => addEventListener(name, handler, { signal: ended.signal });
-  const report = () => send({ type: "looked_wrong" });
-  let [held, serial, unanswered, turn] = [[], 0, [], Promise.resolve()];
+  let [held, serial, unanswered, turn, open, watchdog] = [[], 0, [], Promise.resolve(), true, null];
 
-  function hold(now) {
-    held = now;
+  function send(message) {
+    if (socket.readyState !== WebSocket.OPEN) return false;
+    socket.send(JSON.stringify(message));
+    return true;
+  }
+
+  function hold(buttons) {
+    held = buttons;
     unanswered = [...unanswered.slice(-200), [++serial, performance.now()]];
     send({ type: "input", held, serial });
   }
 
-  function onKey(event) {
-    const [down, button] = [event.type === "keydown", buttons.findIndex((each) => each.keys.includes(event.code))];
-    if (down && (event.ctrlKey || event.metaKey || event.altKey)) return;
-    if (button < 0) return down && !event.repeat && event.code === WRONG_KEY && report();
-    event.preventDefault();
-    if (!event.repeat) hold([...held.filter((each) => each !== button), ...(down ? [button] : [])].slice(-16));
+  function leave() {
+    open = false;
+    clearInterval(heartbeat);
+    clearTimeout(watchdog);
+    socket.close();
+  }
+
+  function fail(reason) {
+    if (!open) return;
+    leave();
+    events.closed(reason);
+  }
+
+  function expectMore() {
+    clearTimeout(watchdog);
+    watchdog = setTimeout(() => fail(`The server has sent nothing for ${SILENCE_S} seconds.`), 1000 * SILENCE_S);
   }
 
   async function handle(data) {
+    if (!open) return;
     if (typeof data === "string") {
       const message = JSON.parse(data);
       return events[message.type]?.(message);
     }
     const end = 4 + new DataView(data).getUint32(0);
     const header = JSON.parse(new TextDecoder().decode(data.slice(4, end)));
-    const [, sentAt] = unanswered.find(([each]) => each === header.serial) ?? [];
-    unanswered = unanswered.filter(([each]) => each > header.serial);
+    const [, sentAt] = unanswered.find(([sent]) => sent === header.serial) ?? [];
+    unanswered = unanswered.filter(([sent]) => sent > header.serial);
     await events.frame(header, data.slice(end), sentAt && performance.now() - sentAt);
     send({ type: "received" });
   }
 
+  // Events are handled one at a time and in order, so that no late frame can follow the closing.
+  const inTurn = (work) => (turn = turn.then(work).catch(reportError));
   const heartbeat = setInterval(() => hold(held), HEARTBEAT_MS);
-  ended.signal.addEventListener("abort", () => (clearInterval(heartbeat), socket.close()));
-  socket.onmessage = ({ data }) => (turn = turn.then(() => handle(data)).catch(reportError));
-  socket.onclose = ({ reason }) => {
-    if (!ended.signal.aborted) events.closed(reason);
-    ended.abort();
+  socket.onmessage = ({ data }) => (expectMore(), inTurn(() => handle(data)));
+  socket.onclose = ({ reason }) => inTurn(() => fail(reason));
+  expectMore();
+  return {
+    leave,
+    press: (button, down) => hold([...held.filter((other) => other !== button), ...(down ? [button] : [])].slice(-16)),
+    releaseAll: () => hold([]),
+    report: () => send({ type: "looked_wrong" }),
   };
-  listen("keydown", onKey);
-  listen("keyup", onKey);
-  listen("blur", () => hold([]));
-  listen("hashchange", () => ended.abort());
-  return { report };
 }

@@ -6,6 +6,16 @@ import { stage } from "./stage.js";
 
 const STEP_MS = 220;
 
+// The left and right arrows move the page's scrubber from anywhere but a text box.
+addEventListener("keydown", (event) => {
+  const scrubber = document.querySelector("input.scrubber");
+  const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (!scrubber || !move || event.altKey || event.ctrlKey || event.metaKey || event.target.closest("textarea, input, dialog")) return;
+  event.preventDefault();
+  scrubber.valueAsNumber += move;
+  scrubber.dispatchEvent(new Event("input"));
+});
+
 const realName = (diagnosis) => (diagnosis?.recording ? "Recording" : "Reference");
 
 export function player(replay, otherName) {
@@ -13,7 +23,7 @@ export function player(replay, otherName) {
   const last = Math.max(real.values.length, predicted.values.length) - 1;
   const marks = replay.diverged ? [[diagnosis.diverged_at, "diverges"]] : [];
   const followers = [];
-  const scrubber = h("input", { type: "range", min: 0, max: last, "aria-label": "Step", oninput: () => seek(scrubber.valueAsNumber) });
+  const scrubber = h("input", { class: "scrubber", type: "range", min: 0, max: last, "aria-label": "Step", oninput: () => seek(scrubber.valueAsNumber) });
   const readout = h("output", {});
   const play = h("button", { onclick: () => (timer ? pause() : start()) }, "Play");
   let timer = null;
@@ -52,8 +62,8 @@ export function player(replay, otherName) {
     });
   }
   const error = replay.error && lineChart("Error over time",
-    [{ name: "error", points: [[0, 0], ...replay.error.map((each, step) => [step + 1, each])] }],
-    { xName: "step", marks, width: 1100, height: 130 });
+    [{ name: "error", points: [[0, 0], ...replay.error.map((value, step) => [step + 1, value])] }],
+    { xName: "step", marks, width: Math.min(1100, innerWidth - 60), height: 130 });
   if (error) followers.push(error.moveCursor);
   const byProperty = traces(replay, otherName, marks, () => scrubber.valueAsNumber);
   followers.push(byProperty.follow);
@@ -81,7 +91,7 @@ function traces({ scene, real, predicted, diagnosis }, otherName, marks, current
     const readers = entity.changing.map((column) => [scene.columns[column].name, (track, step) =>
       (track.alive[step]?.[slot] || track.alive[step - 1]?.[slot] ? track.values[step]?.[slot][column] : null)]);
     const gap = ([, read]) => Math.max(...real.values.map((_, step) => Math.abs(read(real, step) - read(predicted, step)) || 0));
-    const shown = readers.map((each) => [gap(each), each]).sort((a, b) => b[0] - a[0]).slice(0, MOST_TRACES).map(([, each]) => each);
+    const shown = readers.map((reader) => [gap(reader), reader]).sort((a, b) => b[0] - a[0]).slice(0, MOST_TRACES).map(([, reader]) => reader);
     if (entity.acts) shown.push(["reward", (track, step) => track.rewards[step - 1]?.[slot]]);
     drawn = shown.map(([name, read]) => {
       const line = (label, track, dashed) => ({ name: label, dashed, points: track.values.map((_, step) => [step, read(track, step)]) });
@@ -93,8 +103,8 @@ function traces({ scene, real, predicted, diagnosis }, otherName, marks, current
     follow(currentStep());
   }
 
-  const first = Math.max(0, scene.entities.findIndex((each) => each.name === String(diagnosis?.faults[0].entity)));
-  const options = scene.entities.map((each, slot) => [slot, each.name]).filter(([slot]) => scene.entities[slot].changing.length);
+  const first = Math.max(0, scene.entities.findIndex((entity) => entity.name === String(diagnosis?.faults[0].entity)));
+  const options = scene.entities.map((entity, slot) => [slot, entity.name]).filter(([slot]) => scene.entities[slot].changing.length);
   choose(first);
   return { follow, element: [h("div", { class: "row" }, select("Entity", options, first, (slot) => choose(Number(slot)))), charts] };
 }

@@ -11,7 +11,7 @@ const TILE_COLOURS = ["#6b7280", "#262b34", "#07090c", "#4f8fa8", "#a8461c", "#6
 // All the tracks are drawn to one scale.
 export function stage(scene, tracks) {
   const [xColumn, yColumn] = scene.position;
-  const kinds = [...new Set(scene.entities.map((each) => each.kind))];
+  const kinds = [...new Set(scene.entities.map((entity) => entity.kind))];
   const colourOf = (kind) => KIND_COLOURS[kinds.indexOf(kind) % KIND_COLOURS.length];
   const tileColour = (tile) => TILE_COLOURS[tile % TILE_COLOURS.length];
   const { tiles, names } = scene.map ?? {};
@@ -43,8 +43,8 @@ export function stage(scene, tracks) {
       const [colour, place] = [colourOf(entity.kind), placeOf(track, step, slot)];
       pen.globalAlpha = isShown(track, step, slot) ? 1 : 0.25;
       if (!outlined && !tiles) {
-        const earlier = Array.from({ length: TRAIL + 1 }, (_, back) => step - back).filter((each) => track.alive[each]?.[slot]);
-        line(pen, earlier.map((each) => placeOf(track, each, slot)), `${colour}88`, 3);
+        const earlier = Array.from({ length: TRAIL + 1 }, (_, back) => step - back).filter((past) => track.alive[past]?.[slot]);
+        line(pen, earlier.map((past) => placeOf(track, past, slot)), `${colour}88`, 3);
       }
       Object.assign(pen, { fillStyle: colour, strokeStyle: "#fff", lineWidth: 3 });
       pen.beginPath();
@@ -68,7 +68,7 @@ export function stage(scene, tracks) {
       }));
       drawEntities(pen, solid, step, false);
       if (outlined) drawEntities(pen, outlined, step, true);
-      for (const slot of wrongSlots.filter((each) => solid.alive[step][each])) {
+      for (const slot of wrongSlots.filter((wrong) => solid.alive[step][wrong])) {
         const [x, y] = placeOf(solid, step, slot);
         if (outlined?.alive[step][slot]) line(pen, [[x, y], placeOf(outlined, step, slot)], "#fff", 2);
         Object.assign(pen, { strokeStyle: "#5ec8ff", lineWidth: 3 });

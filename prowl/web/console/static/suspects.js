@@ -11,7 +11,7 @@ export async function suspectsCard(cycle) {
     action(label, place, () => download(`suspects/export.${suffix}?cycle=${found[0].cycle}`, `suspects-${found[0].cycle}.${suffix}`));
   return card(`Worth recording next, from cycle ${found[0].cycle}`,
     faint("The agents' imagined play from these recorded states looks wrong. They aren't failures: nothing has confirmed them."),
-    table(["Suspect", "Status", "Screen", "Score", "Recording", "From step"], found.map((each) =>
-      [each.suspect, badge(each.status), each.screen, number(each.score), each.recording || each.from_episode, each.from_step])),
+    table(["Suspect", "Status", "Screen", "Score", "Recording", "From step"], found.map((suspect) =>
+      [suspect.suspect, badge(suspect.status), suspect.screen, number(suspect.score), suspect.recording || suspect.from_episode, suspect.from_step])),
     h("div", { class: "row" }, "Export:", button("Parquet", "parquet"), button("CSV", "csv")), place);
 }

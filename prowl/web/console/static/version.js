@@ -1,8 +1,9 @@
 // One version: how it stands against the champion, its lineage and curves, and its games.
 
-import { address, get, go, post, refresh } from "./api.js";
+import { address, get, go, submit } from "./api.js";
 import { lineChart } from "./charts.js";
-import { action, badge, card, facts, faint, h, link, notice, number, select, table } from "./dom.js";
+import { action, badge, card, confirmed, facts, faint, h, link, longTable, notice, number, select, table } from "./dom.js";
+import { draftBox } from "./drafts.js";
 import { labels, logTable, versionLink } from "./models.js";
 import { player } from "./player.js";
 
@@ -19,8 +20,8 @@ export async function versionPage(query, name, which) {
     games,
     h("div", { class: "grid" },
       curves(version.metrics),
-      league?.length > 0 && card("Against the league", table(["Member", "Rating", "Imagined matches won"],
-        league.map((each) => [versionLink(name, each.version), number(Math.round(each.rating)), `${Math.round(100 * each.win_share)}%`])))),
+      league?.length > 0 && card("Against the league", longTable(["Member", "Rating", "Imagined matches won"],
+        league.map((member) => [versionLink(name, member.version), number(Math.round(member.rating)), `${Math.round(100 * member.win_share)}%`])))),
     version.log.length > 0 && card("Promotion log", logTable(version.log)),
   ];
 }
@@ -30,50 +31,68 @@ function standing(version) {
   return version.comparison ? candidate(version) : champion(version);
 }
 
-function rules(findings) {
+function rules(findings, favoured = "this version") {
   return [
-    table(["Rule", "Gain", "Interval", "Pairs", "Verdict"], findings.map((each) =>
-      [each.rule, number(each.gain), each.low == null ? "–" : `${number(each.low)} to ${number(each.high)}`, number(each.pairs), badge(each.verdict)])),
-    faint("A positive gain favours this version."),
+    table(["Rule", "Verdict", "Gain", "Interval", "Pairs"], findings.map(({ rule, verdict, gain, low, high, pairs }) =>
+      [rule, badge(verdict), number(gain), low == null ? "–" : `${number(low)} to ${number(high)}`, number(pairs)])),
+    findings.filter((finding) => finding.episodes?.length).map(({ rule, episodes }) =>
+      h("p", {}, `${rule} failed on `, episodes.map((episode, index) => [index ? ", " : "", link(`failures/${episode}`, `episode ${episode}`)]), ".")),
+    faint(`A positive gain favours ${favoured}.`),
   ];
 }
 
 // A reason box with buttons. Each request names the champion that this page showed, so a race is noticed.
 function decide(version, label, buttons) {
   const place = notice();
-  const reason = h("textarea", { rows: 2, maxlength: 2000 });
-  const made = buttons.map(([text, path, force], index) => action(text, place, async () => {
-    if (force && !reason.value.trim()) throw new Error("Overriding the rules needs a reason.");
-    const entry = await post(`models/${version.name}/${path}`, { seen_champion: version.champion, reason: reason.value, force });
-    refresh(`${entry.name}@v${entry.version} is the champion, in place of v${entry.previous}.`);
-  }, { class: !index && !force && "primary" }));
-  return [h("label", {}, label, reason), h("div", { class: "row" }, made), place];
+  const reason = draftBox(`reason:${version.name}@v${version.version}`);
+  const made = buttons.map(({ text, path, force = false, ask }, index) => action(text, place, async () => {
+    if (force && !reason.element.value.trim()) throw new Error("Overriding the rules needs a reason.");
+    if (ask && !(await ask())) return;
+    await submit(`models/${version.name}/${path}`, { seen_champion: version.champion, reason: reason.element.value, force }, (entry) => {
+      reason.discard();
+      return `${entry.name}@v${entry.version} is the champion, in place of v${entry.previous}.`;
+    });
+  }, { class: !index && !force && !ask && "primary" }));
+  return [h("label", {}, label, reason.element), h("div", { class: "row" }, made), place];
+}
+
+function evidence({ comparison: { findings, reverse }, has_reference, champion }) {
+  if (findings.length) return rules(findings);
+  const cost = has_reference ? "in the reference, which costs real steps" : "in imagination";
+  if (!reverse) return faint(`These two haven't met. Promoting first plays them ${cost}.`);
+  return [
+    faint(`The champion, v${champion}, has played this version as its challenger, with these results:`),
+    rules(reverse.findings, "the champion"),
+    faint(`Promoting plays them again with this version as the challenger, ${cost}.`),
+  ];
 }
 
 function candidate(version) {
   const { verdict, findings } = version.comparison;
-  const promote = ["Promote", `${version.version}/promote`, false];
-  const override = ["Override the rules and promote", `${version.version}/promote`, true];
+  const promote = { text: "Promote", path: `${version.version}/promote` };
+  const override = { ...promote, text: "Override the rules and promote", force: true };
   const passes = verdict === "passed" && !version.withdrawn;
   const buttons = passes ? [promote] : findings.length || version.withdrawn ? [override] : [promote, override];
-  return card(["Against the champion, ", versionLink(version.name, version.champion), " ", badge(verdict)],
-    findings.length ? rules(findings) : faint("These two haven't met in the reference. Promoting plays them first, which costs real steps."),
+  return card(["Against the champion, ", versionLink(version.name, version.champion), " ", findings.length > 0 && badge(verdict)],
+    evidence(version),
     version.withdrawn && faint("This version was withdrawn by a rollback."),
     decide(version, passes ? "Reason (optional)" : "Reason (needed to override)", buttons));
 }
 
 function champion(version) {
+  const { name, restores } = version;
   const judged = version.judgements.at(-1);
-  const hasEarlier = version.log.some((each) => each.version === version.version && each.action !== "rollback" && each.previous);
+  const ask = () => confirmed(`Roll back to ${name}@v${restores}?`,
+    `v${version.version} is withdrawn, and v${restores} becomes the champion again. Training goes on from v${restores}.`, `Restore v${restores}`);
   return card("This is the champion",
-    judged && [faint("As judged against ", judged.against ? versionLink(version.name, judged.against) : "a trivial baseline", ":"), rules(judged.findings)],
-    hasEarlier ? decide(version, "Reason (optional)", [["Roll back", "rollback", false]]) : faint("There is no earlier champion to roll back to."));
+    judged && [faint("As judged against ", judged.against ? versionLink(name, judged.against) : "a trivial baseline", ":"), rules(judged.findings)],
+    restores ? decide(version, "Reason (optional)", [{ text: `Roll back to v${restores}`, path: "rollback", ask }]) : faint("There is no earlier champion to roll back to."));
 }
 
 function lineage({ name, cycle, digest, lineage, metrics }) {
   const dagster = document.querySelector("#dagster");
   const run = lineage.dagster_run?.slice(0, 8) ?? "–";
-  const sets = lineage.failure_sets?.map((each) => [link(`failures?cycle=${each}`, each), " "]);
+  const sets = lineage.failure_sets?.map((set) => [link(`failures?cycle=${set}`, set), " "]);
   return facts([
     ["Cycle", cycle || "base"],
     ["Parent", versionLink(name, lineage.parent)],
@@ -90,17 +109,17 @@ function lineage({ name, cycle, digest, lineage, metrics }) {
 
 function curves({ losses, curves }) {
   const line = (name, values = []) => ({ name, points: values.map((value, index) => [index + 1, value]) });
-  if (losses) return card("Training loss", lineChart("Training loss", [line("loss", losses)], { xName: "gradient steps, in fifties", fromZero: true }));
+  if (losses) return card("Training loss", lineChart("Training loss", [line("loss", losses)], { xName: "gradient steps, in fifties", fromZero: true, mayBeLog: true }));
   return Object.entries(CURVES).map(([key, title]) =>
-    card(title, lineChart(title, Object.entries(curves).map(([kind, each]) => line(kind, each[key])), { xName: "PPO iteration" })));
+    card(title, lineChart(title, Object.entries(curves ?? {}).map(([kind, byName]) => line(kind, byName[key])), { xName: "PPO iteration" })));
 }
 
 async function worstFrames(which) {
-  const frames = (await get(`renderer/${which}/worst-frames`)).map((each) => {
-    const caption = `Episode ${each.episode}, step ${each.step}, seen by ${each.viewer}: ${number(each.psnr_db)} dB`;
-    return h("figure", {}, h("figcaption", {}, caption), h("img", { src: each.picture, alt: caption }));
+  const frames = (await get(`renderer/${which}/worst-frames`)).map((frame) => {
+    const caption = `Episode ${frame.episode}, step ${frame.step}, seen by ${frame.viewer}: ${number(frame.psnr_db)} dB`;
+    return h("figure", {}, h("figcaption", {}, caption), h("img", { src: frame.picture, alt: caption }));
   });
-  return card("Worst frames", faint("Drawn by the reference on the left, and generated on the right. The next version trains on these again."),
+  return frames.length > 0 && card("Worst frames", faint("Drawn by the reference on the left, and generated on the right. The next version trains on these again."),
     h("div", { class: "frames" }, frames));
 }
 
@@ -110,16 +129,16 @@ async function watch(query, which) {
   const team = teams.includes(query.get("team")) ? query.get("team") : teams[0];
   const side = query.get("by") === "imagined" ? "imagined" : "real";
   const sorted = rows.toSorted((a, b) => a[side][team] - b[side][team]);
-  const chosen = rows.find((each) => String(each.id) === query.get("episode")) ?? sorted[0];
-  const fields = [...new Set(rows.flatMap((each) => Object.keys(each.infos)))].slice(0, 6);
-  const listed = table(["Episode", "Steps", "Real return", "Imagined return", ...fields], sorted.map((each) => [
-    each === chosen ? h("strong", {}, each.id) : h("a", { href: address({ episode: each.id }) }, each.id),
-    each.steps, number(each.real[team]), number(each.imagined[team]), ...fields.map((field) => number(each.infos[field])),
+  const chosen = rows.find((row) => String(row.id) === query.get("episode")) ?? sorted[0];
+  const fields = [...new Set(rows.flatMap((row) => Object.keys(row.infos)))].slice(0, 6);
+  const listed = longTable(["Episode", "Steps", "Real return", "Imagined return", ...fields], sorted.map((row) => [
+    row === chosen ? h("strong", {}, row.id) : h("a", { href: address({ episode: row.id }) }, row.id),
+    row.steps, number(row.real[team]), number(row.imagined[team]), ...fields.map((field) => number(row.infos[field])),
   ]));
   return card(`Episode ${chosen.id}, and an imagined one from the same start`,
     player(await get(`agents/${which}/episodes/${chosen.id}`), "Imagined"),
     h("div", { class: "row" },
       select("Worst first by", [["real", "real return"], ["imagined", "imagined return"]], side, (by) => go({ by, episode: null })),
-      teams.length > 1 && select("Of team", teams.map((each) => [each, each]), team, (each) => go({ team: each, episode: null }))),
+      teams.length > 1 && select("Of team", teams.map((name) => [name, name]), team, (name) => go({ team: name, episode: null }))),
     listed);
 }

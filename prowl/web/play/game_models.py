@@ -1,7 +1,8 @@
-"""The versions that a game is played with, and what the reference says about playing it."""
+"""Loads the versions that a game is played with, and what the reference says about playing it."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from agents.team import Team
 from infra.registry.tables import Version
@@ -22,13 +23,18 @@ _LOG = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Rules:
-    pads: list[Pad]  # by seat. The seats are the first participants.
-    restores: bool  # whether the reference can begin in the middle of play
+    """This is what the reference declares about playing it. The seats are its first participants."""
+
+    pads: list[Pad]  # Each seat has one.
+    restores: bool  # This says whether the reference can begin in the middle of play.
     has_frames: bool
+    goals: Mapping[str, str] = field(default_factory=dict)  # A seat's goal is a line of text, which may be empty.
 
 
 @dataclass(frozen=True)
-class Cast:
+class GameModels:
+    """A round is played with these models from its start to its end."""
+
     versions: dict[str, int]
     world: LearnedWorld
     team: Team
@@ -45,30 +51,32 @@ def chosen_versions(workspace: Workspace, options: PlayOptions) -> dict[str, Ver
         raise ProwlError(f"--agents takes a version of the agents, and {options.agents} isn't one.")
     renderer = None if options.diagram else models.aliased(workspace, RENDERER, CHAMPION)
     world = models.find(workspace, f"{WORLD_MODEL}@{CHAMPION}")
-    return {each.name: each for each in (world, agents, renderer) if each}
+    return {version.name: version for version in (world, agents, renderer) if version}
 
 
-def load_cast(workspace: Workspace, options: PlayOptions, loaded: Cast | None = None) -> Cast:
-    """`loaded` is kept unless a promotion has outdated it."""
+def load_models(workspace: Workspace, options: PlayOptions, loaded: GameModels | None = None) -> GameModels:
+    """Loads the chosen versions. `loaded` is kept unless a promotion has outdated it."""
     found = chosen_versions(workspace, options)
-    numbers = {name: each.version for name, each in found.items()}
+    numbers = {name: version.version for name, version in found.items()}
     if loaded and loaded.versions == numbers:
         return loaded
     renderer = models.load_renderer(workspace, found[RENDERER]) if RENDERER in found else None
     world, team = models.load_world(workspace, found[WORLD_MODEL]), models.load_team(workspace, found[AGENTS])
-    return Cast(numbers, world, team, renderer)
+    return GameModels(numbers, world, team, renderer)
 
 
 def load_rules(workspace: Workspace, spec: WorldSpec) -> Rules:
     """The reference is only asked, and closed again. Where it can't be built, the game goes on with plain keys."""
-    names = [each.name for each in spec.participants[:MAX_SEATS]]
+    names = [participant.name for participant in spec.participants[:MAX_SEATS]]
     declared: list[list[Control]] = [[] for _ in names]
-    restores, has_frames = True, False  # the miner finds out
+    goals: dict[str, str] = {}
+    restores, has_frames = True, False  # If it can't restore states after all, the miner finds that out.
     try:
         with open_world(workspace.path, workspace.config) as reference:
             declared = [reference.controls(name) for name in names]
+            goals = {str(name): reference.goal(name) for name in names}
             restores, has_frames = reference.restores, reference.camera is not None
     except ProwlError as error:
         _LOG.warning("Playing without the reference's controls. %s", error)
-    pads = [pad_for(spec.role_of[name].actions, each) for name, each in zip(names, declared, strict=True)]
-    return Rules(pads, restores and not spec.clock, has_frames)
+    pads = [pad_for(spec.role_of[name].actions, controls) for name, controls in zip(names, declared, strict=True)]
+    return Rules(pads, restores and not spec.clock, has_frames, goals)

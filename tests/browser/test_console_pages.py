@@ -1,0 +1,98 @@
+"""The console in Chromium, behind a token."""
+
+import re
+import shutil
+
+import pytest
+from console_server import TOKEN, console_at, overflows, visit
+from playwright.sync_api import expect
+
+from prowl.mining import cases
+from prowl.operations import decisions
+from prowl.workspace import open_workspace
+
+
+@pytest.fixture(scope="module")
+def workspace(smoke_run, tmp_path_factory):
+    with open_workspace(shutil.copytree(smoke_run[0], tmp_path_factory.mktemp("pages") / "workspace")) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def address(workspace):
+    with console_at(workspace.path) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def episodes(workspace):
+    return [row["episode"] for row in cases.search(workspace, cases.Filter())["rows"]]
+
+
+def test_a_link_without_the_token_asks_for_it_and_keeps_its_page(page, address):
+    page.goto(f"{address}#/failures?page=99")
+    for typed, answer in (("wrong", "That isn't its token."), (TOKEN, "What goes wrong first")):
+        page.get_by_label("Token").fill(typed)
+        page.get_by_role("button", name="Open").click()
+        expect(page.get_by_text(answer)).to_be_visible()
+    assert page.url.endswith("page=1") and page.locator("tbody tr").count() > 1
+
+
+def test_a_stale_page_erases_nothing(new_page, address, workspace, episodes):
+    writer, pinner, rival = (visit(new_page(), address, f"failures/{episodes[0]}") for _ in range(3))
+    expect(pinner.get_by_label("Note")).to_be_visible()
+    rival.get_by_label("Note").fill("mine")
+    writer.get_by_label("Note").fill("theirs")
+    writer.get_by_role("button", name="Save note").click()
+    expect(writer.get_by_text("Note saved.")).to_be_visible()
+
+    pinner.get_by_role("button", name="Pin", exact=True).click()
+    expect(pinner.get_by_label("Note")).to_have_value("theirs")
+    rival.get_by_role("button", name="Save note").click()
+    expect(rival.get_by_text("which yours would replace: theirs")).to_be_visible()
+    expect(rival.get_by_label("Note")).to_have_value("mine")
+    case = cases.find(workspace, episodes[0])
+    assert (case.note, case.pinned) == ("theirs", True)
+
+
+def test_a_failure_shows_its_values_scrubs_from_anywhere_and_keeps_a_draft(page, address, episodes):
+    visit(page, address, f"failures/{episodes[1]}")
+    _, _, real, predicted, _ = page.locator("tbody tr").first.inner_text().split("\t")
+    assert real != predicted and re.search(r"\d", real)
+    scrubber = page.get_by_role("slider", name="Step")
+    step = int(scrubber.input_value())
+    page.keyboard.press("ArrowLeft")
+    expect(scrubber).to_have_value(str(step - 1))
+
+    page.get_by_label("Note").fill("half a thought")
+    page.get_by_label("Prediction by").select_option("2")
+    expect(page.locator("option[selected]").first).to_have_text("world_model@v2")
+    expect(page.get_by_label("Note")).to_have_value("half a thought")
+
+
+def test_a_version_keeps_a_typed_reason_and_knows_whom_it_has_played(page, address, workspace):
+    decisions.promote(workspace, "agents@v2", force=True, reason="to have a challenger as the champion")
+    visit(page, address, "models/agents/1")
+    expect(page.get_by_text("The champion, v2, has played this version")).to_be_visible()
+    page.get_by_label("Reason").fill("half a reason")
+    page.get_by_label("Worst first by").select_option("imagined")
+    expect(page.locator("option[selected][value=imagined]")).to_be_attached()
+    expect(page.get_by_label("Reason")).to_have_value("half a reason")
+
+
+def test_a_broken_pin_is_named(page, address, workspace):
+    worse = [row for row in cases.search(workspace, cases.Filter())["rows"] if row["status"] == "open"]
+    case = max(worse, key=lambda row: abs(row["latest_regret"] - row["regret"]))
+    cases.mark(workspace, case["episode"], pinned=True)
+    if case["latest_regret"] < case["regret"]:
+        decisions.promote(workspace, "world_model@v2", force=True, reason="so that v1 is the candidate")
+    visit(page, address, f"models/world_model/{1 if case['latest_regret'] < case['regret'] else 2}")
+    expect(page.get_by_text("keeps_pinned failed on")).to_contain_text(f"episode {case['episode']}")
+
+
+def test_no_page_is_wider_than_a_phone(page, address, episodes):
+    page.set_viewport_size({"width": 360, "height": 740})
+    for path in ("", "failures", f"failures/{episodes[0]}", "models", "models/agents/2", "play"):
+        page.goto("about:blank")
+        expect(visit(page, address, path).locator(".card").first).to_be_visible()
+        assert not overflows(page), path
