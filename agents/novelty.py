@@ -20,7 +20,7 @@ def bonus_weight(episodes: Sequence[Episode], strength: float) -> float:
     rewards = np.concatenate([episode.rewards.mean(1) for episode in episodes])
     endings = sum(bool(episode.terminated.any()) for episode in episodes)
     left = math.exp(-np.count_nonzero(rewards != np.median(rewards)) / _TELLING_REWARDS - endings / _TELLING_ENDINGS)
-    return strength * left * float(np.ptp(rewards) or 1.0) if left > _NEGLIGIBLE else 0.0
+    return strength * left * float(rewards.std() or 1.0) if left > _NEGLIGIBLE else 0.0
 
 
 def novelty(model: SimulationModel, values_BNF: Tensor) -> Tensor:

@@ -55,8 +55,10 @@ class AgentsConfig:
     )
     first_entropy: float = setting(0.0, "Value gradients: nats of entropy in each action, at the start.", -4, 0.6)
     last_entropy: float = setting(-1.0, "The same in the last cycle. It falls in a straight line.", -4, 0.6)
-    noise: float = setting(1.0, "Value gradients: the share of the model's expected error added to each step.", 0, 10)
-    novelty: float = setting(0.0, "Bonus for unusual states while rewards are sparse, in ranges of a reward.", 0, 100)
+    noise: float = setting(1.0, "Value gradients: how much of a real error of the model is added to each step.", 0, 10)
+    novelty: float = setting(
+        0.0, "Bonus for unusual states while rewards are sparse, in deviations of a reward.", 0, 100
+    )
 
     def worlds(self, participants: int) -> int:
         """Effort is set by agents and not by worlds, so that it costs about the same in any world."""

@@ -47,7 +47,10 @@ class Unroller:
     """
 
     def __init__(self, model: DenseModel, noise: float) -> None:
-        """`noise` is the share of the model's expected error that is added to each step at random."""
+        """Each step is off by one of the model's real errors, drawn at random and multiplied by `noise`.
+
+        Agents then can't rely on more precision than the model has, and gradients reach outcomes that it just misses.
+        """
         self.model, self.noise = model.requires_grad_(False), noise
         self.views = views_of(model.spec, model.change_scale.device)
         self._low_NC, self._high_NC = model.state_bounds()
@@ -58,7 +61,10 @@ class Unroller:
         self, policies: Sequence[SquashedPolicy], state: State, horizon: int, generator: torch.Generator
     ) -> Unrolled:
         model, states, hidden, draws, log_stds = self.model, [state.values_BNF], [], [], []
-        for _ in range(horizon):
+        picks_TB = torch.randint(
+            len(model.residuals_KNC), (horizon, len(state)), generator=generator, device=generator.device
+        )
+        for noise_BNC in self.noise * model.residuals_KNC[picks_TB]:
             actions = []
             for policy, view in zip(policies, self.views, strict=True):
                 seen_BGO = view(state)
@@ -69,9 +75,7 @@ class Unroller:
                 actions.append(policy.action_columns(drawn))
             actions_BPA = self._joint(actions)
             change_BNC, hidden_BD = model.changes(state, actions_BPA)
-            values_BNF = state.values_BNF + change_BNC
-            if self.noise:
-                values_BNF = values_BNF + self.noise * model.deviation(hidden_BD) * _normal(values_BNF, generator)
+            values_BNF = state.values_BNF + change_BNC + noise_BNC
             state = state.advance(actions_BPA, values_BNF.clamp(self._low_NC, self._high_NC), state.status_BN)
             states.append(state.values_BNF)
             hidden.append(hidden_BD)

@@ -10,7 +10,7 @@ from world_model.categorical import CategoricalHeads
 from world_model.encoding import MAX_RESCALING, ColumnEncoder, columns_at, constant, indices
 from world_model.errors import SpecError
 from world_model.features import CLOCK_BUMPS, clock_features
-from world_model.model import DEVIATION_PER_ERROR, MEMBER_WIDTH, MEMBERS, STAYS, Opinions, Prediction, SimulationModel
+from world_model.model import MEMBER_WIDTH, MEMBERS, STAYS, Opinions, Prediction, SimulationModel
 from world_model.perceptron import normalised_layers, zero_linear
 from world_model.properties import Column
 from world_model.spec import WorldSpec
@@ -19,6 +19,7 @@ from world_model.timeline import Windows
 
 # How far imagination may go beyond the range that was seen, in standard deviations.
 _STATE_MARGIN, _REWARD_MARGIN = 1.0, 0.2
+_RESIDUALS = 2048
 _NUMBER = Column("", "", 0, -math.inf, math.inf)
 
 
@@ -94,6 +95,7 @@ class DenseModel(SimulationModel):
         # The least and the greatest of all that was ever seen.
         self.seen_rewards_2: Tensor = nn.Buffer(torch.tensor([math.inf, -math.inf]))
         self.seen_2NC: Tensor = nn.Buffer(self.seen_rewards_2[:, None, None].repeat(1, count, continuous))
+        self.residuals_KNC: Tensor = nn.Buffer(torch.zeros(_RESIDUALS, count, continuous))
 
     def forward(self, state: State, actions_BPA: Tensor, *, opinions: bool = False) -> Prediction:
         inputs_BD = self.inputs.encoder(self.inputs(state, actions_BPA))
@@ -121,9 +123,14 @@ class DenseModel(SimulationModel):
         return self._scaled(self.output(hidden_BD)[:, : self.splits[0]]), hidden_BD
 
     @torch.no_grad()
-    def deviation(self, hidden_BD: Tensor) -> Tensor:
-        """[B, N, C]: the standard deviation that the model expects of its own error."""
-        return DEVIATION_PER_ERROR * self._log_error(hidden_BD).exp() * (self.change_scale * self.regressed_NC)
+    def keep_residuals(self, steps: Windows, generator: torch.Generator) -> None:
+        """Keeps a sample of what the model misses on these steps, for an unroll to draw from."""
+        rows = torch.randint(len(steps.start), (_RESIDUALS,), generator=generator)
+        missed_BNC = (
+            steps.values_BTNF[rows, 0][..., self.encoder.continuous]
+            - self(steps.start[rows], steps.actions_BTPA[rows, 0]).continuous_BNC
+        )
+        self.residuals_KNC = missed_BNC * self.regressed_NC
 
     def outcomes(self, hidden_BD: Tensor) -> tuple[Tensor, Tensor]:
         """[B] each: the mean reward of participants that are all alive, and the mean chance that one terminates."""

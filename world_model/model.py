@@ -19,7 +19,6 @@ from world_model.vectors import VectorFeatures
 
 _OUTCOME_WIDTH = 24
 _REACH = 1000.0  # standard deviations from the mean, for columns with no declared bound
-DEVIATION_PER_ERROR = 1.2533  # a normal deviation, over its mean absolute value
 MEMBERS, MEMBER_WIDTH = 3, 32
 STAYS = 6.0  # an entity keeps its status until the data says otherwise
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from world_model import chance
 from world_model.categorical import choose
 from world_model.errors import NotFinite
-from world_model.model import DEVIATION_PER_ERROR, Prediction, SimulationModel
+from world_model.model import Prediction, SimulationModel
 from world_model.state import ABSENT, ALIVE, TERMINATED, State
 
 _LONG_ODDS = 7.0  # outcomes this many logits below the likeliest (under 0.1%) are never sampled
@@ -54,7 +54,7 @@ class WorldServer:
             raise NotFinite("The simulation model predicted NaN or infinity.")
         if generator is not None and self._noisy and prediction.log_error_BNC is not None:
             noise_BNC = torch.randn(continuous_BNC.shape, generator=generator, device=continuous_BNC.device)
-            deviation_BNC = DEVIATION_PER_ERROR * prediction.log_error_BNC.exp() * model.change_scale
+            deviation_BNC = 1.2533 * prediction.log_error_BNC.exp() * model.change_scale  # from mean absolute error
             continuous_BNC = continuous_BNC + noise_BNC * deviation_BNC * model.random_C
 
         values_BNF = state.values_BNF.clone()

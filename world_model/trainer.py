@@ -22,6 +22,7 @@ from world_model.timeline import Timeline, Windows
 
 _REPORT_EVERY = 50
 _UNROLL_EVERY = 4  # single steps in between are cheaper, and teach contacts faster
+_LATEST_STEPS = 2000  # whose errors a dense model keeps
 _NOISY_SHARE = 0.15  # of a typical change: a column whose median error stays above it is sampled
 
 
@@ -88,6 +89,9 @@ def train(
     result = descend(model, loss, draw, descent, device, report, keeper)
     trained = load_model(job.spec, job.size, result.weights)
     _mark_random_columns(trained, job.timeline)
+    if isinstance(trained, DenseModel):
+        latest = job.timeline.windows(job.timeline.transitions[-_LATEST_STEPS:], 1)
+        trained.keep_residuals(latest, torch.Generator().manual_seed(job.seed))
     return replace(result, weights=pack(trained.state_dict()))
 
 

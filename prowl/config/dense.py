@@ -20,7 +20,7 @@ DEFAULTS: dict[str, Any] = {
         "epochs": 1,
         "learning_rate": 2e-3,
         "gae_lambda": 0.95,
-        "novelty": 0.5,
+        "novelty": 1.0,
     },
     "mining": {"max_steps": 1000, "lookahead": 0},
     "adversary": {"share": 0.0},

@@ -1,0 +1,71 @@
+"""Worlds of one vector: their defaults, and that they are learned."""
+
+import pytest
+from harness import runtime
+
+from prowl import load_agents, load_world
+from prowl.config.layers import Choices
+from prowl.config.reading import read_overrides
+from prowl.stages import report, sequence
+from prowl.stages.runtime import open_runtime
+from prowl.workspace import ledger, models, preparing
+from prowl.workspace.results import EvaluationResult
+from world_model.checkpoint import TRAINING
+from world_model.resuming import thaw
+
+
+def dense(*overrides):
+    return Choices().updated(None, read_overrides(["model.architecture=dense", *overrides])).resolve()
+
+
+@pytest.mark.parametrize(("real_steps", "cycles"), [(5000, 7), (15_000, 13), (50_000, 24), (200_000, 99)])
+def test_cycles_follow_the_budget_and_captures_take_only_one_part(real_steps, cycles):
+    config = dense(f"budget.real_steps={real_steps}")
+    assert config.cycles == cycles
+    assert config.budget.captures_share * real_steps == pytest.approx(real_steps / (cycles + 1))
+
+
+def test_a_users_settings_win_over_the_dense_defaults():
+    config = dense("budget.real_steps=50000", "cycles=4", "agents.horizon=9")
+    assert (config.cycles, config.agents.horizon, config.budget.captures_share) == (4, 9, 0.04)
+
+
+def test_a_workspace_that_has_begun_keeps_its_model_and_its_cycles(tmp_path):
+    began = Choices().updated(None, read_overrides(["world.name=Pendulum-v1", "budget.real_steps=15000"])).to_save()
+    with open_runtime(tmp_path, began.updated(None, {"store": {"url": "folder"}})) as opened:
+        assert (opened.config.dense, opened.config.cycles) == (False, 3)
+
+
+def test_a_late_reward_is_learned_with_the_default_settings(tmp_path, ray_session):
+    """Only a reward some 60 steps ahead tells the agents to turn from the nearer one."""
+    settings = ["world.name=long_horizon:Haul", "store.url=folder", "budget.real_steps=4400", "cycles=3"]
+    quick = ["model.width=32", "agents.width=32", "finetune.base_steps=100", "finetune.steps=60", "test.episodes=2"]
+    with open_runtime(tmp_path, preparing.choose(tmp_path, None, read_overrides(settings + quick))) as opened:
+        sequence.run_all(opened)
+        assert ledger.spent(opened.workspace) <= 4400
+        assert report.test_report(opened, 3)["real_return"]["all"] > 300
+        last = EvaluationResult.of(opened.workspace, 3)
+        assert last.imagined_return["all"] == pytest.approx(last.real_return["all"], rel=0.25)
+    assert load_world(workspace=tmp_path).max_cycles == 500
+
+
+def test_two_agents_learn_as_a_team_and_their_optimizers_carry_over(tmp_path, ray_session):
+    with runtime(
+        tmp_path, "world.name=long_horizon:Seesaw", "agents.base_steps=60000", "finetune.base_steps=150"
+    ) as opened:
+        sequence.run_all(opened)
+
+        def updates(ref):
+            saved = thaw(models.checkpoint_of(opened.workspace, models.find(opened.workspace, ref)).files[TRAINING])
+            states = saved["team"]["optimizer"] if "team" in saved else saved["ranks"][0]
+            return max(state.get("count", 0) for state in states)
+
+        assert updates("world_model@v2") == 150 + 20
+        assert updates("agents@v2") == updates("agents@v1") + 1
+        exported = models.export(opened.workspace, "agents@v2", tmp_path / "export")
+    assert not any(TRAINING in file.name for file in exported)
+    team = load_agents(tmp_path / "export")
+    team.reset()
+    actions = team.act({"rider_0": [0.0], "rider_1": [0.0]})
+    assert actions["rider_0"][0] < -0.3 < 0.3 < actions["rider_1"][0]
+    assert team.act({"rider_1": [0.0]})["rider_1"] == pytest.approx(actions["rider_1"], abs=1e-5)

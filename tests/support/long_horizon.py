@@ -1,0 +1,40 @@
+"""References with continuous actions, for value gradients."""
+
+import gymnasium
+import numpy as np
+from toy_worlds import Toy, box
+
+
+class Haul(gymnasium.Env):
+    """A slow cart. Its reward grows to 1 with the distance hauled, but pulling costs what backing up pays.
+
+    Hauling wins only for a learner that looks more than 40 steps ahead. Backing up earns under 100, and hauling over 400.
+    """
+
+    observation_space, action_space = box(0, 1, 1), box(-1, 1, 1)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.time = self.np_random.uniform(0, 0.2), 0
+        return np.array([self.place], np.float32), {}
+
+    def step(self, action):
+        self.place, self.time = float(np.clip(self.place + 0.00375 * action[0] + 0.00325, 0, 1)), self.time + 1
+        return np.array([self.place], np.float32), self.place - 0.15 * float(action[0]), False, self.time >= 500, {}
+
+
+class Seesaw(Toy):
+    """Two riders who see the same thing, and share a reward for leaning opposite ways."""
+
+    observations = {"rider_0": box(-9, 9, 1), "rider_1": box(-9, 9, 1)}  # noqa: RUF012
+    actions = dict.fromkeys(observations, box(-1, 1, 1))
+
+    def begin(self):
+        self.tilt = self.random.uniform(-1, 1)
+
+    def move(self, actions):
+        self.tilt = 0.5 * self.tilt + 0.25 * float(actions["rider_1"][0] - actions["rider_0"][0])
+        return dict.fromkeys(actions, self.tilt)
+
+    def observe(self, agent):
+        return np.array([self.tilt], np.float32)

@@ -1,0 +1,82 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from harness import captures, learned, reference
+
+from world_model import regret
+from world_model.calibration import calibrate
+from world_model.checkpoint import LearnedWorld
+from world_model.dense import suits
+from world_model.server import WorldServer
+from world_model.settings import ModelSize
+from world_model.timeline import Timeline
+
+DENSE = ModelSize(architecture="dense", width=32, layers=1)
+
+
+@pytest.fixture(scope="module")
+def pendulum():
+    spec, episodes = captures("Pendulum-v1", 8)
+    return learned(spec, episodes, 100, DENSE), episodes
+
+
+def next_step(model, windows):
+    return WorldServer(model).step(windows.start, windows.actions_BTPA[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("name", "dense"),
+    [("Pendulum-v1", True), ("CartPole-v1", True), ("mpe2.simple_spread_v4", False), ("mpe2.simple_tag_v4", False)],
+)
+def test_the_spaces_choose_the_model(name, dense):
+    with reference(name) as opened:
+        assert suits(opened.spec) is dense
+
+
+def test_training_cuts_the_error_and_survives_a_checkpoint(pendulum):
+    world, episodes = pendulum
+    untrained = learned(world.model.spec, episodes, 0, DENSE).model
+    loaded = LearnedWorld.from_checkpoint(world.to_checkpoint()).model
+    before, after, again = (
+        regret.mean_error(regret.compare(model, episodes)) for model in (untrained, world.model, loaded)
+    )
+    assert after == again < before / 4
+
+
+def test_scales_follow_new_data_and_predictions_stay_the_same(pendulum):
+    world, episodes = pendulum
+    model, timeline = LearnedWorld.from_checkpoint(world.to_checkpoint()).model, Timeline(world.model.spec, episodes)
+    windows = timeline.windows(timeline.transitions, 1)
+    before = next_step(model, windows)
+
+    wider = [replace(episode, values=3 * episode.values + 1, rewards=2 * episode.rewards) for episode in episodes]
+    both = Timeline(model.spec, episodes + wider)
+    calibrate(model, both.windows(both.transitions, 1))
+    after = next_step(model, windows)
+    assert (model.encoder.std > 2 * world.model.encoder.std).all()
+    assert model.reward_scale > 1.5 * world.model.reward_scale
+    torch.testing.assert_close(after.state.values_BNF, before.state.values_BNF, atol=1e-3, rtol=0)
+    inside = (before.reward_BP > model.seen_rewards_2[0] / 2) & (before.reward_BP < 0)
+    torch.testing.assert_close(after.reward_BP[inside], before.reward_BP[inside], atol=1e-3, rtol=0)
+
+
+def test_imagination_stays_near_the_range_that_was_seen(pendulum):
+    world, episodes = pendulum
+    model, timeline = LearnedWorld.from_checkpoint(world.to_checkpoint()).model, Timeline(world.model.spec, episodes)
+    model.output.bias.data += 1e4
+    step = next_step(model, timeline.windows(timeline.transitions, 1))
+    rewards = np.concatenate([episode.rewards for episode in episodes])
+    assert rewards.max() <= step.reward_BP.max() <= rewards.max() + 0.21 * rewards.std()
+    assert (step.state.values_BNF <= timeline.values.amax(0) + 1.01 * model.encoder.std).all()
+
+
+@pytest.mark.parametrize("name", ["toy_worlds:Zoo", "toy_worlds:Masked", "toy_worlds:Shifts"])
+def test_it_can_be_asked_for_in_a_world_of_mixed_kinds_masks_and_comings_and_goings(name):
+    spec, episodes = captures(name, 20)
+    before, after = (
+        np.mean([compared.regret for compared in regret.compare(learned(spec, episodes, steps, DENSE).model, episodes)])
+        for steps in (0, 60)
+    )
+    assert after < before
