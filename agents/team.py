@@ -18,7 +18,7 @@ from world_model.spec import AgentId, WorldSpec
 from world_model.state import State
 from world_model.views import views_of
 
-NOISE_MEMORY = 0.7  # the correlation between one step's exploration and the next's
+NOISE_MEMORY = 0.5  # the correlation between one step's exploration and the next's
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import hardswish
+from torch.nn.functional import hardswish, huber_loss, smooth_l1_loss
 
 from world_model.categorical import CategoricalHeads
 from world_model.encoding import MAX_RESCALING, ColumnEncoder, columns_at, constant, indices
@@ -70,9 +70,7 @@ class DenseModel(SimulationModel):
     states.
     """
 
-    # Errors count squared up to a typical change. A model that takes contacts for outliers learns that nothing ever
-    # touches, and so gives the agents no gradient toward touching it.
-    state_weight, huber_threshold = 4.0, 1.0
+    state_weight = 4.0
 
     def _build_network(self) -> None:
         spec, width = self.spec, self.size.width
@@ -137,6 +135,15 @@ class DenseModel(SimulationModel):
         _, status_BND, reward_BP = self._heads(hidden_BD)
         odds_BPD = (status_BND[:, : self.participants] + self.stays_D)[..., ALIVE:].softmax(-1)
         return self.bounded_reward(reward_BP).mean(-1), odds_BPD[..., TERMINATED - ALIVE].mean(-1)
+
+    @staticmethod
+    def misfit(predicted: Tensor, real: Tensor) -> Tensor:
+        """A linear part makes the model precise, and a squared part makes it heed rare, large changes.
+
+        Without the second it takes contacts for outliers, and gives the agents no gradient toward making one.
+        """
+        precise = smooth_l1_loss(predicted, real, reduction="none", beta=0.1)
+        return precise + 0.75 * huber_loss(predicted, real, reduction="none", delta=3.0)
 
     def state_bounds(self) -> tuple[Tensor, Tensor]:
         (low_C, high_C), (least_NC, most_NC) = super().state_bounds(), self.seen_2NC

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import smooth_l1_loss
 
 from world_model.model import Prediction, SimulationModel
 from world_model.state import ABSENT, ALIVE, TERMINATED, State
@@ -69,7 +68,7 @@ class MultiStepLoss(nn.Module):
 
         def misfit(predicted: Tensor) -> Tensor:
             scaled = predicted / model.change_scale
-            return smooth_l1_loss(scaled, target_BNC.expand_as(scaled), reduction="none", beta=model.huber_threshold)
+            return model.misfit(scaled, target_BNC.expand_as(scaled))
 
         loss = model.state_weight * _mean(misfit(prediction.continuous_BNC), mask_BNC)
         if prediction.opinions and (log_error_BNC := prediction.log_error_BNC) is not None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import hardswish
+from torch.nn.functional import hardswish, smooth_l1_loss
 
 from world_model.attention import Neighbourhood, PairAttention
 from world_model.categorical import CategoricalHeads
@@ -45,9 +45,7 @@ class Prediction:
 class SimulationModel(nn.Module):
     """A linear prior plus an entity-attention network that predicts what the prior misses."""
 
-    # The weight of continuous columns in the loss, and the error, as a share of a typical change, above which it
-    # counts linearly so that outliers don't dominate.
-    state_weight, huber_threshold = 16.0, 0.02
+    state_weight = 16.0  # of the continuous columns in the loss
 
     def __init__(self, spec: WorldSpec, size: ModelSize) -> None:
         super().__init__()
@@ -147,6 +145,11 @@ class SimulationModel(nn.Module):
             log_error_BNC=self.error(hidden_BND.detach()).clamp(-8, 5) if self.regresses else None,
             opinions=self._opinions(torch.cat([inputs_BND, message_BND], -1), planned_BNC) if opinions else None,
         )
+
+    @staticmethod
+    def misfit(predicted: Tensor, real: Tensor) -> Tensor:
+        """The loss of each continuous column, in typical changes. It soon turns linear, so outliers don't dominate."""
+        return smooth_l1_loss(predicted, real, reduction="none", beta=0.02)
 
     def state_bounds(self) -> tuple[Tensor, Tensor]:
         """The least and the greatest values that an imagined state may have in its continuous columns."""

@@ -10,8 +10,8 @@ from typing import Any
 DEFAULTS: dict[str, Any] = {
     "cycles": 10,
     "budget": {"per_cycle": 2000},
-    "model": {"width": 128, "layers": 2},
-    "finetune": {"batch_size": 256, "horizon": 1, "learning_rate": 4e-3, "failure_share": 0.3},
+    "model": {"width": 256, "layers": 2},
+    "finetune": {"batch_size": 256, "horizon": 1, "learning_rate": 3.5e-3, "failure_share": 0.3},
     "agents": {
         "width": 128,
         "seats": 128,
@@ -43,7 +43,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "quick": {},
     "full": {
         "cycles": 25,
-        "model": {"width": 256},
+        "model": {"width": 384},
         "finetune": {"base_steps": 1000, "steps": 600, "megabytes": 256},
         "agents": {"base_steps": 256_000, "steps": 256_000},
         "test": {"episodes": 30},

@@ -19,7 +19,7 @@ class TrainingLength:
 
 
 _USUAL, _IN_A_LARGE_WORLD = TrainingLength(2000, 800, 500_000, 750_000), TrainingLength(800, 250, 200_000, 250_000)
-_DENSE = TrainingLength(500, 300, 100_000, 100_000)  # for each 2,000 real steps in a cycle, and for each agent
+_DENSE = TrainingLength(300, 300, 100_000, 100_000)  # for each 2,000 real steps in a cycle, and for each agent
 _DENSE_CYCLE = 2000
 
 

@@ -37,7 +37,7 @@ def test_a_workspace_that_has_begun_keeps_its_model_and_its_cycles(tmp_path):
 
 
 def test_a_late_reward_is_learned_with_the_default_settings(tmp_path, ray_session):
-    """Only a reward some 60 steps ahead tells the agents to turn from the nearer one."""
+    """Only the rewards of later steps tell the agents to give up the reward at hand."""
     settings = ["world.name=long_horizon:Haul", "store.url=folder", "budget.real_steps=4400", "cycles=3"]
     quick = ["model.width=32", "agents.width=32", "finetune.base_steps=100", "finetune.steps=60", "test.episodes=2"]
     with open_runtime(tmp_path, preparing.choose(tmp_path, None, read_overrides(settings + quick))) as opened:

@@ -8,7 +8,7 @@ from toy_worlds import Toy, box
 class Haul(gymnasium.Env):
     """A slow cart. Its reward grows to 1 with the distance hauled, but pulling costs what backing up pays.
 
-    Hauling wins only for a learner that looks more than 40 steps ahead. Backing up earns under 100, and hauling over 400.
+    Only a learner that looks over 40 steps ahead will haul. Backing up earns under 100, and hauling over 400.
     """
 
     observation_space, action_space = box(0, 1, 1), box(-1, 1, 1)
