@@ -16,13 +16,15 @@ from prowl.stages.runtime import open_runtime
 from prowl.workspace import cycles, preparing
 
 
-@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("*.tar.gz")), ids=lambda each: each.name)
+@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("*.tar.gz")), ids=lambda path: path.name)
 def test_a_released_workspace_opens_whole_and_trains_on(archive, tmp_path, ray_session):
     with tarfile.open(archive) as opened:
         opened.extractall(tmp_path, filter="data")
     then, now = json.loads((tmp_path / "answers.json").read_text()), answers(tmp_path)
-    assert now.pop("seen") == pytest.approx(then.pop("seen"), abs=1e-4)
-    assert now == then
+    for name, action in then.pop("actions").items():
+        assert now["actions"][name] == pytest.approx(action, abs=1e-4)
+    for key, answer in then.items():  # Older archives answer fewer questions.
+        assert now[key] == (pytest.approx(answer, abs=1e-4) if key in ("seen", "trace") else answer), key
 
     with pytest.raises(ConfigError, match="has begun"):
         preparing.choose(tmp_path, None, {"seed": 77})
