@@ -1,4 +1,4 @@
-"""Loading trained models. This imports none of Ray, Dagster and DeepSpeed."""
+"""These functions load trained models. They import none of Ray, Dagster and DeepSpeed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Place = str | PathLike[str]
 
 
 def load_world(ref: Place = "world_model@champion", workspace: Place | None = None) -> LearnedEnv:
-    """A version of the learned world, as a PettingZoo parallel environment. `ref` may be an exported folder."""
+    """Loads a version of the learned world as a PettingZoo parallel environment. `ref` may be an exported folder."""
     with own_packages():
         from world_model.checkpoint import LearnedWorld
         from world_model.env import LearnedEnv
@@ -27,7 +27,7 @@ def load_world(ref: Place = "world_model@champion", workspace: Place | None = No
 
 
 def load_agents(ref: Place = "agents@champion", workspace: Place | None = None) -> Team:
-    """A version of the agents. Call `reset()` for each episode, then `act(observations)` for each step."""
+    """Loads a version of the agents. Call `reset()` for each episode, then `act(observations)` for each step."""
     with own_packages():
         from agents.team import Team
 
@@ -35,7 +35,7 @@ def load_agents(ref: Place = "agents@champion", workspace: Place | None = None) 
 
 
 def load_renderer(ref: Place = "renderer@champion", workspace: Place | None = None) -> Screens:
-    """A version of the renderer. Call `render(env)` after each reset and step of a loaded world."""
+    """Loads a version of the renderer. Call `render(env)` after each reset and step of a loaded world."""
     with own_packages():
         from world_model.renderer.model import Renderer
         from world_model.renderer.streams import Screens

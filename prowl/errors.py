@@ -1,4 +1,4 @@
-"""Errors that a user can act on. The CLI prints each as one message, with no traceback."""
+"""A user can act on these errors. The CLI prints each as one message, with no traceback."""
 
 import errno
 
@@ -7,11 +7,11 @@ from world_model.errors import NotFinite, WorldModelError
 
 
 class ProwlError(Exception):
-    """A mistake in what was asked for."""
+    """There is a mistake in what was asked for."""
 
 
 class ConfigError(ProwlError):
-    """A setting that is unknown, malformed, out of range or unfit for the workspace."""
+    """A setting is unknown, malformed, out of range or unfit for the workspace."""
 
 
 class ReferenceFault(ProwlError):
@@ -19,7 +19,7 @@ class ReferenceFault(ProwlError):
 
 
 class BadCaptures(ProwlError):
-    """Recordings that are wrong or ambiguous, or that don't fit the workspace's world."""
+    """Recordings are wrong or ambiguous, or don't fit the workspace's world."""
 
 
 class BudgetSpent(ProwlError):
@@ -31,7 +31,7 @@ EXPECTED = (ProwlError, InfraError, WorldModelError)
 
 
 def exit_code(error: BaseException) -> int:
-    """2 for a user's mistake, and 1 for work that was asked for correctly and failed."""
+    """Returns 2 for a user's mistake, and 1 for work that was asked for correctly and failed."""
     return 1 if isinstance(error, ServiceError | NotFinite) else 2
 
 

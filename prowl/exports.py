@@ -1,4 +1,4 @@
-"""Writing files where a user asked for them."""
+"""This module writes files where a user asked for them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from prowl.errors import ProwlError
 
 
 def write_export(folder: Path, files: dict[str, bytes]) -> list[Path]:
-    """Overwrites nothing."""
+    """Writes the files into a folder, and overwrites nothing."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ProwlError(f"{folder} already exists and isn't an empty folder. Name a new one.")
     for name, data in files.items():

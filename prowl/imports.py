@@ -42,14 +42,14 @@ def _meaning(*, own: bool, names: tuple[str, ...], path: list[str]) -> Iterator[
     before = list(sys.path)
     others = tuple(name for name in names if _resolves_to_own(name) != own)
     displaced = _take(others)
-    sys.modules.update({key: each for key, each in _set_aside[own].items() if key.partition(".")[0] in others})
+    sys.modules.update({key: module for key, module in _set_aside[own].items() if key.partition(".")[0] in others})
     if others or not own:
         sys.path[:0] = path
         importlib.invalidate_caches()
     try:
         yield
     finally:
-        sys.path[:] = [*before, *(each for each in sys.path if each not in before and each not in path)]
+        sys.path[:] = [*before, *(entry for entry in sys.path if entry not in before and entry not in path)]
         _set_aside[own].update(_take(others))
         sys.modules.update(displaced)
 

@@ -1,4 +1,4 @@
-"""Where a workspace is, and where it keeps things."""
+"""This module says where a workspace is, and where it keeps things."""
 
 import os
 from pathlib import Path
@@ -28,7 +28,7 @@ def lock_path(workspace: Path) -> Path:
 
 
 def writers_lock_path(workspace: Path) -> Path:
-    """Shared by whoever stores objects without the run's lock, so that `prowl gc` doesn't take them for litter."""
+    """Whoever stores objects without the run's lock shares this one, so that `prowl gc` leaves them alone."""
     return workspace / "writers.lock"
 
 

@@ -54,7 +54,7 @@ def to_stderr(line: str) -> None:
 
 
 class ProgressLines:
-    """Progress for a log: a line when a task starts, and then at most one every `every_s` seconds."""
+    """Writes progress for a log: a line when a task starts, and then at most one every `every_s` seconds."""
 
     def __init__(self, write: Callable[[str], object], every_s: float = 10) -> None:
         self._write, self._every_s = write, every_s
@@ -67,6 +67,6 @@ class ProgressLines:
 
 
 def after_a_while(seconds: float = 3) -> Progress:
-    """Lines on stderr, for a command that is usually over at once."""
+    """Returns progress that stays quiet at first, for a command that is usually over at once."""
     lines, start = ProgressLines(to_stderr, every_s=5), time.monotonic() + seconds
     return lambda task, done, total: lines(task, done, total) if time.monotonic() > start else None

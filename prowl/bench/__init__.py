@@ -1,1 +1,1 @@
-"""Benchmarks. Each returns its figures, and asserts nothing."""
+"""Each benchmark returns its figures, and asserts nothing. Only `prowl bench` loads this package."""

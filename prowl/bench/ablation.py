@@ -1,4 +1,4 @@
-"""Which parts of the method pay: arms with equal real steps and gradient steps, tested on strangers' play.
+"""The ablation shows which parts of the method pay. Its arms get equal steps, and are tested on strangers' play.
 
 Each seed has one base workspace, which every arm copies and continues. The strangers are agents from a workspace of
 their own, so no arm has trained on their play. Everything is a workspace in one folder, and so resumes.
@@ -54,10 +54,10 @@ def measure(
 
 
 def _exam(folder: Path, opener: Opener, test_steps: int, seed: int) -> Exam:
-    """Once it is set, processes that run other seeds can share it."""
+    """Builds the test episodes. Once they exist, processes that run other seeds can share them."""
     home = folder / f"strangers-{seed}"
     files = [home / f"{name}-{test_steps}.parquet" for name in ("play", "captures")]
-    if not all(each.exists() for each in files):
+    if not all(file.exists() for file in files):
         with opener(folder / "settings", ()) as runtime:
             effort = stronger(runtime.config)
         with opener(home, [*STRANGERS, *effort, f"seed={_STRANGERS_SEED + seed}"]) as runtime:
@@ -84,10 +84,10 @@ def _run(folder: Path, opener: Opener, seed: int, arm: str, exam: Exam) -> dict[
 
 
 def _score(runtime: Runtime, exam: Exam) -> dict[str, float]:
-    """Of the last versions, whatever the promotion rules said."""
+    """Scores the last versions, whatever the promotion rules said."""
     model = runtime.world(models.find(runtime.workspace, f"{WORLD_MODEL}@latest")).model
     comparisons = regret.compare(model, exam.play)
-    errors = np.sort(np.concatenate([each.end_errors for each in comparisons]))
+    errors = np.sort(np.concatenate([comparison.end_errors for comparison in comparisons]))
     summaries = status.status(runtime.workspace)["cycles"]
     return {
         "error": float(errors.mean()),
@@ -96,12 +96,15 @@ def _score(runtime: Runtime, exam: Exam) -> dict[str, float]:
         "captures_error": regret.mean_error(regret.compare(model, exam.captures)),
         "cross_play": _cross_play(runtime, exam),
         "real_steps": ledger.spent(runtime.workspace),
-        "seconds": sum(sum(each["seconds"].values()) for each in summaries),
+        "seconds": sum(sum(summary["seconds"].values()) for summary in summaries),
     }
 
 
 def _miss_rate(spec: WorldSpec, real: Sequence[Episode], comparisons: Sequence[Comparison], tolerance: float) -> float:
-    """The share of 10-step windows that end with any agent over `MISS_DISTANCE` off: on a grid, in another cell."""
+    """Returns the share of 10-step windows that end with any agent over `MISS_DISTANCE` off.
+
+    On a grid, that means in another cell.
+    """
     if not spec.position:
         return regret.miss_rate(comparisons, tolerance)
     misses, agents = [], len(spec.participants)
@@ -113,7 +116,7 @@ def _miss_rate(spec: WorldSpec, real: Sequence[Episode], comparisons: Sequence[C
 
 
 def _cross_play(runtime: Runtime, exam: Exam) -> float:
-    """The mean return of each team in turn, against the strangers' others. A lone team plays by itself."""
+    """Returns the mean return of each team in turn, against the strangers' others. A lone team plays by itself."""
     own, strangers = TeamPlayer(_latest_team(runtime)), TeamPlayer(exam.strangers)
     count, cycle = max(2, len(exam.play) // 16), cycles.completed(runtime.workspace)
     returns = [

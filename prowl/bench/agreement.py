@@ -1,4 +1,4 @@
-"""Are two participants who both see an entity shown it in the same place? This reads only the generated pixels.
+"""This checks that two participants are shown an entity in the same place. It reads only the generated pixels.
 
 An entity's look is the pixels that change when the reference draws the state without it. That look is searched
 for in the generated frame, and is found where it fits at least twice as well as the bare ground does.
@@ -41,14 +41,14 @@ def measure(runtime: Runtime, renderer: Renderer, timeline: Timeline) -> dict[st
                     places[slot].append(
                         locate(drawn[view].numpy(), bare, generated[view].numpy(), renderer.camera.pixels // 2)
                     )
-        for first, second in (pair for each in places.values() for pair in itertools.combinations(each, 2)):
+        for first, second in (pair for place in places.values() for pair in itertools.combinations(place, 2)):
             pairs += 1
             agreed += bool(first is not None and second is not None and np.abs(first - second).max() <= 1)
     return {"agreement": agreed / max(1, pairs), "agreement_pairs": pairs}
 
 
 def locate(drawn: np.ndarray, bare: np.ndarray, generated: np.ndarray, reach: int) -> np.ndarray | None:
-    """How many pixels from its true place `generated` has the entity, or None if it isn't within reach."""
+    """Returns how many pixels from its true place `generated` has the entity, or None if it isn't within reach."""
     rows, columns = np.nonzero(np.abs(drawn.astype(int) - bare).max(-1) > _CHANGE)
     look = drawn[rows, columns].astype(np.float32)
     padded = np.pad(generated, ((reach, reach), (reach, reach), (0, 0)), mode="edge")

@@ -1,4 +1,4 @@
-"""Scoring predicted arena episodes, and the baseline that they are scored beside."""
+"""This module scores predicted arena episodes, and gives the baseline that they are scored beside."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,10 @@ def fighter_at(spec: WorldSpec, episode: Episode, step: int, slot: int) -> Fight
 
 
 def ignoring_interactions(spec: WorldSpec, episode: Episode, horizon: int) -> Episode:
-    """The arena's true rules, with each fighter alone on the map. It restarts from the truth every `horizon` steps."""
+    """Predicts by the arena's true rules, with each fighter alone on the map.
+
+    It restarts from the truth every `horizon` steps.
+    """
     values, health = episode.values.copy(), spec.span("hero", "health")[0]
     for slot in range(len(spec.participants)):
         for step in range(len(episode)):
@@ -34,7 +37,7 @@ def ignoring_interactions(spec: WorldSpec, episode: Episode, horizon: int) -> Ep
 
 
 def position_error(spec: WorldSpec, real: Sequence[Episode], predicted: Sequence[Episode], horizon: int) -> float:
-    """The mean distance of fighters from their true cells at the end of each open-loop window."""
+    """Returns the mean distance of fighters from their true cells at the end of each open-loop window."""
     gaps = []
     for truth, guess in zip(real, predicted, strict=True):
         stride = min(horizon, len(truth))
@@ -43,7 +46,7 @@ def position_error(spec: WorldSpec, real: Sequence[Episode], predicted: Sequence
 
 
 def one_step_scores(spec: WorldSpec, real: Sequence[Episode], predicted: Sequence[Episode]) -> dict[str, float]:
-    """Over standing fighters. One is blocked if it was to move and didn't. Burns from lava aren't hits."""
+    """Scores the standing fighters. One is blocked if it was to move and didn't. Burns from lava aren't hits."""
     health, rows = spec.span("hero", "health")[0], []
     for truth, guess in zip(real, predicted, strict=True):
         for step, slot in np.argwhere(truth.values[:-1, : len(spec.participants), health] > 0).tolist():

@@ -1,4 +1,4 @@
-"""The ablation's arms, as settings, and the summary of their runs."""
+"""This module defines the ablation's arms as settings, and summarises their runs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -43,12 +43,12 @@ ARMS = {
     "full": (*_MINING, _ADVERSARY, _GATE),
 }
 STRANGERS = ARMS["by_error"]
-_STRANGERS_BUDGET = 9000  # at most: their model needs only to be good enough to train_agents in
+_STRANGERS_BUDGET = 9000  # at most: their model needs only to be good enough to train in
 _CONFIDENCE = 0.9
 
 
 def stronger(config: Config) -> list[str]:
-    """The strangers train_agents for longer than any arm's agents, as those that a user goes on to train would."""
+    """The strangers train for longer than any arm's agents, as those that a user goes on to train would."""
     scaled = {"base_steps": (config.agents.base_steps, 5 / 3), "steps": (config.agents.steps, 4)}
     real_steps = max(min(3 * budget.total(config), _STRANGERS_BUDGET), budget.minimum(config))
     return [
@@ -59,17 +59,17 @@ def stronger(config: Config) -> list[str]:
 
 def require_fair(arms: Sequence[str], overrides: Sequence[str]) -> None:
     """A setting that the arms or seeds replace would be ignored."""
-    if unknown := [each for each in arms if each not in ARMS]:
+    if unknown := [arm for arm in arms if arm not in ARMS]:
         raise ProwlError(f"There is no arm {unknown[0]!r}. Arms: {', '.join(ARMS)}.")
-    own = {"seed", "store.url", "registry.url", *(each.partition("=")[0] for each in ARMS["full"])}
-    if clash := [key for each in overrides if (key := each.partition("=")[0].strip()) in own]:
+    own = {"seed", "store.url", "registry.url", *(setting.partition("=")[0] for setting in ARMS["full"])}
+    if clash := [key for override in overrides if (key := override.partition("=")[0].strip()) in own]:
         raise ProwlError(f"The ablation sets {clash[0]} itself. Choose runs with --seed and --arm.")
 
 
 def summarise(runs: Mapping[str, Sequence[Mapping[str, float]]]) -> Document:
     """`runs` has each arm's scores, by seed. Reductions are of the full method's misses, paired by seed."""
-    arms = {arm: {name: _interval([run[name] for run in each]) for name in each[0]} for arm, each in runs.items()}
-    figures = {f"{arm}_miss_rate": each["miss_rate"]["mean"] for arm, each in arms.items()}
+    arms = {arm: {name: _interval([run[name] for run in scores]) for name in scores[0]} for arm, scores in runs.items()}
+    figures = {f"{arm}_miss_rate": summary["miss_rate"]["mean"] for arm, summary in arms.items()}
     for name, rival in (("miss_reduction", "uniform"), ("miss_reduction_against_by_error", "by_error")):
         if {"full", rival} <= runs.keys() and (theirs := arms[rival]["miss_rate"]["mean"]):
             pairs = zip(runs["full"], runs[rival], strict=True)
@@ -81,6 +81,6 @@ def summarise(runs: Mapping[str, Sequence[Mapping[str, float]]]) -> Document:
 
 
 def _interval(values: Sequence[float]) -> Document:
-    """The mean, and half the width of Student's 90% interval."""
+    """Returns the mean, and half the width of Student's 90% interval."""
     margin = float(stats.sem(values) * stats.t.ppf((1 + _CONFIDENCE) / 2, len(values) - 1)) if len(values) > 1 else None
     return {"mean": float(np.mean(values)), "margin": margin}

@@ -1,4 +1,4 @@
-"""Cycles on a two-node Ray cluster with PostgreSQL and MinIO, and the loss of its worker node."""
+"""This benchmark runs cycles on a two-node Ray cluster with PostgreSQL and MinIO, and kills its worker node."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -81,7 +81,7 @@ def measure(folder: Path, kill_in: Sequence[str], overrides: Sequence[str], tell
 
 
 def _await_work(command: Command, stage: str, tally: Path) -> None:
-    """Until the stage has taken some real steps, or has saved a checkpoint."""
+    """Waits until the stage has taken some real steps, or has saved a checkpoint."""
 
     def reached(condition: Callable[[], bool]) -> None:
         wait_for(lambda: condition() or not command.running, 900, f"stage {stage}")

@@ -1,4 +1,4 @@
-"""Running `prowl` commands in other processes, and seeing what they leave behind."""
+"""This module runs `prowl` commands in other processes, and sees what they leave behind."""
 
 import ctypes
 import multiprocessing
@@ -36,7 +36,7 @@ def wait_for(condition: Callable[[], T | None], seconds: float, what: str) -> T:
 
 
 class Command:
-    """The real command line, in a fork of a process that has already imported the libraries.
+    """A command runs the real command line, in a fork of a process that has already imported the libraries.
 
     With `small_disk`, the workspace is on a disk of its own for as long as it runs.
     """
@@ -67,16 +67,16 @@ class Command:
     def descendants(self, titled: str) -> list[psutil.Process]:
         found = []
         with suppress(psutil.Error):
-            for each in psutil.Process(self.pid).children(recursive=True):
+            for child in psutil.Process(self.pid).children(recursive=True):
                 with suppress(psutil.Error):
-                    found += [each] * " ".join(each.cmdline()).startswith(titled)
+                    found += [child] * " ".join(child.cmdline()).startswith(titled)
         return found
 
     def kill(self) -> None:
         self._process.kill()
 
     def ctrl_c(self) -> None:
-        """To its whole process group, as a terminal sends it."""
+        """Interrupts the whole process group, as a terminal does."""
         with suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGINT)
 
@@ -135,14 +135,14 @@ class Orphans:
         ctypes.CDLL(None).prctl(_SUBREAPER, 0, 0, 0, 0)
 
     def living(self) -> list[psutil.Process]:
-        """All descendants, once those that ended as orphans have been collected, as init would have done."""
+        """Returns all descendants, after collecting those that ended as orphans, as init would have done."""
         found = []
-        for each in psutil.Process().children(recursive=True):
+        for child in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, ChildProcessError):
-                if each.status() == psutil.STATUS_ZOMBIE and each.ppid() == os.getpid():
-                    os.waitpid(each.pid, os.WNOHANG)
+                if child.status() == psutil.STATUS_ZOMBIE and child.ppid() == os.getpid():
+                    os.waitpid(child.pid, os.WNOHANG)
                 else:
-                    found.append(each)
+                    found.append(child)
         return found
 
     @contextmanager
@@ -152,10 +152,10 @@ class Orphans:
 
         def strays() -> list[psutil.Process]:
             left = []
-            for each in set(self.living()) - earlier:
+            for process in set(self.living()) - earlier:
                 with suppress(psutil.Error):
-                    if each.status() != psutil.STATUS_ZOMBIE and not _is_ours(each):
-                        left.append(each)
+                    if process.status() != psutil.STATUS_ZOMBIE and not _is_ours(process):
+                        left.append(process)
             return left
 
         try:
@@ -163,14 +163,14 @@ class Orphans:
         finally:
             with suppress(ServiceError):
                 wait_for(lambda: not strays(), seconds, "processes to end")
-            for each in strays():
+            for stray in strays():
                 with suppress(psutil.Error):
-                    found.append(" ".join(each.cmdline()).strip()[:200])
-                    each.kill()
+                    found.append(" ".join(stray.cmdline()).strip()[:200])
+                    stray.kill()
 
 
 def _is_ours(process: psutil.Process) -> bool:
-    """A trial's own server, which was started again, or the helpers of `multiprocessing`."""
+    """Says whether this is a trial's own server, which was started again, or a helper of `multiprocessing`."""
     if process.ppid() == os.getpid() and "from multiprocessing." in " ".join(process.cmdline()):
         return True
     return f"/{FOLDER_PREFIX}" in process.cwd()
@@ -179,8 +179,8 @@ def _is_ours(process: psutil.Process) -> bool:
 @contextmanager
 def environment(*settings: Mapping[str, str]) -> Iterator[None]:
     before = dict(os.environ)
-    for each in settings:
-        os.environ.update(each)
+    for setting in settings:
+        os.environ.update(setting)
     try:
         yield
     finally:

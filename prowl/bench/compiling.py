@@ -1,4 +1,4 @@
-"""How often a description compiles to a world that runs, and to one that is right."""
+"""This benchmark measures how often a description compiles to a world that runs, and to one that is right."""
 
 import random
 from collections.abc import Callable, Iterable
@@ -44,7 +44,7 @@ def measure(config: Config, names: Iterable[str], jobs: int, tell: Callable[[str
                 raise
             return {"name": name, **{side: {"runs": False, "difference": str(error)} for side in ("first", "kept")}}
         sides = {"first": outcome.trail[0], "kept": outcome.best}
-        scored = {side: _scored(each, chosen[name]["behaviour"]) for side, each in sides.items()}
+        scored = {side: _scored(candidate, chosen[name]["behaviour"]) for side, candidate in sides.items()}
         tell(f"{name}: {scored['kept']['difference'] or 'right'}")
         return {
             "name": name,
@@ -59,7 +59,7 @@ def measure(config: Config, names: Iterable[str], jobs: int, tell: Callable[[str
             rows = list(threads.map(attempt, chosen))
         finally:
             threads.shutdown(cancel_futures=True)
-    figures: dict[str, float] = {"descriptions": len(rows), "tokens": sum(each.tokens for each in clients.values())}
+    figures: dict[str, float] = {"descriptions": len(rows), "tokens": sum(client.tokens for client in clients.values())}
     for side, ending in (("first", "_without_repair"), ("kept", "")):
         for name in ("runs", "right", "passes_fixed_checks", "accepted", "accepted_but_wrong"):
             figures[name + ending] = sum(bool(row[side].get(name)) for row in rows) / len(rows)
@@ -79,7 +79,10 @@ def _scored(candidate: loop.Candidate, behaviour: str) -> Document:
 
 
 def difference(source: str, behaviour: str) -> str | None:
-    """The first, in any state, reward or end. Spelling is forgiven, and so are properties that the program adds."""
+    """Describes the first difference in a state, a reward or an ending.
+
+    It forgives spelling, and properties that the program adds.
+    """
     try:
         with closing(Program(source)) as ours, closing(Program(behaviour)) as truth:
             return _in_play(ours, truth)
@@ -90,7 +93,7 @@ def difference(source: str, behaviour: str) -> str | None:
 def _in_play(ours: Program, truth: Program) -> str | None:
     declared, draws = truth.declaration, random.Random(0)
     spellings = {
-        key(agent): (agent, {key(each): each for each in own}) for agent, own in ours.declaration.actions.items()
+        key(agent): (agent, {key(item): item for item in own}) for agent, own in ours.declaration.actions.items()
     }
     if {name: set(own) for name, (_, own) in spellings.items()} != {
         key(name): set(map(key, own)) for name, own in declared.actions.items()
@@ -108,12 +111,12 @@ def _in_play(ours: Program, truth: Program) -> str | None:
             real = truth.step(theirs, actions, step)
             made = ours.step(
                 mine,
-                {spellings[key(name)][0]: spellings[key(name)][1][key(each)] for name, each in actions.items()},
+                {spellings[key(name)][0]: spellings[key(name)][1][key(action)] for name, action in actions.items()},
                 step,
             )
             ends = [
-                each.done or step + 1 >= program.declaration.max_steps
-                for each, program in ((made, ours), (real, truth))
+                world.done or step + 1 >= program.declaration.max_steps
+                for world, program in ((made, ours), (real, truth))
             ]
             if (
                 not _agrees(made.after, real.after)

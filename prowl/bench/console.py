@@ -1,4 +1,4 @@
-"""How fast the console answers with a long history.
+"""This benchmark measures how fast the console answers when a workspace has a long history.
 
 One real smoke cycle on the arena is run, and its rows are copied until there are enough cycles and failures.
 """
@@ -78,7 +78,7 @@ def _grow(tx: Transaction, cycles: int, failures: int) -> FailureCase:
         (FailureSet, "id"),
         (Version, "cycle"),
     ):
-        rows = [_columns(each) for each in tx.all(table, **{key: 1})]
+        rows = [_columns(row) for row in tx.all(table, **{key: 1})]
         later = [
             row | {name: number + (name == "version") for name in ("id", "cycle", "version") if name in row}
             for number in range(2, cycles + 1)
@@ -95,4 +95,4 @@ def _grow(tx: Transaction, cycles: int, failures: int) -> FailureCase:
 
 
 def _columns(row: Row) -> dict[str, Any]:
-    return {each.name: getattr(row, each.name) for each in row.__table__.columns}
+    return {column.name: getattr(row, column.name) for column in row.__table__.columns}

@@ -1,4 +1,4 @@
-"""What a world's steps cost in arithmetic, memory traffic and storage, which is the same on any device."""
+"""This benchmark counts a step's arithmetic, memory traffic and storage, which are the same on any device."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ _BATCH, _HORIZON = 16, 4
 
 
 class _Traffic(TorchDispatchMode):
-    """Of the operations that aren't views. On a GPU each is about one launch."""
+    """Counts the tensor operations that aren't views. On a GPU each is about one launch."""
 
     operations = bytes = 0
 
@@ -29,7 +29,9 @@ class _Traffic(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         if not func.is_view:
             self.operations += 1
-            self.bytes += sum(each.nbytes for each in tree_leaves((args, result)) if isinstance(each, torch.Tensor))
+            self.bytes += sum(
+                tensor.nbytes for tensor in tree_leaves((args, result)) if isinstance(tensor, torch.Tensor)
+            )
         return result
 
 
@@ -45,9 +47,9 @@ def measure(runtime: Runtime) -> dict[str, float]:
     )
     return {
         "entities": len(runtime.spec.entities),
-        "model_parameters": sum(each.numel() for each in model.parameters()),
-        "policy_parameters": sum(each.numel() for network in team.networks for each in network.parameters()),
-        "bytes_per_agent_step": 4 * max(each.input_width for each in team.networks),
+        "model_parameters": sum(weights.numel() for weights in model.parameters()),
+        "policy_parameters": sum(weights.numel() for network in team.networks for weights in network.parameters()),
+        "bytes_per_agent_step": 4 * max(network.input_width for network in team.networks),
         "stored_bytes_per_real_step": sum(runtime.workspace.store.sizes().values()) / steps,
         **_cost(
             "imagined", lambda: len(imagination.play(team.networks, batch.start, _HORIZON, torch.Generator()).steps)

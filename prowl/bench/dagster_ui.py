@@ -1,4 +1,4 @@
-"""Doing what a person does in the Dagster UI, through the API that the UI itself calls."""
+"""This module does what a person does in the Dagster UI, through the API that the UI itself calls."""
 
 import json
 import re
@@ -20,7 +20,7 @@ class DagsterUi:
         self._url, self.command = url, command
 
     def launch(self, stages: Sequence[str]) -> str:
-        selector = _REPOSITORY | {"jobName": "cycle", "assetSelection": [{"path": [each]} for each in stages]}
+        selector = _REPOSITORY | {"jobName": "cycle", "assetSelection": [{"path": [stage]} for stage in stages]}
         query = "mutation($x: ExecutionParams!) {launchRun(executionParams: $x) {... on LaunchRunSuccess {run {id}}}}"
         return self._ask(query, {"selector": selector})["run"]["id"]
 
@@ -29,7 +29,7 @@ class DagsterUi:
 
     def statuses(self) -> list[str]:
         found = self._ask("query($x: Int) {runsOrError(limit: $x) {... on Runs {results {status}}}}", 10_000)
-        return [each["status"] for each in found["results"]]
+        return [result["status"] for result in found["results"]]
 
     def cancel(self, run_id: str) -> None:
         self._ask("mutation($x: String!) {terminateRun(runId: $x) {__typename}}", run_id)

@@ -1,4 +1,4 @@
-"""Real return against real steps, beside model-free PPO, and what each would take on a slow simulator."""
+"""This benchmark plots real return against real steps and against time, beside model-free PPO."""
 
 import itertools
 import time
@@ -33,7 +33,7 @@ class Point:
 
     @property
     def slow_seconds(self) -> float:
-        """If each real step took `SLOW_STEP_S` longer."""
+        """This is the time that it would take if each real step took `SLOW_STEP_S` longer."""
         return self.seconds + SLOW_STEP_S * self.real_steps
 
 
@@ -51,12 +51,12 @@ def measure(runtime: Runtime, baseline_steps: int, tuning_steps: int, episodes: 
     ours = list(_own_curve(runtime, episodes))
     runtime.require_ray("The baseline", cpus=1, gpus=0)
     trials = {
-        each: next(_stock_curve(runtime, *each, tuning_steps, 1, episodes, "tuning")).mean_return for each in _GRID
+        trial: next(_stock_curve(runtime, *trial, tuning_steps, 1, episodes, "tuning")).mean_return for trial in _GRID
     }
-    rate, batch = max(trials, key=lambda each: trials[each])
+    rate, batch = max(trials, key=lambda trial: trials[trial])
     theirs = list(_stock_curve(runtime, rate, batch, baseline_steps, _POINTS, episodes, "efficiency"))
 
-    shared = min(max(each.mean_return for each in curve) for curve in (ours, theirs))
+    shared = min(max(point.mean_return for point in curve) for curve in (ours, theirs))
     own, other = (_first_to_reach(shared, curve) for curve in (ours, theirs))
     figures = {
         "return": ours[-1].mean_return,
@@ -76,11 +76,11 @@ def measure(runtime: Runtime, baseline_steps: int, tuning_steps: int, episodes: 
 
 def _own_curve(runtime: Runtime, episodes: int) -> Iterator[Point]:
     found, steps, seconds = status(runtime.workspace), 0, 0.0
-    for each in (found["base"], *found["cycles"]):
-        steps += each["real_steps"]
-        seconds += sum(spent for stage, spent in each["seconds"].items() if stage != "test_report")
-        if each["state"] == cycles.COMPLETE:
-            team = runtime.team(models.numbered(runtime.workspace, AGENTS, each["versions"][AGENTS]))
+    for cycle in (found["base"], *found["cycles"]):
+        steps += cycle["real_steps"]
+        seconds += sum(spent for stage, spent in cycle["seconds"].items() if stage != "test_report")
+        if cycle["state"] == cycles.COMPLETE:
+            team = runtime.team(models.numbered(runtime.workspace, AGENTS, cycle["versions"][AGENTS]))
             yield Point(steps, seconds, _mean_return(runtime, TeamPlayer(team), episodes, "efficiency"))
 
 
@@ -117,8 +117,8 @@ def _stock_curve(
 
 def _mean_return(runtime: Runtime, player: Player, episodes: int, series: str) -> float:
     played = play_tests(runtime, cycles.completed(runtime.workspace), player, episodes, series)
-    return float(np.mean([each.mean_return() for each in played]))
+    return float(np.mean([episode.mean_return() for episode in played]))
 
 
 def _first_to_reach(target: float, curve: Sequence[Point]) -> Point:
-    return next(each for each in curve if each.mean_return >= target)
+    return next(point for point in curve if point.mean_return >= target)

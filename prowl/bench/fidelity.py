@@ -1,4 +1,4 @@
-"""How right the champion world model is about the arena, on maps that it has never seen."""
+"""This benchmark measures how right the champion world model is about the arena, on maps that it has never seen."""
 
 import time
 from collections.abc import Sequence
@@ -51,9 +51,9 @@ def _accuracy(runtime: Runtime, model: SimulationModel, episodes: Sequence[Episo
                 f"Horizons scored for the {'baseline' if prefix else 'model'}", HORIZONS.index(horizon), len(HORIZONS)
             )
             if prefix:
-                predicted = [arena_steps.ignoring_interactions(spec, each, horizon) for each in episodes]
+                predicted = [arena_steps.ignoring_interactions(spec, episode, horizon) for episode in episodes]
             else:
-                predicted = [each.predicted for each in regret.compare(model, episodes, horizon)]
+                predicted = [comparison.predicted for comparison in regret.compare(model, episodes, horizon)]
             found = arena_steps.one_step_scores(spec, episodes, predicted) if horizon == 1 else {}
             found[f"error_{horizon}"] = arena_steps.position_error(spec, episodes, predicted, horizon)
             figures |= {prefix + name: value for name, value in found.items()}
@@ -61,7 +61,7 @@ def _accuracy(runtime: Runtime, model: SimulationModel, episodes: Sequence[Episo
 
 
 def _long_run(runtime: Runtime, world: LearnedWorld, team: Team, steps: int) -> dict[str, float]:
-    """One world, never reset. The world server raises on any prediction that isn't finite."""
+    """Steps one world, and never resets it. The world server raises on any prediction that isn't finite."""
     spec, imagination, generator = world.model.spec, Imagination(world.model), torch.Generator().manual_seed(0)
     state, health = (
         first_states(spec, [runtime.reference.reset(runtime.seed(0, "long run"))]),
@@ -87,7 +87,7 @@ def _long_run(runtime: Runtime, world: LearnedWorld, team: Team, steps: int) -> 
 
 
 def _scaling(runtime: Runtime, model: SimulationModel) -> dict[str, float]:
-    """The same weights in a small and a large arena: the median time of a step, for one world and for a batch."""
+    """Times a step with the same weights in a small and a large arena, for one world and for a batch."""
     figures: dict[str, float] = {}
     for participants, kwargs in _SCALES.items():
         with open_reference(replace(runtime.config.world, kwargs=kwargs), runtime.workspace.path) as reference:

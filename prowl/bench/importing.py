@@ -1,4 +1,4 @@
-"""The time and memory of importing a large table, beside a tenth of it."""
+"""This benchmark measures the time and memory of importing a large table, and a tenth of it."""
 
 import json
 import shutil
@@ -49,14 +49,14 @@ def measure(folder: Path, rows: int, suffix: str, tell: Callable[[str], None]) -
 
 def _write(file: Path, rows: int) -> None:
     random = np.random.default_rng(0)
-    order, entities = random.permutation(rows), pa.array([f"robot_{each}" for each in range(_ENTITIES)])
+    order, entities = random.permutation(rows), pa.array([f"robot_{entity}" for entity in range(_ENTITIES)])
     with table_writer(file) as write:
         for at in np.array_split(order, max(1, rows // _CHUNK)):
             step = at // _ENTITIES % _STATES
             columns = {"episode": at // (_ENTITIES * _STATES), "step": step, "entity": entities.take(at % _ENTITIES)}
             columns |= {name: random.standard_normal(len(at), np.float32) for name in ("x", "y", "vx", "vy")}
             taken = {"action": random.integers(5, size=len(at)), "reward": random.standard_normal(len(at), np.float32)}
-            write(pa.table(columns | {name: pa.array(each, mask=step == _STATES - 1) for name, each in taken.items()}))
+            write(pa.table(columns | {name: pa.array(cost, mask=step == _STATES - 1) for name, cost in taken.items()}))
 
 
 def _import(file: Path, spec: Path, workspace: Path) -> tuple[float, float, int]:

@@ -1,4 +1,4 @@
-"""Did it learn? The champions on new test episodes, beside random play and the base model."""
+"""This benchmark plays the champions on new test episodes, beside random play and the base model."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Whether late cycles take more time or memory than early ones."""
+"""This benchmark shows whether late cycles take more time or memory than early ones."""
 
 import time
 
@@ -22,6 +22,10 @@ def measure(runtime: Runtime) -> Document:
     figures = {
         "time_ratio": last["seconds"] / early["seconds"],
         "memory_ratio": last["megabytes"] / early["megabytes"],
-        **{f"cycle_{each['cycle']}_{name}": each[name] for each in (early, last) for name in ("seconds", "megabytes")},
+        **{
+            f"cycle_{point['cycle']}_{name}": point[name]
+            for point in (early, last)
+            for name in ("seconds", "megabytes")
+        },
     }
     return {"figures": figures, "cycles": points}

@@ -1,4 +1,4 @@
-"""The hardware that a figure was measured on, and its memory."""
+"""This module describes the hardware that a figure was measured on, and measures memory."""
 
 import os
 import platform
@@ -29,7 +29,10 @@ def describe() -> dict[str, Any]:
 
 
 def megabytes(of: psutil.Process | None = None) -> float:
-    """The PSS of a process, by default this one, and all that it started, or their RSS where the system has no PSS."""
+    """Returns the PSS of a process, by default this one, and all that it started.
+
+    Where there is no PSS, it uses RSS.
+    """
     total, own = 0, of or psutil.Process()
     for process in (own, *own.children(recursive=True)):
         with suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""Agents that learn from recordings alone, tested in the simulator that they never saw."""
+"""In this benchmark agents learn from recordings alone, and are tested in the simulator that they never saw."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -77,7 +77,11 @@ def measure(runtime: Runtime, world: str, policy: str, count: int) -> dict[str, 
         for name, player in players.items():
             seeds = range(_TEST_SEEDS, _TEST_SEEDS + count)
             figures |= mean_and_error(
-                name, [record(reference, player, each, reference.spec.max_steps, lambda: None) for each in seeds]
+                name,
+                [
+                    record(reference, player, episode_seed, reference.spec.max_steps, lambda: None)
+                    for episode_seed in seeds
+                ],
             )
     report = status(runtime.workspace)
     imagined = [report["base"], *report["cycles"]][agents.cycle]["imagined_return"]

@@ -1,4 +1,4 @@
-"""How much of a run is start-up, orchestration and storage, found by sampling the main thread's stack."""
+"""This benchmark samples the main thread's stack, to find how much of a run is start-up, orchestration and storage."""
 
 import sys
 import threading
@@ -40,7 +40,7 @@ _STAGES = tuple(f"prowl.stages.{name}:" for name in ("base", "common", "cycle", 
 
 @contextmanager
 def sampled() -> Iterator[dict[str, float]]:
-    """Seconds by category, which add up to the age of the process. All before this call is start-up."""
+    """Gives seconds by category, which add up to the age of the process. All before this call is start-up."""
     seconds: dict[str, float] = defaultdict(float, {START_UP: time.time() - psutil.Process().create_time()})
     watched, over = threading.get_ident(), threading.Event()
 
@@ -66,7 +66,7 @@ def category(frame: FrameType | None) -> str:
         names.append(f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}")
         frame = frame.f_back
     for kind, prefixes in _OVERHEADS.items():
-        if any(each.startswith(prefixes) for each in names):
+        if any(name.startswith(prefixes) for name in names):
             return kind
     return WORK if any(name.startswith(_STAGES) for name in names) else ORCHESTRATION
 

@@ -1,4 +1,4 @@
-"""Simulated people, in a process of their own: `python -m prowl.bench.play_clients URL SEATS SECONDS` prints JSON.
+"""`python -m prowl.bench.play_clients URL SEATS SECONDS` simulates people who play, and prints JSON.
 
 Each presses a random key about eight times a second, and decodes every frame. This imports no torch.
 """
@@ -34,7 +34,7 @@ async def _person(url: str, seat: dict[str, Any], seconds: float) -> dict[str, A
                 Image.open(io.BytesIO(message[end:])).load()
             arrivals.append(time.perf_counter())
             tick_ms.append(header["tick_ms"])
-            delays += [arrivals[-1] - pressed.pop(each) for each in list(pressed) if each <= header["serial"]]
+            delays += [arrivals[-1] - pressed.pop(press) for press in list(pressed) if press <= header["serial"]]
             if arrivals[-1] - arrivals[0] >= seconds and len(arrivals) > 1:
                 break
             await socket.send(json.dumps({"type": "received"}))
@@ -53,7 +53,7 @@ async def _press(socket: ClientConnection, buttons: int, chance: random.Random, 
 
 async def _everyone(url: str, count: int, seconds: float) -> list[dict[str, Any]]:
     seats = json.loads(services.fetch(f"{url}/api/play"))["seats"][:count]
-    return await asyncio.gather(*(_person(url, each, seconds) for each in seats))
+    return await asyncio.gather(*(_person(url, seat, seconds) for seat in seats))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The benchmarks' reports as plots."""
+"""This module plots the benchmarks' reports."""
 
 import io
 import math
@@ -28,7 +28,7 @@ def _ablation(figure: Figure, report: Document) -> None:
     titles = {"miss_rate": "Miss rate", "error": "10-step error", "captures_error": "Error on captures"}
     for axes, (name, title) in zip(figure.subplots(1, 3, sharey=True), titles.items(), strict=True):
         colours = [_OURS if arm == "full" else _OTHERS for arm in arms]
-        axes.barh(list(arms), [each[name]["mean"] for each in arms.values()], color=colours)
+        axes.barh(list(arms), [summary[name]["mean"] for summary in arms.values()], color=colours)
         for row, arm in enumerate(arms):
             axes.plot([run[name] for run in runs[arm]], [row] * len(runs[arm]), "k.")
         axes.set_title(title)
@@ -64,10 +64,10 @@ def _efficiency(figure: Figure, report: Document) -> None:
 
     by_steps, by_time = figure.subplots(1, 2, sharey=True)
     for side, label, colour in (("prowl", "Prowl", _OURS), ("baseline", "Model-free PPO", _OTHERS)):
-        points = [Point(**each) for each in report["curves"][side]]
-        returns = [each.mean_return for each in points]
-        by_steps.plot([each.real_steps / 1000 for each in points], returns, "o-", color=colour, label=label)
-        by_time.plot([each.slow_seconds / 60 for each in points], returns, "o-", color=colour)
+        points = [Point(**point) for point in report["curves"][side]]
+        returns = [point.mean_return for point in points]
+        by_steps.plot([point.real_steps / 1000 for point in points], returns, "o-", color=colour, label=label)
+        by_time.plot([point.slow_seconds / 60 for point in points], returns, "o-", color=colour)
     by_steps.set(xlabel="Thousands of real steps", ylabel="Return in the reference", xlim=0)
     by_time.set(xlabel="Minutes, with 50 ms added to each real step", xlim=0)
     by_steps.legend(frameon=False)
@@ -76,8 +76,8 @@ def _efficiency(figure: Figure, report: Document) -> None:
 def _longevity(figure: Figure, report: Document) -> None:
     points = report["cycles"][1:]  # the first includes the base
     for axes, name in zip(figure.subplots(1, 2), ("seconds", "megabytes"), strict=True):
-        values = [each[name] for each in points]
-        axes.plot([each["cycle"] for each in points], values, ".-", color=_OURS)
+        values = [point[name] for point in points]
+        axes.plot([point["cycle"] for point in points], values, ".-", color=_OURS)
         axes.set(xlabel="Cycle", ylabel=name.capitalize(), ylim=(0, 1.15 * max(values)))
 
 

@@ -1,4 +1,4 @@
-"""What a run imports, for a process that is about to be forked many times."""
+"""This module imports what a run needs, for a process that is about to be forked many times."""
 
 import importlib
 import os

@@ -1,4 +1,4 @@
-"""How well the champion renderer draws maps that it has never seen."""
+"""This benchmark measures how well the champion renderer draws maps that it has never seen."""
 
 import itertools
 from dataclasses import replace
@@ -29,7 +29,7 @@ _SWITCHED_OFF: dict[str, dict[str, Any]] = {
 
 
 def measure(runtime: Runtime, count: int, long_frames: int, variants: bool) -> tuple[dict[str, float], np.ndarray]:
-    """The figures, and some frames: [drawn or generated, examples, rows, columns, 3].
+    """Returns the figures, and some frames with the shape [drawn or generated, examples, rows, columns, 3].
 
     Half of the episodes are the fixed players', and half the champion agents'.
     """
@@ -56,7 +56,7 @@ def measure(runtime: Runtime, count: int, long_frames: int, variants: bool) -> t
 
 
 def _long_run(runtime: Runtime, renderer: Renderer, frames: int) -> dict[str, float]:
-    """One imagined episode, as in live play. The reference draws its states to compare with.
+    """Plays one imagined episode, as in live play. The reference draws its states to compare with.
 
     Scenes differ, so the last tenth is also generated again from a history of only a few frames.
     """
@@ -74,6 +74,6 @@ def _long_run(runtime: Runtime, renderer: Renderer, frames: int) -> dict[str, fl
 
     long_BT, short_BT = errors(0), errors(len(episode) - tenth)
     early, late, afresh = (
-        float(scoring.psnr(each.nanmean())) for each in (long_BT[:, :tenth], long_BT[:, -tenth:], short_BT)
+        float(scoring.psnr(errors.nanmean())) for errors in (long_BT[:, :tenth], long_BT[:, -tenth:], short_BT)
     )
     return {"long_frames": len(episode), "drift_db": early - late, "drift_against_fresh_history_db": afresh - late}

@@ -1,4 +1,6 @@
-"""Fixed scenarios in the arena. The player under test controls one brute, `B`, which can only reach by walking.
+"""These are fixed scenarios in the arena.
+
+The player under test controls one brute, `B`, which reaches only by walking.
 
 `H` is a hero who stands still, `R` a hero who runs away on every other step, and `A` a fellow brute
 who stands still. `#` is wall and `o` is pit. Each is tried in all eight turns and mirrorings, at
@@ -38,7 +40,7 @@ SCENARIOS = {
 
 
 def stage(scenario: Scenario, roster: Mapping[str, str], side: int, trial: int) -> Board:
-    """An open room. All who aren't cast lie fallen in a corner."""
+    """Sets up an open room. Fighters with no part in the scenario lie fallen in a corner."""
     plan = np.rot90(np.array([list(row) for row in scenario.rows]).T, trial % 4)
     plan = plan[::-1] if trial // 4 % 2 else plan
     corner = np.random.default_rng(trial).integers(3, np.maximum(4, side - 2 - np.array(plan.shape)))
@@ -56,14 +58,14 @@ def stage(scenario: Scenario, roster: Mapping[str, str], side: int, trial: int) 
 
 
 def extras_actions(scenario: Scenario, board: Board) -> dict[str, int]:
-    """What everyone but the subject does. It also keeps the fallen down and the potion empty."""
+    """Returns what everyone but the subject does. It also keeps the fallen down and the potion empty."""
     for fighter in board.fighters.values():
         fighter.down = 0
     board.potions[0].refill = pieces.POTION_REFILL
     actions = dict.fromkeys(board.fighters, pieces.WAIT)
     if scenario.flees and board.step % 2:
         hero, (x, y) = board.fighters["hero_0"].position, board.fighters[SUBJECT].position
-        cells = [pieces.toward(hero, each) for each in range(4)]
+        cells = [pieces.toward(hero, number) for number in range(4)]
         gaps = [(cell[0] - x) ** 2 + (cell[1] - y) ** 2 if board.tiles[cell] == pieces.FLOOR else -1 for cell in cells]
         actions["hero_0"] = pieces.MOVE + int(np.argmax(gaps))
     return actions

@@ -1,4 +1,4 @@
-"""Self-play speed: the tensor runner in the learned world, against stock RLlib PPO in the reference.
+"""This benchmark times self-play in the learned world against stock RLlib PPO in the reference.
 
 Both sample and learn in this process, with the same hidden layers and epochs. Stock PPO slows down as its batch
 grows, so it is timed with Prowl's batch and with smaller ones, and its fastest counts.
@@ -37,8 +37,8 @@ def measure(runtime: Runtime, seconds: float) -> dict[str, float]:
 
         ours = _rate(runtime, "Seconds of self-play in the learned world", imagine, seconds)
     batch = max(settings.minibatch_size, settings.worlds(len(runtime.spec.participants)) * settings.horizon)
-    theirs = {each: _stock_rate(runtime, each, seconds) for each in {max(2, batch // times) for times in _SMALLER}}
-    fastest = max(theirs, key=lambda each: theirs[each])
+    theirs = {size: _stock_rate(runtime, size, seconds) for size in {max(2, batch // times) for times in _SMALLER}}
+    fastest = max(theirs, key=lambda size: theirs[size])
     return {
         "speedup": ours / theirs[fastest],
         "prowl_steps_per_s": ours,

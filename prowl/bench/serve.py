@@ -1,4 +1,4 @@
-"""Live play under load, over loopback. This process is the server, and the clients are another."""
+"""This benchmark loads live play over loopback. This process is the server, and the clients are another."""
 
 import json
 import socket
@@ -33,11 +33,11 @@ class _Load:
 
     @property
     def rate(self) -> float:
-        """What the worst-served client got."""
-        return min(each["frames_per_s"] for each in self.clients)
+        """This is the rate that the worst-served client got."""
+        return min(client["frames_per_s"] for client in self.clients)
 
     def percentile(self, name: str, share: float) -> float:
-        return float(np.percentile([value for each in self.clients for value in each[name]], share))
+        return float(np.percentile([value for client in self.clients for value in client[name]], share))
 
 
 def measure(path: Path, clients: int, seconds: float, rate: float, progress: Progress) -> dict[str, float]:

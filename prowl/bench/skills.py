@@ -1,4 +1,4 @@
-"""What agents trained only in the learned world can do in the arena itself."""
+"""This benchmark shows what agents that trained only in the learned world can do in the arena itself."""
 
 from typing import Any
 
@@ -35,8 +35,8 @@ def measure(runtime: Runtime, trials: int, matches: int) -> dict[str, float]:
                 figures[prefix + name] = float(
                     np.mean(
                         [
-                            _trial(runtime, scenario, player, each, meter)
-                            for each in range(_FIRST_TRIAL, _FIRST_TRIAL + trials)
+                            _trial(runtime, scenario, player, trial, meter)
+                            for trial in range(_FIRST_TRIAL, _FIRST_TRIAL + trials)
                         ]
                     )
                 )
@@ -49,7 +49,9 @@ def measure(runtime: Runtime, trials: int, matches: int) -> dict[str, float]:
             seats: play_tests(runtime, cycle, Lineup(runtime.spec, seats, last, rival), matches, name)
             for seats in league.seatings(runtime.spec)
         }
-        returns = {seats: np.stack([each.rewards.sum(0) for each in episodes]) for seats, episodes in games.items()}
+        returns = {
+            seats: np.stack([episode.rewards.sum(0) for episode in episodes]) for seats, episodes in games.items()
+        }
         figures[name] = float(np.mean(league.margins(runtime.spec, returns) > 0))
     return figures
 

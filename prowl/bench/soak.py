@@ -1,4 +1,4 @@
-"""Cycles that Dagster starts by itself, with nobody watching."""
+"""In this benchmark Dagster starts cycles by itself, with nobody watching."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -41,24 +41,24 @@ def measure(folder: Path, count: int, sensor: bool, overrides: Sequence[str], te
     early, late = points[1:6], points[-5:]  # the first also trains the base
 
     def ratio(key: str) -> float:
-        return median(each[key] for each in late) / median(each[key] for each in early)
+        return median(point[key] for point in late) / median(point[key] for point in early)
 
     figures = {
         "cycles": len(points),
-        "failed_runs": sum(each != "SUCCESS" for each in statuses),
+        "failed_runs": sum(state != "SUCCESS" for state in statuses),
         "problems": len([*audit.flaws(path), *audit.leftovers(path)]),
         "stray_processes": len(strays)
-        + max(0, min(each["processes"] for each in late) - min(each["processes"] for each in early)),
+        + max(0, min(point["processes"] for point in late) - min(point["processes"] for point in early)),
         "memory_ratio": ratio("megabytes"),
         "servers_memory_ratio": ratio("least_megabytes"),
-        "peak_megabytes": max(each["megabytes"] for each in points),
+        "peak_megabytes": max(point["megabytes"] for point in points),
         "seconds": time.monotonic() - started,
     }
     return {"figures": figures, "cycles": points, "strays": strays}
 
 
 def _watch(path: Path, server: psutil.Process, orphans: Orphans, cycle: int) -> Document:
-    """From the end of the last run to the end of this one, so the least is of the servers alone."""
+    """Watches from the end of the last run to the end of this one, so the least memory is that of the servers alone."""
     sizes, counts, deadline = list[float](), list[int](), time.monotonic() + _STALL_S
     with open_workspace(path) as workspace:
         while not sizes or cycles.completed(workspace) < cycle or is_held(paths.lock_path(path)):

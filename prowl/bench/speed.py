@@ -1,4 +1,6 @@
-"""The learned world's speed beside the reference's, and where the time of the workspace's cycles went."""
+"""This benchmark times the learned world against the reference, and shows where the workspace's cycles spent their
+time.
+"""
 
 import time
 from collections import Counter
@@ -40,8 +42,8 @@ def measure(runtime: Runtime, seconds: float) -> dict[str, float]:
         "error": regret.mean_error(regret.compare(model, episodes)),
     }
     spent: Counter[str] = Counter()
-    for each in status(runtime.workspace)["cycles"]:
-        spent.update({stage: took for stage, took in each["seconds"].items() if stage != "test_report"})
+    for cycle in status(runtime.workspace)["cycles"]:
+        spent.update({stage: took for stage, took in cycle["seconds"].items() if stage != "test_report"})
     return figures | {f"share_of_cycle_{stage}": took / spent.total() for stage, took in spent.items()}
 
 

@@ -1,4 +1,4 @@
-"""Stock RLlib PPO on the reference: the model-free baseline."""
+"""The model-free baseline is stock RLlib PPO on the reference."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -44,7 +44,7 @@ def _modules(spec: WorldSpec) -> dict[AgentId, str]:
 
 
 def stock_config(runtime: Runtime) -> Any:
-    """One policy for each kind, with the agents' hidden layers. It samples and learns in this process."""
+    """Configures one policy for each kind, with the agents' hidden layers. It samples and learns in this process."""
     world, folder, width = runtime.reference.config, runtime.reference.folder, runtime.config.agents.width
     kinds, limit = _modules(runtime.spec), runtime.spec.max_steps
     register_env("reference", lambda _: _CutOff(build_env(world.name, world.kwargs, folder), limit))
@@ -61,7 +61,7 @@ def stock_config(runtime: Runtime) -> Any:
 
 
 class StockPlayer:
-    """A stock algorithm's policies, taking their likeliest actions as Prowl's do."""
+    """This player takes the likeliest actions of a stock algorithm's policies, as Prowl's agents do."""
 
     def __init__(self, spec: WorldSpec, algorithm: Any) -> None:
         self._spec, self._algorithm, self._modules = spec, algorithm, _modules(spec)

@@ -1,4 +1,4 @@
-"""Any reference, made slow or faulty on demand, for benchmarks."""
+"""Benchmarks use this wrapper to make any reference slow or faulty on demand."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""Does a model know when it meets an action that it was never shown?
+"""This checks whether a model is uncertain when it meets an action that it was never shown.
 
 A model like the base one is trained on scripted play in which nobody moves left, and tested on ordinary play.
 """

@@ -1,4 +1,4 @@
-"""How much faster several instances of a slow reference are than one."""
+"""This benchmark measures how much faster several instances of a slow reference are than one."""
 
 import time
 from pathlib import Path
@@ -13,7 +13,7 @@ _STAGES = {"capture": (cycles.BASE, "captures"), "replay": (1, "failure_set"), "
 
 
 def measure(folder: Path, opener: Opener, workers: int) -> Document:
-    """Of whole stages, with their screening and scoring. Starting Ray and the instances is timed apart."""
+    """Times whole stages, with their screening and scoring. Starting Ray and the instances is timed apart."""
     figures: dict[str, float] = {}
     for count in (1, workers):
         with opener(folder / str(count), [f"world.workers={count}"]) as runtime:
@@ -27,7 +27,7 @@ def measure(folder: Path, opener: Opener, workers: int) -> Document:
     same = audit.contents(folder / "1") == audit.contents(folder / str(workers))
     return {
         "speedup": ratios.pop("replay"),
-        **{f"{name}_speedup": each for name, each in ratios.items()},
+        **{f"{name}_speedup": ratio for name, ratio in ratios.items()},
         **figures,
         "same_digests": int(same),
     }

@@ -1,1 +1,1 @@
-"""The `prowl` command. Commands import what they need when they run, so that `--help` is instant."""
+"""This is the `prowl` command. Commands import what they need when they run, so that `--help` is instant."""

@@ -1,4 +1,4 @@
-"""The top-level commands."""
+"""This module registers every command, and defines the simplest ones."""
 
 import signal
 from pathlib import Path
@@ -37,8 +37,8 @@ app.add_typer(captures.suspects, name="suspects")
 app.command()(checking.check)
 app.command("compile")(compiling.compile_world)
 app.command()(playing.play)
-for each in (maintenance.init, verify, maintenance.gc, maintenance.doctor, maintenance.backup, maintenance.copy):
-    app.command()(each)
+for command in (maintenance.init, verify, maintenance.gc, maintenance.doctor, maintenance.backup, maintenance.copy):
+    app.command()(command)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`prowl captures` and `prowl suspects`"""
+"""These are the commands `prowl captures` and `prowl suspects`."""
 
 import os
 from contextlib import ExitStack
@@ -42,8 +42,8 @@ def import_file(
     def show(console: Any, report: dict[str, Any]) -> None:
         skipped = f" {report['skipped']:,} were already there." if report["skipped"] else ""
         console.print(f"Imported {report['episodes']:,} episodes, with {report['steps']:,} steps.{skipped}")
-        for each in report["warnings"]:
-            console.print(cell(f"Warning: {each}"))
+        for warning in report["warnings"]:
+            console.print(cell(f"Warning: {warning}"))
         if report["lacks"]:
             console.print(f"They have no {report['lacks']}, so they will train a world model, and no agents.")
         if report["episodes"]:
@@ -114,8 +114,8 @@ def list_imports(workspace: WorkspaceOption = None, as_json: JsonOption = False)
     from prowl.workspace import inbox, open_workspace
 
     def show(console: Any, rows: list[dict[str, Any]]) -> None:
-        shown = [each | {"cycle": {None: "waiting", 0: "base"}.get(each["cycle"], each["cycle"])} for each in rows]
-        console.print(table(list(rows[0]), (each.values() for each in shown)) if rows else "Nothing has been imported.")
+        shown = [row | {"cycle": {None: "waiting", 0: "base"}.get(row["cycle"], row["cycle"])} for row in rows]
+        console.print(table(list(rows[0]), (row.values() for row in shown)) if rows else "Nothing has been imported.")
 
     with open_workspace(workspace) as opened:
         emit(inbox.described(inbox.imports(opened)), as_json, show)
@@ -130,7 +130,7 @@ def list_suspects(cycle: Cycle = None, workspace: WorkspaceOption = None, as_jso
 
     def show(console: Any, rows: list[dict[str, Any]]) -> None:
         headers = [key.replace("_", " ") for key in rows[0]] if rows else []
-        console.print(table(headers, (each.values() for each in rows)) if rows else "No cycle has listed suspects.")
+        console.print(table(headers, (row.values() for row in rows)) if rows else "No cycle has listed suspects.")
 
     with open_workspace(workspace) as opened:
         emit(found.listing(opened, cycle), as_json, show)

@@ -1,4 +1,4 @@
-"""`prowl check`"""
+"""This is the command `prowl check`."""
 
 import sys
 from contextlib import redirect_stdout
@@ -39,8 +39,8 @@ def _show(console: Any, report: dict[str, Any]) -> None:
     adapter = f"the adapter {report['adapter']}" if report["adapter"] else "no adapter"
     console.print(f"{report['world']} works, with {adapter}. Episodes last up to {report['max_steps']:,} steps.\n")
     rows = (
-        (each["name"], listed(each["agents"], 4), each["observations"], each["actions"] + ", masked" * each["masked"])
-        for each in report["kinds"]
+        (kind["name"], listed(kind["agents"], 4), kind["observations"], kind["actions"] + ", masked" * kind["masked"])
+        for kind in report["kinds"]
     )
     console.print(table(("kind", "agents", "observations", "actions"), rows))
     run, repeats = report["run"], "yes" if report["repeats_by_seed"] else f"no: {report['difference']}"
@@ -52,12 +52,12 @@ def _show(console: Any, report: dict[str, Any]) -> None:
         f"This check took {report['real_steps_taken']:,} real steps, of {report['played_by']} play.",
         f"\nThe run: {run['cycles']} cycles, {run['real_steps']:,} real steps, {run['test_steps']:,} more for tests.",
         f"On this machine's processor, about {_duration(run['seconds'])}:",
-        *(f"  {name.replace('_', ' ')}: {_duration(each)}" for name, each in run["seconds_by_work"].items()),
-        *(f"\nWarning: {each}" for each in report["warnings"]),
+        *(f"  {name.replace('_', ' ')}: {_duration(seconds)}" for name, seconds in run["seconds_by_work"].items()),
+        *(f"\nWarning: {warning}" for warning in report["warnings"]),
     ]
     console.print(*map(cell, lines), sep="\n")
 
 
 def _duration(seconds: float) -> str:
-    size, unit = next(each for each in ((3600, "h"), (60, "min"), (1, "s")) if seconds >= 2 * each[0] or each[0] == 1)
+    size, unit = next(unit for unit in ((3600, "h"), (60, "min"), (1, "s")) if seconds >= 2 * unit[0] or unit[0] == 1)
     return f"{seconds / size:,.0f} {unit}"

@@ -1,4 +1,4 @@
-"""`prowl compile`"""
+"""This is the command `prowl compile`."""
 
 import re
 from pathlib import Path
@@ -41,8 +41,8 @@ def compile_world(
     from prowl.compiling.requests import Request, fulfil
     from prowl.config.reading import read_layers
 
-    settings = [each for each in words or [] if re.match(r"([\w.]+\.\w+|seed|cycles)=", each)]
-    if len(rest := [each for each in words or [] if each not in settings]) > 1:
+    settings = [word for word in words or [] if re.match(r"([\w.]+\.\w+|seed|cycles)=", word)]
+    if len(rest := [word for word in words or [] if word not in settings]) > 1:
         raise ProwlError("Put the description in quotes, or in a file.")
     request = Request(name, "".join(rest), doc or [], check, tests, captures, ground)
     layers = read_layers(config, settings)
@@ -60,15 +60,15 @@ def show_version(console: Any, version: dict[str, Any]) -> None:
     ref, kept = f"{version['name']}@v{version['version']}", version["trail"][version["best"]]
     author = f"by {version['written_by']}, in {version['tokens']:,} tokens" if version["written_by"] else "by its user"
     lines = [f"{ref} {'passed' if version['passed'] else 'failed'} its checks. It was written {author}."]
-    lines += [f"Assumed: {each}" for each in (version["specification"] or {}).get("assumptions", ())]
+    lines += [f"Assumed: {assumption}" for assumption in (version["specification"] or {}).get("assumptions", ())]
     console.print(*map(cell, (*lines, *version["notes"], "")), sep="\n")
     trail = (
-        (f"{index + 1}{' (kept)' * (index == version['best'])}", each["rewrote"], summary(each))
-        for index, each in enumerate(version["trail"])
+        (f"{index + 1}{' (kept)' * (index == version['best'])}", candidate["rewrote"], summary(candidate))
+        for index, candidate in enumerate(version["trail"])
     )
     console.print(table(("candidate", "wrote", "result"), trail))
-    for each in kept["problems"][:_PROBLEMS]:
-        console.print(cell(f"\n{each['check'].replace('_', ' ')}, in {each['function']}: {each['message']}"))
+    for problem in kept["problems"][:_PROBLEMS]:
+        console.print(cell(f"\n{problem['check'].replace('_', ' ')}, in {problem['function']}: {problem['message']}"))
     if len(kept["problems"]) > _PROBLEMS:
         console.print(f"\nThe console and --json have {len(kept['problems']) - _PROBLEMS} more.")
     if found := version["grounding"]:
@@ -81,8 +81,8 @@ def show_version(console: Any, version: dict[str, Any]) -> None:
             )
         )
         keys = ("accuracy", "state_accuracy", "reward_accuracy", "error")
-        if rows := [(name, *(each[key] for key in keys)) for name, each in sides.items() if each]:
-            console.print(table(("predicted by", *(each.replace("_", " ") for each in keys)), rows))
+        if rows := [(name, *(scores[key] for key in keys)) for name, scores in sides.items() if scores]:
+            console.print(table(("predicted by", *(key.replace("_", " ") for key in keys)), rows))
     console.print()
     if version["written_by"] and not version["passed"] and set(kept["checks"].values()) == {"passed"}:
         console.print("Only generated unit tests fail, and they can be wrong. Read them before you trust either side.")

@@ -1,4 +1,4 @@
-"""The console script."""
+"""The console script runs a command, and prints an expected error as one message."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""`prowl failures`"""
+"""These are the `prowl failures` commands."""
 
 from collections import Counter
 from pathlib import Path
@@ -21,7 +21,7 @@ def list_sets(workspace: WorkspaceOption = None, as_json: JsonOption = False) ->
 
     def print_sets(console: Any, sets: list[dict[str, Any]]) -> None:
         console.print(
-            table(list(sets[0]), (each.values() for each in sets)) if sets else "No failure set has been mined yet."
+            table(list(sets[0]), (row.values() for row in sets)) if sets else "No failure set has been mined yet."
         )
 
     with open_workspace(workspace) as opened:
@@ -47,10 +47,10 @@ def show(
             f"had regret above {cell(found['threshold'])}."
         )
         if failures:
-            first = Counter(each["kind"] for each in failures)
-            for title, counts in (("Kinds", first), ("Found by", Counter(each["finder"] for each in failures))):
+            first = Counter(failure["kind"] for failure in failures)
+            for title, counts in (("Kinds", first), ("Found by", Counter(failure["finder"] for failure in failures))):
                 console.print(f"{title}: " + "; ".join(f"{name} ({count})" for name, count in counts.most_common()))
-            rows = [failure_sets.summary_row(each) for each in failures[:limit]]
+            rows = [failure_sets.summary_row(failure) for failure in failures[:limit]]
             console.print()
             console.print(table([key.replace("_", " ") for key in rows[0]], (row.values() for row in rows)))
 

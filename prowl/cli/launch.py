@@ -1,4 +1,4 @@
-"""From a command line to a finished run."""
+"""This module takes a command line to a finished run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,7 +33,7 @@ def require_arena(chosen: Choices, command: str) -> None:
 def watched_runtime(
     path: Path, chosen: Choices, advice: str = "A bare `prowl run` resumes."
 ) -> Iterator[tuple["Runtime", Terminal]]:
-    """A runtime with progress on the terminal. A refused first run leaves no folder behind."""
+    """Opens a runtime with progress on the terminal. A refused first run leaves no folder behind."""
     log, is_new = paths.log_path(path, "run"), not path.exists()
     try:
         with interruptible(advice), preparing.locked(path), quiet(log) as terminal:
@@ -56,7 +56,7 @@ def watched_runtime(
 
 @contextmanager
 def watched_tests(workspace: Path | None) -> Iterator["Runtime"]:
-    """For test episodes, which may be played while a cycle runs."""
+    """Opens a runtime for test episodes, which may be played while a cycle runs."""
     with open_workspace(workspace) as opened:
         if opened.world_name == NO_REFERENCE:
             raise ProwlError(
@@ -75,7 +75,7 @@ def run_cycles(runtime: "Runtime", terminal: Terminal) -> None:
     from prowl.operations import running
 
     running.run_cycles(
-        runtime, terminal.tell, lambda cycle: terminal.tell(cycle_line(status(runtime.workspace)["cycles"][cycle - 1]))
+        runtime, after_cycle=lambda cycle: terminal.tell(cycle_line(status(runtime.workspace)["cycles"][cycle - 1]))
     )
 
 
@@ -86,7 +86,7 @@ def run(path: Path, chosen: Choices, until: str | None = None) -> dict[str, Any]
         if until:
             from prowl.operations import running
 
-            running.run_until(runtime, until, terminal.tell)
+            running.run_until(runtime, until)
         else:
             run_cycles(runtime, terminal)
         return status(runtime.workspace)

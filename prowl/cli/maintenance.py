@@ -1,4 +1,4 @@
-"""The commands that look after a workspace."""
+"""These commands look after a workspace."""
 
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -47,8 +47,8 @@ def verify(
     def show(console: Any, report: dict[str, Any]) -> None:
         for name in report.get("mended", ()):
             console.print(f"{name}: mended.")
-        for each in report["damaged"]:
-            console.print(f"{each['object']}: {each['problem']}")
+        for label in report["damaged"]:
+            console.print(f"{label['object']}: {label['problem']}")
         console.print(f"{report['checked'] - len(report['damaged'])} of {report['checked']} objects are intact.")
         if report["damaged"] and not mend_from:
             console.print("`prowl verify --mend-from BACKUP` replaces damaged objects.")
@@ -76,7 +76,7 @@ def gc(
     from prowl.workspace import open_workspace
 
     def show(console: Any, report: dict[str, Any]) -> None:
-        items = sorted(report["items"], key=lambda each: -each["bytes"])
+        items = sorted(report["items"], key=lambda item: -item["bytes"])
         if items:
             console.print(output.table(("what", "MB"), ((e["what"], e["bytes"] / 1e6) for e in items[:_LISTED])))
         if len(items) > _LISTED:
@@ -106,14 +106,14 @@ def doctor(
     from prowl.operations.maintenance.doctor import examine
 
     def show(console: Any, report: dict[str, Any]) -> None:
-        for each in report["checks"]:
-            console.print(f"{'ok  ' if each['ok'] else 'FAIL'} {each['check']:<10} {output.cell(each['detail'])}")
+        for check in report["checks"]:
+            console.print(f"{'ok  ' if check['ok'] else 'FAIL'} {check['check']:<10} {output.cell(check['detail'])}")
 
     path = paths.workspace_path(workspace)
     chosen = launch.choices(path, preset, config, overrides)
     with tempfile.TemporaryDirectory(prefix="prowl-") as scratch, quiet(Path(scratch, "doctor.log")):
-        checks = [asdict(each) for each in examine(path, chosen)]
-    output.emit(report := {"ok": all(each["ok"] for each in checks), "checks": checks}, as_json, show)
+        checks = [asdict(finding) for finding in examine(path, chosen)]
+    output.emit(report := {"ok": all(check["ok"] for check in checks), "checks": checks}, as_json, show)
     raise typer.Exit(0 if report["ok"] else 1)
 
 

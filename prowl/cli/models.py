@@ -1,4 +1,4 @@
-"""`prowl models`"""
+"""These are the `prowl models` commands."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,13 +22,13 @@ def list_versions(workspace: WorkspaceOption = None, as_json: JsonOption = False
     def print_versions(console: Any, versions: list[dict[str, Any]]) -> None:
         rows = [
             (
-                f"{each['name']}@v{each['version']}",
-                each["cycle"] or "base",
-                each["aliases"],
-                each["digest"][:12],
-                _notes(each),
+                f"{row['name']}@v{row['version']}",
+                row["cycle"] or "base",
+                row["aliases"],
+                row["digest"][:12],
+                _notes(row),
             )
-            for each in versions
+            for row in versions
         ]
         console.print(
             table(("version", "cycle", "aliases", "digest", "notes"), rows)
@@ -57,13 +57,13 @@ def show(ref: Ref, workspace: WorkspaceOption = None, as_json: JsonOption = Fals
             console.print(
                 table(
                     ("member", "rating", "share won"),
-                    ((f"v{each['version']}", each["rating"], each["win_share"]) for each in league),
+                    ((f"v{member['version']}", member["rating"], member["win_share"]) for member in league),
                 )
             )
         if worst := version["metrics"].get("worst_frames"):
             keys = ("episode", "step", "viewer", "psnr_db")
             console.print("\nIts worst frames. The console shows them.")
-            console.print(table(keys, ([each[key] for key in keys] for each in worst[:8])))
+            console.print(table(keys, ([frame[key] for key in keys] for frame in worst[:8])))
         for judgement in version["judgements"]:
             _print_judgement(console, judgement)
         console.print()
@@ -161,7 +161,7 @@ def _print_judgement(console: Any, judgement: dict[str, Any]) -> None:
     console.print(f"\nAgainst {rival}")
     keys = ("rule", "verdict", "gain", "low", "high", "pairs")
     if judgement["findings"]:
-        console.print(table(keys, ([each[key] for key in keys] for each in judgement["findings"])))
+        console.print(table(keys, ([finding[key] for key in keys] for finding in judgement["findings"])))
         for finding in judgement["findings"]:
             if episodes := finding.get("episodes"):
                 console.print(f"{finding['rule']} failed on these episodes: {', '.join(map(str, episodes))}.")

@@ -1,4 +1,4 @@
-"""Options that many commands share."""
+"""Many commands share these options."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Printing results. Users' text is never read as markup."""
+"""This module prints results. Users' text is never read as markup."""
 
 import json
 import re
@@ -42,7 +42,7 @@ def cell(value: Any) -> str:
         return (
             cell(value["all"])
             if list(value) == ["all"]
-            else "\n".join(f"{key} {cell(each)}" for key, each in value.items())
+            else "\n".join(f"{key} {cell(item)}" for key, item in value.items())
         )
     if isinstance(value, list):
         return ", ".join(map(cell, value))
@@ -54,4 +54,4 @@ def cell(value: Any) -> str:
 
 
 def emit_files(files: Sequence[Path], as_json: bool) -> None:
-    emit({"files": [str(each) for each in files]}, as_json, lambda console, _: console.print(*files, sep="\n"))
+    emit({"files": [str(file) for file in files]}, as_json, lambda console, _: console.print(*files, sep="\n"))

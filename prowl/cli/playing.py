@@ -1,4 +1,4 @@
-"""`prowl play`"""
+"""This is the command `prowl play`."""
 
 import signal
 import threading
@@ -77,6 +77,6 @@ def train_missing(path: Path, preset: str | None, overrides: list[str] | None, r
 
         if expected:
             terminal.tell(in_words(expected, measured=False))
-        running.run_cycles(runtime, terminal.tell, after_cycle)
+        running.run_cycles(runtime, after_cycle=after_cycle)
         if renderer:
             running.ensure_renderer(runtime)

@@ -1,4 +1,4 @@
-"""The table by cycle that `prowl run` ends with, and `prowl status` prints."""
+"""This module prints the table of cycles that `prowl run` ends with and `prowl status` shows."""
 
 import shlex
 from typing import Any
@@ -26,22 +26,22 @@ _REAL = ("real_steps", "real_return")
 def show_status(console: Console, status: dict[str, Any]) -> None:
     steps = status["real_steps"]
     console.print(f"\n{status['world']} in {status['workspace']} (store: {status['store']})\n")
-    cycles = [each for each in (status["base"], *status["cycles"]) if each]
+    cycles = [cycle for cycle in (status["base"], *status["cycles"]) if cycle]
     optional = _OPTIONAL if status["has_reference"] else (*_OPTIONAL, *_REAL, "imagined_return")
-    keys = [key for key in _COLUMNS if key not in optional or any(each[key] for each in cycles)]
+    keys = [key for key in _COLUMNS if key not in optional or any(cycle[key] for cycle in cycles)]
     rows = [
         (
-            each["id"] or "base",
-            *(each[key] for key in keys),
-            each["promotion"] if each["state"] == "complete" else "unfinished",
+            cycle["id"] or "base",
+            *(cycle[key] for key in keys),
+            cycle["promotion"] if cycle["state"] == "complete" else "unfinished",
         )
-        for each in cycles
+        for cycle in cycles
     ]
     console.print(table(("cycle", *(_COLUMNS[key] for key in keys), "promotion"), rows))
     console.print(
         "\nErrors are after 10 open-loop steps, on the validation episodes of that time: compare along a row."
     )
-    limits = " or ".join(map(str, sorted({each["episode_limit"] for each in cycles if each["episode_limit"]})))
+    limits = " or ".join(map(str, sorted({cycle["episode_limit"] for cycle in cycles if cycle["episode_limit"]})))
     if limits:
         console.print(f"Returns are per agent, with the cycle's agents in every seat, over at most {limits} steps.")
     if status["base"] and "flagged" in status["base"]["promotion"].values():
@@ -70,11 +70,11 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
     here = (
         "" if status["workspace"] == str(workspace_path(None)) else f" --workspace {shlex.quote(status['workspace'])}"
     )
-    mined = [each["id"] for each in status["cycles"] if each["failures"]]
+    mined = [cycle["id"] for cycle in status["cycles"] if cycle["failures"]]
     console.print("\nNext:")
     for command, purpose in (
         *([(f"failures show {mined[-1]}", "what the model got wrong")] if mined else []),
-        *([("suspects list", "what to record next")] if any(each["suspects"] for each in cycles) else []),
+        *([("suspects list", "what to record next")] if any(cycle["suspects"] for cycle in cycles) else []),
         ("models list", "versions and champions"),
         ("up", "the console and the Dagster UI"),
         *([] if status["base"] and status["base"]["skipped"] else [("play", "play in the learned world")]),

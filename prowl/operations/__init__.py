@@ -1,1 +1,1 @@
-"""What a person asks for: running, checking, evaluating, status, exports and upkeep."""
+"""These are the operations that a person asks for. The CLI, the console and Dagster all call them."""

@@ -1,4 +1,4 @@
-"""Whether a schedule or a sensor should start a cycle now."""
+"""This module decides whether a schedule or a sensor should start a cycle now."""
 
 from pathlib import Path
 
@@ -44,9 +44,10 @@ def _reason_in(path: Path, for_captures: bool) -> str | None:
             return str(spent)
         patience = config.automation.patience
         recent = [
-            cycles.result_of(workspace, each, "evaluation") or {} for each in range(max(1, number - patience), number)
+            cycles.result_of(workspace, earlier, "evaluation") or {}
+            for earlier in range(max(1, number - patience), number)
         ]
-    if not fresh and len(recent) == patience and not any("passed" in each["verdicts"].values() for each in recent):
+    if not fresh and len(recent) == patience and not any("passed" in result["verdicts"].values() for result in recent):
         return (
             f"Progress has stalled: nothing passed the promotion rules in {patience} cycles. "
             "Raise automation.patience, or launch a cycle by hand."

@@ -1,4 +1,4 @@
-"""A workspace's Dagster instance."""
+"""Each workspace has a Dagster instance of its own."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def remember_console(workspace: Path, url: str) -> None:
 
 
 def console_url(workspace: Path) -> str:
-    """Where the console was last served, for links from Dagster."""
+    """Returns where the console was last served, for links from Dagster."""
     file = workspace / "dagster" / "console.url"
     return file.read_text() if file.exists() else f"http://{LOOPBACK}:{CONSOLE_PORT}"
 

@@ -1,4 +1,4 @@
-"""Promotion and rollback by a person. The CLI, the console and Dagster all come through here."""
+"""A person can promote or roll back a version. The CLI, the console and Dagster all do it through this module."""
 
 import getpass
 import re

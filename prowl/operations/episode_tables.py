@@ -1,4 +1,4 @@
-"""Failures as one tidy table: a row for each episode, step and entity, with real and predicted columns."""
+"""Failures are exported as one table, with a row for each episode, step and entity, and real and predicted columns."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -43,8 +43,8 @@ def table_of(
         columns = {
             "episode": np.full(states * count, real.id),
             "step": np.repeat(np.arange(states), count),
-            "entity": [text(each.name) for each in spec.entities] * states,
-            "kind": [text(each.kind) for each in spec.entities] * states,
+            "entity": [text(entity.name) for entity in spec.entities] * states,
+            "kind": [text(entity.kind) for entity in spec.entities] * states,
             **{f"action[{index}]": of_step(real.actions[..., index]) for index in range(spec.action_width)},
         }
         for side, episode in (("real", real), ("predicted", predicted)):

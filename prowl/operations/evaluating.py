@@ -1,4 +1,4 @@
-"""`prowl evaluate`: one version on test episodes, which are outside the budget and steer nothing."""
+"""`prowl evaluate` scores one version on test episodes, which are outside the budget and steer nothing."""
 
 import numpy as np
 import torch
@@ -36,7 +36,7 @@ def evaluate(runtime: Runtime, ref: str, count: int) -> Document:
         }
     result["return"] = common.team_returns(runtime, episodes)
     result["standard_error"] = {
-        team: float(np.std([each.mean_return(slots) for each in episodes], ddof=1) / np.sqrt(count))
+        team: float(np.std([episode.mean_return(slots) for episode in episodes], ddof=1) / np.sqrt(count))
         for team, slots in spec.teams.items()
     }
     if len(spec.teams) > 1:
@@ -46,7 +46,7 @@ def evaluate(runtime: Runtime, ref: str, count: int) -> Document:
             for team, slots in spec.teams.items()
         }
         result[f"return_against_{name}"] = {
-            team: float(np.mean([each.mean_return(spec.teams[team]) for each in played]))
+            team: float(np.mean([episode.mean_return(spec.teams[team]) for episode in played]))
             for team, played in games.items()
         }
     return result

@@ -1,4 +1,4 @@
-"""Reading the failure sets that cycles have mined."""
+"""This module reads the failure sets that cycles have mined."""
 
 import json
 from pathlib import Path
@@ -21,7 +21,7 @@ def listing(workspace: Workspace) -> list[Document]:
 
 
 def show(workspace: Workspace, set_id: int) -> Document:
-    """The set's manifest, with its failures worst first."""
+    """Returns the set's manifest, with its failures worst first."""
     rows = {row.id: row for row in _rows(workspace)}
     if set_id not in rows:
         known = f"Sets run from 1 to {max(rows)}." if rows else "None has been mined yet."
@@ -32,12 +32,12 @@ def show(workspace: Workspace, set_id: int) -> Document:
 
 
 def failing_version(workspace: Workspace, set_id: int) -> int:
-    """The version of the world model whose failures these are."""
+    """Returns the version of the world model whose failures these are."""
     return int(show(workspace, set_id)["world_model"].rpartition("@v")[2])
 
 
 def episode_pairs(workspace: Workspace, manifest: Document) -> "list[tuple[Episode, Episode]]":
-    """Each failure's real and predicted episode, in the manifest's order."""
+    """Returns each failure's real and predicted episode, in the manifest's order."""
     from world_model.episode import episodes_from_parquet
 
     sides = [
@@ -97,7 +97,7 @@ def summary_row(failure: Document) -> Document:
         "kind": failure["kind"],
         "finder": failure["finder"],
         "diverged_at": failure["diverged_at"],
-        "at_fault": ", ".join(f"{each['entity']} {each['property']}" for each in failure["faults"][:3]),
+        "at_fault": ", ".join(f"{fault['entity']} {fault['property']}" for fault in failure["faults"][:3]),
     }
 
 

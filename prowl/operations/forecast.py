@@ -1,4 +1,4 @@
-"""How long a run's learning will take here, from timing a little of it on an untrained model."""
+"""This module forecasts how long a run's learning will take here, by timing a little of it on an untrained model."""
 
 import math
 import time
@@ -29,7 +29,7 @@ _MOST_ENTITIES, _HORIZON = 2048, 4  # in a timed pass
 def seconds(
     config: Config, spec: WorldSpec, episodes: Sequence[Episode], done: int, progress: Progress
 ) -> dict[str, float]:
-    """By kind of work, on this machine's processor, for the cycles after the first `done`."""
+    """Returns the seconds for each kind of work, on this machine's processor, for the cycles after the first `done`."""
     keep_freed_memory()
     progress("Timing the networks", 0, 1)
     timeline, model, team = (
@@ -70,7 +70,7 @@ def seconds(
 
 
 def _time(work: Callable[[], object]) -> float:
-    """The median of three, after one to warm up."""
+    """Returns the median of three timings, after one to warm up."""
     taken = []
     for _ in range(4):
         started = time.perf_counter()

@@ -1,11 +1,15 @@
-"""`prowl run`: Dagster runs, one for each cycle, until `cycles` are complete."""
+"""`prowl run` launches one Dagster run for each cycle, until `cycles` of them are complete."""
 
+import logging
 from collections.abc import Callable, Sequence
 
 from prowl.errors import BudgetSpent
+from prowl.progress import Tell
 from prowl.stages import order
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, inbox, models
+
+_LOG = logging.getLogger(__name__)
 
 
 def execute(job: str, runtime: Runtime, cycle: int, stages: Sequence[str] | None = None) -> None:
@@ -36,18 +40,22 @@ def _finish_renderer(runtime: Runtime) -> None:
         execute("render", runtime, last)
 
 
-def run_until(runtime: Runtime, stage: str, tell: Callable[[str], None]) -> None:
-    """The open or next cycle, up to and with the stage."""
+def run_until(runtime: Runtime, stage: str, tell: Tell | None = None) -> None:
+    """Runs the open or next cycle, up to and including the stage."""
+    log = tell or _LOG.info
     if (cycle := cycles.next_id(runtime.workspace)) > runtime.config.cycles:
-        return tell(f"All {runtime.config.cycles} cycles are complete. Raise cycles to go on.")
+        return log(f"All {runtime.config.cycles} cycles are complete. Raise cycles to go on.")
     try:
         execute("cycle", runtime, cycle, order.stages_until(stage))
     except BudgetSpent as spent:
-        tell(str(spent))
+        log(str(spent))
 
 
-def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Callable[[int], None]) -> None:
-    workspace = runtime.workspace
+def run_cycles(
+    runtime: Runtime, tell: Tell | None = None, after_cycle: Callable[[int], None] = lambda cycle: None
+) -> None:
+    """Runs cycles until enough are complete or the budget is spent, and then tests the champions."""
+    workspace, log = runtime.workspace, tell or _LOG.info
     _finish_renderer(runtime)
     try:
         while (cycle := cycles.next_id(workspace)) <= runtime.config.cycles:
@@ -56,10 +64,10 @@ def run_cycles(runtime: Runtime, tell: Callable[[str], None], after_cycle: Calla
             execute("cycle", runtime, cycle)
             after_cycle(cycle)
     except BudgetSpent as spent:
-        tell(str(spent))
+        log(str(spent))
     last = cycles.completed(workspace)
     if last >= runtime.config.cycles and inbox.untrained(workspace):
-        tell(f"Imported captures are waiting. To train on them: prowl run cycles={last + 1}")
+        log(f"Imported captures are waiting. To train on them: prowl run cycles={last + 1}")
     tests = runtime.config.test.episodes and not runtime.config.offline
     if last and tests and cycles.result_of(workspace, last, "test_report") is None:
         execute("report", runtime, last)

@@ -1,4 +1,4 @@
-"""Listing and exporting imagined suspects. Nothing has confirmed them: they are situations to record next."""
+"""This module lists and exports imagined suspects. Nothing has confirmed them: they are situations to record next."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from prowl.workspace import Workspace
 
 def listing(workspace: Workspace, cycle: int | None = None) -> list[Document]:
     number, found = _of_cycle(workspace, cycle)
-    return [{"cycle": number, **each} for each in found.get("listed", ())]
+    return [{"cycle": number, **suspect} for suspect in found.get("listed", ())]
 
 
 def export(workspace: Workspace, cycle: int | None, path: Path) -> None:
@@ -25,7 +25,10 @@ def export(workspace: Workspace, cycle: int | None, path: Path) -> None:
         raise NotFound("No cycle has listed suspects. Only those with world.name=captures and trained agents do.")
     escaped = exporting.form_of(path) == "csv"
     table = exporting.Sheet(schema, escaped).table(episodes_from_parquet(workspace.store.get(found["episodes"])), 0)
-    listed = [each | {"recording": (names.escaped if escaped else str)(each["recording"])} for each in found["listed"]]
+    listed = [
+        suspect | {"recording": (names.escaped if escaped else str)(suspect["recording"])}
+        for suspect in found["listed"]
+    ]
     facts = pa.Table.from_pylist(listed).take(table["episode"])
     table = table.drop_columns(["episode", "details"]).rename_columns({"reward": "imagined_reward"})
     with exporting.table_writer(path) as write:
@@ -34,7 +37,5 @@ def export(workspace: Workspace, cycle: int | None, path: Path) -> None:
 
 def _of_cycle(workspace: Workspace, cycle: int | None) -> tuple[int | None, Document]:
     with workspace.registry.transaction() as tx:
-        rows = [each for each in tx.all(StageResult, stage="failure_set") if cycle in (None, each.cycle)]
-    return next(
-        ((each.cycle, each.result["suspects"]) for each in reversed(rows) if "suspects" in each.result), (None, {})
-    )
+        rows = [row for row in tx.all(StageResult, stage="failure_set") if cycle in (None, row.cycle)]
+    return next(((row.cycle, row.result["suspects"]) for row in reversed(rows) if "suspects" in row.result), (None, {}))

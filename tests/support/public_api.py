@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 PACKAGES = ("agents", "infra", "pipelines", "prowl", "world_model")
-KEEP_THE_SIGNATURE = ("contextmanager", "staticmethod", "cache", "stage", "no_grad", "command", "abstractmethod")
+KEEP_THE_SIGNATURE = ("contextmanager", "staticmethod", "stage", "no_grad", "command", "abstractmethod")
 
 
 def parameters(function, is_method):
@@ -22,6 +22,11 @@ def parameters(function, is_method):
     return f"({', '.join(names[is_method and 'staticmethod' not in decorators :])})"
 
 
+def has_default(field):
+    value = ast.unparse(field.value) if field.value else ""
+    return "default" in value if value.startswith("field(") else bool(value)
+
+
 def constructor(definition):
     for node in definition.body:
         if isinstance(node, ast.FunctionDef) and node.name == "__init__":
@@ -30,7 +35,7 @@ def constructor(definition):
         return ""
     fields = [node for node in definition.body if isinstance(node, ast.AnnAssign)]
     fields = [node for node in fields if "ClassVar" not in ast.unparse(node) and "init=False" not in ast.unparse(node)]
-    return f"({', '.join(node.target.id + '=' * bool(node.value) for node in fields)})"
+    return f"({', '.join(node.target.id + '=' * has_default(node) for node in fields)})"
 
 
 def definitions(body, prefix, in_class=False):

@@ -1,1 +1,1 @@
-"""The `prowl bench` commands."""
+"""These are the `prowl bench` commands."""

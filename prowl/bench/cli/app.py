@@ -1,4 +1,4 @@
-"""`prowl bench`"""
+"""This module registers every benchmark, and defines those that share a workspace."""
 
 from typing import Annotated
 
@@ -17,7 +17,7 @@ _LARGE_TAG = [
 ]
 
 app = group("Measure Prowl on this machine. Those that score a model first finish the workspace's run, or start one.")
-for each in (
+for command in (
     control.control,
     play.render,
     play.serve,
@@ -28,7 +28,7 @@ for each in (
     upkeep.costs,
     captures.offline,
 ):
-    app.command()(each)
+    app.command()(command)
 app.command("compile")(compiling.bench)
 app.command("import")(captures.import_rows)
 

@@ -1,4 +1,4 @@
-"""`prowl bench offline` and `import`. Each makes its own scratch workspaces."""
+"""These are `prowl bench offline` and `prowl bench import`. Each makes its own scratch workspaces."""
 
 import tempfile
 import time

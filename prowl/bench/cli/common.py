@@ -1,4 +1,4 @@
-"""What the benchmark commands share: their workspaces and their reports."""
+"""The benchmark commands share these ways of opening workspaces and printing reports."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from prowl.errors import ProwlError
 
 
 def _require_picture(file: Path | None) -> Path | None:
-    """Before the benchmark runs, which may take hours."""
+    """Checks the plot's file name before the benchmark runs, which may take hours."""
     if file and file.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ProwlError(f"A plot is a .png, .svg or .pdf file, and {file} is none of those.")
     if file and (file.is_dir() or not file.parent.is_dir()):
@@ -41,7 +41,7 @@ def or_example(
 ) -> tuple[Path, list[str]]:
     """Where no workspace exists and no world is named, the example is trained in a folder of its own."""
     path, given = paths.workspace_path(workspace), overrides or []
-    if (path / paths.MARKER).exists() or any(each.startswith("world.name") for each in given):
+    if (path / paths.MARKER).exists() or any(setting.startswith("world.name") for setting in given):
         return path, given
     return path / "bench" / name, example + given
 
@@ -86,7 +86,7 @@ def emit_figures(name: str, figures: dict[str, Any], as_json: bool, plot: Path |
 
     def show(console: Any, report: dict[str, Any]) -> None:
         if arms := report.get("arms"):
-            columns = [each.replace("_", "\n") for each in next(iter(arms.values()))]
+            columns = [key.replace("_", "\n") for key in next(iter(arms.values()))]
             console.print(table(("arm", *columns), ((arm, *map(_spread, row.values())) for arm, row in arms.items())))
             console.print("Means over seeds, with 90% intervals.\n")
         console.print(table(("figure", "value"), ((key, f"{value:.5g}") for key, value in report["figures"].items())))

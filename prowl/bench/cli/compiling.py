@@ -1,4 +1,4 @@
-"""`prowl bench compile`"""
+"""This is the command `prowl bench compile`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Benchmarks that run many workspaces, and resume."""
+"""Some benchmarks run many workspaces in one folder, and resume from it."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def experiment(workspace: Path | None, name: str, overrides: Sequence[str]) -> Iterator[tuple[Path, Opener]]:
-    """A folder that belongs to these settings, and a way to open workspaces in it with them."""
+    """Gives a folder that belongs to these settings, and a way to open workspaces in it with them."""
     shared = read_overrides(list(overrides))
     key = hashlib.sha256(json.dumps(shared, sort_keys=True).encode()).hexdigest()[:8]
     folder = paths.workspace_path(workspace) / "bench" / f"{name}-{key}"

@@ -1,4 +1,4 @@
-"""`prowl bench render` and `prowl bench serve`"""
+"""These are `prowl bench render` and `prowl bench serve`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`prowl bench faults`, `cluster`, `soak`, `workers` and `costs`. Each makes its own scratch workspaces."""
+"""These are `prowl bench faults`, `cluster`, `soak`, `workers` and `costs`. Each makes its own scratch workspaces."""
 
 import json
 import shutil
@@ -28,7 +28,7 @@ def _in_scratch(name: str, measure: Callable[[Path], dict[str, Any]], troubles: 
     with interruptible(f"Remove {folder}."):
         report = measure(folder)
     emit_figures(name, figures := report.pop("figures"), as_json, **report)
-    if any(figures[each] for each in troubles):
+    if any(figures[trouble] for trouble in troubles):
         raise typer.Exit(1)
     shutil.rmtree(folder)
 

@@ -1,1 +1,1 @@
-"""Throw-away servers on loopback, for tests and fault trials."""
+"""A rig is a throw-away server on loopback, for tests and fault trials."""

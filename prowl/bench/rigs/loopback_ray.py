@@ -1,4 +1,4 @@
-"""Ray's command line, on loopback alone. As it is, it either refuses a second node or listens on every interface."""
+"""This runs Ray's command line on loopback alone. Unchanged, it refuses a second node or listens on every interface."""
 
 from infra.ports import LOOPBACK
 from infra.ray_cluster import without_dashboard_process

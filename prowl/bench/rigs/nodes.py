@@ -1,4 +1,4 @@
-"""The nodes of a Ray cluster on this machine, each in a working folder of its own."""
+"""These are the nodes of a Ray cluster on this machine, each in a working folder of its own."""
 
 import secrets
 import sys

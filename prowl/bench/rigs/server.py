@@ -1,4 +1,4 @@
-"""A server that can be killed and started again, and that never outlives this process."""
+"""A server here can be killed and started again, and never outlives this process."""
 
 import fcntl
 import os
@@ -58,23 +58,23 @@ class Server:
             time.sleep(0.1)
 
     def kill(self) -> None:
-        """With no warning, as when its machine is lost."""
+        """Kills the server with no warning, as when its machine is lost."""
         if self._keeper and self._keeper.poll() is None:
             processes = psutil.Process(self._keeper.pid).children(recursive=True)
-            for each in processes:
+            for process in processes:
                 with suppress(psutil.Error):
-                    each.kill()
+                    process.kill()
             self._keeper.wait()
-            for each in processes:
+            for process in processes:
                 with suppress(psutil.NoSuchProcess):
-                    while each.status() != psutil.STATUS_ZOMBIE:
+                    while process.status() != psutil.STATUS_ZOMBIE:
                         time.sleep(0.02)
 
     def command(self) -> Sequence[str]:
         raise NotImplementedError
 
     def settings(self) -> Mapping[str, str]:
-        """Environment variables."""
+        """Returns the server's environment variables."""
         return {}
 
     def ready(self) -> bool:

@@ -1,4 +1,4 @@
-"""PostgreSQL, MinIO and SeaweedFS."""
+"""These rigs run PostgreSQL, MinIO and SeaweedFS."""
 
 import os
 import secrets
@@ -101,7 +101,7 @@ class Seaweed(S3Server):
     def __init__(self) -> None:
         super().__init__()
         ports = [f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
-        self._ports = [f"-{each}={bindable_port()}" for each in (*ports, "s3.port.grpc")]
+        self._ports = [f"-{option}={bindable_port()}" for option in (*ports, "s3.port.grpc")]
 
     def command(self) -> Sequence[str]:
         options = [f"-ip={LOOPBACK}", f"-ip.bind={LOOPBACK}", "-dir=.", "-master.telemetry=false", *self._ports]

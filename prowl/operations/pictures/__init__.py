@@ -1,1 +1,1 @@
-"""Pictures and animations of a real episode beside its prediction."""
+"""These modules draw a real episode beside its prediction."""

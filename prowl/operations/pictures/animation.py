@@ -1,4 +1,4 @@
-"""`prowl animate`: the champions, in the reference and in the learned world."""
+"""`prowl animate` shows the champions in the reference and in the learned world."""
 
 from prowl.operations.pictures.side_by_side import SideBySide
 from prowl.stages.common import champion
@@ -11,7 +11,7 @@ from world_model import regret
 
 
 def animate(runtime: Runtime, seed: int, steps: int) -> bytes:
-    """A GIF. The agents play a new episode in the reference. The model gets only its start and their actions."""
+    """Returns a GIF of a new episode in the reference. The model gets only its start and the agents' actions."""
     version, player = champion(runtime, WORLD_MODEL), TeamPlayer(runtime.team(champion(runtime, AGENTS)))
     with ledger.metered(runtime.workspace, cycles.completed(runtime.workspace), ledger.TEST, None) as meter:
         real = record(runtime.reference, player, runtime.seed(0, "animation", seed), steps, meter.count)

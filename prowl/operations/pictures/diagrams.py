@@ -1,4 +1,4 @@
-"""Drawing an episode of any world: entities as discs where there are positions, and otherwise a trace."""
+"""This module draws an episode of any world: entities as discs where there are positions, and otherwise a trace."""
 
 from collections.abc import Callable, Sequence
 
@@ -23,22 +23,26 @@ def diagram(spec: WorldSpec, episodes: Sequence[Episode]) -> Draw:
 
 def _scaler(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     low, span = values.min(), max(float(np.ptp(values)), 1e-9)
-    return lambda each: _MARGIN + (each - low) / span * (SIZE - 2 * _MARGIN)
+    return lambda point: _MARGIN + (point - low) / span * (SIZE - 2 * _MARGIN)
 
 
 def _discs(spec: WorldSpec, episodes: Sequence[Episode]) -> Draw:
     columns = spec.position_columns[:2]
-    scale = _scaler(np.concatenate([each.values[each.alive][:, columns] for each in episodes]))
+    scale = _scaler(np.concatenate([episode.values[episode.alive][:, columns] for episode in episodes]))
 
     def draw(episode: Episode, step: int, moment: float) -> Image.Image:
         image = Image.new("RGB", (2 * SIZE, 2 * SIZE), _BACKGROUND)
         pen, points = ImageDraw.Draw(image), 2 * scale(episode.values[..., columns])
         for slot in np.flatnonzero(episode.alive[step + 1]):
             colour = _KINDS[spec.kind_indices[slot] % len(_KINDS)]
-            trail = [points[each, slot] for each in range(max(0, step - _TRAIL), step + 1) if episode.alive[each, slot]]
+            trail = [
+                points[earlier, slot]
+                for earlier in range(max(0, step - _TRAIL), step + 1)
+                if episode.alive[earlier, slot]
+            ]
             start = trail[-1] if trail else points[step + 1, slot]
             now = start + (points[step + 1, slot] - start) * moment
-            pen.line([tuple(each) for each in (*trail, now, now)], colour, 2)
+            pen.line([tuple(point) for point in (*trail, now, now)], colour, 2)
             pen.circle(tuple(now), 12, colour)
         return image.reduce(2)
 
@@ -46,10 +50,10 @@ def _discs(spec: WorldSpec, episodes: Sequence[Episode]) -> Draw:
 
 
 def _trace(spec: WorldSpec, episodes: Sequence[Episode]) -> Draw:
-    """Of the number in which the first two episodes differ most."""
+    """Plots the number in which the first two episodes differ most."""
     gaps = np.abs(episodes[0].values - episodes[1].values).max(0) / (episodes[0].values.std(0) + 1e-3)
     slot, column = np.unravel_index(gaps.argmax(), gaps.shape)
-    scale = _scaler(np.concatenate([each.values[:, slot, column] for each in episodes]))
+    scale = _scaler(np.concatenate([episode.values[:, slot, column] for episode in episodes]))
 
     def draw(episode: Episode, step: int, moment: float) -> Image.Image:
         image = Image.new("RGB", (SIZE, SIZE), _BACKGROUND)

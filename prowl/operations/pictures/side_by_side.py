@@ -1,4 +1,4 @@
-"""The reference beside the learned world, as a PNG or a GIF."""
+"""This module draws the reference beside the learned world, as a PNG or a GIF."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -22,22 +22,22 @@ class SideBySide:
         self._draw = _arena(spec, real) if world == "arena" else diagram(spec, self._episodes)
 
     def png(self, step: int, caption: str) -> bytes:
-        """At the end of the step from state `step`."""
+        """Draws both worlds at the end of the step from state `step`."""
         data = io.BytesIO()
         self._frame(step, 1.0, caption).quantize(128).save(data, "PNG")
         return data.getvalue()
 
     def gif(self, caption: Callable[[int], str], frames_per_step: int = 1) -> bytes:
-        """Of the first `MAX_STEPS` steps. All frames share a palette, so that only what moves is stored."""
+        """Animates the first `MAX_STEPS` steps. All frames share a palette, so that only what moves is stored."""
         steps = range(min(len(self._episodes[0]), MAX_STEPS))
         frames = [
             self._frame(step, (part + 1) / frames_per_step, caption(step))
             for step in steps
             for part in range(frames_per_step)
         ]
-        samples = np.concatenate([np.asarray(each) for each in frames[:: max(1, len(frames) // 6)]])
+        samples = np.concatenate([np.asarray(frame) for frame in frames[:: max(1, len(frames) // 6)]])
         palette = Image.fromarray(samples).quantize(127, Image.Quantize.MAXCOVERAGE)
-        first, *rest = (each.quantize(palette=palette, dither=Image.Dither.NONE) for each in frames)
+        first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
         data = io.BytesIO()
         first.save(
             data, "GIF", save_all=True, append_images=rest, duration=_STEP_MS // frames_per_step, loop=0, optimize=True
@@ -45,7 +45,7 @@ class SideBySide:
         return data.getvalue()
 
     def _frame(self, step: int, moment: float, caption: str) -> Image.Image:
-        panels: Sequence[Image.Image] = [self._draw(each, step, moment) for each in self._episodes]
+        panels: Sequence[Image.Image] = [self._draw(episode, step, moment) for episode in self._episodes]
         width, height = panels[0].size
         frame = Image.new("RGB", (_MARGIN + len(panels) * (width + _MARGIN), _HEADER + height + _FOOTER), "#14161a")
         pen = ImageDraw.Draw(frame)
@@ -64,9 +64,12 @@ def _arena(spec: WorldSpec, real: Episode) -> Draw:
 
     def draw(episode: Episode, step: int, moment: float) -> Image.Image:
         actions = {
-            each.name: int(action) for each, action in zip(spec.participants, episode.actions[step, :, 0], strict=True)
+            participant.name: int(action)
+            for participant, action in zip(spec.participants, episode.actions[step, :, 0], strict=True)
         }
-        before, after = (entities_in(spec, episode.values[each], episode.alive[each]) for each in (step, step + 1))
+        before, after = (
+            entities_in(spec, episode.values[moment], episode.alive[moment]) for moment in (step, step + 1)
+        )
         return painter.paint(before, after, actions, moment)
 
     return draw
