@@ -131,7 +131,7 @@ def _in_play(ours: Program, truth: Program) -> str | None:
 
 
 def _agrees(mine: State, theirs: State) -> bool:
-    found = {(key(name), key(each)): value for name, own in mine.items() for each, value in own.items()}
+    found = {(key(name), key(label)): value for name, own in mine.items() for label, value in own.items()}
     return all(
         found.get((key(name), key(each))) == value for name, own in theirs.items() for each, value in own.items()
     )
