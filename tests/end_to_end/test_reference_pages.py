@@ -16,7 +16,9 @@ def test_a_generated_page_is_current(page):
 
 
 def test_troubleshooting_quotes_real_messages():
-    files = [file for package in ("agents", "infra", "prowl", "world_model") for file in (REPOSITORY / package).rglob("*.py")]
+    files = [
+        file for package in ("agents", "infra", "prowl", "world_model") for file in (REPOSITORY / package).rglob("*.py")
+    ]
     nodes = (node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8"))))
     strings = "\n".join(node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
     quoted = re.findall(r"(?m)^\| `(.+?)` \|", (REPOSITORY / "docs/troubleshooting.md").read_text("utf-8"))
