@@ -28,7 +28,8 @@ def check(line):
     signature.bind(**{name: None for name in positional + keywords if not name.endswith("=")})
     signature.bind(**dict.fromkeys(names + keyword_names))
     bound = signature.bind(*names, **dict.fromkeys(keyword_names)).arguments
-    assert all(bound.get(name, name) == name for name in names), "its parameters are in another order"
+    if any(bound.get(name, name) != name for name in names):
+        raise TypeError("its parameters are in another order, so put new ones last")
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
