@@ -4,23 +4,30 @@ import difflib
 import json
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
+import pydantic
 import yaml
+from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
 from prowl.captures import limits, names
-from prowl.config.reading import pairs_of, read_text, yaml_file
+from prowl.config.text_files import Scalar, read_text, to_data, yaml_file
 from prowl.errors import ConfigError
 from world_model import formats
 from world_model.errors import SpecError
 from world_model.properties import JSON_CONFIG
-from world_model.spec import WorldSpec
+from world_model.spec import MAX_ENTITIES, WorldSpec
 
 OUTCOMES = ("reward", "terminated", "truncated")
-_CHOICES = {"rows": ("consecutive", "complete", "any"), "view": ("all", "own"), "decimal": (".", ",")}
-_TRUTH = {"true": True, "yes": True, "false": False, "no": False}
+_SYNONYMS = {"action": "actions", "rewards": "reward", "column": "columns"}
+_WANTED = {  # This is what a message asks for, by the first word of pydantic's type of error.
+    "string": "a name",
+    "float": "a number, with a decimal point if any",
+    "bool": "true or false",
+}
 
 
 @dataclass(frozen=True)
@@ -49,30 +56,106 @@ class Field:
         return self.values if self.first is None else ()
 
 
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, Scalar) and not value.quoted and value in ("", "~", "null")
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _known_keys(given: dict[Scalar, Any], known: Sequence[str]) -> dict[str, Any]:
+    """Spells each key as the spec does, and leaves out those that have no value."""
+    found = {}
+    for written, value in given.items():
+        name = _SYNONYMS.get(names.key(written), names.key(written))
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."
+            raise ConfigError(f"Line {written.line}: there is no key {written!r}. {hint}")
+        if name in found:
+            raise ConfigError(f"Line {written.line}: {name} is set twice.")
+        found[name] = value
+    return {name: value for name, value in found.items() if not _is_empty(value)}
+
+
+def _spelt_out(given: Any) -> dict[str, Any]:
+    """Expands the short forms of `properties` and `actions`. A field with no columns has that of its own name."""
+    found = {}
+    for name, value in given.items() if isinstance(given, dict) else ((str(item), item) for item in _as_list(given)):
+        keys = [option.name for option in fields(Field)]
+        options = _known_keys(value, keys) if isinstance(value, dict) else {"columns": value}
+        name = names.tidy(name) if isinstance(given, dict) else name.strip()
+        options["columns"] = [item for item in _as_list(options.get("columns", [])) if not _is_empty(item)] or [name]
+        found[name] = options | ({"values": _as_list(options["values"])} if "values" in options else {})
+    return found
+
+
+def _checked(given: Field) -> Field:
+    values = tuple(map(names.tidy, given.values))
+    if len(set(values)) < len(values) or len(values) > limits.CHOICES:
+        raise ValueError(f"its values must be 1 to {limits.CHOICES} different ones")
+    if not given.low < given.high:
+        raise ValueError("its low must be below its high")
+    return replace(given, columns=tuple(map(str.strip, given.columns)), values=values)
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError as error:
+        raise ValueError(error) from None
+    return name
+
+
+def _world(text: Any) -> WorldSpec:
+    try:
+        return WorldSpec.from_json(json.loads(text))
+    except (LookupError, TypeError, ValueError, RecursionError, SpecError) as error:
+        raise ValueError(str(error).splitlines()[0]) from None
+
+
+_LOWER = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_Fields = Annotated[dict[str, Annotated[Field, AfterValidator(_checked)]], BeforeValidator(_spelt_out)]
+_Arrival = Annotated[Literal["actions", "reward", "terminated", "truncated"], _LOWER]
+_Slots = Annotated[
+    dict[
+        Annotated[str, AfterValidator(names.tidy)],
+        Annotated[float, pydantic.Field(ge=1, le=MAX_ENTITIES), AfterValidator(int)],
+    ],
+    BeforeValidator(lambda value: value if isinstance(value, dict) else {"agent": value}),
+]
+
+
 @dataclass(frozen=True)
 class TableSpec:
+    """What the columns of a table mean. docs/captures.md describes each key."""
+
+    __pydantic_config__ = pydantic.ConfigDict(str_strip_whitespace=True)
+
     episode: str | None = None
     step: str = ""
     entity: str | None = None
     kind: str | None = None
     team: str | None = None
     alive: str | None = None
-    properties: dict[str, Field] = field(default_factory=dict)
-    actions: dict[str, Field] = field(default_factory=dict)
+    properties: _Fields = field(default_factory=dict)
+    actions: _Fields = field(default_factory=dict)
     reward: str | None = None
     terminated: str | None = None
     truncated: str | None = None
-    arrival: tuple[str, ...] = ()  # what tells of the step into a row, and not of the step from it
-    stride: float = 1
-    slots: dict[str, int] = field(default_factory=dict)  # by kind, where names change from episode to episode
-    rows: str = "consecutive"
-    view: str = "all"
-    decimal: str | None = None
-    encoding: str | None = None
-    # What an export adds, to lose nothing.
+    # These describe the step into a row, and not the step from it.
+    arrival: Annotated[tuple[_Arrival, ...], BeforeValidator(_as_list)] = ()
+    stride: Annotated[pydantic.FiniteFloat, pydantic.Field(gt=0)] = 1
+    slots: _Slots = field(default_factory=dict)  # They are counted by kind, where names change between episodes.
+    rows: Annotated[Literal["consecutive", "complete", "any"], _LOWER] = "consecutive"
+    view: Annotated[Literal["all", "own"], _LOWER] = "all"
+    decimal: Annotated[Literal[".", ","], _LOWER] | None = None
+    encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
+    # An export adds these, so that it loses nothing.
     details: str | None = None
     escaped: bool = False
-    world: WorldSpec | None = None
+    world: Annotated[WorldSpec | None, PlainValidator(_world)] = None
 
     def to_yaml(self) -> str:
         plain = TableSpec()
@@ -110,11 +193,15 @@ def beside(table: Path) -> Path:
 
 
 def read_spec(path: Path) -> TableSpec:
+    """Reads a spec, and names the line of any mistake in it."""
     with yaml_file(path, read_text(path, "spec", limits.SPEC_BYTES), "step: tick") as node:
-        given = _options(node, ["format", *(each.name for each in fields(TableSpec))])
-        if "format" in given:
-            formats.require_readable("captures_spec", int(_number("format", given.pop("format"))))
-        spec = TableSpec(**{name: _value(name, each) for name, each in given.items()})
+        given = _known_keys(to_data(node, limits.SPEC_VALUES), ["format", *(key.name for key in fields(TableSpec))])
+        try:
+            spec = pydantic.TypeAdapter(TableSpec).validate_python(given)
+            if "format" in given:
+                formats.require_readable("captures_spec", pydantic.TypeAdapter(int).validate_python(given["format"]))
+        except pydantic.ValidationError as error:
+            raise ConfigError(_explained(error.errors()[0])) from None
         if not spec.step or not spec.properties:
             raise ConfigError(
                 "It must name the `step` column and some `properties`. `prowl captures inspect` drafts it."
@@ -122,99 +209,18 @@ def read_spec(path: Path) -> TableSpec:
     return spec
 
 
-def _value(name: str, node: Any) -> Any:
-    if name in ("properties", "actions"):
-        return _fields(name, node)
-    if name == "arrival":
-        return tuple(_choice(name, each, ("actions", *OUTCOMES)) for each in _items(node))
-    if name == "slots":
-        counts = pairs_of(node) if isinstance(node, yaml.MappingNode) else {"agent": node}
-        return {names.tidy(kind): int(_number(name, each, 1, 512)) for kind, each in counts.items()}
-    if name == "stride":
-        return _number(name, node, 1e-9)
-    if name == "escaped":
-        return _truth(name, node)
-    if name in _CHOICES:
-        return _choice(name, node, _CHOICES[name])
-    try:
-        if name == "encoding":
-            "".encode(_text(name, node))  # only a text encoding passes
-        return WorldSpec.from_json(json.loads(_text(name, node))) if name == "world" else _text(name, node)
-    except (LookupError, ValueError, RecursionError, SpecError) as error:
-        raise _wrong(node, f"{name} can't be used: {str(error).splitlines()[0]}") from None
+def _explained(error: Any) -> str:
+    key, value = ".".join(part for part in error["loc"] if isinstance(part, str)) or "format", error["input"]
+    wanted = _WANTED.get(error["type"].partition("_")[0], error["msg"].removeprefix("Input should be "))
+    if error["type"] == "value_error":
+        cause = f"can't be used: {str(error['ctx']['error']).rstrip('.')}"
+    else:
+        cause = f"must be {wanted}, and not {repr(value) if isinstance(value, str) else 'a list or a group'}"
+    line = _line_of(value)
+    return f"{f'Line {line}: ' if line else ''}{key} {cause}."
 
 
-def _fields(name: str, node: Any) -> dict[str, Field]:
-    """A list names columns that stand for themselves."""
-    if not isinstance(node, yaml.MappingNode):
-        return {(column := _text(name, each)): Field((column,)) for each in _items(node)}
-    return {names.tidy(key): _field(key, each) for key, each in pairs_of(node).items()}
-
-
-def _field(name: str, node: Any) -> Field:
-    if not isinstance(node, yaml.MappingNode):
-        return Field(tuple(_text(name, each) for each in _items(node) if not _is_empty(each)) or (name,))
-    given = _options(node, ["column", *(each.name for each in fields(Field))])
-    found = _field(name, given.get("columns") or given.get("column") or yaml.ScalarNode("", name))
-    for key, each in given.items():
-        if key == "values":
-            values = tuple(names.tidy(_text(key, value)) for value in _items(each))
-            if len(set(values)) < len(values) or not 0 < len(values) <= limits.CHOICES:
-                raise _wrong(each, f"the values of {name} must be 1 to {limits.CHOICES} different ones")
-            found = replace(found, values=values)
-        elif not key.startswith("column"):
-            option: Any = _number(key, each) if key in ("low", "high") else _truth(key, each)
-            found = replace(found, **{key: option})
-    if found.low >= found.high:
-        raise _wrong(node, f"the low of {name} must be below its high")
-    return found
-
-
-def _options(node: Any, known: list[str]) -> dict[str, Any]:
-    given = {}
-    for written, value in pairs_of(node).items() if node else ():
-        name = {"action": "actions", "rewards": "reward"}.get(names.key(written), names.key(written))
-        if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."
-            raise ConfigError(f"Line {value.start_mark.line + 1}: there is no key {written!r}. {hint}")
-        if name in given:
-            raise _wrong(value, f"{name} is set twice")
-        given[name] = value
-    return {name: value for name, value in given.items() if not _is_empty(value)}
-
-
-def _is_empty(node: Any) -> bool:
-    return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
-
-
-def _items(node: Any) -> list[Any]:
-    return node.value if isinstance(node, yaml.SequenceNode) else [node]
-
-
-def _text(name: str, node: Any) -> str:
-    if not isinstance(node, yaml.ScalarNode):
-        raise _wrong(node, f"{name} takes a name here, and not a list or a group")
-    return node.value.strip()
-
-
-def _number(name: str, node: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    text = _text(name, node)
-    if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text) and low <= float(text) <= high:
-        return float(text)
-    bounds = f" from {low:g} to {high:g}" if high < math.inf else " above 0" if low > 0 else ""
-    raise _wrong(node, f"{name} must be a number{bounds}, with a decimal point if any, and not {text!r}")
-
-
-def _truth(name: str, node: Any) -> bool:
-    return _TRUTH[_choice(name, node, tuple(_TRUTH))]
-
-
-def _choice(name: str, node: Any, choices: tuple[str, ...]) -> str:
-    if (text := _text(name, node).lower()) not in choices:
-        raise _wrong(node, f"{name} takes {' or '.join(map(repr, choices))}, and not {text!r}")
-    return text
-
-
-def _wrong(node: Any, cause: str) -> ConfigError:
-    return ConfigError(f"Line {node.start_mark.line + 1}: {cause.rstrip('.')}.")
+def _line_of(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return max(map(_line_of, value.values() if isinstance(value, dict) else value), default=0)
+    return getattr(value, "line", 0)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prowl.config.reading import read_text
+from prowl.config.text_files import read_text
 from prowl.errors import ProwlError
 from prowl.progress import Progress
 from prowl.workspace import models, open_workspace

@@ -4,7 +4,8 @@ import pytest
 
 from prowl.config.layers import Choices, refuse_changes
 from prowl.config.presets import PRESETS
-from prowl.config.reading import MAX_FILE_BYTES, read_file, read_overrides
+from prowl.config.reading import read_file, read_overrides
+from prowl.config.text_files import MAX_FILE_BYTES
 from prowl.errors import ConfigError
 from prowl.workspace import budget
 

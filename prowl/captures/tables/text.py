@@ -9,25 +9,19 @@ from typing import IO
 
 from prowl.captures import limits
 from prowl.captures.tables.base import open_bytes
-from prowl.config.reading import unicode_form
+from prowl.config.text_files import detect_encoding
 from prowl.errors import BadCaptures
 
 BLOCK = 2**21  # characters
+_SAMPLE = 2**16  # bytes
 
 
 def encoding_of(path: Path) -> str:
-    """What isn't Unicode is taken for Windows-1252. The first text that isn't ASCII decides."""
+    """Returns the encoding that the first text beyond ASCII shows, however late in the file that comes."""
     with open_bytes(path) as file:
-        block = file.read(BLOCK)
-        if (encoding := unicode_form(block)) != "utf-8-sig":
-            return encoding
-        while block and block.isascii() and b"\n" in block:
-            block = file.read(BLOCK)
-        try:
-            (block + file.readline(BLOCK)).decode()
-        except UnicodeDecodeError:
-            return "cp1252"
-    return encoding
+        while (sample := file.read(_SAMPLE)).isascii() and b"\n" in sample and b"\0" not in sample:
+            pass
+        return detect_encoding(sample + file.read(_SAMPLE))
 
 
 @contextmanager

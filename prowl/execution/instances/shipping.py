@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from prowl.config.reading import read_text
 from prowl.config.schema import COMPILED, WorldConfig
+from prowl.config.text_files import read_text
 from prowl.errors import ConfigError
 from prowl.imports import PACKAGES, ROOT, user_folder
 from prowl.paths import MARKER
