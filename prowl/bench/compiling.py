@@ -11,7 +11,8 @@ import yaml
 from infra.registry.tables import Document
 from prowl.captures.names import key
 from prowl.compiling import loop
-from prowl.compiling.client import Client, GaveUp
+from prowl.compiling.client import Client
+from prowl.compiling.endpoint import EndpointError
 from prowl.config.schema import Config
 from prowl.worlds.compiled.declaration import State
 from prowl.worlds.compiled.program import Program, brief
@@ -39,7 +40,7 @@ def measure(config: Config, names: Iterable[str], jobs: int, tell: Callable[[str
                 None,
                 lambda line: tell(f"{name}: {line}"),
             )
-        except GaveUp as error:
+        except EndpointError as error:
             if not clients[name].tokens:  # the endpoint's fault, and not the model's
                 raise
             return {"name": name, **{side: {"runs": False, "difference": str(error)} for side in ("first", "kept")}}

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, cast
 from infra.registry.tables import Document
 from prowl.compiling import checks, prompts, roles
 from prowl.compiling.checks import FIXED, Problem, Trial
-from prowl.compiling.client import BadReply, Client, GaveUp
+from prowl.compiling.client import BadReply, Client
+from prowl.compiling.endpoint import EndpointError
 from prowl.compiling.specification import Rules, Specification
 from prowl.config.schema import CompileConfig
 from prowl.worlds.compiled.declaration import Declaration, as_code
@@ -103,7 +104,7 @@ def compile_world(
     try:
         rules = roles.specify(client, description, documents, ground.in_words() if ground else None)
     except BadReply as error:
-        raise GaveUp(f"The model gave no usable specification. {error}") from None
+        raise EndpointError(f"The model gave no usable specification. {error}") from None
     declared = ground.declaration if ground else cast(Specification, rules).declaration(rules.max_steps)
     about, outcome = prompts.world(description, rules, declared.source()), Outcome([], specification=rules)
     first = rules.first_state() if isinstance(rules, Specification) else None
@@ -143,7 +144,7 @@ def compile_world(
         attempt(None, wanted)
         while (best := outcome.best).problems and len(outcome.trail) <= settings.repairs:
             attempt(best, _to_repair(best, wanted))
-    except GaveUp as error:
+    except EndpointError as error:
         if not outcome.trail:
             raise
         outcome.notes.append(f"The repairs ended early. {error}")

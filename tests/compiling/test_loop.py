@@ -10,7 +10,7 @@ from scripted_endpoint import CORRIDOR, LEAKY_STEP, REWARD, ROBOT, RULES, STEP, 
 from infra.errors import Refused
 from pipelines.definitions import defs
 from prowl.bench.compiling import measure
-from prowl.compiling.client import GaveUp
+from prowl.compiling.endpoint import EndpointError
 from prowl.compiling.requests import Request, fulfil
 from prowl.config.layers import Choices
 from prowl.config.reading import read_overrides
@@ -145,7 +145,7 @@ def test_the_client_gets_past_each_passing_trouble(tmp_path):
     ],
 )
 def test_it_gives_up_by_name_and_registers_nothing(setting, reply, message, tmp_path):
-    with pytest.raises(GaveUp, match=message):
+    with pytest.raises(EndpointError, match=message):
         compiled(tmp_path, setting, specify=[reply])
     with open_workspace(tmp_path) as workspace:
         assert not models.listing(workspace)
