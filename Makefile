@@ -6,7 +6,8 @@ SERVERS := $(VENV)/.servers
 
 .PHONY: run up play test lint install constraints
 
-run: $(READY)
+# EXTRAS names optional dependencies to install first, as in `make run EXTRAS=control`.
+run: $(READY) $(EXTRAS:%=$(VENV)/.extra-%)
 	$(BIN)/prowl run $(ARGS)
 
 up: $(READY)
@@ -31,6 +32,10 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -m infra.conda
+	touch $@
+
+$(VENV)/.extra-%: $(READY)
+	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]'
 	touch $@
 
 # PostgreSQL and SeaweedFS.
