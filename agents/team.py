@@ -76,7 +76,7 @@ class Team:
         if seed is not None:
             self._generator.manual_seed(seed)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(
         self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None
     ) -> dict[AgentId, Any]:

@@ -106,7 +106,9 @@ class TeamLearner(ResumableLearner):
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=weights, lr_or_lr_schedule=config.lr)
 
     def before_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
-        starts_BNF, least = self.team.starts.values_BNF, self.team.unroll.model.reward_scale
+        starts_BNF, model = self.team.starts.values_BNF, self.team.unroll.model
+        # A young critic's values hardly differ, yet its targets move by an unroll's rewards, and it must keep up.
+        least = self.team.job.horizon * (model.reward_mean.abs().max() + model.reward_scale)
         self.team.critic.follow_values(starts_BNF[:: max(1, len(starts_BNF) // _SCALED_BY)], least)
 
     def compute_loss_for_module(

@@ -16,16 +16,16 @@ def setting(default: Any, help: str, low: float | None = None, high: float | Non
 
 @dataclass
 class ModelSize:
+    width: int = setting(64, "Features for each entity, or for the whole state in a dense model.", 8, 4096)
+    pair_width: int = setting(32, "Features for each pair of entities.", 4, 1024)
+    layers: int = setting(2, "Hidden layers after the first, or after attention.", 0, 32)
+    neighbours: int = setting(6, "Nearest entities that each one attends to.", 1, 64)
     architecture: str = setting(
         "auto",
         "entities attends between entities, and dense is one perceptron over the whole state. auto chooses by the "
         "world's spaces when the workspace begins. Many other defaults follow from it.",
         choices=("auto", "entities", DENSE),
     )
-    width: int = setting(64, "Features for each entity, or for the whole state in a dense model.", 8, 4096)
-    pair_width: int = setting(32, "Features for each pair of entities.", 4, 1024)
-    layers: int = setting(2, "Hidden layers after the first, or after attention.", 0, 32)
-    neighbours: int = setting(6, "Nearest entities that each one attends to.", 1, 64)
 
 
 @dataclass

@@ -110,6 +110,13 @@ class PromotionConfig:
     mode: str = setting(
         "auto", "auto promotes what passes the rules; manual leaves it to a person.", choices=("auto", "manual")
     )
+    confidence: float = setting(0.9, "One-sided confidence that a world model's rules need.", 0.5, 0.9999)
+    agents_confidence: float = setting(0.7, "The same for agents, whose evidence costs real steps.", 0.5, 0.9999)
+    captures_margin: float = setting(
+        0.1, "How much worse, as a share, a world model may be on ordinary captures.", 0, 100
+    )
+    min_pairs: int = setting(3, "With fewer paired samples a rule is inconclusive.", 2, 10**6)
+    require_baseline: bool = setting(False, "Whether agents must beat policies.baseline to be promoted.")
     evidence: str = setting(
         "paired",
         "How agents are judged: paired plays them and the champion on the same seeds, in episodes that may be cut "
@@ -119,13 +126,6 @@ class PromotionConfig:
     regression_margin: float = setting(
         0.0, "How much more regret than its parent, as a share, a world model may have and still be played in.", 0, 100
     )
-    confidence: float = setting(0.9, "One-sided confidence that a world model's rules need.", 0.5, 0.9999)
-    agents_confidence: float = setting(0.7, "The same for agents, whose evidence costs real steps.", 0.5, 0.9999)
-    captures_margin: float = setting(
-        0.1, "How much worse, as a share, a world model may be on ordinary captures.", 0, 100
-    )
-    min_pairs: int = setting(3, "With fewer paired samples a rule is inconclusive.", 2, 10**6)
-    require_baseline: bool = setting(False, "Whether agents must beat policies.baseline to be promoted.")
 
 
 @dataclass
