@@ -111,7 +111,7 @@ def check_results(result: Document, names: Sequence[str]) -> list[dg.AssetCheckR
             passed=findings[name]["verdict"] == "passed",
             severity=dg.AssetCheckSeverity.WARN,
             description=findings[name].get("note") or f"{findings[name].get('rule', name)} {findings[name]['verdict']}",
-            metadata={key: value for key, value in findings[name].items() if value is not None},
+            metadata={key: value for key, value in findings[name].items() if isinstance(value, int | float | str)},
         )
         for name in names
     ]
