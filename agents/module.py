@@ -11,7 +11,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
-from agents.distributions import Categorical, MultiCategorical
+from agents.distributions import Categorical, Mixed, MultiCategorical
 from agents.network import PolicyNetwork
 from agents.team import Team
 from world_model.checkpoint import Checkpoint
@@ -43,7 +43,9 @@ class PolicyModule(TorchRLModule, ValueFunctionAPI):
         config: Any = self.model_config
         self.network = Team.from_checkpoint(Checkpoint(config["manifest"], config["files"])).networks[config["role"]]
         choices = self.network.choices
-        if len(choices) > 1:
+        if self.network.role.actions.mixed:
+            self.action_dist_cls = Mixed.get_partial_dist_cls(choices=choices)
+        elif len(choices) > 1:
             self.action_dist_cls = MultiCategorical.get_partial_dist_cls(input_lens=choices)
         else:
             self.action_dist_cls = Categorical if choices else TorchDiagGaussian

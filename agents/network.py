@@ -11,7 +11,7 @@ from world_model.categorical import choose
 from world_model.encoding import ColumnEncoder, action_range, columns_at, constant, squash
 from world_model.spec import Role
 
-_ILLEGAL = -1e4
+ILLEGAL = -1e4
 
 
 def _perceptron(sizes: list[int], gain: float) -> nn.Sequential:
@@ -32,7 +32,7 @@ class PolicyNetwork(nn.Module):
     def __init__(self, role: Role, width: int) -> None:
         super().__init__()
         self.role = role
-        self.choices = [column.classes for column in role.actions.columns] if role.actions.categorical else []
+        self.choices = list(role.actions.choices)
         self.seen_width = role.observations.width + sum(listing.width for listing in role.listings)
         self.input_width = self.seen_width + (sum(self.choices) if role.mask else 0)
         self.encoder = EntityEncoder(role, width) if role.listings else ColumnEncoder(role.observations.columns)
@@ -43,7 +43,7 @@ class PolicyNetwork(nn.Module):
             self.log_std = nn.Parameter(torch.full((role.actions.width,), -0.5))
             centre, half = action_range(role.actions.columns)
             self.centre, self.half_width = constant(centre), constant(half)
-            self.low, self.high = constant(torch.tensor(role.actions.low)), constant(torch.tensor(role.actions.high))
+            self.low, self.high = map(constant, torch.tensor(role.actions.flat_bounds, dtype=torch.float32))
 
     def inputs(self, observation: Tensor, earlier: Tensor, mask: Tensor, seats: list[int] | None = None) -> Tensor:
         """`earlier` is the observation or inputs of the step before, of which only listed entities are remembered.
@@ -62,7 +62,7 @@ class PolicyNetwork(nn.Module):
         if not self.choices:
             return torch.cat([outputs, self.log_std.clamp(-3, 1).expand_as(outputs)], -1)
         mask = inputs[..., self.seen_width :]
-        return outputs + (1 - mask) * _ILLEGAL if mask.shape[-1] else outputs
+        return outputs + (1 - mask) * ILLEGAL if mask.shape[-1] else outputs
 
     def value(self, features: Tensor) -> Tensor:
         return self.critic(features)[..., 0]

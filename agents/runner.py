@@ -156,7 +156,7 @@ class TensorEnvRunner(EnvRunner):
         spread = advantage.std() + 1e-6 if len(rows) > 1 else 1.0
         batch = {
             Columns.OBS: taken(decisions.inputs_TBGO),
-            Columns.ACTIONS: drawn[:, 0] if len(network.choices) == 1 else drawn,
+            Columns.ACTIONS: drawn[:, 0] if len(network.choices) == drawn.shape[1] == 1 else drawn,
             Columns.ACTION_DIST_INPUTS: distribution,
             Columns.ACTION_LOGP: network.log_probability(distribution, drawn),
             Columns.ADVANTAGES: (advantage - advantage.mean()) / spread,

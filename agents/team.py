@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from agents.mixed_actions import MixedPolicy
 from agents.network import PolicyNetwork
 from agents.settings import PPO, VALUE_GRADIENTS
 from agents.squashed import SquashedPolicy
@@ -44,7 +45,9 @@ class Team:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             policy = SquashedPolicy if settings.learner == VALUE_GRADIENTS else PolicyNetwork
-            self.networks = [policy(role, settings.width) for role in spec.roles]
+            self.networks = [
+                (MixedPolicy if role.actions.mixed else policy)(role, settings.width) for role in spec.roles
+            ]
         self._generator, self._samples = torch.Generator().manual_seed(seed), self.mixed
         self._earlier: dict[AgentId, np.ndarray] = {}
         self.training_state: bytes | None = None  # what its next self-play goes on from, beside the weights

@@ -17,7 +17,7 @@ ByAgent = dict[AgentId, Any]
 
 
 class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
-    """Has the reference's agents and spaces. `reset` draws one of the reference's own first states.
+    """It has the reference's agents and spaces. `reset` draws one of the reference's own first states.
 
     Each step's info has `uncertainty`: the error that the model expects for that agent, plus its
     heads' disagreement. Setting `max_cycles` changes the time limit.
@@ -76,12 +76,12 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
         )
 
     def state(self) -> np.ndarray:
-        """The shared state, [entities, columns], as `world_spec` lays it out."""
-        return self._state.values_BNF[0].numpy().copy()
+        """Returns the shared state in the user's units, as [entities, columns] in the layout of `world_spec`."""
+        return self.world_spec.in_user_units(self._state.values_BNF[0].numpy().copy())
 
     @property
     def shared_state(self) -> State:
-        """All of it, as a batch of one."""
+        """This is the whole state as the model holds it, in a batch of one."""
         return self._state
 
     def _with_status(self, status: int) -> list[AgentId]:
@@ -98,9 +98,9 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
                 row = space.flatten(actions[name])
                 if not np.isfinite(row).all():
                     raise ValueError("it isn't finite")
-            except (ValueError, TypeError) as error:
+            except (ValueError, TypeError, KeyError, IndexError) as error:
                 raise ValueError(f"The action of {name!r} doesn't fit its space: {error}.") from None
-            joint[0, self._slot[name], : space.width] = row if space.categorical else row.clip(space.low, space.high)
+            joint[0, self._slot[name], : space.width] = row.clip(*space.flat_bounds)
         return torch.from_numpy(joint)
 
     def _observe(self, names: list[AgentId]) -> tuple[ByAgent, ByAgent]:
@@ -113,6 +113,8 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
             ):
                 name = self.possible_agents[slot]
                 if name in names:
-                    observations[name] = role.observations.unflatten(row)
+                    observations[name] = role.observations.unflatten(
+                        row, clip=role.name not in self.world_spec.unbounded_roles
+                    )
                     infos[name] = {"action_mask": role.actions.unflatten_mask(mask)} if role.mask else {}
         return {name: observations[name] for name in names}, {name: infos[name] for name in names}

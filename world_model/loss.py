@@ -54,7 +54,7 @@ class MultiStepLoss(nn.Module):
             groups = zip(prediction.class_logits, model.classes.split(values_BNF), strict=True)
             surprise = torch.cat([_cross_entropy(logits, classes) for logits, classes in groups], -1)
             loss = loss + 12 * _mean(surprise, known_BN[..., None] & model.dynamic_NF[:, model.classes.columns])
-        undecided_BN = (state.status_BN < TERMINATED) & valid_B1
+        undecided_BN = ((state.status_BN < TERMINATED) | model.spec.rejoins) & valid_B1
         loss = loss + 2 * _mean(_cross_entropy(prediction.status_logits_BND, status_BN), undecided_BN)
 
         reward_error_BP = (prediction.reward_BP - windows.rewards_BTP[:, step]) / model.reward_scale

@@ -80,7 +80,8 @@ class WorldServer:
         """[B, N, 4]: the statuses that PettingZoo's conventions allow next."""
         now_BN1 = state.status_BN[..., None]
         of_participants = torch.where(now_BN1 == ALIVE, self._status != ABSENT, self._status <= ALIVE)
-        of_participants = torch.where(now_BN1 >= TERMINATED, self._status == now_BN1, of_participants)
+        after_ending = (self._status == now_BN1) | ((self._status == ALIVE) & self.spec.rejoins)
+        of_participants = torch.where(now_BN1 >= TERMINATED, after_ending, of_participants)
         return torch.where(self._acts_N[:, None], of_participants, self._status <= ALIVE)
 
     def _uncertainty(self, prediction: Prediction, state: State) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,7 +1,8 @@
 """Gymnasium spaces as plain data, and their values as rows of numbers."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,12 +15,16 @@ from world_model.properties import JSON_CONFIG, Column, Property, columns_of
 MAX_FEATURES = 4096  # numbers in one observation, where a categorical counts once for each class
 MAX_ACTION_FEATURES = 512
 MAX_DEPTH = 8
+_HUGE = 5e8  # an action bound this far from zero only says that there is no bound
 _MAX_BOX_CLASSES = 16  # an integer Box with more values than this is modelled as continuous
 
 
 @dataclass(frozen=True)
 class Space:
-    """A space that can be stored as JSON. For discrete spaces `low` and `high` are both inclusive."""
+    """A space that can be stored as JSON. For discrete spaces `low` and `high` are both inclusive.
+
+    A value's row is the value minus `origin`, so that large numbers keep their small steps in float32.
+    """
 
     __pydantic_config__ = JSON_CONFIG
 
@@ -30,6 +35,7 @@ class Space:
     high: tuple[float, ...] = ()
     keys: tuple[str | int, ...] = ()
     parts: tuple["Space", ...] = ()
+    origin: tuple[float, ...] = ()
 
     @cached_property
     def width(self) -> int:
@@ -48,16 +54,58 @@ class Space:
         return whole and classes <= _MAX_BOX_CLASSES and classes * self.width <= MAX_FEATURES // 4
 
     @cached_property
+    def choices(self) -> tuple[int, ...]:
+        """This is the number of classes in each discrete column."""
+        return tuple(column.classes for column in self.columns if column.classes)
+
+    @property
+    def mixed(self) -> bool:
+        """Says whether there are both discrete and continuous columns."""
+        return 0 < len(self.choices) < self.width
+
+    @cached_property
+    def flat_bounds(self) -> np.ndarray:
+        """These are the least and the greatest row, as [2, width]."""
+        return np.array([(0, col.classes - 1) if col.classes else (col.low, col.high) for col in self.columns], float).T
+
+    def with_origins(self, origins: Sequence[float]) -> "Space":
+        """Returns the space with an origin for each column. A float Box that gets one gives float64 values."""
+        if self.parts:
+            pieces = zip(self.parts, self._split(np.array(origins)), strict=True)
+            return replace(self, parts=tuple(part.with_origins(piece.tolist()) for part, piece in pieces))
+        if self.categorical or not any(origins):
+            return self
+        return replace(self, origin=tuple(origins), dtype="float64" if "float" in self.dtype else self.dtype)
+
+    def without_huge_bounds(self) -> "Space":
+        """Returns the space as one to sample from, in which bounds such as the largest float are infinite."""
+        if self.parts:
+            return replace(self, parts=tuple(part.without_huge_bounds() for part in self.parts))
+        low, high = self._bounds
+        huge = (np.abs(self._bounds) >= _HUGE) & np.isfinite(self._bounds) & (high / 2 - low / 2 >= _HUGE)
+        if not huge.any():
+            return self
+        low, high = np.where(huge, [[-np.inf], [np.inf]], self._bounds).tolist()
+        return replace(self, low=tuple(low), high=tuple(high), dtype=self.dtype if "float" in self.dtype else "float64")
+
+    def _split(self, row: np.ndarray) -> list[np.ndarray]:
+        return np.split(row, np.cumsum([part.width for part in self.parts])[:-1])
+
+    def _joined(self, values: list[Any]) -> Any:
+        return tuple(values) if self.type == "Tuple" else dict(zip(self.keys, values, strict=True))
+
+    @cached_property
     def _bounds(self) -> np.ndarray:
         return np.array([self.low, self.high])
 
     def properties(self, name: str) -> tuple[Property, ...]:
-        """The properties that hold a value of this space, in the order of `flatten`."""
+        """Returns the properties that hold a value of this space, in the order of `flatten`."""
         if self.parts:
             named = zip(self.keys, self.parts, strict=True)
-            return tuple(each for key, part in named for each in part.properties(f"{name}.{key}"))
+            return tuple(prop for key, part in named for prop in part.properties(f"{name}.{key}"))
         if not self.categorical:
-            return (Property(name, size=self.width, low=_shortest(self.low), high=_shortest(self.high)),)
+            low, high, origin = map(_shortest, (self.low, self.high, self.origin or (0.0,)))
+            return (Property(name, size=self.width, low=low, high=high, origin=origin),)
         counts = [int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True)]
         if set(counts) == {2}:
             return (Property(name, "flag", size=self.width),)
@@ -65,9 +113,11 @@ class Space:
             return (Property(name, "categorical", size=self.width, classes=counts[0]),)
         return tuple(Property(f"{name}.{index}", "categorical", classes=n) for index, n in enumerate(counts))
 
-    def flatten(self, value: Any) -> np.ndarray:
+    def flatten(self, value: Any, dtype: Any = np.float32) -> np.ndarray:
+        """Returns a value as a row, with a class index for each discrete column."""
         if self.parts:
-            return np.concatenate([part.flatten(value[key]) for key, part in zip(self.keys, self.parts, strict=True)])
+            named = zip(self.keys, self.parts, strict=True)
+            return np.concatenate([part.flatten(value[key], dtype) for key, part in named])
         row = np.asarray(value, dtype=np.float64).reshape(-1)
         if row.size != self.width:
             raise ValueError(f"got {row.size} numbers for a {self.type} of shape {self.shape}")
@@ -76,34 +126,59 @@ class Space:
             if np.count_nonzero((row < low) | (row > high)):
                 raise ValueError(f"{row.tolist()} is outside its {self.type}")
             row = row - low
-        return row.astype(np.float32)
+        return (row - self.origin if self.origin else row).astype(dtype)
 
-    def unflatten(self, row: np.ndarray) -> Any:
-        """The nearest value that the space contains."""
+    def unflatten(self, row: np.ndarray, *, clip: bool = True) -> Any:
+        """Returns the nearest value that the space contains, in the types that the space's `sample` gives.
+
+        Without `clip`, continuous numbers may lie outside the declared bounds.
+        """
         if self.parts:
-            pieces = np.split(row, np.cumsum([part.width for part in self.parts])[:-1])
-            values = [part.unflatten(piece) for part, piece in zip(self.parts, pieces, strict=True)]
-            return tuple(values) if self.type == "Tuple" else dict(zip(self.keys, values, strict=True))
+            pieces = zip(self.parts, self._split(row), strict=True)
+            return self._joined([part.unflatten(piece, clip=clip) for part, piece in pieces])
         low, high = self._bounds
-        numbers = np.minimum(np.maximum(row + low if self.categorical else row, low), high)
+        numbers = row + low if self.categorical else row + np.array(self.origin or 0.0, ndmin=1)
+        if clip or self.categorical:
+            numbers = np.minimum(np.maximum(numbers, low), high)
         if np.dtype(self.dtype).kind != "f":
             numbers = np.rint(numbers)
-        return int(numbers[0]) if self.type == "Discrete" else numbers.astype(self.dtype).reshape(self.shape)
+        if np.dtype(self.dtype).kind in "iu" and not self.categorical:
+            return _whole(numbers, self.dtype).reshape(self.shape)
+        value = numbers.astype(self.dtype).reshape(self.shape)
+        return value[()] if self.type == "Discrete" else value
 
     def flatten_mask(self, mask: Any) -> np.ndarray:
-        """An action mask as one flag for each class of each column."""
-        row = _flat(mask)
-        if row.size != (expected := sum(column.classes for column in self.columns)):
-            raise ValueError(f"its action mask has {row.size} flags, and its {self.type} has {expected} choices")
+        """Returns an action mask as one flag for each class of each discrete column."""
+        if self.parts and isinstance(mask, Mapping | tuple) and len(mask) <= len(self.parts):
+            given = mask if isinstance(mask, Mapping) else dict(enumerate(mask))
+            if unknown := given.keys() - set(self.keys):
+                raise ValueError(f"its action mask has the part {unknown.pop()!r}, which its actions lack")
+            named = zip(self.keys, self.parts, strict=True)
+            return np.concatenate([part.flatten_mask(given.get(key)) for key, part in named])
+        row = np.ones(sum(self.choices)) if mask is None else _flat(mask)
+        if row.size != sum(self.choices):
+            raise ValueError(
+                f"its action mask has {row.size} flags, and its {self.type} has {sum(self.choices)} choices"
+            )
         return (row != 0).astype(np.float32)
 
     def unflatten_mask(self, row: np.ndarray) -> Any:
-        """An action mask in the form that Gymnasium's `sample` takes."""
-        parts = np.split(row.astype(np.int8), np.cumsum([column.classes for column in self.columns])[:-1])
+        """Returns an action mask in the form that Gymnasium's `sample` takes for Discrete and MultiDiscrete parts."""
+        if self.parts:
+            pieces = np.split(row, np.cumsum([sum(part.choices) for part in self.parts])[:-1])
+            return self._joined([part.unflatten_mask(piece) for part, piece in zip(self.parts, pieces, strict=True)])
+        if not self.choices:
+            return None
+        parts = np.split(row.astype(np.int8), np.cumsum(self.choices)[:-1])
         nested: list[Any] = list(parts)
         for length in reversed(self.shape):
             nested = [tuple(nested[start : start + length]) for start in range(0, len(nested), length)]
         return nested[0]
+
+    def allows(self, row: np.ndarray, mask: np.ndarray) -> bool:
+        """Says whether a flattened action is legal under a flattened mask."""
+        chosen = row[[bool(column.classes) for column in self.columns]].astype(int)
+        return bool(mask[np.cumsum([0, *self.choices[:-1]]) + chosen].all())
 
     def to_gymnasium(self) -> spaces.Space[Any]:
         parts = [part.to_gymnasium() for part in self.parts]
@@ -125,14 +200,27 @@ class Space:
 
 
 def describe_observations(space: spaces.Space[Any], owner: str) -> Space:
-    return _within(MAX_FEATURES, space, f"The observation space of {owner}")
+    """Describes an observation space, leaving out the text parts of its Dicts."""
+    return _within(MAX_FEATURES, without_text(space)[0], f"The observation space of {owner}")
 
 
 def describe_actions(space: spaces.Space[Any], owner: str) -> Space:
-    where = f"The action space of {owner}"
-    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.Box):
-        raise UnsupportedSpace(f"{where} is a {type(space).__name__}. Actions must be Discrete, MultiDiscrete or Box.")
-    return _within(MAX_ACTION_FEATURES, space, where)
+    return _within(MAX_ACTION_FEATURES, space, f"The action space of {owner}")
+
+
+def without_text(space: spaces.Space[Any]) -> tuple[spaces.Space[Any], list[str]]:
+    """Returns the space without the text parts of its Dicts, and their keys. A Dict of nothing else is left whole."""
+    if isinstance(space, spaces.Tuple):
+        parts = [without_text(part) for part in space.spaces]
+        return spaces.Tuple([part for part, _ in parts]), [key for _, keys in parts for key in keys]
+    if not isinstance(space, spaces.Dict):
+        return space, []
+    text = [key for key, part in space.items() if getattr(getattr(part, "dtype", None), "kind", "") in ("U", "S")]
+    kept = {key: without_text(part) for key, part in space.items() if key not in text}
+    if not kept:
+        return space, []
+    inner = [key for _, keys in kept.values() for key in keys]
+    return spaces.Dict([(key, part) for key, (part, _) in kept.items()]), [*text, *inner]
 
 
 def _within(limit: int, space: spaces.Space[Any], where: str) -> Space:
@@ -172,7 +260,7 @@ def _describe(space: spaces.Space[Any], where: str, limit: int, depth: int) -> S
         name, low, high = "MultiBinary", np.zeros(space.shape), np.ones(space.shape)
     else:
         raise UnsupportedSpace(
-            f"{where} has a {type(space).__name__}. Observations must be made of Box, Discrete, MultiDiscrete, "
+            f"{where} has a {type(space).__name__}. A space must be made of Box, Discrete, MultiDiscrete, "
             "MultiBinary, Dict and Tuple."
         )
     if np.size(low) == 0:
@@ -190,8 +278,8 @@ def _shortest(bounds: tuple[float, ...]) -> tuple[float, ...]:
     return bounds[:1] if len(set(bounds)) == 1 else bounds
 
 
-def _whole(bounds: np.ndarray, dtype: Any) -> np.ndarray:
-    """Integer bounds from floats, which round the extremes of int64 out of its range."""
+def _whole(floats: np.ndarray, dtype: Any) -> np.ndarray:
+    """Returns floats as integers within the range of `dtype`, which rounding takes the extremes of int64 out of."""
     limits = np.iinfo(dtype)
-    numbers = [min(max(int(bound), limits.min), limits.max) for bound in bounds.reshape(-1)]
-    return np.array(numbers, dtype=dtype).reshape(bounds.shape)
+    numbers = [min(max(int(number), limits.min), limits.max) for number in floats.reshape(-1)]
+    return np.array(numbers, dtype=dtype).reshape(floats.shape)

@@ -1,7 +1,7 @@
 """The declarative description of a world, which travels with every checkpoint."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -77,6 +77,9 @@ class WorldSpec:
     clock: int = 0  # if agents come and go by the step number, the steps that the model can tell apart
     grid: Grid | None = None
     invariants: tuple[Invariant, ...] = ()
+    rejoins: bool = False  # whether a participant that has ended can come back in the same episode
+    unbounded_columns: tuple[int, ...] = ()  # real play has left their declared bounds, so those are ignored
+    unbounded_roles: tuple[str, ...] = ()  # the same, for the bounds of these kinds' observations
 
     def __post_init__(self) -> None:
         if len(self.entities) > MAX_ENTITIES:
@@ -138,7 +141,15 @@ class WorldSpec:
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        return columns_of(self._spans)
+        return tuple(
+            replace(column, low=-np.inf, high=np.inf) if index in self.unbounded_columns else column
+            for index, column in enumerate(columns_of(self._spans))
+        )
+
+    def in_user_units(self, values: np.ndarray) -> np.ndarray:
+        """Adds each column's origin to stored values of the shape [..., F]. With an origin the result is float64."""
+        origins = [column.origin for column in self.columns]
+        return values + np.array(origins) if any(origins) else values
 
     @cached_property
     def action_width(self) -> int:
@@ -222,7 +233,7 @@ class WorldSpec:
 
 
 def _shared(each: Property) -> Property:
-    return Property(each.name, each.type, each.size, each.classes, each.low, each.high)
+    return Property(each.name, each.type, each.size, each.classes, each.low, each.high, origin=each.origin)
 
 
 _CODEC = TypeAdapter(WorldSpec)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from world_model.spec import WorldSpec
 
-# An entity's status. A participant that has ended never returns, as PettingZoo requires.
+# An entity's status. A participant that has ended never returns, unless the spec says that it `rejoins`.
 ABSENT, ALIVE, TERMINATED, TRUNCATED = range(4)
 
 

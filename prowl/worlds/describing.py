@@ -90,7 +90,7 @@ def describe(
             raise ReferenceFault(f"The entities of kind {kind.name!r} don't all have the same spaces.")
         if pair := next(iter(shared), None):
             kind = replace(kind, observations=pair[0], actions=pair[1])
-            kind = _with_mask(kind, pair[1]) if masked.intersection(members) and pair[1].categorical else kind
+            kind = _with_mask(kind, pair[1]) if masked.intersection(members) and pair[1].choices else kind
         kinds.append(kind)
     participants = [replace(by_name[name], team=team_of.get(name, by_name[name].team)) for name in spaces]
     others = [entity for entity in layout.entities if entity.name not in spaces]

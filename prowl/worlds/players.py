@@ -29,11 +29,12 @@ def by_agent(spec: WorldSpec, actions_PA: np.ndarray, acting: Container[AgentId]
 
 
 class RandomPlayer:
-    """Uniform among the legal actions."""
+    """It chooses uniformly among the legal actions."""
 
     def __init__(self, spec: WorldSpec) -> None:
         self._spec = spec
-        self._spaces = {name: role.actions.to_gymnasium() for name, role in spec.role_of.items()}
+        self._sampled = {name: role.actions.without_huge_bounds() for name, role in spec.role_of.items()}
+        self._spaces = {name: space.to_gymnasium() for name, space in self._sampled.items()}
 
     def begin(self, seed: int) -> None:
         for space, own in zip(
@@ -42,12 +43,24 @@ class RandomPlayer:
             space.seed(int(own))
 
     def act(self, frame: Frame) -> dict[AgentId, Any]:
-        actions = {}
-        for name, observation in frame.observations.items():
-            space, mask = self._spec.role_of[name].actions, find_mask(observation, frame.infos.get(name))
-            legal = space.unflatten_mask(space.flatten_mask(mask)) if mask is not None and space.type != "Box" else None
-            actions[name] = self._spaces[name].sample(legal)
-        return actions
+        return {
+            name: self._sample(name, find_mask(observation, frame.infos.get(name)))
+            for name, observation in frame.observations.items()
+        }
+
+    def _sample(self, name: AgentId, mask: Any) -> Any:
+        space, sampler = self._spec.role_of[name].actions, self._spaces[name]
+        legal = space.flatten_mask(mask) if mask is not None and space.choices else None
+        if space.type in ("Discrete", "MultiDiscrete"):
+            return sampler.sample(None if legal is None else space.unflatten_mask(legal))
+        if legal is None and self._sampled[name] == space:
+            return sampler.sample()
+        row = self._sampled[name].flatten(sampler.sample())
+        if legal is not None:  # Gymnasium has no such masks for a Box or a MultiBinary
+            discrete = [index for index, column in enumerate(space.columns) if column.classes]
+            for index, flags in zip(discrete, np.split(legal, np.cumsum(space.choices)[:-1]), strict=True):
+                row[index] = sampler.np_random.choice(np.flatnonzero(flags)) if flags.any() else 0
+        return space.unflatten(row)
 
 
 class ScriptedPlayer:

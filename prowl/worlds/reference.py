@@ -202,8 +202,7 @@ class Reference:
         for name, action in actions.items():
             if (role := self.spec.role_of[name]).mask:
                 legal = self._frame.values[self._slot[name], self._spans[role.name][role.mask]]
-                starts = np.cumsum([0, *(column.classes for column in role.actions.columns[:-1])])
-                if not legal[starts + role.actions.flatten(action).astype(int)].all():
+                if not role.actions.allows(role.actions.flatten(action), legal):
                     return False
         return True
 
@@ -261,7 +260,7 @@ class Reference:
                 if not self.adapter:
                     values[slot, self._own_columns(role.name)] = role.observations.flatten(observations[name])
                 mask = find_mask(observations[name], infos.get(name))
-                if mask is not None and role.actions.categorical and not role.mask:
+                if mask is not None and role.actions.choices and not role.mask:
                     raise ReferenceFault(
                         f"{name!r} has an action mask that the first reset lacked. Put it in a Dict observation."
                     )

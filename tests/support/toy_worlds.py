@@ -253,7 +253,7 @@ class Faulty(Homing):
         if fault in unfit:
             self.observations = dict.fromkeys(self.observations, unfit[fault])
         if fault == "dict_action":
-            self.actions = dict.fromkeys(self.actions, spaces.Dict(go=spaces.Discrete(2)))
+            self.actions = dict.fromkeys(self.actions, spaces.Dict(go=spaces.Discrete(2), say=spaces.Text(5)))
 
     def move(self, actions):
         if self.fault == "raises":

@@ -22,7 +22,7 @@ from world_model.views import views_of
         ("sequence", "has a Sequence"),
         ("image", "too large"),
         ("huge", "too large"),
-        ("dict_action", "is a Dict"),
+        ("dict_action", "has a Text"),
     ],
 )
 def test_an_unfit_space_is_refused_by_name_and_the_world_closed(fault, message, tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ class Pad:
 
 def pad_for(space: Space, declared: Sequence[Control]) -> Pad:
     """Without declared controls, each choice gets a key, and so does each end of a continuous column."""
-    idle = np.zeros(space.width, np.float32) if space.categorical else np.clip(0, space.low, space.high).astype("f4")
+    idle = np.clip(0, *space.flat_bounds).astype("f4")
     if declared:
         idle = next((space.flatten(control.action) for control in declared if not control.keys), idle)
         rows = [(control, space.flatten(control.action)) for control in declared if control.keys]
@@ -46,12 +46,13 @@ def pad_for(space: Space, declared: Sequence[Control]) -> Pad:
         )
         return Pad(idle, tuple(buttons))
     choices: list[tuple[str, int, float]] = []
-    for index, column in enumerate(space.columns):
+    for index, column in enumerate(space.without_huge_bounds().columns):
         name = "Action" if space.width == 1 else f"Action[{index}]"
         if column.classes:
-            choices += [(f"{name} {space.low[index] + choice:g}", index, choice) for choice in range(1, column.classes)]
+            first = space.low[index] if space.low else 0
+            choices += [(f"{name} {first + choice:g}", index, choice) for choice in range(1, column.classes)]
         else:
             ends = np.nan_to_num([column.low, column.high], neginf=idle[index] - 1, posinf=idle[index] + 1)
             choices += [(f"{name} {end:g}", index, float(end)) for end in ends]
-    keyed = zip(choices, _KEYS if space.categorical else _AXES, strict=False)
+    keyed = zip(choices, _KEYS if len(space.choices) == space.width else _AXES, strict=False)
     return Pad(idle, tuple(Button(label, (key,), {index: value}) for (label, index, value), key in keyed))

@@ -69,6 +69,4 @@ class Game:
 def _is_legal(view: View, state: State, slot: int, action: np.ndarray) -> bool:
     if not view.role.mask:
         return True
-    sizes = [column.classes for column in view.role.actions.columns]
-    parts = view.mask(state)[0, view.role.slots.index(slot)].split(sizes)
-    return all(part[int(choice)] for part, choice in zip(parts, action, strict=True))
+    return view.role.actions.allows(action, view.mask(state)[0, view.role.slots.index(slot)].cpu().numpy())
