@@ -45,7 +45,7 @@ def write_and_check(context: dg.OpExecutionContext, config: Compilation) -> None
 
     check, captures = (Path(each) if each else None for each in (config.check, config.captures))
     request = requests.Request(config.name, config.description, [*map(Path, config.documents)], check, None, captures)
-    version = requests.fulfil(path := workspace_path(None), request, [], context.log.info, context.run.run_id)
+    version = requests.run_request(path := workspace_path(None), request, [], context.log.info, context.run.run_id)
     kept, page = version["trail"][version["best"]], f"compiled/{request.name}/{version['version']}"
     shown: dict[str, Any] = {
         "version": f"{version['name']}@v{version['version']}",

@@ -1,1 +1,1 @@
-"""Recordings as tables, with a row for each episode, step and entity: importing and exporting them."""
+"""This package imports and exports recordings, as tables with a row for each episode, step and entity."""

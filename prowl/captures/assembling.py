@@ -1,4 +1,4 @@
-"""One episode from its rows. T counts its states here, with one to spare, and N the world's entities."""
+"""Builds episodes from their rows. In shapes, T counts states plus one spare, N entities, and P participants."""
 
 import json
 from collections.abc import Iterator
@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from prowl.captures import details, limits, names
-from prowl.captures.binding import NOTHING, ONE, Binding, Route
+from prowl.captures.binding import NOTHING, ONE, Binding, ColumnMap
 from prowl.captures.schema import Schema
 from prowl.captures.spec import OUTCOMES
-from prowl.captures.spill import Spill
+from prowl.captures.spill import SpilledTable
 from prowl.errors import BadCaptures
 from prowl.workspace.inbox import PURPOSE as IMPORTED
 from world_model.episode import Episode
@@ -18,16 +18,17 @@ from world_model.episode import Episode
 _JITTER = 0.3  # of a stride
 
 
-def episodes(spill: Spill, schema: Schema, task: str) -> Iterator[Episode]:
+def episodes(spill: SpilledTable, schema: Schema, task: str) -> Iterator[Episode]:
+    """Yields the table's episodes as episodes of the schema's world."""
     binding = Binding(spill, schema)
     for records in spill.by_episode(task):
-        yield _Sheet(spill, schema, binding, records).episode()
+        yield _EpisodeBuilder(spill, schema, binding, records).episode()
 
 
-class _Sheet:
-    """The rows laid out by step and slot."""
+class _EpisodeBuilder:
+    """The rows of one episode, laid out by step and slot."""
 
-    def __init__(self, spill: Spill, schema: Schema, binding: Binding, records: np.ndarray) -> None:
+    def __init__(self, spill: SpilledTable, schema: Schema, binding: Binding, records: np.ndarray) -> None:
         self._spill, self._world, self._binding, self._records = spill, schema.world, binding, records
         self._spec, self._code = spill.spec, int(records["episode"][0])
         self._label, self._start = spill.episodes[self._code], records["step"].min()
@@ -63,7 +64,7 @@ class _Sheet:
         if terminated_TP[steps].any() and (terminated_TP[steps] == acting_TP[steps]).all():
             steps += 1
             alive_TN[steps, count:] = alive_TN[steps - 1, count:]
-        self._mind_rewards(acting_TP, steps)
+        self._check_rewards(acting_TP, steps)
         acting_TP, terminated_TP, truncated_TP = acting_TP[:steps], terminated_TP[:steps], truncated_TP[:steps]
         if not acting_TP.any():
             raise self._error(self._records["row"][0], "has no step: it needs an action, and a row after it.")
@@ -111,7 +112,7 @@ class _Sheet:
         distinct, firsts, at = np.unique(pairs[order], return_index=True, return_inverse=True)
         arrivals, slots = records[order[firsts]], np.zeros(len(distinct), np.int64)
         free = {group: iter(own) for group, own in self._binding.slots.items()}
-        turns = [(each["step"], names.natural(self._spill.entities[each["entity"]])) for each in arrivals]
+        turns = [(arrival["step"], names.natural(self._spill.entities[arrival["entity"]])) for arrival in arrivals]
         for index in sorted(range(len(turns)), key=turns.__getitem__):
             if (slot := next(free[group := arrivals["group"][index]], None)) is None:
                 kind, count = self._spill.groups[group].name, len(self._binding.slots[group])
@@ -120,15 +121,15 @@ class _Sheet:
         return slots[at][np.argsort(order)]
 
     def _move_arrivals(self) -> set[int]:
-        """What tells of the step into a row goes to the row before. These are its columns."""
+        """Moves the cells that describe the step into a row to the row before, and returns their columns."""
         spec, late = self._spec, set()
         for name in spec.arrival:
             own = (
-                [each for field in spec.actions.values() for each in field.columns]
+                [column for field in spec.actions.values() for column in field.columns]
                 if name == "actions"
                 else [getattr(spec, name)]
             )
-            late |= {self._spill.columns.index(each) for each in own if each}
+            late |= {self._spill.columns.index(column) for column in own if column}
         for column in late:
             self._cells_TNC[:-1, :, column] = np.where(self._rows_TN[:-1] > 0, self._cells_TNC[1:, :, column], np.nan)
         return late
@@ -149,7 +150,7 @@ class _Sheet:
             )
 
     def _values(self, alive_TN: np.ndarray) -> np.ndarray:
-        """An entity that isn't there keeps its last values."""
+        """Returns the states. An entity that isn't there keeps its last values."""
         values_TNF = self._routed(self._binding.values, "value")
         empty_TNF = np.isnan(values_TNF)
         self._require(empty_TNF & alive_TN[..., None], self._binding.values)
@@ -158,7 +159,7 @@ class _Sheet:
         return np.where(np.isnan(values_TNF), np.float32(0), values_TNF)
 
     def _play(self, has_TP: np.ndarray, alive_TP: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The actions, who took one, and who was ended by it."""
+        """Returns the actions, who took one, who was terminated by it, and who was truncated."""
         route, count = self._binding.actions, has_TP.shape[1]
         actions_TPA = self._routed(route, "action")
         empty_TPA = np.isnan(actions_TPA)
@@ -181,8 +182,8 @@ class _Sheet:
         terminated_TP &= acting_TP
         return actions_TPA, acting_TP, terminated_TP, truncated_TP & acting_TP & ~terminated_TP
 
-    def _mind_rewards(self, acting_TP: np.ndarray, steps: int) -> None:
-        """None that belongs to no kept step goes unmentioned."""
+    def _check_rewards(self, acting_TP: np.ndarray, steps: int) -> None:
+        """Refuses or warns of any reward that belongs to no kept step."""
         paid_TP = np.nan_to_num(self._marks("reward")[:, : acting_TP.shape[1]]) != 0
         for step, slot in (
             np.argwhere(paid_TP & ~acting_TP & np.roll(acting_TP, 1, 0))[:1] if self._spec.actions else ()
@@ -202,14 +203,14 @@ class _Sheet:
     def _warn(self, kind: str, row: int, cause: str) -> None:
         self._spill.warnings.setdefault(kind, f"Row {row}, and any like it: {cause}")
 
-    def _routed(self, route: Route, noun: str) -> np.ndarray:
+    def _routed(self, route: ColumnMap, noun: str) -> np.ndarray:
         taken, unknown = route.take(self._cells_TNC)
         for step, slot, at in np.argwhere(unknown)[:1]:
             column, cell = self._spill.columns[index := route.source[slot, at]], self._cells_TNC[step, slot, index]
             labels, first, classes = self._spill.fields[column].labels, route.first[slot, at], route.classes[slot, at]
             takes = (
                 ""
-                if any(at == each for _, each, _ in route.recodings)
+                if any(at == recoded for _, recoded, _ in route.recodings)
                 else f" It takes {first:g} to {first + classes - 1:g}."
             )
             cause = (
@@ -219,7 +220,7 @@ class _Sheet:
         return taken
 
     def _marks(self, name: str, required: np.ndarray | None = None) -> np.ndarray:
-        """[T, N]: the column that the spec names so, or zeros."""
+        """Returns the [T, N] cells of the column that has this role in the spec, or zeros if there is none."""
         index = self._spill.columns.index(column) if (column := getattr(self._spec, name)) else NOTHING
         marks_TN = self._cells_TNC[..., index]
         if required is not None:
@@ -227,7 +228,7 @@ class _Sheet:
                 self._refuse_empty(step, slot, index)
         return marks_TN
 
-    def _require(self, empty: np.ndarray, route: Route) -> None:
+    def _require(self, empty: np.ndarray, route: ColumnMap) -> None:
         for step, slot, at in np.argwhere(empty)[:1]:
             self._refuse_empty(step, slot, route.source[slot, at])
 

@@ -1,4 +1,4 @@
-"""Which cell of a table's row goes where in a world's state and actions."""
+"""Works out where each cell of a row goes in a world's state and actions."""
 
 import itertools
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from prowl.captures import names
 from prowl.captures.deriving import filled
 from prowl.captures.schema import Schema
 from prowl.captures.spec import Field
-from prowl.captures.spill import Group, Spill
+from prowl.captures.spill import Group, SpilledTable
 from prowl.errors import BadCaptures
 from prowl.worlds.describing import OBSERVATION
 from world_model.properties import columns_of
@@ -21,8 +21,8 @@ NOTHING, ONE = -2, -1  # the two constant cells after a row's own
 
 
 @dataclass
-class Route:
-    """[entities, columns], for the state or for the actions."""
+class ColumnMap:
+    """The source of each number of the state or of the actions. Its arrays are [entities, columns]."""
 
     source: np.ndarray  # the index of a cell
     first: np.ndarray  # the number of the first class
@@ -30,21 +30,23 @@ class Route:
     recodings: list[tuple[list[int], int, dict[float, int]]]  # slots, a column, and the class of each cell
 
     @staticmethod
-    def empty(*shape: int) -> "Route":
-        return Route(np.full(shape, NOTHING), np.zeros(shape, np.float32), np.zeros(shape, int), [])
+    def empty(*shape: int) -> "ColumnMap":
+        return ColumnMap(np.full(shape, NOTHING), np.zeros(shape, np.float32), np.zeros(shape, int), [])
 
     def take(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From [T, N, cells]: the numbers, and where one is of no class."""
+        """Returns the world's numbers for [T, N, cells], and a mask of those that are of no known class."""
         taken = cells[:, np.arange(len(self.source))[:, None], self.source] - self.first
         for slots, column, classes in self.recodings:
             distinct, at = np.unique(taken[:, slots, column], return_inverse=True)
-            recoded = [each if np.isnan(each) else classes.get(each, -1) for each in distinct.tolist()]
+            recoded = [cell if np.isnan(cell) else classes.get(cell, -1) for cell in distinct.tolist()]
             taken[:, slots, column] = np.array(recoded)[at]
         return taken, (self.classes > 0) & ((taken < 0) | (taken >= self.classes) | (taken % 1 > 0))
 
 
 class Binding:
-    def __init__(self, spill: Spill, schema: Schema) -> None:
+    """The match between a table's entities and columns and those of a world."""
+
+    def __init__(self, spill: SpilledTable, schema: Schema) -> None:
         self._spill, self._schema, world = spill, schema, schema.world
         self._path, spec = spill.table.path, spill.spec
         if spec.world and not spec.world.same_layout(world):
@@ -60,8 +62,8 @@ class Binding:
                 )
         self.slots = {code: self._slots(group) for code, group in spill.groups.items()}
         self.first_slots = np.array([self.slots.get(code, [0])[0] for code in range(max(self.slots) + 1)])
-        self.values = Route.empty(len(world.entities), len(world.columns))
-        self.actions = Route.empty(len(world.participants), world.action_width)
+        self.values = ColumnMap.empty(len(world.entities), len(world.columns))
+        self.actions = ColumnMap.empty(len(world.participants), world.action_width)
         for kind in world.kinds:
             slots = list(world.slots(kind.name))
             if groups := [spill.groups[code] for code, own in self.slots.items() if own[0] in slots]:
@@ -69,9 +71,11 @@ class Binding:
                 self._bind_actions(kind, slots, groups)
 
     def _slots(self, group: Group) -> Sequence[int]:
-        """An entity's own, or those that a kind's entities take in turn."""
+        """Returns an entity's own slot, or the slots that a kind's entities take in turn."""
         world = self._schema.world
-        known = [names.tidy(each.kind if self._spill.spec.slots else str(each.name)) for each in world.entities]
+        known = [
+            names.normalize(entity.kind if self._spill.spec.slots else str(entity.name)) for entity in world.entities
+        ]
         if not self._spill.spec.entity and len(known) == 1:
             return [0]
         for spelling in (str, names.key):
@@ -81,13 +85,16 @@ class Binding:
         raise self._spill.table.error(group.row, cause)
 
     def _bind_properties(self, kind: Kind, slots: list[int], groups: list[Group]) -> None:
-        """By the property's name. Without an adapter, an agent's columns in order are its observation."""
+        """Matches properties by name. Without an adapter, an agent's columns in order are its observation."""
         given = {names.key(name): field for name, field in self._spill.spec.properties.items()}
         given |= self._spill.spec.properties
-        fields = {each.name: given.get(each.name) or given.get(names.key(each.name)) for each in kind.properties}
+        fields = {
+            declared.name: given.get(declared.name) or given.get(names.key(declared.name))
+            for declared in kind.properties
+        }
         own = filled(self._spill, groups, *self._spill.spec.properties.values())
-        seen = [each for each in kind.properties if each.name.startswith(OBSERVATION)]
-        by_order = len(own) == len(columns_of(seen)) and not any(fields[each.name] for each in seen)
+        seen = [declared for declared in kind.properties if declared.name.startswith(OBSERVATION)]
+        by_order = len(own) == len(columns_of(seen)) and not any(fields[declared.name] for declared in seen)
         if (
             by_order
             and len(self._spill.spec.properties) > 1
@@ -98,21 +105,21 @@ class Binding:
                 f"List them in the order of its observation, as one property: {OBSERVATION}: [{names.listed(own)}]"
             )
         in_order = iter(own if by_order else ())
-        for each in kind.properties:
-            span, field = self._schema.world.span(kind.name, each.name), fields[each.name]
-            columns = field.columns[: each.size] if field else tuple(itertools.islice(in_order, each.size))
-            if not columns and each.name == kind.mask:
+        for declared in kind.properties:
+            span, field = self._schema.world.span(kind.name, declared.name), fields[declared.name]
+            columns = field.columns[: declared.size] if field else tuple(itertools.islice(in_order, declared.size))
+            if not columns and declared.name == kind.mask:
                 self.values.source[np.ix_(slots, span)] = ONE
                 continue
-            if len(columns) < each.size or (field and set(own) & set(field.columns[each.size :])):
+            if len(columns) < declared.size or (field and set(own) & set(field.columns[declared.size :])):
                 has = len(set(own) & set(field.columns)) if field else 0
                 raise BadCaptures(
-                    f"{self._path}: in the world, {kind.name!r} has the property {each.name!r} with {each.size} "
-                    f"columns, and the spec gives it {has}. Its properties: {names.listed(fields)}."
+                    f"{self._path}: in the world, {kind.name!r} has the property {declared.name!r} with "
+                    f"{declared.size} columns, and the spec gives it {has}. Its properties: {names.listed(fields)}."
                 )
             for at, column in zip(span, columns, strict=True):
                 classes = self._schema.world.columns[at].classes
-                self._route(self.values, slots, at, column, classes, 0, self._schema.properties[each.name])
+                self._route(self.values, slots, at, column, classes, 0, self._schema.properties[declared.name])
 
     def _bind_actions(self, kind: Kind, slots: list[int], groups: list[Group]) -> None:
         given = [column for field in self._spill.spec.actions.values() for column in field.columns]
@@ -124,21 +131,21 @@ class Binding:
             return
         known = self._schema.takes[kind.name]
         if sorted(map(names.key, columns)) == sorted(map(names.key, known)):
-            columns.sort(key=lambda each: [*map(names.key, known)].index(names.key(each)))
+            columns.sort(key=lambda name: [*map(names.key, known)].index(names.key(name)))
         for at, column in enumerate(columns or given[: kind.actions.width]):
             classes = kind.actions.columns[at].classes
             first = int(kind.actions.low[at]) if classes else 0
             self._route(self.actions, slots, at, column, classes, first, self._schema.action_field(known[at]))
 
     def _route(
-        self, route: Route, slots: list[int], at: int, column: str, classes: int, first: int, known: Field
+        self, route: ColumnMap, slots: list[int], at: int, column: str, classes: int, first: int, known: Field
     ) -> None:
         given = self._spill.fields[column]
         route.source[slots, at], route.classes[slots, at] = self._spill.columns.index(column), classes
         if not (given.labels or known.labels):
             route.first[slots, at] = known.first or first if classes else 0
             return
-        values = known.values or tuple(str(first + each) for each in range(classes))
+        values = known.values or tuple(str(first + number) for number in range(classes))
         index = {name.casefold(): number for number, name in enumerate(values)} | {
             name: number for number, name in enumerate(values)
         }
@@ -150,7 +157,7 @@ class Binding:
                     f"{self._path}: the spec lists {len(given.labels)} values of {column}, "
                     f"where the world takes {takes}."
                 )
-            recoding = {float(each): each for each in range(classes)}
+            recoding = {float(number): number for number in range(classes)}
             pairs = names.listed(f"{name} is {first + number}" for number, name in enumerate(given.labels))
             self._spill.warnings[column] = f"Check that these are the simulator's numbers for {column}: {pairs}."
         for name in values if not given.labels else ():

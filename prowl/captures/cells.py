@@ -1,4 +1,4 @@
-"""Cells as numbers and as names. An empty cell, in any of its spellings, is NaN or -1."""
+"""Reads cells as numbers and as names. An empty cell, in any of its spellings, becomes NaN or -1."""
 
 import re
 from collections.abc import Callable
@@ -57,7 +57,8 @@ class Numbers:
         return numbers
 
     def finish(self) -> None:
-        for row, text in (self._first[each] for each in self._doubted if each in self._first):
+        """Refuses a file that never showed whether a mark is decimal or separates thousands."""
+        for row, text in (self._first[mark] for mark in self._doubted if mark in self._first):
             raise self._table.error(row, f'{text} could be two numbers. Put decimal: "," or decimal: "." in the spec.')
 
     def _parsed(self, batch: Batch, column: str, kind: pa.DataType) -> pa.Array:
@@ -81,7 +82,7 @@ class Numbers:
         return read
 
     def _ungrouped(self, text: pa.Array) -> pa.Array:
-        """Without thousands separators, where they can't be anything else."""
+        """Removes thousands separators where they can't be anything else."""
         forms = [(" '\u2019\xa0\u202f", r"([.,]\d+)?")]
         for group, mark in (",.", ".,"):
             if self._decimal != group:
@@ -101,7 +102,7 @@ class Numbers:
         if not pc.all(pc.match_substring_regex(text.filter(marked), _GROUPED.format(mark, ""))).as_py():
             self._doubted.discard(mark)
         if len(self._first) > 1:
-            (earlier, (row, _)), (later, place) = sorted(self._first.items(), key=lambda each: each[1][0])
+            (earlier, (row, _)), (later, place) = sorted(self._first.items(), key=lambda item: item[1][0])
             raise self._table.error(
                 place[0],
                 f"{place[1]} has a {_MARKS[later]}, and row {row} has a {_MARKS[earlier]}. "
@@ -109,7 +110,7 @@ class Numbers:
             )
 
     def _one_by_one(self, batch: Batch, column: str, plain: pa.Array, kind: pa.DataType) -> pa.Array:
-        """Dates, or else the first cell that isn't a number."""
+        """Reads a column of dates, or else names the first cell that isn't a number."""
         read = []
         for index, text in enumerate(plain.to_pylist()):
             try:
@@ -147,14 +148,14 @@ class Names:
 def by_name(
     table: Table, batch: Batch, column: str, number: Callable[[str], float], empty: float, escaped: bool
 ) -> np.ndarray:
-    """`number` is called once for each distinct name, and raises a ValueError that says what is wrong with it."""
+    """Turns names into numbers by calling `number` once for each. Its ValueError says what is wrong with a name."""
     try:
         encoded = batch.cells[column].cast(pa.string()).fill_null("").dictionary_encode()
     except pa.ArrowException:
         raise BadCaptures(f"{table.path}: {column} holds {batch.cells[column].type}, and not names.") from None
     indices, numbers = encoded.indices.to_numpy(), []
     for code, text in enumerate(encoded.dictionary.to_pylist()):
-        name = names.tidy(text.removeprefix("'") if escaped else text)
+        name = names.normalize(text.removeprefix("'") if escaped else text)
         try:
             if len(name) > limits.NAME_CHARACTERS:
                 raise ValueError(f"which is longer than the limit of {limits.NAME_CHARACTERS} characters.")

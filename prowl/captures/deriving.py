@@ -1,4 +1,4 @@
-"""The world that a table describes, where no simulator declares one."""
+"""Derives the world that a table describes, where no simulator declares one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from gymnasium import spaces
 from prowl.captures import names
 from prowl.captures.schema import Schema
 from prowl.captures.spec import Field
-from prowl.captures.spill import Group, Spill
+from prowl.captures.spill import Group, SpilledTable
 from prowl.errors import BadCaptures
 from prowl.worlds.describing import stem
 from world_model.declarations import Nearest, Others, Own, ViewTerm
@@ -23,10 +23,11 @@ _MOST_STEMS = 8  # with more, names are people's and not kinds'
 _SEEN_WHOLE, _NEAREST = 16, 8  # entities
 
 
-def derive(spill: Spill) -> Schema:
+def derive(spill: SpilledTable) -> Schema:
+    """Returns the schema of the world that the table describes."""
     spec, members = spill.spec, kinds_of(spill)
     if spec.world:
-        members = {each.name: groups_of(spill, spec.world, each.name) for each in spec.world.kinds}
+        members = {kind.name: groups_of(spill, spec.world, kind.name) for kind in spec.world.kinds}
     takes = {kind: tuple(filled(spill, groups, *spec.actions.values())) for kind, groups in members.items()}
     for name, field in (*spec.properties.items(), *spec.actions.items()) if not spec.world else ():
         if not filled(spill, list(spill.groups.values()), field):
@@ -37,29 +38,31 @@ def derive(spill: Spill) -> Schema:
     return Schema(world, spec.properties, spec.actions, takes, spec.reward is not None)
 
 
-def kinds_of(spill: Spill) -> dict[str, list[Group]]:
-    """With no column for it, an entity's kind is its name without the number."""
-    groups = sorted(spill.groups.values(), key=lambda each: names.natural(each.name))
-    stems = len({stem(each.name) for each in groups}) <= _MOST_STEMS
+def kinds_of(spill: SpilledTable) -> dict[str, list[Group]]:
+    """Sorts the groups into kinds. With no column for it, an entity's kind is its name without the number."""
+    groups = sorted(spill.groups.values(), key=lambda group: names.natural(group.name))
+    stems = len({stem(group.name) for group in groups}) <= _MOST_STEMS
     found: dict[str, list[Group]] = {}
-    for each in groups:
-        found.setdefault(each.kind or (stem(each.name) if stems else "agent"), []).append(each)
+    for group in groups:
+        found.setdefault(group.kind or (stem(group.name) if stems else "agent"), []).append(group)
     return found
 
 
-def groups_of(spill: Spill, world: WorldSpec, kind: str) -> list[Group]:
-    own = {kind} if spill.spec.slots else {names.tidy(str(world.entities[slot].name)) for slot in world.slots(kind)}
-    return [each for each in spill.groups.values() if each.name in own]
+def groups_of(spill: SpilledTable, world: WorldSpec, kind: str) -> list[Group]:
+    own = (
+        {kind} if spill.spec.slots else {names.normalize(str(world.entities[slot].name)) for slot in world.slots(kind)}
+    )
+    return [group for group in spill.groups.values() if group.name in own]
 
 
-def filled(spill: Spill, groups: Sequence[Group], *fields: Field) -> list[str]:
-    """The columns in which any of these ever has a value."""
-    has = dict(zip(spill.columns, np.any([~np.isnan(each.low) for each in groups], 0), strict=True)) if groups else {}
+def filled(spill: SpilledTable, groups: Sequence[Group], *fields: Field) -> list[str]:
+    """Returns the columns of these fields in which any of the groups ever has a value."""
+    has = dict(zip(spill.columns, np.any([~np.isnan(group.low) for group in groups], 0), strict=True)) if groups else {}
     return [column for field in fields for column in field.columns if has.get(column)]
 
 
-def _world(spill: Spill, members: dict[str, list[Group]], takes: dict[str, tuple[str, ...]]) -> WorldSpec:
-    """Where no action was recorded, every entity is an agent with one choice."""
+def _world(spill: SpilledTable, members: dict[str, list[Group]], takes: dict[str, tuple[str, ...]]) -> WorldSpec:
+    """Builds the world's spec. Where no action was recorded, every entity is an agent with one choice."""
     spec = spill.spec
     acting = [kind for kind in members if takes[kind] or not spec.actions]
     kinds, entities = [], []
@@ -69,8 +72,8 @@ def _world(spill: Spill, members: dict[str, list[Group]], takes: dict[str, tuple
         if spec.slots and name not in spec.slots:
             raise spill.table.error(groups[0].row, f"the spec's slots has no count for the kind {name!r}.")
         own = [replace(groups[0], name=f"{name}_{index}") for index in range(spec.slots.get(name, 0))] or groups
-        entities += [Entity(each.name, name, each.team if name in acting else None) for each in own]
-    placed = {next((each.size for each in kind.properties if each.name == POSITION), 0) for kind in kinds}
+        entities += [Entity(group.name, name, group.team if name in acting else None) for group in own]
+    placed = {next((declared.size for declared in kind.properties if declared.name == POSITION), 0) for kind in kinds}
     position = POSITION if placed in ({1}, {2}, {3}) and not _is_discrete(spec.properties[POSITION]) else None
     bare = WorldSpec(tuple(kinds), tuple(entities), position)
     for index, kind in enumerate(kinds[: len(acting)]):
@@ -89,7 +92,7 @@ def _is_discrete(field: Field) -> bool:
     return bool(field.values) or field.flag
 
 
-def _properties(spill: Spill, kind: str, groups: list[Group]) -> tuple[Property, ...]:
+def _properties(spill: SpilledTable, kind: str, groups: list[Group]) -> tuple[Property, ...]:
     found = []
     for name, field in spill.spec.properties.items():
         if columns := filled(spill, groups, field):
@@ -106,28 +109,28 @@ def _properties(spill: Spill, kind: str, groups: list[Group]) -> tuple[Property,
     return tuple(found)
 
 
-def _view(spill: Spill, world: WorldSpec, kind: Kind) -> tuple[ViewTerm, ...]:
-    """Its own properties, and then where the others are."""
-    own = tuple(Own(each.name) for each in kind.properties)
+def _view(spill: SpilledTable, world: WorldSpec, kind: Kind) -> tuple[ViewTerm, ...]:
+    """Returns what a kind observes: its own properties, and then where the others are."""
+    own = tuple(Own(declared.name) for declared in kind.properties)
     if spill.spec.view == "own" or not world.position or len(world.entities) == 1:
         return own
-    everyone = tuple(each.name for each in world.kinds)
+    everyone = tuple(kind.name for kind in world.kinds)
     if len(world.entities) <= _SEEN_WHOLE:
         return (*own, Others(everyone, POSITION, relative=True))
     low, high = _range(spill, list(spill.groups.values()), spill.spec.properties[POSITION].columns)
     return (*own, Nearest(everyone, _NEAREST, float(np.nanmax(high - low)) or 1.0))
 
 
-def _range(spill: Spill, groups: Sequence[Group], columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    at = [spill.columns.index(each) for each in columns]
-    return np.fmin.reduce([each.low[at] for each in groups]), np.fmax.reduce([each.high[at] for each in groups])
+def _range(spill: SpilledTable, groups: Sequence[Group], columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    at = [spill.columns.index(column) for column in columns]
+    return np.fmin.reduce([group.low[at] for group in groups]), np.fmax.reduce([group.high[at] for group in groups])
 
 
-def _actions(spill: Spill, kind: str, groups: list[Group]) -> spaces.Space[Any]:
-    """Numbers without declared bounds are held to the range that was recorded."""
-    parts = [(column, each) for each in spill.spec.actions.values() for column in filled(spill, groups, each)]
+def _actions(spill: SpilledTable, kind: str, groups: list[Group]) -> spaces.Space[Any]:
+    """Returns a kind's action space. Numbers without declared bounds are held to the recorded range."""
+    parts = [(column, field) for field in spill.spec.actions.values() for column in filled(spill, groups, field)]
     if all(_is_discrete(field) for _, field in parts):
-        counts, firsts = [len(each.values) or 2 for _, each in parts], [each.first or 0 for _, each in parts]
+        counts, firsts = [len(field.values) or 2 for _, field in parts], [field.first or 0 for _, field in parts]
         if len(parts) > 1:
             return spaces.MultiDiscrete(counts, start=firsts)
         return spaces.Discrete(counts[0], start=firsts[0]) if parts else spaces.Discrete(1)
@@ -137,8 +140,8 @@ def _actions(spill: Spill, kind: str, groups: list[Group]) -> spaces.Space[Any]:
             "In the spec, give `values` for all its columns or for none."
         )
     least, most = _range(spill, groups, [column for column, _ in parts])
-    low = _or_else([each.low for _, each in parts], least)
-    high = _or_else([each.high for _, each in parts], most)
+    low = _or_else([field.low for _, field in parts], least)
+    high = _or_else([field.high for _, field in parts], most)
     return spaces.Box(low, np.maximum(high, low + np.float32(1e-6) * (1 + np.abs(low))))
 
 

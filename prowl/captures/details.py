@@ -1,4 +1,4 @@
-"""What an export says of a whole episode: one cell of JSON, on its first row."""
+"""An export describes a whole episode in one cell of JSON, on the episode's first row."""
 
 import json
 from typing import Annotated, Any
@@ -22,18 +22,19 @@ class _Details(pydantic.BaseModel):
 
 
 def written(episode: Episode) -> str:
+    """Returns the cell for an episode."""
     given = {name: getattr(episode, name) for name in _Details.model_fields}
-    given["tiles"] = [each.tobytes().hex() for each in episode.tiles]
-    return json.dumps({name: each for name, each in given.items() if each} or {"seed": 0}, ensure_ascii=False)
+    given["tiles"] = [column.tobytes().hex() for column in episode.tiles]
+    return json.dumps({name: value for name, value in given.items() if value} or {"seed": 0}, ensure_ascii=False)
 
 
 def read(text: str, world: WorldSpec) -> dict[str, Any]:
-    """As fields of an episode. A ValueError says what is wrong."""
+    """Returns the cell's content as fields of an episode. A ValueError says what is wrong with it."""
     try:
         found = _Details.model_validate_json(text).model_dump()
     except pydantic.ValidationError as error:
         raise ValueError(" ".join([*map(str, error.errors()[0]["loc"]), error.errors()[0]["msg"]])) from None
-    tiles = np.array([list(bytes.fromhex(each)) for each in found["tiles"]] or np.zeros((0, 0)), np.uint8)
+    tiles = np.array([list(bytes.fromhex(column)) for column in found["tiles"]] or np.zeros((0, 0)), np.uint8)
     if bool(tiles.size) != bool(world.grid) or (world.grid and tiles.max() >= len(world.grid.tiles)):
         raise ValueError("the world has a grid, and it gives no map of its tiles" if world.grid else "it has a map")
     return found | {"tiles": tiles}

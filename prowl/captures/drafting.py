@@ -13,7 +13,7 @@ from prowl.captures import names
 from prowl.captures.cells import EMPTY, Numbers
 from prowl.captures.deriving import POSITION
 from prowl.captures.spec import OUTCOMES, Field, TableSpec
-from prowl.captures.spill import Spill
+from prowl.captures.spill import SpilledTable
 from prowl.captures.tables.base import Batch, Table
 from prowl.errors import BadCaptures
 from prowl.progress import Progress
@@ -47,7 +47,7 @@ class _Profile:
 
     @property
     def words(self) -> bool:
-        return any(each[-1].isalpha() and each.lower() != "none" for each in self.values)
+        return any(value[-1].isalpha() and value.lower() != "none" for value in self.values)
 
     def add(self, table: Table, batch: Batch, column: str) -> None:
         if len(self.values) <= _MOST_VALUES:
@@ -57,13 +57,13 @@ class _Profile:
                 self.numeric = False
                 return
             self.values |= {
-                name for name in map(names.tidy, distinct) if name.lower() not in EMPTY or name.lower() == "none"
+                name for name in map(names.normalize, distinct) if name.lower() not in EMPTY or name.lower() == "none"
             }
         if self.numeric:
             try:
                 numbers = Numbers(table, None).read(batch, column)
             except BadCaptures:  # one bad cell among numbers is for the import to name
-                self.numeric = 2 * sum(bool(re.match(r"[-+]?[\d.,]+$", each)) for each in self.values) > len(
+                self.numeric = 2 * sum(bool(re.match(r"[-+]?[\d.,]+$", value)) for value in self.values) > len(
                     self.values
                 )
                 return
@@ -86,26 +86,28 @@ class _Profile:
 
 def guess(table: Table, progress: Progress) -> tuple[TableSpec, list[str]]:
     """With notes on what a person should check."""
-    columns = [each for each in dict.fromkeys(table.columns) if each.strip()]
+    columns = [column for column in dict.fromkeys(table.columns) if column.strip()]
     roles, notes = _roles(columns)
-    profiles = {each: _Profile() for each in columns if each not in roles.values()}
+    profiles = {column: _Profile() for column in columns if column not in roles.values()}
     for batch in table.batches(list(profiles)) if profiles else ():
         progress(f"Looking at {table.path.name}, in percent", int(100 * batch.done), 100)
         for column, profile in profiles.items():
             profile.add(table, batch, column)
-    acts = [each for each in profiles if _ACTION.fullmatch(each)]
-    discrete = all((made := profiles[each].as_field(each, action=True)) is None or made.values for each in acts)
-    fields = {each: profile.as_field(each, action=each in acts and discrete) for each, profile in profiles.items()}
-    counters = [each for each in fields if names.key(each) in ("index", "unnamed:0", "indexlevel0", "details")]
-    if left := [each for each in fields if not fields[each] or each in counters]:
+    acts = [column for column in profiles if _ACTION.fullmatch(column)]
+    discrete = all((made := profiles[column].as_field(column, action=True)) is None or made.values for column in acts)
+    fields = {
+        column: profile.as_field(column, action=column in acts and discrete) for column, profile in profiles.items()
+    }
+    counters = [column for column in fields if names.key(column) in ("index", "unnamed:0", "indexlevel0", "details")]
+    if left := [column for column in fields if not fields[column] or column in counters]:
         notes.append(f"Left out, as empty, free text or a row number: {names.listed(left)}.")
     actions, properties = (
         _grouped(
-            {name: each for name, each in fields.items() if each and name not in left and (name in acts) == wanted}
+            {name: field for name, field in fields.items() if field and name not in left and (name in acts) == wanted}
         )
         for wanted in (True, False)
     )
-    if any(each.labels for each in actions.values()):
+    if any(action.labels for action in actions.values()):
         notes.append("With a reference, list each action's values in the order of the simulator's numbers.")
     chosen: dict[str, Any] = roles
     return TableSpec(**chosen, properties=properties, actions=actions), notes
@@ -121,22 +123,24 @@ def names_may_change(table: Table, spec: TableSpec) -> bool:
     return False
 
 
-def refine(spill: Spill) -> TableSpec:
+def refine(spill: SpilledTable) -> TableSpec:
     """What only whole episodes show: the stride, the slots, and on which row an outcome is."""
     spec, strides, slots = spill.spec, Counter[float](), Counter[str]()
     parts = {name: [getattr(spec, name)] for name in OUTCOMES[:1] if getattr(spec, name)}
-    parts |= {"actions": [each for field in spec.actions.values() for each in field.columns]} if spec.actions else {}
+    parts |= (
+        {"actions": [column for field in spec.actions.values() for column in field.columns]} if spec.actions else {}
+    )
     first, last = set(), set()
     for records in spill.by_episode("Looking at episodes"):
         steps = np.unique(records["step"])
-        strides.update(float(f"{each:.4g}") for each in np.diff(steps[:50]))
+        strides.update(float(f"{difference:.4g}") for difference in np.diff(steps[:50]))
         for name, columns in parts.items():
-            has = ~np.isnan(records["cells"][:, [spill.columns.index(each) for each in columns]]).all(1)
+            has = ~np.isnan(records["cells"][:, [spill.columns.index(column) for column in columns]]).all(1)
             first |= {name} if has[records["step"] == steps[0]].any() else set()
             last |= {name} if has[records["step"] == steps[-1]].any() else set()
         groups = np.unique(np.stack([records["group"], records["entity"]]), axis=1)[0]
         slots |= Counter(
-            spill.groups[each].name if spec.slots else spill.groups[each].kind or "agent" for each in groups
+            spill.groups[group].name if spec.slots else spill.groups[group].kind or "agent" for group in groups
         )
     arrival = [name for name in parts if name in last - first]
     arrival += [name for name in OUTCOMES[1:] if getattr(spec, name) and "reward" in arrival]
@@ -152,7 +156,7 @@ def refine(spill: Spill) -> TableSpec:
 
 
 def _roles(columns: list[str]) -> tuple[dict[str, str], list[str]]:
-    by_key = {names.key(re.sub(r"\(.*\)|#", "", each)): each for each in reversed(columns)}
+    by_key = {names.key(re.sub(r"\(.*\)|#", "", column)): column for column in reversed(columns)}
     roles, notes = {}, []
     for role, words in _ROLES.items():
         endings = _ENDINGS if role in ("episode", "step", "entity") else ("", "id")
@@ -161,8 +165,8 @@ def _roles(columns: list[str]) -> tuple[dict[str, str], list[str]]:
     if names.key(roles.get("reward", "")) in ("score", "points"):
         notes.append(f"{roles['reward']} is taken as each step's reward. If it is a running total, it is a property.")
     if "step" not in roles:
-        free = iter(each for each in columns[:3] if each not in roles.values())
-        guessed = dict(zip((each for each in ("episode", "step", "entity") if each not in roles), free, strict=False))
+        free = iter(column for column in columns[:3] if column not in roles.values())
+        guessed = dict(zip((role for role in ("episode", "step", "entity") if role not in roles), free, strict=False))
         notes.append(f"The headers don't say which column is the {', '.join(guessed) or 'step'}. Check the guess.")
         roles |= guessed
     return roles, notes
@@ -171,9 +175,9 @@ def _roles(columns: list[str]) -> tuple[dict[str, str], list[str]]:
 def _grouped(fields: dict[str, Field]) -> dict[str, Field]:
     """x and y are the position, and obs_0, obs_1 and so on are one property."""
     groups: dict[str, list[tuple[int, str]]] = {}
-    for column, each in fields.items():
+    for column, drafted in fields.items():
         name, place = column, 0
-        if (axis := _AXIS.fullmatch(names.key(column))) and each == Field((column,)):
+        if (axis := _AXIS.fullmatch(names.key(column))) and drafted == Field((column,)):
             name, place = POSITION, "xyz".index(axis[2])
         elif (numbered := _NUMBERED.fullmatch(column)) and numbered[1] not in fields:
             name, place = POSITION if names.key(numbered[1]) in ("pos", POSITION) else numbered[1], int(numbered[2])
@@ -181,11 +185,11 @@ def _grouped(fields: dict[str, Field]) -> dict[str, Field]:
     found: dict[str, Field] = {}
     for name, members in groups.items():
         columns = tuple(column for _, column in sorted(members))
-        alike = len({replace(fields[each], columns=()) for each in columns}) == 1
+        alike = len({replace(fields[column], columns=()) for column in columns}) == 1
         together = alike and (len(columns) > 1 or name == POSITION)
         found |= (
             {name: replace(fields[columns[0]], columns=columns)}
             if together
-            else {each: fields[each] for each in columns}
+            else {column: fields[column] for column in columns}
         )
     return found

@@ -1,4 +1,4 @@
-"""Episodes as a table with a row for each episode, step and entity, and the spec that reads it back."""
+"""Writes episodes as a table with a row for each episode, step and entity, and a spec that reads it back."""
 
 import itertools
 import json
@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from prowl.captures import details, names
 from prowl.captures.schema import Schema
-from prowl.captures.spec import Field, TableSpec, beside
+from prowl.captures.spec import Field, TableSpec, spec_path
 from prowl.captures.stored import stored_episodes, stored_schema
 from prowl.errors import ProwlError
 from prowl.exports import write_file, writing
@@ -37,12 +37,12 @@ def form_of(path: Path) -> str:
 
 
 def export_captures(workspace: Workspace, path: Path, progress: Progress, everything: bool = False) -> list[Path]:
-    """The recorded captures, and then the imported ones. With `everything`, what the cycles played too."""
+    """Writes the recorded and the imported captures. With `everything`, it adds what the cycles played."""
     form_of(path)
     if not (schema := stored_schema(workspace)):
         raise ProwlError("This workspace has no captures yet. `prowl run --until captures` records some.")
     where = {} if everything else {"purpose": "captures"}
-    total = EpisodeLog(workspace).count(**where) + sum(each.episodes for each in inbox.imports(workspace))
+    total = EpisodeLog(workspace).count(**where) + sum(row.episodes for row in inbox.imports(workspace))
 
     def watched() -> Iterator[Episode]:
         for done, episode in enumerate(stored_episodes(workspace, everything)):
@@ -53,23 +53,24 @@ def export_captures(workspace: Workspace, path: Path, progress: Progress, everyt
 
 
 def write_captures(path: Path, schema: Schema, episodes: Iterable[Episode]) -> list[Path]:
-    sheet, number = Sheet(schema, escaped=form_of(path) == "csv"), 0
+    """Writes episodes and their spec, and returns the paths of both files."""
+    sheet, number = EpisodeTable(schema, escaped=form_of(path) == "csv"), 0
     with table_writer(path) as write:
         for batch in in_batches(episodes):
             write(sheet.table(batch, number))
             number += len(batch)
-    write_file(beside(path), sheet.spec.to_yaml().encode())
-    return [path, beside(path)]
+    write_file(spec_path(path), sheet.spec.to_yaml().encode())
+    return [path, spec_path(path)]
 
 
-class Sheet:
-    """With `escaped`, text that a spreadsheet would run as a formula gets a leading quote, which import takes off."""
+class EpisodeTable:
+    """Lays episodes out as rows. With `escaped`, text that a spreadsheet would run gets a leading quote."""
 
     def __init__(self, schema: Schema, escaped: bool) -> None:
         self._schema, self._text = schema, names.escaped if escaped else str
         self._taken = set(_OWN)
         properties, actions = (
-            {name: self._renamed(each) for name, each in fields.items()}
+            {name: self._renamed(field) for name, field in fields.items()}
             for fields in (schema.properties, schema.actions)
         )
         own: dict[str, Any] = {name: name for name in _OWN if name != "reward" or schema.has_rewards}
@@ -78,28 +79,28 @@ class Sheet:
         )
 
     def table(self, episodes: Sequence[Episode], first: int) -> pa.Table:
-        """A cell that an entity has no use for is empty. Actions and rewards are of the step taken from the row."""
-        world, counts = self._schema.world, [len(each) + 1 for each in episodes]
+        """Returns the rows of these episodes. A row's action and reward are those of the step taken from it."""
+        world, counts = self._schema.world, [len(episode) + 1 for episode in episodes]
         entities, participants, states = len(world.entities), len(world.participants), sum(counts)
 
         def of_steps(arrays: Iterable[np.ndarray]) -> np.ndarray:
-            joined = np.concatenate([pad_last_step(each) for each in arrays])
+            joined = np.concatenate([pad_last_step(array) for array in arrays])
             return np.pad(joined, [(0, 0), (0, entities - participants), *[(0, 0)] * (joined.ndim - 2)])
 
         values, actions = (
-            np.concatenate([each.values for each in episodes]),
-            of_steps(each.actions for each in episodes),
+            np.concatenate([episode.values for episode in episodes]),
+            of_steps(episode.actions for episode in episodes),
         )
         acted, slots = (
-            of_steps(each.alive[:-1, :participants] for each in episodes),
+            of_steps(episode.alive[:-1, :participants] for episode in episodes),
             np.tile(np.arange(entities), states),
         )
         columns = {
             "episode": np.repeat(first + np.arange(len(episodes)), np.multiply(counts, entities)),
-            "step": np.repeat(np.concatenate([np.arange(each) for each in counts]), entities),
-            "entity": pa.array([self._text(str(each.name)) for each in world.entities]).take(slots),
-            "kind": pa.array([self._text(each.kind) for each in world.entities]).take(slots),
-            "alive": np.concatenate([each.alive for each in episodes]).ravel(),
+            "step": np.repeat(np.concatenate([np.arange(count) for count in counts]), entities),
+            "entity": pa.array([self._text(str(entity.name)) for entity in world.entities]).take(slots),
+            "kind": pa.array([self._text(entity.kind) for entity in world.entities]).take(slots),
+            "alive": np.concatenate([episode.alive for episode in episodes]).ravel(),
         }
         for name, field in self.spec.properties.items():
             spans = {
@@ -109,13 +110,13 @@ class Sheet:
             }
             for index, header in enumerate(field.columns):
                 cells = np.full((states, entities), np.nan, np.float32)
-                for kind in (each for each in spans if index < len(spans[each])):
+                for kind in (kind for kind in spans if index < len(spans[kind])):
                     cells[:, world.slots(kind)] = values[:, world.slots(kind), spans[kind][index]] + (field.first or 0)
                 columns[header] = self._cells(field, cells)
         for name, field in self.spec.actions.items():
             for column, header in zip(self._schema.actions[name].columns, field.columns, strict=True):
                 cells = np.full((states, entities), np.nan, np.float32)
-                for role in (each for each in world.roles if column in self._schema.takes[each.name]):
+                for role in (role for role in world.roles if column in self._schema.takes[role.name]):
                     at = self._schema.takes[role.name].index(column)
                     low = role.actions.low[at] if role.actions.categorical else 0
                     cells[:, role.slots] = actions[:, role.slots, at] + low
@@ -123,10 +124,12 @@ class Sheet:
         for header, name in (("reward", "rewards"), ("terminated", "terminated"), ("truncated", "truncated")):
             if getattr(self.spec, header):
                 columns[header] = pa.array(
-                    of_steps(getattr(each, name) for each in episodes).ravel(), mask=~acted.ravel()
+                    of_steps(getattr(episode, name) for episode in episodes).ravel(), mask=~acted.ravel()
                 )
         owners = pa.array(columns["episode"] - first, mask=(columns["step"] > 0) | (slots > 0))
-        return pa.table(columns | {"details": pa.array([details.written(each) for each in episodes]).take(owners)})
+        return pa.table(
+            columns | {"details": pa.array([details.written(episode) for episode in episodes]).take(owners)}
+        )
 
     def _cells(self, field: Field, cells: np.ndarray) -> pa.Array:
         numbers = pa.array(cells.ravel(), from_pandas=True)
@@ -135,15 +138,15 @@ class Sheet:
     def _renamed(self, field: Field) -> Field:
         headers = []
         for column in map(self._text, field.columns):
-            tries = itertools.chain([column], (f"{column}#{each}" for each in itertools.count(2)))
-            headers.append(next(each for each in tries if names.key(each) not in self._taken))
+            tries = itertools.chain([column], (f"{column}#{number}" for number in itertools.count(2)))
+            headers.append(next(header for header in tries if names.key(header) not in self._taken))
             self._taken.add(names.key(headers[-1]))
         return replace(field, columns=tuple(headers))
 
 
 @contextmanager
 def table_writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
-    """Takes tables with the same columns. The file appears when all are written."""
+    """Yields a function that appends tables with the same columns. The file appears when all are written."""
     form = form_of(path)
     with writing(path) as file, ExitStack() as stack:
         writers: list[Any] = []
@@ -160,13 +163,13 @@ def table_writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
 
 
 def _write_lines(file: BinaryIO, table: pa.Table) -> None:
-    """Arrow writes each float32 with the fewest digits that give it back."""
+    """Writes JSON Lines. Arrow gives each float32 the fewest digits that read back the same."""
     parts = []
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         cells = chunks.combine_chunks()
         if pa.types.is_string(cells.type):
             encoded = cells.dictionary_encode()
-            quoted = [json.dumps(each, ensure_ascii=False) for each in encoded.dictionary.to_pylist()]
+            quoted = [json.dumps(text, ensure_ascii=False) for text in encoded.dictionary.to_pylist()]
             cells = pa.array(quoted, pa.string()).take(encoded.indices)
         parts.append(
             pc.binary_join_element_wise(
@@ -174,4 +177,4 @@ def _write_lines(file: BinaryIO, table: pa.Table) -> None:
             )
         )
     lines = pc.binary_join_element_wise(*parts, ", ").to_pylist()
-    file.write("".join(f"{{{each}}}\n" for each in lines).encode())
+    file.write("".join(f"{{{line}}}\n" for line in lines).encode())

@@ -1,4 +1,4 @@
-"""Putting recordings into a workspace: all of a file, or nothing."""
+"""Puts recordings into a workspace. It imports all of a file, or nothing."""
 
 import fcntl
 import hashlib
@@ -17,7 +17,7 @@ from prowl import paths
 from prowl.captures import assembling, deriving
 from prowl.captures.schema import Schema
 from prowl.captures.spec import TableSpec
-from prowl.captures.spill import Spill
+from prowl.captures.spill import SpilledTable
 from prowl.captures.stored import stored_schema
 from prowl.captures.tables import open_table
 from prowl.config.layers import Choices
@@ -40,20 +40,24 @@ _TOO_FEW = (
 
 
 class Source(Protocol):
+    """Recordings that can be imported."""
+
     name: str
 
     def schema(self) -> Schema:
-        """Of the world that it describes by itself."""
+        """Returns the schema of the world that the recordings describe by themselves."""
 
     def episodes(self, schema: Schema) -> Iterable[Episode]:
-        """As episodes of that world."""
+        """Returns the recordings as episodes of the schema's world."""
 
     def warnings(self) -> list[str]:
-        """Once they have been read."""
+        """Returns what the user should know, once the episodes have been read."""
 
 
 class TableSource:
-    def __init__(self, spill: Spill) -> None:
+    """A table, as a source of recordings."""
+
+    def __init__(self, spill: SpilledTable) -> None:
         self.spill, self.name = spill, spill.table.path.name
 
     def schema(self) -> Schema:
@@ -68,8 +72,9 @@ class TableSource:
 
 @contextmanager
 def table_source(path: Path, spec: TableSpec, progress: Progress) -> Iterator[TableSource]:
+    """Reads a table into a temporary folder, and yields it as a source."""
     with tempfile.TemporaryDirectory(prefix="prowl-import-") as folder:
-        yield TableSource(Spill(open_table(path, spec.encoding), spec, Path(folder), progress))
+        yield TableSource(SpilledTable(open_table(path, spec.encoding), spec, Path(folder), progress))
 
 
 @dataclass
@@ -90,11 +95,11 @@ class _Staged:
     def take(self, episodes: Iterable[Episode], known: Counter[bytes]) -> None:
         for index, batch in enumerate(in_batches(self._new(episodes, known))):
             (self.folder / str(index)).write_bytes(episodes_to_parquet(batch))
-            held_out = sum(len(each) for each in batch if each.validation)
+            held_out = sum(len(episode) for episode in batch if episode.validation)
             self.batches.append({"episodes": len(batch), "steps": sum(map(len, batch)), "validation_steps": held_out})
 
     def _new(self, episodes: Iterable[Episode], known: Counter[bytes]) -> Iterator[Episode]:
-        """An episode that a file holds twice is kept twice, as a world without chance repeats itself."""
+        """Yields the episodes that aren't known. A repeat within a file is kept, since real play can repeat itself."""
         for episode in episodes:
             if known[mark := fingerprint(episode)]:
                 known[mark] -= 1
@@ -106,12 +111,12 @@ class _Staged:
 
 
 def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
-    """The settings of an import. A workspace that holds nothing, and names no world, gets none but its captures."""
+    """Returns the settings of an import. An empty workspace that names no world learns from captures alone."""
     record = Record.read(path)
     if record is None:
         return preparing.choose(path, preset, {"world": {"name": NO_REFERENCE}}, *layers)
     choices = preparing.choose(path, preset, *layers)
-    if not any("name" in each.get("world", {}) for each in layers) and choices.resolve().world == WorldConfig():
+    if not any("name" in layer.get("world", {}) for layer in layers) and choices.resolve().world == WorldConfig():
         with open_workspace(path) as workspace, workspace.registry.transaction() as tx:
             if not tx.count(Cycle) and not tx.count(CaptureImport):
                 return choices.updated(None, {"world": {"name": NO_REFERENCE}})
@@ -121,7 +126,7 @@ def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
 def import_captures(
     path: Path, choices: Choices, source: Source, progress: Progress, tell: Callable[[str], None]
 ) -> Document:
-    """A workspace is made only once the whole source has passed. Imports take turns, and a cycle may be running."""
+    """Imports a source and returns a report. A new workspace is made only once the whole source has passed."""
     with ExitStack() as stack:
         workspace = stack.enter_context(open_workspace(path)) if Record.read(path) else None
         if workspace:
@@ -130,7 +135,7 @@ def import_captures(
         known = _known_schema(path, choices, workspace)
         schema = known or source.schema()
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="prowl-import-")))
-        staged = _Staged(folder, sum(each.episodes for each in earlier))
+        staged = _Staged(folder, sum(row.episodes for row in earlier))
         staged.take(source.episodes(schema), _fingerprints(workspace) if workspace else Counter())
         if not known and schema.world.max_steps == WorldSpec.max_steps:
             schema = replace(schema, world=replace(schema.world, max_steps=staged.longest))
@@ -145,18 +150,18 @@ def import_captures(
             "workspace": str(path),
             "world": workspace.world_name,
             "episodes": staged.count,
-            "steps": sum(each["steps"] for each in staged.batches),
+            "steps": sum(batch["steps"] for batch in staged.batches),
             "skipped": staged.skipped,
-            "lacks": schema.lack,
+            "lacks": schema.missing,
             "warnings": source.warnings()
             + [_TOO_FEW] * (not any(map(is_validation, range(staged.first + staged.count)))),
         }
 
 
 def fingerprint(episode: Episode) -> bytes:
-    """Of what happened, whatever it is called. Adding 0 makes -0 and 0 alike, as a spreadsheet does."""
+    """Hashes what happened in an episode, and not its name. Adding 0 makes -0 and 0 alike, as spreadsheets do."""
     digest = hashlib.blake2b(str(episode.values.shape).encode(), digest_size=_FINGERPRINT)
-    for each in (
+    for array in (
         episode.values + 0,
         episode.actions + 0,
         episode.rewards + 0,
@@ -164,17 +169,17 @@ def fingerprint(episode: Episode) -> bytes:
         episode.terminated,
         episode.tiles,
     ):
-        digest.update(each.tobytes())
+        digest.update(array.tobytes())
     return digest.digest()
 
 
 def _known_schema(path: Path, choices: Choices, workspace: Workspace | None) -> Schema | None:
-    """That of the earlier captures, or else the reference's. None for the first import where there is no reference."""
+    """Returns the schema of the earlier captures, or else the reference's, or None if there is neither."""
     found, config = stored_schema(workspace) if workspace else None, choices.resolve()
     if config.offline or (workspace and found and choices == workspace.record.choices):
         return found
     with open_world(path, config) as reference:
-        if found and (found.lack or not found.world.same_layout(reference.spec)):
+        if found and (found.missing or not found.world.same_layout(reference.spec)):
             raise BadCaptures(
                 f"The earlier captures in {path} aren't of world {reference.name!r}. Use a new workspace."
             )
@@ -205,7 +210,7 @@ def _store(workspace: Workspace, name: str, schema: Schema, staged: _Staged, num
             id=number,
             source=name.encode(errors="replace").decode(),
             episodes=staged.count,
-            steps=sum(each["steps"] for each in staged.batches),
+            steps=sum(batch["steps"] for batch in staged.batches),
             manifest=draft.put(json.dumps(manifest).encode(), f"{label} manifest"),
         )
         draft.on_commit(lambda tx: tx.add(row))

@@ -1,4 +1,4 @@
-"""`prowl captures inspect`: a spec, and what an import with it would hold. It stores nothing."""
+"""Drafts or tries a spec for `prowl captures inspect`, and stores nothing."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from world_model.spec import Kind
 
 
 def inspect(path: Path, given: TableSpec | None, progress: Progress) -> Document:
-    """`problem` is why the import would be refused. The draft is worth having even then."""
+    """Reports what an import would hold. If it would be refused, `problem` says why, and the draft is still given."""
     table = open_table(path, given.encoding if given else None)
     spec, notes = (given, []) if given else drafting.guess(table, progress)
     report: Document = {
@@ -39,7 +39,7 @@ def inspect(path: Path, given: TableSpec | None, progress: Progress) -> Document
             for episode in source.episodes(schema):
                 lengths.append(len(episode))
                 total += episode.mean_return()
-            notes += [f"Warning: {each}" for each in source.warnings()]
+            notes += [f"Warning: {warning}" for warning in source.warnings()]
             report |= {
                 "rows": source.spill.rows,
                 "decimal": source.spill.numbers.decimal,
@@ -48,8 +48,8 @@ def inspect(path: Path, given: TableSpec | None, progress: Progress) -> Document
                 "shortest": min(lengths),
                 "longest": max(lengths),
                 "mean_return": total / len(lengths) if schema.has_rewards else None,
-                "lacks": schema.lack,
-                "kinds": [_kind(schema, each) for each in schema.world.kinds],
+                "lacks": schema.missing,
+                "kinds": [_kind(schema, kind) for kind in schema.world.kinds],
             }
     except (BadCaptures, WorldModelError) as error:
         report["problem"] = str(error)
@@ -57,7 +57,7 @@ def inspect(path: Path, given: TableSpec | None, progress: Progress) -> Document
 
 
 def as_yaml(report: Document) -> str:
-    """The spec, with all else as comments above it."""
+    """Returns the spec, with the rest of the report as comments above it."""
     lines = [f"{Path(report['file']).name} is {report['form']}."]
     if not report["problem"]:
         lines.append(
@@ -74,8 +74,11 @@ def as_yaml(report: Document) -> str:
             lines += [f"  sees {names.listed(kind['sees'])}", f"  acts in {kind['actions']}"] if kind["actions"] else []
         if report["lacks"]:
             lines.append(f"With no {report['lacks']} they can train a world model, but no agents.")
-    shown = ("".join(each if each.isprintable() else "?" for each in line) for line in (*lines, *report["notes"]))
-    return "".join(f"# {each}\n" for each in shown) + report["spec"]
+    shown = (
+        "".join(character if character.isprintable() else "?" for character in line)
+        for line in (*lines, *report["notes"])
+    )
+    return "".join(f"# {line}\n" for line in shown) + report["spec"]
 
 
 def _kind(schema: Schema, kind: Kind) -> Document:
@@ -83,8 +86,8 @@ def _kind(schema: Schema, kind: Kind) -> Document:
     return {
         "name": kind.name,
         "entities": [world.entities[slot].name for slot in world.slots(kind.name)],
-        "properties": [f"{each.name} ({each.size} {each.type})" for each in kind.properties],
-        "sees": [_term(each) for each in kind.view] if acts else [],
+        "properties": [f"{declared.name} ({declared.size} {declared.type})" for declared in kind.properties],
+        "sees": [_term(term) for term in kind.view] if acts else [],
         "actions": str(kind.actions.to_gymnasium()) if kind.actions and acts else None,
     }
 

@@ -1,4 +1,4 @@
-"""What an import refuses. These keep its memory bounded whatever the file holds."""
+"""An import refuses what passes these limits, which bound its memory whatever the file holds."""
 
 COLUMNS = 5000
 DEPTH = 8  # of lists and objects in a row

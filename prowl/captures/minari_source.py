@@ -1,4 +1,4 @@
-"""A Minari dataset, as recordings of a world of one agent."""
+"""Reads a Minari dataset as recordings of a world of one agent."""
 
 import os
 from collections.abc import Iterator
@@ -22,11 +22,13 @@ PREFIX = "minari:"
 
 
 def is_minari(name: str) -> bool:
-    return name.startswith(PREFIX) or any(os.path.isfile(Path(name, each, "metadata.json")) for each in (".", "data"))
+    return name.startswith(PREFIX) or any(
+        os.path.isfile(Path(name, folder, "metadata.json")) for folder in (".", "data")
+    )
 
 
 class MinariSource:
-    """`name` is minari:ID, of a dataset that is on this machine, or a dataset's folder."""
+    """A local Minari dataset, which is named as minari:ID or by its folder."""
 
     def __init__(self, name: str, progress: Progress) -> None:
         self.name, self._progress = name if name.startswith(PREFIX) else Path(name).resolve().name, progress
@@ -55,9 +57,9 @@ class MinariSource:
     def episodes(self, schema: Schema) -> Iterator[Episode]:
         if not schema.world.same_layout(self.schema().world):
             raise BadCaptures(f"{self.name} has other spaces than this workspace's world, or that has an adapter.")
-        for done, each in enumerate(self._dataset.iterate_episodes()):
+        for done, recorded in enumerate(self._dataset.iterate_episodes()):
             self._progress("Checking episodes", done, len(self._dataset))
-            yield self._episode(each)
+            yield self._episode(recorded)
 
     def warnings(self) -> list[str]:
         return []
@@ -92,7 +94,7 @@ class MinariSource:
 
 
 def _at(columns: Any, step: int) -> Any:
-    """Minari keeps each part of a Dict or a Tuple as its own array."""
+    """Returns one step's observation. Minari keeps each part of a Dict or a Tuple as its own array."""
     if isinstance(columns, dict):
-        return {name: _at(each, step) for name, each in columns.items()}
-    return tuple(_at(each, step) for each in columns) if isinstance(columns, tuple) else columns[step]
+        return {name: _at(part, step) for name, part in columns.items()}
+    return tuple(_at(part, step) for part in columns) if isinstance(columns, tuple) else columns[step]

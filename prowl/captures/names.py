@@ -1,4 +1,4 @@
-"""When two spellings are the same name."""
+"""Decides when two spellings are the same name."""
 
 import re
 import unicodedata
@@ -8,27 +8,28 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
 _NEEDS_QUOTE = re.compile(r"^(?=[=+\-@\t\r'])")
 
 
-def tidy(text: str) -> str:
-    """A cell as a name. Tools that hold numbers as floats save 3 as 3.0."""
+def normalize(text: str) -> str:
+    """Returns a cell as a name. Tools that hold numbers as floats save 3 as 3.0, which is read as 3."""
     text = unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
     return re.sub(r"^(-?\d+)[.,](0{1,2}|0{4,})$", r"\1", text)
 
 
 def key(header: str) -> str:
-    """Letter case, spaces, hyphens and underscores don't tell columns apart."""
+    """Returns a header without letter case, spaces, hyphens and underscores, which don't tell columns apart."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", header.translate(_INVISIBLE)).casefold())
 
 
 def natural(name: str) -> tuple[str, str]:
-    """A sort key that puts agent_2 before agent_10."""
+    """Returns a sort key that puts agent_2 before agent_10."""
     return re.sub(r"\d+", lambda found: f"{len(digits := found[0].lstrip('0')):03}{digits}", name), name
 
 
 def escaped(text: str) -> str:
-    """So that a spreadsheet doesn't run it as a formula."""
+    """Adds a quote before text that a spreadsheet would run as a formula."""
     return _NEEDS_QUOTE.sub("'", text)
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:
+    """Joins the first names for a message, and counts the rest."""
     items = [*map(str, names)]
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -1,4 +1,4 @@
-"""A world, with the names that its numbers have in tables."""
+"""A schema joins a world to the names that its numbers have in tables."""
 
 import json
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from world_model.spec import WorldSpec
 
 @dataclass(frozen=True)
 class Schema:
+    """A world, with the columns that hold its properties and actions in a table."""
+
     __pydantic_config__ = JSON_CONFIG
 
     world: WorldSpec
@@ -22,25 +24,25 @@ class Schema:
     has_rewards: bool = True
 
     @property
-    def lack(self) -> str | None:
-        """What agents would need, and the recordings don't have."""
+    def missing(self) -> str | None:
+        """Names what agents would need and the recordings don't have: actions, rewards or both."""
         return (
             " or ".join(name for name, has in (("actions", self.actions), ("rewards", self.has_rewards)) if not has)
             or None
         )
 
     def action_field(self, column: str) -> Field:
-        return next(each for each in self.actions.values() if column in each.columns)
+        return next(field for field in self.actions.values() if column in field.columns)
 
     @staticmethod
     def of(world: WorldSpec) -> "Schema":
-        """For a world that a simulator declared."""
+        """Returns the schema of a world that a simulator declared."""
         widest = {
-            each.name: each
-            for each in sorted((p for kind in world.kinds for p in kind.properties), key=lambda p: p.size)
+            declared.name: declared
+            for declared in sorted((p for kind in world.kinds for p in kind.properties), key=lambda p: p.size)
         }
-        order = dict.fromkeys(each.property for each in world.columns)
-        properties = {name: Field(tuple(each.name for each in columns_of([widest[name]]))) for name in order}
+        order = dict.fromkeys(column.property for column in world.columns)
+        properties = {name: Field(tuple(column.name for column in columns_of([widest[name]]))) for name in order}
         width = world.action_width
         columns = tuple(f"action[{index}]" for index in range(width)) if width > 1 else ("action",)
         takes = {role.name: columns[: role.actions.width] for role in world.roles}

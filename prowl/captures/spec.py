@@ -1,4 +1,4 @@
-"""The small YAML file that says what a table's columns mean."""
+"""Reads and writes a table's spec, which is the small YAML file that says what its columns mean."""
 
 import difflib
 import json
@@ -45,14 +45,15 @@ class Field:
 
     @property
     def first(self) -> int | None:
-        """Where the values count up, the first. Such cells are numbers, and other values are names."""
+        """Returns the first value if the values are consecutive whole numbers, and otherwise None."""
         if not self.values or not re.fullmatch(r"-?\d{1,7}", self.values[0]):
             return None
         first = int(self.values[0])
-        return first if self.values == tuple(str(first + each) for each in range(len(self.values))) else None
+        return first if self.values == tuple(str(first + offset) for offset in range(len(self.values))) else None
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """Returns the values if cells hold them as names, and nothing if they are consecutive numbers."""
         return self.values if self.first is None else ()
 
 
@@ -85,14 +86,14 @@ def _spelt_out(given: Any) -> dict[str, Any]:
     for name, value in given.items() if isinstance(given, dict) else ((str(item), item) for item in _as_list(given)):
         keys = [option.name for option in fields(Field)]
         options = _known_keys(value, keys) if isinstance(value, dict) else {"columns": value}
-        name = names.tidy(name) if isinstance(given, dict) else name.strip()
+        name = names.normalize(name) if isinstance(given, dict) else name.strip()
         options["columns"] = [item for item in _as_list(options.get("columns", [])) if not _is_empty(item)] or [name]
         found[name] = options | ({"values": _as_list(options["values"])} if "values" in options else {})
     return found
 
 
 def _checked(given: Field) -> Field:
-    values = tuple(map(names.tidy, given.values))
+    values = tuple(map(names.normalize, given.values))
     if len(set(values)) < len(values) or len(values) > limits.CHOICES:
         raise ValueError(f"its values must be 1 to {limits.CHOICES} different ones")
     if not given.low < given.high:
@@ -120,7 +121,7 @@ _Fields = Annotated[dict[str, Annotated[Field, AfterValidator(_checked)]], Befor
 _Arrival = Annotated[Literal["actions", "reward", "terminated", "truncated"], _LOWER]
 _Slots = Annotated[
     dict[
-        Annotated[str, AfterValidator(names.tidy)],
+        Annotated[str, AfterValidator(names.normalize)],
         Annotated[float, pydantic.Field(ge=1, le=MAX_ENTITIES), AfterValidator(int)],
     ],
     BeforeValidator(lambda value: value if isinstance(value, dict) else {"agent": value}),
@@ -160,10 +161,10 @@ class TableSpec:
     def to_yaml(self) -> str:
         plain = TableSpec()
         document: dict[str, Any] = {"format": formats.current("captures_spec")} if self.world else {}
-        for name in (each.name for each in fields(self) if each.name != "world"):
+        for name in (option.name for option in fields(self) if option.name != "world"):
             if (value := getattr(self, name)) != getattr(plain, name) or name == "step":
                 document[name] = (
-                    {key: _written(each) for key, each in value.items()} if isinstance(value, dict) else value
+                    {key: _written(item) for key, item in value.items()} if isinstance(value, dict) else value
                 )
         text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
         return text + (f"world: |\n  {json.dumps(self.world.to_json())}\n" if self.world else "")
@@ -182,13 +183,14 @@ def _written(value: Field | int) -> Any:
         return value
     plain = Field(value.columns)
     columns = value.columns if len(value.columns) > 1 else value.columns[0]
-    extra = {key: each for key, each in vars(value).items() if each != getattr(plain, key)}
+    extra = {key: option for key, option in vars(value).items() if option != getattr(plain, key)}
     if value.first is not None:
         extra["values"] = tuple(map(int, value.values))
     return {"columns": columns, **extra} if extra else columns
 
 
-def beside(table: Path) -> Path:
+def spec_path(table: Path) -> Path:
+    """Returns the default path of a table's spec."""
     return table.with_name(f"{table.name}.spec.yaml")
 
 

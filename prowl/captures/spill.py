@@ -1,4 +1,4 @@
-"""A table's rows as numbers on disk, from where they come back an episode at a time. This is what bounds memory."""
+"""Spills a table's rows to disk as numbers and reads them back by episode, which bounds an import's memory."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,11 +33,13 @@ class Group:
     high: np.ndarray
 
 
-class Spill:
+class SpilledTable:
+    """A table whose cells have been checked, turned into numbers and sorted by episode on disk."""
+
     def __init__(self, table: Table, spec: TableSpec, folder: Path, progress: Progress) -> None:
         self.table, self.spec, self._folder, self._progress = table, spec, folder, progress
         fields = [*spec.properties.values(), *spec.actions.values()]
-        self.fields = {column: each for each in fields for column in each.columns}
+        self.fields = {column: field for field in fields for column in field.columns}
         marks = (getattr(spec, name) for name in ("alive", *OUTCOMES))
         self.columns = list(dict.fromkeys([*self.fields, *filter(None, marks)]))
         self.record = np.dtype(
@@ -62,10 +64,10 @@ class Spill:
         if not self.rows:
             raise BadCaptures(f"{table.path} has no rows below its header.")
         self._warn_of_rounding()
-        self._parts = self._share_out()
+        self._parts = self._partition()
 
     def by_episode(self, task: str) -> Iterator[np.ndarray]:
-        """Each episode's records, in the natural order of their names."""
+        """Yields each episode's records, in the natural order of the episodes' names."""
         done = 0
         for part in self._parts:
             records = np.fromfile(part, self.record)
@@ -74,6 +76,7 @@ class Spill:
                 yield records[rows]
 
     def details(self, episode: int) -> tuple[int, str] | None:
+        """Returns the row and the text of an episode's `details` cell, if it has one."""
         if episode not in self._details:
             return None
         row, start, size = self._details[episode]
@@ -98,7 +101,7 @@ class Spill:
         records["row"], records["step"] = batch.rows, self.numbers.read(batch, spec.step, time=True)
         for index, column in enumerate(self.columns):
             records["cells"][:, index] = self._cells(batch, column)
-        codes = {role: each.read(batch) for role, each in self._names.items()}
+        codes = {role: reader.read(batch) for role, reader in self._names.items()}
         lacks = {spec.step: np.isnan(records["step"])}
         lacks |= {getattr(spec, role): codes[role] < 0 for role in codes if role != "team"}
         used = ~(np.all([*lacks.values()], 0) & np.isnan(records["cells"]).all(1))
@@ -138,13 +141,13 @@ class Spill:
     def _index(self, field: Field, column: str, name: str) -> float:
         if name in field.labels:
             return field.labels.index(name)
-        same = [index for index, each in enumerate(field.labels) if each.casefold() == name.casefold()]
+        same = [index for index, label in enumerate(field.labels) if label.casefold() == name.casefold()]
         if len(same) != 1 and name.lower() not in EMPTY:
             raise ValueError(self._unknown(field, column))
         return same[0] if same else np.nan
 
     def _unknown(self, field: Field, column: str) -> str:
-        noun = "action" if any(column in each.columns for each in self.spec.actions.values()) else "value"
+        noun = "action" if any(column in action.columns for action in self.spec.actions.values()) else "value"
         return f"an unknown {noun}. The spec lists {names.listed(field.values)}."
 
     def _keep_details(self, batch: Batch, episodes: np.ndarray) -> None:
@@ -170,28 +173,28 @@ class Spill:
                 code, Group(str(titles[code]), kind, team, records["row"][rows[0]], low, high)
             )
             group.low, group.high = np.fmin(group.low, low), np.fmax(group.high, high)
-            for role, each in codes.items():
-                for index in rows[each[rows] != self._names[role].codes.get(getattr(group, role), -1)][:1]:
-                    now, then = known[role][each[index]], getattr(group, role)
+            for role, role_codes in codes.items():
+                for index in rows[role_codes[rows] != self._names[role].codes.get(getattr(group, role), -1)][:1]:
+                    now, then = known[role][role_codes[index]], getattr(group, role)
                     cause = f"the {role} of {group.name!r} is {now!r}, and in row {group.row} it is {then!r}."
                     raise self.table.error(records["row"][index], cause)
 
     def _warn_of_rounding(self) -> None:
         """Values are kept as float32, in which a map coordinate loses its small changes."""
         low, high = (
-            np.fmin.reduce([each.low for each in self.groups.values()]),
-            np.fmax.reduce([each.high for each in self.groups.values()]),
+            np.fmin.reduce([group.low for group in self.groups.values()]),
+            np.fmax.reduce([group.high for group in self.groups.values()]),
         )
         size, span = np.fmax(np.abs(low), np.abs(high)).astype(float), high.astype(float) - low
-        coarse = [self.columns[each] for each in np.flatnonzero((size > 2000 * span) & ((span > 0) | (size > 1e5)))]
+        coarse = [self.columns[index] for index in np.flatnonzero((size > 2000 * span) & ((span > 0) | (size > 1e5)))]
         if coarse and not self.spec.world:
             self.warnings["rounding"] = (
                 f"{names.listed(coarse)}: the values are large beside their changes, and keep only 7 digits. "
                 "Subtract an origin first."
             )
 
-    def _share_out(self) -> list[Path]:
-        """Into files that each fit in memory, and hold whole episodes."""
+    def _partition(self) -> list[Path]:
+        """Splits the rows into files that each fit in memory and hold whole episodes."""
         order = sorted(range(len(self.episodes)), key=lambda code: names.natural(self.episodes[code]))
         self._ranks, sizes = np.argsort(order), self._counts[order] * self.record.itemsize
         part_of = ((np.cumsum(sizes) - sizes) // _PART_BYTES)[self._ranks]
@@ -204,10 +207,10 @@ class Spill:
                     with (self._folder / f"part-{parts[rows[0]]}").open("ab") as file:
                         file.write(records[rows].data)
         (self._folder / "rows").unlink()
-        return [self._folder / f"part-{each}" for each in np.unique(part_of)]
+        return [self._folder / f"part-{part}" for part in np.unique(part_of)]
 
 
 def _runs(keys: np.ndarray) -> list[np.ndarray]:
-    """The indices of each distinct key, by rising key."""
+    """Returns the indices of each distinct key, by rising key."""
     order = np.argsort(keys, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)

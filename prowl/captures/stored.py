@@ -1,4 +1,4 @@
-"""The captures that a workspace holds, recorded or imported."""
+"""Reads the captures that a workspace holds, whether recorded or imported."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ def stored_schema(workspace: Workspace) -> Schema | None:
 
 
 def stored_episodes(workspace: Workspace, everything: bool = False) -> Iterator[Episode]:
-    """The recorded captures, or with `everything` all that was played, and then the imported ones, waiting or not."""
+    """Yields the recorded captures, or with `everything` all that was played, and then every imported one."""
     yield from EpisodeLog(workspace).stream(**({} if everything else {"purpose": "captures"}))
     for row in inbox.imports(workspace):
         for batch in inbox.manifest_of(workspace, row)["batches"]:

@@ -33,7 +33,7 @@ def import_file(
 ) -> None:
     """Import recordings: all of them, or none. Episodes that the workspace has are skipped."""
     from prowl.captures import importing, minari_source
-    from prowl.captures.spec import beside, read_spec
+    from prowl.captures.spec import read_spec, spec_path
     from prowl.captures.tables import open_table
     from prowl.cli.output import cell, emit
     from prowl.cli.terminal import interruptible
@@ -56,7 +56,7 @@ def import_file(
             source: importing.Source = minari_source.MinariSource(file, progress)
         elif spec or os.path.exists(f"{file}.spec.yaml"):
             source = stack.enter_context(
-                importing.table_source(Path(file), read_spec(spec or beside(Path(file))), progress)
+                importing.table_source(Path(file), read_spec(spec or spec_path(Path(file))), progress)
             )
         else:
             open_table(Path(file))
@@ -74,12 +74,12 @@ def inspect(
 ) -> None:
     """Draft a spec, and show what an import with it would hold. The output is itself a spec."""
     from prowl.captures import inspecting
-    from prowl.captures.spec import beside, read_spec
+    from prowl.captures.spec import read_spec, spec_path
     from prowl.cli.output import emit
     from prowl.cli.terminal import interruptible
     from prowl.exports import write_file
 
-    if save and (target := beside(file.absolute())).exists():
+    if save and (target := spec_path(file.absolute())).exists():
         raise ProwlError(f"{target} exists. Remove it to draft another, or try it with --spec.")
     with interruptible("Nothing was written."):
         report = inspecting.inspect(file, read_spec(spec) if spec else None, after_a_while())

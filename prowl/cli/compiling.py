@@ -38,7 +38,7 @@ def compile_world(
     """Write a reference from a description, test it and repair it. Exits 1 if it fails its checks."""
     from prowl.cli.output import cell, emit
     from prowl.cli.terminal import interruptible
-    from prowl.compiling.requests import Request, fulfil
+    from prowl.compiling.requests import Request, run_request
     from prowl.config.reading import read_layers
 
     settings = [word for word in words or [] if re.match(r"([\w.]+\.\w+|seed|cycles)=", word)]
@@ -47,7 +47,7 @@ def compile_world(
     request = Request(name, "".join(rest), doc or [], check, tests, captures, ground)
     layers = read_layers(config, settings)
     with interruptible("Nothing was registered."):
-        report = fulfil(paths.workspace_path(workspace), request, layers, lambda line: to_stderr(cell(line)))
+        report = run_request(paths.workspace_path(workspace), request, layers, lambda line: to_stderr(cell(line)))
     emit(report, as_json, show_version)
     if not report["passed"]:
         raise typer.Exit(1)

@@ -1,1 +1,1 @@
-"""Compiling a world from a description: specify, write, test, and repair from what failed."""
+"""This package has a language model write a reference from a description, and then tests and repairs it."""

@@ -1,4 +1,4 @@
-"""The fixed checks that every program must pass, and running its unit tests."""
+"""Runs the fixed checks that every program must pass, and its unit tests."""
 
 import ast
 import random
@@ -17,14 +17,16 @@ _STARTS, _STRETCH, _REPEATS, _TRIES = 20, 20, 40, 300
 
 @dataclass(frozen=True)
 class Problem:
+    """A fault that a check found."""
+
     check: str
     function: str  # the one to repair
     message: str
 
 
 @dataclass
-class Trial:
-    """What trying a program showed."""
+class CheckResult:
+    """What the fixed checks showed about a program."""
 
     problems: list[Problem] = field(default_factory=list)
     passed: list[str] = field(default_factory=list)  # the fixed checks that it was shown to pass
@@ -32,22 +34,22 @@ class Trial:
     steps: int = 0
 
 
-def try_program(source: str, steps: int) -> Trial:
-    """A fault ends the trial, and leaves the later checks unmade."""
-    trial = Trial()
+def try_program(source: str, steps: int) -> CheckResult:
+    """Runs the fixed checks. A fault in the program ends them, and leaves the later checks unmade."""
+    trial = CheckResult()
     try:
         with closing(Program(source)) as program:
             starts = [program.reset(seed) for seed in range(_STARTS)]
             trial.played = list(_explore(program, starts, steps))
             trial.passed += FIXED[:3]
             for name, check in _CHECKS.items():
-                found = [Problem(name, *each) for each in check(program, starts, trial.played)]
+                found = [Problem(name, *finding) for finding in check(program, starts, trial.played)]
                 trial.problems += found
                 trial.passed += [name] * (not found)
             trial.steps = program.steps
     except ProgramFault as fault:
         trial.problems.append(Problem(fault.check, fault.function, fault.message))
-        trial.passed = [each for each in trial.passed if each != fault.check]
+        trial.passed = [name for name in trial.passed if name != fault.check]
     return trial
 
 
@@ -55,7 +57,7 @@ def unit_tests(source: str, tests: str) -> dict[str, Problem | None]:
     """Runs each function named test_... of either. One whose name goes on with a function's is blamed on that."""
     whole = f"{source}\n{tests}"
     nodes = [
-        (name, each) for each in parsed(whole).body if (name := getattr(each, "name", "")).startswith(("test_", "Test"))
+        (name, node) for node in parsed(whole).body if (name := getattr(node, "name", "")).startswith(("test_", "Test"))
     ]
     found: dict[str, Problem | None] = {}
     with closing(Sandbox(whole)) as sandbox:
@@ -66,7 +68,7 @@ def unit_tests(source: str, tests: str) -> dict[str, Problem | None]:
                 found[name] = None
                 sandbox.call(name)
             except ProgramFault as fault:
-                blamed = next((each for each in SIGNATURES if name.startswith(f"test_{each}")), MODULE)
+                blamed = next((function for function in SIGNATURES if name.startswith(f"test_{function}")), MODULE)
                 found[name] = Problem(UNIT_TEST, blamed, f"{name} failed. {fault.message}")
     return found
 
@@ -81,7 +83,7 @@ def _explore(program: Program, starts: list[State], steps: int) -> Iterator[Tran
     while taken < steps:
         age, state = 0, draws.choice(starts)
         if frontier and draws.random() < 0.7:
-            _, age, state = min(draws.choices(list(frontier.values()), k=16), key=lambda each: (each[0], -each[1]))
+            _, age, state = min(draws.choices(list(frontier.values()), k=16), key=lambda entry: (entry[0], -entry[1]))
         actions: Actions = {}
         keep = draws.choice((0.0, 0.6, 0.95))
         for _ in range(min(_STRETCH, steps - taken)):
@@ -101,7 +103,7 @@ Findings = Iterator[tuple[str, str]]
 
 
 def _repeatable(program: Program, starts: list[State], played: list[Transition]) -> Findings:
-    """In another order, which also shows anything that is kept outside the state."""
+    """Replays steps in another order, which also shows anything that is kept outside the state."""
     advice = "Use only `random` for chance, and keep nothing outside the state."
     if any(program.reset(seed) != starts[seed] for seed in reversed(range(_STARTS))):
         yield "reset", f"The same seed gave two first states. {advice}"
@@ -115,10 +117,10 @@ def _repeatable(program: Program, starts: list[State], played: list[Transition])
 
 
 def _ends(program: Program, starts: list[State], played: list[Transition]) -> Findings:
-    if sum(program.done(each, 0) for each in starts) > len(starts) / 2:
+    if sum(program.done(start, 0) for start in starts) > len(starts) / 2:
         yield "done", f"It is true before the first step, as in the state {brief(starts[0])}."
-    elif program.can_end and not any(each.done for each in played):
-        stuck = all(each.after == each.before for each in played)
+    elif program.can_end and not any(transition.done for transition in played):
+        stuck = all(transition.after == transition.before for transition in played)
         cause = f"done was never true in {len(played):,} steps, so only MAX_STEPS ends an episode."
         yield "step" if stuck else "done", cause
 
@@ -138,9 +140,9 @@ def _actions_matter(program: Program, starts: list[State], played: list[Transiti
 
 
 def _reward_reachable(program: Program, starts: list[State], played: list[Transition]) -> Findings:
-    """The same reward at every step will do only where play can end sooner or later."""
-    seen = {tuple(each.rewards.values()) for each in played}
-    if len(seen) == 1 and not (any(seen.pop()) and len({each.done for each in played}) == 2):
+    """Checks that rewards differ. A constant reward will do only where play can end sooner or later."""
+    seen = {tuple(transition.rewards.values()) for transition in played}
+    if len(seen) == 1 and not (any(seen.pop()) and len({transition.done for transition in played}) == 2):
         paid = f"The rewards were {brief(played[0].rewards)} in all {len(played):,} steps"
         yield "reward", f"{paid}, so no play is better than another."
 

@@ -1,4 +1,4 @@
-"""Scoring a program's predictions against recorded steps, beside the neural model's."""
+"""Scores a program's predictions against recorded steps, beside those of the learned world."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -32,8 +32,8 @@ class _Prediction:
     done: bool
 
 
-class Ground:
-    """Repairs see only `training` episodes. Accuracy is reported on `held_out` ones, which no model trained on."""
+class GroundTruth:
+    """Recorded steps to score programs on. Repairs see only `training`, and the report uses `held_out`."""
 
     def __init__(
         self,
@@ -53,14 +53,14 @@ class Ground:
             raise ProwlError("To ground a program, captures need steps in which every entity is present.")
         self._has_NF, values = world.column_mask(), self._training.values.numpy()
         spread = [values[:, self._has_NF[:, at], at].std() or 1.0 for at in range(len(world.columns))]
-        self._scale_F = np.where([each.classes for each in world.columns], 1.0, spread)
+        self._scale_F = np.where([column.classes for column in world.columns], 1.0, spread)
         self._reward_scale = float(self._training.rewards[self._training.transitions].std(correction=0)) or 1.0
         self._cells = {  # by entity and name: the slot, the column, and the number of its first class
             str(entity.name): {
-                name: (slot, at, schema.properties[each.name].first or 0)
-                for each in world.kind(entity.kind).properties
+                name: (slot, at, schema.properties[declared.name].first or 0)
+                for declared in world.kind(entity.kind).properties
                 for name, at in zip(
-                    schema.properties[each.name].columns, world.span(entity.kind, each.name), strict=False
+                    schema.properties[declared.name].columns, world.span(entity.kind, declared.name), strict=False
                 )
             }
             for slot, entity in enumerate(world.entities)
@@ -68,15 +68,18 @@ class Ground:
         self.declaration = self._declared()
 
     def in_words(self) -> str:
+        """Describes the recordings for a prompt."""
         fields = self._schema.properties.values()
-        legends = [f"{each.columns[0]} counts from 0 through {as_code(each.labels)}." for each in fields if each.labels]
+        legends = [
+            f"{field.columns[0]} counts from 0 through {as_code(field.labels)}." for field in fields if field.labels
+        ]
         steps = [f"- {self._recorded(self._training, row)}" for row in self._rows(self._training)[:: _STEPS // 3]]
         return "\n".join(
             ["Recordings fix the entities and actions:", self.declaration.source(), *legends, "Recorded steps:", *steps]
         )
 
     def score(self, source: str) -> tuple[float | None, list[Problem]]:
-        """The accuracy on training steps, and the worst of them for each function. None if it names other things."""
+        """Returns the accuracy on training steps and the worst misses. The accuracy is None if the entities differ."""
         rows, timeline = self._rows(self._training), self._training
         if (predicted := self._by_program(source, timeline, rows)) is None:
             return None, []
@@ -94,6 +97,7 @@ class Ground:
         return float((errors_B3.max(1) <= self._tolerance).mean()), problems
 
     def report(self, source: str) -> Document:
+        """Returns the figures of the program, and of any learned world, on the held-out steps."""
         rows, timeline = self._rows(self._held_out), self._held_out
         predicted = self._by_program(source, timeline, rows) if rows else None
         if predicted is None:
@@ -118,7 +122,7 @@ class Ground:
         }
 
     def _errors(self, timeline: Timeline, rows: list[int], predicted: Sequence[_Prediction | None]) -> np.ndarray:
-        """Of each step: the worst of the state's and of the rewards', in deviations, and 1 for a wrong end."""
+        """Returns each step's worst errors in the state and the rewards, in deviations, and 1 for a wrong ending."""
         found = np.full((len(rows), 3), _CAP)
         for index, (row, ours) in enumerate(zip(rows, predicted, strict=True)):
             if ours:
@@ -151,7 +155,7 @@ class Ground:
             return found
 
     def _rows(self, timeline: Timeline) -> list[int]:
-        """A program has no absent entities."""
+        """Samples the steps in which every entity is present, since a program has no absent entities."""
         rows = timeline.transitions[(timeline.status[timeline.transitions] == ALIVE).all(1)]
         return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_STEPS]].tolist()
 
@@ -184,18 +188,20 @@ class Ground:
         }
 
     def _declared(self) -> Declaration:
-        """Recordings don't show where a number stops, so only declared bounds are taken."""
+        """Declares the recorded world. Recordings don't show where a number stops, so only declared bounds are used."""
         world, actions = self._world, {}
 
         def bounds(at: int, first: int) -> tuple[float | None, ...]:
             if (column := world.columns[at]).classes:
                 return first, first + column.classes - 1
-            return tuple(each if np.isfinite(each) else None for each in (column.low, column.high))
+            return tuple(bound if np.isfinite(bound) else None for bound in (column.low, column.high))
 
         for name, role in world.role_of.items():
             space, columns = role.actions, self._schema.takes[role.name]
             numbered = (
-                [str(each) for each in range(int(space.low[0]), int(space.high[0]) + 1)] if space.categorical else []
+                [str(number) for number in range(int(space.low[0]), int(space.high[0]) + 1)]
+                if space.categorical
+                else []
             )
             limits = dict(zip(columns, zip(space.low, space.high, strict=True), strict=True))
             actions[str(name)] = self._schema.action_field(columns[0]).labels or numbered or limits
@@ -210,4 +216,4 @@ class Ground:
 
 
 def _shape(declared: Declaration) -> object:
-    return [{name: set(own) for name, own in each.items()} for each in (declared.entities, declared.actions)]
+    return [{name: set(own) for name, own in section.items()} for section in (declared.entities, declared.actions)]

@@ -1,4 +1,4 @@
-"""What a user gives the compiler: a description, documents, and captures."""
+"""Reads what a user gives the compiler: a description, documents and captures."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from prowl.workspace import models, open_workspace
 from prowl.worlds.compiled.sandbox import MAX_SOURCE
 
 if TYPE_CHECKING:
-    from prowl.compiling.grounding import Ground
+    from prowl.compiling.grounding import GroundTruth
     from world_model.episode import Episode
 
 MAX_DESCRIPTION, MAX_DOCUMENTS, PASSAGES = 8000, 20, 8000
@@ -30,7 +30,7 @@ def text_file(path: Path, what: str) -> str:
 
 
 def program_file(path: Path) -> str:
-    """Editors and chat windows add fences, and spaces that Python doesn't take for spaces."""
+    """Reads a program, without the fences and no-break spaces that editors and chat windows add."""
     text = re.sub(r"(?m)^```\w*[ \t]*$", "", text_file(path, "program").replace("\xa0", " "))
     if len(text) > MAX_SOURCE:
         raise ProwlError(f"The program {path} is over the limit of {MAX_SOURCE:,} characters.")
@@ -38,7 +38,7 @@ def program_file(path: Path) -> str:
 
 
 def description_of(given: str) -> str:
-    """The text itself, or the name of a file that has it."""
+    """Returns the description, which is given as text or as the name of a file."""
     is_file = os.path.isfile(given) or re.fullmatch(r"\S+\.\w{1,4}", given)
     text = text_file(Path(given), "description") if is_file else given.encode(errors="replace").decode()
     if not 0 < len(text := text.strip()) <= MAX_DESCRIPTION:
@@ -47,7 +47,7 @@ def description_of(given: str) -> str:
 
 
 def passages(description: str, documents: Sequence[Path]) -> tuple[str, list[str]]:
-    """All of them or, if they are long, the passages that share most words with the description. Also any notes."""
+    """Returns the documents or, if they are long, the passages that best fit the description, and any notes."""
     if len(documents) > MAX_DOCUMENTS:
         raise ProwlError(f"The limit is {MAX_DOCUMENTS} documents.")
     found = [
@@ -56,46 +56,50 @@ def passages(description: str, documents: Sequence[Path]) -> tuple[str, list[str
         for paragraph in filter(None, map(str.strip, re.split(r"\n\s*\n", text_file(path, "document"))))
         for start in range(0, len(paragraph), _PASSAGE)
     ]
-    wanted, words = _words(description), [_words(each) for each in found]
-    counts = Counter(word for each in words for word in each)
+    wanted, words = _words(description), [_words(passage) for passage in found]
+    counts = Counter(word for own in words for word in own)
     kept, room = set(), PASSAGES
-    for index in sorted(range(len(found)), key=lambda at: -sum(1 / counts[each] for each in words[at] & wanted)):
+    for index in sorted(range(len(found)), key=lambda at: -sum(1 / counts[word] for word in words[at] & wanted)):
         if len(found[index]) <= room:
             kept.add(index)
             room -= len(found[index])
     note = f"The documents are long, so the model read the {len(kept)} of their {len(found)} passages that fit best."
-    return "\n\n".join(found[each] for each in sorted(kept)), [note] * (len(kept) < len(found))
+    return "\n\n".join(found[index] for index in sorted(kept)), [note] * (len(kept) < len(found))
 
 
-def ground_in(captures: Path, tolerance: float, progress: Progress) -> "Ground":
-    """`captures` is a workspace, whose champion world model is scored too, or a table with its spec beside it."""
+def ground_in(captures: Path, tolerance: float, progress: Progress) -> "GroundTruth":
+    """Loads captures from a workspace, with its champion world model, or from a table with its spec."""
     from prowl.captures.importing import table_source
-    from prowl.captures.spec import beside, read_spec
+    from prowl.captures.spec import read_spec, spec_path
     from prowl.captures.stored import stored_episodes, stored_schema
-    from prowl.compiling.grounding import Ground
+    from prowl.compiling.grounding import GroundTruth
     from prowl.workspace.episode_log import is_validation
 
     if not captures.is_dir():
-        with table_source(captures, read_spec(beside(captures)), progress) as source:
+        with table_source(captures, read_spec(spec_path(captures)), progress) as source:
             schema = source.schema()
-            episodes = (replace(each, validation=is_validation(at)) for at, each in enumerate(source.episodes(schema)))
-            return Ground(schema, *_split(episodes), tolerance)
+            episodes = (
+                replace(episode, validation=is_validation(at)) for at, episode in enumerate(source.episodes(schema))
+            )
+            return GroundTruth(schema, *_split(episodes), tolerance)
     with open_workspace(captures) as workspace:
         if not (known := stored_schema(workspace)):
             raise ProwlError(f"The workspace in {captures} has no captures to ground a program in.")
         champion = models.aliased(workspace, models.WORLD_MODEL, "champion")
         neural = (champion.ref, models.load_world(workspace, champion).model) if champion else None
-        return Ground(known, *_split(stored_episodes(workspace)), tolerance, neural)
+        return GroundTruth(known, *_split(stored_episodes(workspace)), tolerance, neural)
 
 
 def _split(episodes: "Iterable[Episode]") -> "tuple[list[Episode], list[Episode]]":
-    """The first of them: for training, and held out."""
+    """Splits the first episodes into those for training and those that are held out."""
     found, steps = [], 0
-    for each in episodes:
-        found.append(each)
-        if (steps := steps + len(each)) >= _STEPS and len(found) > 1:
+    for episode in episodes:
+        found.append(episode)
+        if (steps := steps + len(episode)) >= _STEPS and len(found) > 1:
             break
-    return [each for each in found if not each.validation], [each for each in found if each.validation]
+    return [episode for episode in found if not episode.validation], [
+        episode for episode in found if episode.validation
+    ]
 
 
 def _words(text: str) -> set[str]:

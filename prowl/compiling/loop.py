@@ -1,4 +1,4 @@
-"""The whole method: specify, write, test, and repair the best candidate so far."""
+"""The compile loop specifies a world, writes it, tests it, and repairs the best candidate so far."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from infra.registry.tables import Document
 from prowl.compiling import checks, prompts, roles
-from prowl.compiling.checks import FIXED, Problem, Trial
+from prowl.compiling.checks import FIXED, CheckResult, Problem
 from prowl.compiling.client import BadReply, Client
 from prowl.compiling.endpoint import EndpointError
 from prowl.compiling.specification import Rules, Specification
@@ -17,15 +17,17 @@ from prowl.worlds.compiled.program import SIGNATURES
 from prowl.worlds.compiled.sandbox import MODULE
 
 if TYPE_CHECKING:
-    from prowl.compiling.grounding import Ground
+    from prowl.compiling.grounding import GroundTruth
 
 _REPORTS = 3  # that one repair reads
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """One version of the program, with what testing it showed."""
+
     source: str
-    trial: Trial
+    trial: CheckResult
     problems: list[Problem]  # of every kind
     tests: dict[str, bool]
     passed: bool  # whether it may be a reference
@@ -35,9 +37,9 @@ class Candidate:
 
     @property
     def rank(self) -> tuple[float, ...]:
-        """Recordings outrank the tests and the tester, which are only the model's opinion."""
+        """Orders candidates. Recordings outrank the tests and the tester, which are only the model's opinion."""
         fault_in = [*SIGNATURES, ""].index(
-            next((each.function for each in self.trial.problems if each.function in SIGNATURES), "")
+            next((problem.function for problem in self.trial.problems if problem.function in SIGNATURES), "")
         )
         return (
             self.passed,
@@ -49,24 +51,26 @@ class Candidate:
         )
 
     def document(self) -> Document:
-        failed = {each.check for each in self.problems}
+        failed = {problem.check for problem in self.problems}
         return {
             "source": self.source,
             "rewrote": list(self.rewrote),
             "passed": self.passed,
             "checks": {
-                each: "failed" if each in failed else "passed" if each in self.trial.passed else "not reached"
-                for each in FIXED
+                check: "failed" if check in failed else "passed" if check in self.trial.passed else "not reached"
+                for check in FIXED
             },
             "tests": self.tests,
-            "problems": [asdict(each) for each in self.problems],
+            "problems": [asdict(problem) for problem in self.problems],
             "accuracy": self.accuracy,
             "steps": self.trial.steps,
         }
 
 
 @dataclass
-class Outcome:
+class Compilation:
+    """Every candidate of one compilation, with their tests and specification."""
+
     trail: list[Candidate]
     tests: str = ""
     specification: Rules | None = None
@@ -74,21 +78,25 @@ class Outcome:
 
     @property
     def best(self) -> Candidate:
-        """The earliest, of equals."""
-        return max(self.trail, key=lambda each: each.rank)
+        """Returns the best candidate, or the earliest of equals."""
+        return max(self.trail, key=lambda candidate: candidate.rank)
 
 
-def judge(source: str, tests: str, settings: CompileConfig, ground: "Ground | None") -> Candidate:
-    """All that needs no language model. Tests in the source itself are a person's, and always count."""
+def evaluate_candidate(source: str, tests: str, settings: CompileConfig, ground: "GroundTruth | None") -> Candidate:
+    """Runs every check that needs no language model. Tests in the source are the user's, and always count."""
     trial = checks.try_program(source, settings.check_steps)
     results = checks.unit_tests(source, tests) if trial.played else {}
     accuracy, misses = ground.score(source) if ground and trial.played else (None, [])
     failing = [
-        each for name, each in results.items() if each and (settings.require_tests or f"def {name}(" not in tests)
+        problem
+        for name, problem in results.items()
+        if problem and (settings.require_tests or f"def {name}(" not in tests)
     ]
     problems = [*trial.problems, *misses, *filter(None, results.values())]
     passed = len(trial.passed) == len(FIXED) and not failing
-    return Candidate(source, trial, problems, {name: not each for name, each in results.items()}, passed, accuracy)
+    return Candidate(
+        source, trial, problems, {name: not problem for name, problem in results.items()}, passed, accuracy
+    )
 
 
 def compile_world(
@@ -96,36 +104,40 @@ def compile_world(
     description: str,
     documents: str,
     settings: CompileConfig,
-    ground: "Ground | None",
+    ground: "GroundTruth | None",
     tell: Callable[[str], None],
-) -> Outcome:
-    """Once there is a first candidate, a failing endpoint only ends the repairs."""
+) -> Compilation:
+    """Runs the whole loop. Once there is a first candidate, a failing endpoint only ends the repairs."""
     tell("Specifying")
     try:
         rules = roles.specify(client, description, documents, ground.in_words() if ground else None)
     except BadReply as error:
         raise EndpointError(f"The model gave no usable specification. {error}") from None
     declared = ground.declaration if ground else cast(Specification, rules).declaration(rules.max_steps)
-    about, outcome = prompts.world(description, rules, declared.source()), Outcome([], specification=rules)
+    about, outcome = prompts.world(description, rules, declared.source()), Compilation([], specification=rules)
     first = rules.first_state() if isinstance(rules, Specification) else None
     given = {"reset": f"def reset():\n    return {as_code(first)}"} if first else {}
-    wanted = [each for each in SIGNATURES if each not in given and (each != "done" or rules.ends.strip())]
+    wanted = [name for name in SIGNATURES if name not in given and (name != "done" or rules.ends.strip())]
 
     def attempt(parent: Candidate | None, names: list[str]) -> None:
         functions = dict(parent.functions if parent else given)
         for name in names:
             tell(f"Repair {len(outcome.trail)} of {settings.repairs}: {name}" if parent else f"Writing {name}")
-            reports = [each.message for each in parent.problems if each.function in (name, MODULE)] if parent else []
+            reports = (
+                [problem.message for problem in parent.problems if problem.function in (name, MODULE)] if parent else []
+            )
             failed = (functions.get(name, ""), reports[:_REPORTS]) if parent else None
             with suppress(BadReply):
                 functions[name] = roles.write(
                     client, about, name, functions.get("step", "") if name in ("reward", "done") else "", failed
                 )
         source = _assembled(declared, functions)
-        known = next((each for each in outcome.trail if each.source == source), None)
+        known = next((candidate for candidate in outcome.trail if candidate.source == source), None)
         outcome.trail.append(
             made := replace(
-                known or judge(source, outcome.tests, settings, ground), functions=functions, rewrote=tuple(names)
+                known or evaluate_candidate(source, outcome.tests, settings, ground),
+                functions=functions,
+                rewrote=tuple(names),
             )
         )
         if not known and len(made.trial.passed) == len(FIXED):
@@ -152,27 +164,32 @@ def compile_world(
 
 
 def summary(candidate: Document) -> str:
+    """Describes a stored candidate in one line."""
     failed = [name for name, verdict in candidate["checks"].items() if verdict == "failed"]
-    objections = sum(each["check"] == roles.TESTER for each in candidate["problems"])
+    objections = sum(problem["check"] == roles.TESTER for problem in candidate["problems"])
     parts = [
         f"fails {', '.join(failed)}" if failed else "passes the fixed checks",
         candidate["tests"] and f"{sum(candidate['tests'].values())} of {len(candidate['tests'])} unit tests",
         objections and f"{objections} objections from the tester",
         candidate["accuracy"] is not None and f"{candidate['accuracy']:.0%} of recorded steps right",
     ]
-    return ", ".join(str(each) for each in parts if each)
+    return ", ".join(str(part) for part in parts if part)
 
 
 def _to_repair(candidate: Candidate, wanted: list[str]) -> list[str]:
-    """The surest reports come first: the fixed checks', then the recordings', the unit tests' and the tester's."""
+    """Chooses functions by the surest reports: the fixed checks, then recordings, unit tests and the tester."""
     first = candidate.problems[0].check
-    blamed = {each.function for each in candidate.problems if each.check == first or {each.check, first} <= set(FIXED)}
-    return [each for each in SIGNATURES if each in blamed] or wanted
+    blamed = {
+        problem.function
+        for problem in candidate.problems
+        if problem.check == first or {problem.check, first} <= set(FIXED)
+    }
+    return [name for name in SIGNATURES if name in blamed] or wanted
 
 
 def _assembled(declared: Declaration, functions: dict[str, str]) -> str:
     parts = [
         f"import math\nimport random\n\n{declared.source()}",
-        *(f"{functions[each]}\n" for each in SIGNATURES if each in functions),
+        *(f"{functions[name]}\n" for name in SIGNATURES if name in functions),
     ]
     return "\n\n".join(parts)

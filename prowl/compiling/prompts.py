@@ -1,4 +1,4 @@
-"""What the language model is told. Each request first shows the same work done for a small example."""
+"""Builds the language model's prompts. Each first shows the same work done for a small example."""
 
 import json
 import re
@@ -130,7 +130,7 @@ _WORLD = world(_DESCRIPTION, _EXAMPLE, _EXAMPLE.declaration(_EXAMPLE.max_steps).
 
 
 def specify(description: str, documents: str, recorded: str | None) -> list[Message]:
-    """`recorded` gives the entities, which are then left out of the answer."""
+    """Asks for a specification. If `recorded` gives the entities, they are left out of the answer."""
 
     def answer(example: dict[str, Any]) -> str:
         shown = {key: example[key] for key in _LONE_EXAMPLE if not (recorded and key == "entities")}
@@ -147,11 +147,11 @@ def specify(description: str, documents: str, recorded: str | None) -> list[Mess
 
 
 def write(about: str, function: str, others: str, failed: tuple[str, Sequence[str]] | None = None) -> list[Message]:
-    """`failed` is an earlier try at the function, with the reports on it."""
+    """Asks for one function. For a repair, `failed` is the earlier version with the reports on it."""
     task = f"Write `def {SIGNATURES[function]}`. {_JOBS[function]}"
     context = f"\n\nWritten so far:\n```python\n{others}\n```" if others else ""
     if failed:
-        reports = "\n".join(f"- {each}" for each in failed[1])
+        reports = "\n".join(f"- {report}" for report in failed[1])
         context += (
             f"\n\nThis version is wrong:\n```python\n{failed[0]}\n```\nReports:\n{reports}\nCorrect what they show."
         )
@@ -172,7 +172,7 @@ def unit_tests(about: str, count: int) -> list[Message]:
 
 def tester(about: str, played: Sequence[str]) -> list[Message]:
     def steps(lines: Sequence[str]) -> str:
-        return "Steps that were played:\n" + "\n".join(f"{number}. {each}" for number, each in enumerate(lines, 1))
+        return "Steps that were played:\n" + "\n".join(f"{number}. {line}" for number, line in enumerate(lines, 1))
 
     system = (
         "You test a simulator. Compare each step that was played with the rules, and report as JSON only those that "
@@ -189,6 +189,6 @@ def tester(about: str, played: Sequence[str]) -> list[Message]:
 
 
 def _chat(system: str, *turns: str) -> list[Message]:
-    """The turns are questions and answers by turns, and end with the question."""
-    said = ({"role": ("user", "assistant")[index % 2], "content": each} for index, each in enumerate(turns))
+    """Builds a conversation from turns that alternate between question and answer, and end with a question."""
+    said = ({"role": ("user", "assistant")[index % 2], "content": turn} for index, turn in enumerate(turns))
     return [{"role": "system", "content": system}, *said]

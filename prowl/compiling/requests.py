@@ -1,4 +1,4 @@
-"""A request to compile or to check, from start to a registered version. The CLI and Dagster both come through here."""
+"""Takes a request from the CLI or Dagster through to a registered version of a compiled world."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -20,6 +20,8 @@ from prowl.worlds.compiled.sandbox import ProgramFault
 
 @dataclass(frozen=True)
 class Request:
+    """What a user asked to compile or to check."""
+
     name: str
     description: str = ""  # or the name of a file that has it
     documents: Sequence[Path] = ()
@@ -29,10 +31,10 @@ class Request:
     grounded: bool = True
 
 
-def fulfil(
+def run_request(
     path: Path, request: Request, layers: Sequence[Settings], tell: Callable[[str], None], run: str | None = None
 ) -> Document:
-    """If it passes, a workspace that has no world of its own yet takes it as its reference."""
+    """Compiles or checks a world and registers it. If it passes, a workspace with no world yet adopts it."""
     name = catalogue.model_name(request.name)
     if bool(request.description) == bool(request.check):
         raise ProwlError("Give either a description, or a program with --check FILE.")
@@ -43,7 +45,7 @@ def fulfil(
     client = None if request.check else Client(config.llm, config.seed, tell)
     description = inputs.description_of(request.description) if client else ""
     documents, notes = inputs.passages(description, request.documents)
-    source, tests = (inputs.program_file(each) if each else "" for each in (request.check, request.tests))
+    source, tests = (inputs.program_file(file) if file else "" for file in (request.check, request.tests))
     try:
         parsed(tests)
     except ProgramFault as fault:
@@ -61,17 +63,17 @@ def fulfil(
         if client:
             outcome = loop.compile_world(client, description, documents, config.compile, ground, tell)
         else:
-            outcome = loop.Outcome(
-                [loop.judge(source, tests, replace(config.compile, require_tests=True), ground)], tests
+            outcome = loop.Compilation(
+                [loop.evaluate_candidate(source, tests, replace(config.compile, require_tests=True), ground)], tests
             )
         best = outcome.best
         record = {
             "description": description,
-            "documents": [each.name for each in request.documents],
+            "documents": [document.name for document in request.documents],
             "specification": outcome.specification.model_dump() if outcome.specification else None,
             "tests": outcome.tests,
-            "trail": [each.document() for each in outcome.trail],
-            "best": next(index for index, each in enumerate(outcome.trail) if each is best),
+            "trail": [candidate.document() for candidate in outcome.trail],
+            "best": next(index for index, candidate in enumerate(outcome.trail) if candidate is best),
             "grounding": ground.report(best.source) if ground and best.trial.played else None,
             "notes": [*notes, *outcome.notes],
             "written_by": (client.answered_as or "an unnamed model") if client else None,

@@ -1,4 +1,4 @@
-"""The four things that the language model is asked to do, and reading what it answers."""
+"""Asks the language model to specify, write, test and review a world, and reads its answers."""
 
 import ast
 import json
@@ -46,7 +46,7 @@ class _Objections(BaseModel):
 
 
 def specify(client: Client, description: str, documents: str, recorded: str | None) -> Rules:
-    """A whole `Specification`, unless recordings give the entities."""
+    """Returns a whole `Specification`, or only the `Rules` if recordings give the entities."""
     kind: type[Rules] = Rules if recorded else Specification
 
     def read(text: str) -> Rules:
@@ -63,20 +63,20 @@ def specify(client: Client, description: str, documents: str, recorded: str | No
 def write(
     client: Client, about: str, function: str, others: str, failed: tuple[str, Sequence[str]] | None = None
 ) -> str:
-    """A repair is sampled more freely, or a small model only repeats itself."""
+    """Returns the source of one function. A repair is sampled more freely, or a small model only repeats itself."""
     messages = prompts.write(about, function, others, failed)
     return client.ask(messages, lambda text: _function(text, function), temperature=0.7 if failed else 0.2)
 
 
 def unit_tests(client: Client, about: str, declared: Declaration, count: int, can_end: bool) -> str:
-    """The model gives cases, which are written out as functions. Impossible and contradictory ones are dropped."""
+    """Writes the model's test cases out as functions, and drops the impossible and contradictory ones."""
 
     def read(text: str) -> str:
-        cases = filter(None, (_valid(each, declared) for each in _json(_Cases, text).tests[:count]))
-        distinct = list({str(each): each for each in cases}.values())
-        asked = [(each.before, each.actions) for each in distinct]
-        distinct = [each for each in distinct if asked.count((each.before, each.actions)) == 1]
-        if not (written := [_test(number, each, can_end) for number, each in enumerate(distinct, 1)]):
+        cases = filter(None, (_valid(given, declared) for given in _json(_Cases, text).tests[:count]))
+        distinct = list({str(case): case for case in cases}.values())
+        asked = [(case.before, case.actions) for case in distinct]
+        distinct = [case for case in distinct if asked.count((case.before, case.actions)) == 1]
+        if not (written := [_test(number, case, can_end) for number, case in enumerate(distinct, 1)]):
             raise BadReply("Each test needs its own `before`, within bounds, and every agent's action and reward.")
         return "\n\n".join(written)
 
@@ -84,17 +84,17 @@ def unit_tests(client: Client, about: str, declared: Declaration, count: int, ca
 
 
 def play_test(client: Client, about: str, played: Sequence[Transition]) -> list[Problem]:
-    """The tester reads steps with different outcomes, and objects to those that break the specification."""
-    outcomes = {(brief(each.rewards), each.done): each for each in reversed(played)}
-    moves = {brief(each.actions): each for each in reversed(played)}
+    """Shows the model steps with different outcomes, and returns its objections to them."""
+    outcomes = {(brief(transition.rewards), transition.done): transition for transition in reversed(played)}
+    moves = {brief(transition.actions): transition for transition in reversed(played)}
     shown = list(dict.fromkeys(map(str, [*list(outcomes.values())[:3], *moves.values()])))[:_SHOWN]
     found = client.ask(
         prompts.tester(about, shown), lambda text: _json(_Objections, text), _Objections.model_json_schema()
     )
     return [
-        Problem(TESTER, each.function, f"{shown[each.step - 1]} {each.problem[:300]}")
-        for each in found.problems
-        if 1 <= each.step <= len(shown)
+        Problem(TESTER, objection.function, f"{shown[objection.step - 1]} {objection.problem[:300]}")
+        for objection in found.problems
+        if 1 <= objection.step <= len(shown)
     ]
 
 
@@ -109,7 +109,7 @@ def _json(kind: type[M], text: str) -> M:
 
 
 def _function(text: str, name: str) -> str:
-    """With its imports, helpers and constants. The other functions and the declarations aren't its to change."""
+    """Extracts a function with its imports, helpers and constants, but not other functions or declarations."""
     trouble = f"It must define {SIGNATURES[name]}."
     for block in re.findall(r"(?s)```[^\n]*\n(.*?)(?:```|$)", text) or [text]:
         if f"def {name}" not in block or len(block) > MAX_SOURCE // 5:
@@ -119,13 +119,13 @@ def _function(text: str, name: str) -> str:
         except ProgramFault as fault:
             trouble = fault.message
             continue
-        if own := [each for each in body if isinstance(each, ast.FunctionDef) and each.name == name]:
+        if own := [node for node in body if isinstance(node, ast.FunctionDef) and node.name == name]:
             kept = [
                 *filter(_supports, body[: body.index(own[0])]),
-                *(each for each in body[body.index(own[0]) :] if isinstance(each, ast.FunctionDef) and _supports(each)),
+                *(node for node in body[body.index(own[0]) :] if isinstance(node, ast.FunctionDef) and _supports(node)),
                 own[0],
             ]
-            return "\n\n".join(ast.get_source_segment(code, each) or "" for each in kept)
+            return "\n\n".join(ast.get_source_segment(code, node) or "" for node in kept)
     raise BadReply(trouble)
 
 
@@ -133,14 +133,14 @@ def _supports(node: ast.stmt) -> bool:
     if isinstance(node, ast.FunctionDef):
         return node.name not in SIGNATURES and not node.name.startswith("test_")
     if isinstance(node, ast.Assign):
-        return not any(ast.unparse(each) in _HEADER for each in node.targets)
+        return not any(ast.unparse(target) in _HEADER for target in node.targets)
     return isinstance(node, ast.Import | ast.ImportFrom) and ast.unparse(node) not in ("import math", "import random")
 
 
 def _valid(given: Any, declared: Declaration) -> Transition | None:
     try:
         case = _Case.model_validate(given)
-        before, after = (declared.checked(each, "") for each in (case.before, case.after))
+        before, after = (declared.checked(state, "") for state in (case.before, case.after))
     except (ValidationError, ProgramFault):
         return None
     whole = case.actions.keys() == case.rewards.keys() == declared.actions.keys() and all(
@@ -153,7 +153,7 @@ def _valid(given: Any, declared: Declaration) -> Transition | None:
 
 
 def _test(number: int, case: Transition, can_end: bool) -> str:
-    """One for each function, so that a failure says which is wrong."""
+    """Writes one test for each function, so that a failure says which function is wrong."""
     before, actions, after = map(as_code, (case.before, case.actions, case.after))
     moved = as_code(f"step({before}, {actions}) must give {after}, and gave ")
     given = f"before = {before}, actions = {actions} and after = {after}"
@@ -179,9 +179,9 @@ def _cases_schema(declared: Declaration, count: int) -> dict[str, Any]:
 
     def numbers(own: dict[str, Bounds]) -> dict[str, Any]:
         whole = {
-            name: {"type": "integer", "minimum": each.low, "maximum": each.high}
-            for name, each in own.items()
-            if each.whole
+            name: {"type": "integer", "minimum": bounds.low, "maximum": bounds.high}
+            for name, bounds in own.items()
+            if bounds.whole
         }
         return record({name: whole.get(name, {"type": "number"}) for name in own})
 

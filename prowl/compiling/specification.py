@@ -1,4 +1,4 @@
-"""A description, completed: entities, actions, rules, rewards and ends, with the assumptions that it took."""
+"""A specification completes a description with entities, actions, rules, rewards, endings and assumptions."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ Name = Annotated[str, Field(min_length=1, max_length=60)]
 Sentences = Annotated[list[str], Field(max_length=20)]
 
 
-class Quantity(BaseModel):
+class PropertyDescription(BaseModel):
     name: Name
     low: FiniteFloat
     high: FiniteFloat
@@ -19,31 +19,36 @@ class Quantity(BaseModel):
     start: FiniteFloat | None  # None where it varies
 
 
-class Thing(BaseModel):
+class EntityDescription(BaseModel):
     name: Name
-    properties: Annotated[list[Quantity], Field(min_length=1, max_length=16)]
+    properties: Annotated[list[PropertyDescription], Field(min_length=1, max_length=16)]
     actions: Annotated[list[Name], Field(max_length=32)]
 
 
-class Cast(BaseModel):
-    entities: Annotated[list[Thing], Field(min_length=1, max_length=24)]
+class Entities(BaseModel):
+    entities: Annotated[list[EntityDescription], Field(min_length=1, max_length=24)]
 
     def first_state(self) -> State | None:
-        """If every episode has the same."""
-        state = {thing.name: {each.name: each.start for each in thing.properties} for thing in self.entities}
+        """Returns the first state if every episode has the same one."""
+        state = {
+            entity.name: {quantity.name: quantity.start for quantity in entity.properties} for entity in self.entities
+        }
         try:
             return self.declaration(1).checked(state, "reset")
         except ProgramFault:
             return None
 
     def declaration(self, max_steps: int) -> Declaration:
-        def bounds(each: Quantity) -> tuple[float, float]:
-            whole = each.whole and each.low.is_integer() and each.high.is_integer()
-            return (int(each.low), int(each.high)) if whole else (each.low, each.high)
+        def bounds(quantity: PropertyDescription) -> tuple[float, float]:
+            whole = quantity.whole and quantity.low.is_integer() and quantity.high.is_integer()
+            return (int(quantity.low), int(quantity.high)) if whole else (quantity.low, quantity.high)
 
         return Declaration.read(
-            {thing.name: {each.name: bounds(each) for each in thing.properties} for thing in self.entities},
-            {thing.name: list(dict.fromkeys(thing.actions)) for thing in self.entities if thing.actions},
+            {
+                entity.name: {quantity.name: bounds(quantity) for quantity in entity.properties}
+                for entity in self.entities
+            },
+            {entity.name: list(dict.fromkeys(entity.actions)) for entity in self.entities if entity.actions},
             max_steps,
         )
 
@@ -59,9 +64,9 @@ class Rules(BaseModel):
     assumptions: Sentences
 
     def in_words(self) -> str:
-        rules = "".join(f"- {each}\n" for each in (*self.rules, *self.assumptions))
+        rules = "".join(f"- {rule}\n" for rule in (*self.rules, *self.assumptions))
         return f"Start: {self.start}\nRules:\n{rules}Rewards: {self.rewards}\nEnds: {self.ends or 'only at MAX_STEPS'}"
 
 
-class Specification(Rules, Cast):
+class Specification(Rules, Entities):
     pass

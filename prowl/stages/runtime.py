@@ -58,7 +58,7 @@ class Runtime:
             schema = schema_of(workspace)
             assert schema, "a workspace without a reference is opened only once it has captures"
             self.declared_spec = schema.world
-            self.why_no_agents = schema.lack and f"The captures have no {schema.lack}, so no agents are trained."
+            self.why_no_agents = schema.missing and f"The captures have no {schema.missing}, so no agents are trained."
         self.training_length = training_length(self.config, self.declared_spec)
         self.episodes = EpisodeLog(workspace)
         self.watchers: list[Progress] = []
@@ -185,7 +185,7 @@ def _require_same_world(workspace: Workspace, reference: Reference) -> None:
             f"World {reference.name!r} no longer has the agents and spaces that this workspace was trained on. "
             "Restore it, or pass --workspace with a new folder."
         )
-    if imported and (imported.lack or not imported.world.same_layout(reference.spec)):
+    if imported and (imported.missing or not imported.world.same_layout(reference.spec)):
         raise ConfigError(
             f"The captures in {workspace.path} weren't imported for world {reference.name!r}. "
             "Import them into a new workspace, "

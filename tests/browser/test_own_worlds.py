@@ -7,13 +7,15 @@ from playwright.sync_api import expect
 from recordings import bring, rows, saved
 from scripted_endpoint import CORRIDOR, LEAKY_STEP, STEP, code, scripted_endpoint
 
-from prowl.compiling.requests import Request, fulfil
+from prowl.compiling.requests import Request, run_request
 from prowl.stages import sequence
 
 
 def test_a_compiled_world_shows_its_specification_source_and_trail(page, tmp_path):
     with scripted_endpoint(**CORRIDOR | {"step": [LEAKY_STEP, code(STEP)]}) as (url, _):
-        fulfil(tmp_path, Request("gång", "A robot walks."), [{"llm": {"url": url}, "store": {"url": "folder"}}], print)
+        run_request(
+            tmp_path, Request("gång", "A robot walks."), [{"llm": {"url": url}, "store": {"url": "folder"}}], print
+        )
     with console_at(tmp_path) as address:
         visit(page, address)
         page.get_by_role("link", name="compiled:gång@v1").click()

@@ -12,7 +12,7 @@ import pytest
 from recordings import SPEC, assert_same, bring, quietly, read, rows, saved, stored, text_of
 
 from prowl.captures import inspecting, limits
-from prowl.captures.spec import beside
+from prowl.captures.spec import spec_path
 from prowl.errors import BadCaptures, ConfigError
 
 HEADER, *BODY = rows()
@@ -74,7 +74,7 @@ def test_it_gives_the_same_data_and_draft_as_a_clean_file(name, tmp_path):
 def test_a_spec_as_people_save_it(tmp_path):
     file = saved(tmp_path / "log.csv", CLEAN)
     expected = read(file)
-    beside(file).write_bytes(
+    spec_path(file).write_bytes(
         SPEC.replace("  ", "\t").replace("step:", "Step :").replace("\n", " \r\n").encode("utf-16")
     )
     assert read(file)[0] == expected[0]
@@ -179,7 +179,7 @@ def test_a_value_outside_the_specs_bounds(tmp_path):
 )
 def test_what_an_import_loses_is_said(content, warning, tmp_path):
     drafted(tmp_path / "log.csv", content)
-    assert warning in beside(tmp_path / "log.csv").read_text()
+    assert warning in spec_path(tmp_path / "log.csv").read_text()
     assert warning in bring(tmp_path / "workspace", tmp_path / "log.csv")["warnings"][0]
 
 
@@ -199,7 +199,7 @@ def test_an_interrupted_first_import_is_repeated(tmp_path, monkeypatch):
 
 def drafted(path, content):
     path.write_text(content)
-    beside(path).write_text(inspecting.as_yaml(inspecting.inspect(path, None, quietly)))
+    spec_path(path).write_text(inspecting.as_yaml(inspecting.inspect(path, None, quietly)))
     return read(path)
 
 
@@ -227,6 +227,6 @@ def test_a_crowd_takes_turns_in_slots_and_has_no_actions(tmp_path):
         for frame in range(each, each + 3)
     ]
     schema, episodes = drafted(tmp_path / "crowd.txt", "\n".join(["scene frame pedestrian x y", *lines]))
-    assert (schema.lack, schema.world.position, len(schema.world.entities)) == ("actions or rewards", "position", 3)
+    assert (schema.missing, schema.world.position, len(schema.world.entities)) == ("actions or rewards", "position", 3)
     assert episodes[77].alive.T.astype(int).tolist() == [[1, 1, 0, 0, 0], [0, 1, 1, 0, 0], [0, 0, 1, 1, 1]]
     assert episodes[77].terminated.sum(0).tolist() == [1, 1, 0] and episodes[77].values[4, 2].tolist() == [6.5, 2]

@@ -10,7 +10,7 @@ from harness import REPOSITORY
 
 from prowl.bench.compiling import difference, tasks
 from prowl.compiling import checks
-from prowl.compiling.loop import judge
+from prowl.compiling.loop import evaluate_candidate
 from prowl.config.schema import CompileConfig
 
 GOOD = tasks()["corridor"]["behaviour"]
@@ -53,7 +53,7 @@ FAULTY = {
 @pytest.mark.parametrize("expected", FAULTY)
 def test_each_fault_is_caught_and_blamed(expected):
     before = len(psutil.Process().children())
-    candidate = judge(FAULTY[expected], "", CompileConfig(check_steps=300), None)
+    candidate = evaluate_candidate(FAULTY[expected], "", CompileConfig(check_steps=300), None)
     first = candidate.problems[0]
     assert not candidate.passed and re.match(
         expected.replace(" ", ".*"), f"{first.check} {first.function} {first.message}"
@@ -80,7 +80,7 @@ def test_a_program_reaches_no_file_or_socket(tmp_path):
 
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda each: each.stem)
 def test_the_examples_pass(file):
-    candidate = judge(file.read_text(), "", CompileConfig(), None)
+    candidate = evaluate_candidate(file.read_text(), "", CompileConfig(), None)
     assert candidate.passed and candidate.tests and not candidate.problems
 
 

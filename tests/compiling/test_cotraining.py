@@ -6,7 +6,7 @@ from harness import REPOSITORY, runtime
 from pettingzoo.test import parallel_api_test
 
 from prowl.bench.compiling import tasks
-from prowl.compiling.requests import Request, fulfil
+from prowl.compiling.requests import Request, run_request
 from prowl.errors import ReferenceFault
 from prowl.operations.maintenance.pruning import gc
 from prowl.stages import base, sequence
@@ -21,7 +21,7 @@ EXAMPLES = REPOSITORY / "examples/compiled"
 
 def check(workspace, source):
     (file := workspace.parent / "world.py").write_text(source)
-    return fulfil(
+    return run_request(
         workspace, Request("own", check=file), [{"store": {"url": "folder"}, "compile": {"check_steps": 500}}], print
     )
 

@@ -11,7 +11,7 @@ from infra.errors import Refused
 from pipelines.definitions import defs
 from prowl.bench.compiling import measure
 from prowl.compiling.endpoint import EndpointError
-from prowl.compiling.requests import Request, fulfil
+from prowl.compiling.requests import Request, run_request
 from prowl.config.layers import Choices
 from prowl.config.reading import read_overrides
 from prowl.errors import ConfigError
@@ -31,7 +31,9 @@ def unconfigured(monkeypatch):
 def compiled(workspace, *settings, request=None, **script):
     with scripted_endpoint(**CORRIDOR | script) as (url, requests):
         layers = [read_overrides([f"llm.url={url}", "store.url=folder", "compile.check_steps=300", *settings])]
-        return fulfil(workspace, request or Request("corridor", "A robot walks a corridor."), layers, print), requests
+        return run_request(
+            workspace, request or Request("corridor", "A robot walks a corridor."), layers, print
+        ), requests
 
 
 def asked(requests, job):
@@ -155,7 +157,7 @@ def test_with_no_endpoint_it_says_how_and_contacts_nothing(tmp_path, monkeypatch
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with monkeypatch.context() as patch, pytest.raises(ConfigError, match="export PROWL_LLM_URL"):
         patch.setattr("socket.socket.connect", lambda *_: pytest.fail("it connected"))
-        fulfil(tmp_path / "workspace", Request("a", "A world."), [], print)
+        run_request(tmp_path / "workspace", Request("a", "A world."), [], print)
     assert not (tmp_path / "workspace").exists()
     assert {each["key"] for each in compiled(tmp_path / "workspace")[1]} == {None}  # OpenAI's key isn't for this host
 

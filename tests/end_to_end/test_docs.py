@@ -11,7 +11,7 @@ import pytest
 from harness import REPOSITORY, prowl
 from recordings import read, saved
 
-from prowl.compiling.loop import judge
+from prowl.compiling.loop import evaluate_candidate
 from prowl.config.layers import Choices
 from prowl.config.reading import read_file
 from prowl.config.schema import CompileConfig, WorldConfig
@@ -49,7 +49,7 @@ def test_spec_blocks_read_the_example(code, tmp_path):
 
 @pytest.mark.parametrize("code", [each for each in blocks("python") if "ENTITIES" in each.values[0]])
 def test_a_compiled_worlds_block_passes_its_checks(code):
-    assert judge(code, "", CompileConfig(), None).passed
+    assert evaluate_candidate(code, "", CompileConfig(), None).passed
 
 
 @pytest.mark.parametrize("code", [each for each in blocks("python") if "load_renderer" in each.values[0]])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from prowl.captures import importing
-from prowl.captures.spec import beside, read_spec
+from prowl.captures.spec import read_spec, spec_path
 from prowl.config.reading import read_overrides
 from prowl.workspace import inbox, open_workspace
 from world_model.episode import episodes_from_parquet
@@ -47,13 +47,13 @@ def saved(path, content, spec=SPEC):
     path.write_bytes(
         content if isinstance(content, bytes) else (content if isinstance(content, str) else text_of(content)).encode()
     )
-    beside(path).write_text(spec)
+    spec_path(path).write_text(spec)
     return path
 
 
 def read(path):
     """A file's schema and episodes, with no workspace."""
-    with importing.table_source(path, read_spec(beside(path)), quietly) as source:
+    with importing.table_source(path, read_spec(spec_path(path)), quietly) as source:
         return (schema := source.schema()), list(source.episodes(schema))
 
 
@@ -61,7 +61,7 @@ def bring(workspace, path, *overrides):
     choices = importing.choose(
         workspace, None, read_overrides(overrides if workspace.exists() else ["store.url=folder", *overrides])
     )
-    with importing.table_source(path, read_spec(beside(path)), quietly) as source:
+    with importing.table_source(path, read_spec(spec_path(path)), quietly) as source:
         return importing.import_captures(workspace, choices, source, quietly, quietly)
 
 

@@ -27,7 +27,7 @@ def offline(
     """Train on a CSV file of mixed-skill play alone, and test the agents in the simulator."""
     from prowl.bench.offline import make_recordings, measure
     from prowl.captures import importing
-    from prowl.captures.spec import beside, read_spec
+    from prowl.captures.spec import read_spec, spec_path
     from prowl.cli import launch
     from prowl.config.reading import read_overrides
 
@@ -35,7 +35,7 @@ def offline(
         file, path, progress = Path(folder, "recordings.csv"), Path(folder, "workspace"), after_a_while()
         chosen = importing.choose(path, preset, read_overrides(overrides or []))
         figures, started = make_recordings(world, policy, steps, file, progress), time.monotonic()
-        with importing.table_source(file, read_spec(beside(file)), progress) as source:
+        with importing.table_source(file, read_spec(spec_path(file)), progress) as source:
             importing.import_captures(path, chosen, source, progress, to_stderr)
         with launch.watched_runtime(path, chosen) as (runtime, terminal):
             launch.run_cycles(runtime, terminal)

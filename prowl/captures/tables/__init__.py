@@ -1,4 +1,4 @@
-"""Reading a table in batches, whatever its format."""
+"""This package reads a table in batches, whatever its format."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ _OTHERS = {b"PK\x03\x04": "a workbook or a zip archive", b"\xd0\xcf\x11\xe0": "a
 
 
 def open_table(path: Path, encoding: str | None = None) -> Table:
-    """The content decides the format, and not the name."""
+    """Opens a table. Its content decides the format, and not its name."""
     with open_bytes(path) as file:
         magic = file.read(4)
     if magic == b"PAR1":

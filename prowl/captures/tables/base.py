@@ -1,4 +1,4 @@
-"""What every format gives: named columns, and batches of cells that know their rows."""
+"""Every format gives named columns, and batches of cells that know their rows."""
 
 import difflib
 import gzip
@@ -20,12 +20,16 @@ from prowl.errors import BadCaptures
 
 @dataclass(frozen=True)
 class Batch:
+    """Some consecutive rows of a table."""
+
     rows: np.ndarray  # as an editor or a spreadsheet numbers them
     cells: dict[str, pa.Array]  # by the name that was asked for
     done: float  # the share of the file that has been read
 
 
 class Table(ABC):
+    """A file of rows with named columns."""
+
     points_may_group = False  # as in 1.234 for a thousand and more, where semicolons leave commas for decimals
 
     def __init__(self, path: Path, columns: Sequence[str], form: str) -> None:
@@ -40,7 +44,7 @@ class Table(ABC):
         return BadCaptures(f"{self.path}, row {row}: {cause}")
 
     def locate(self, wanted: Sequence[str]) -> list[int]:
-        """Each column's index. An exact spelling wins over others of the same name."""
+        """Returns each column's index. An exact spelling wins over other spellings of the same name."""
         spellings: dict[str, list[int]] = {}
         for index, column in enumerate(self.columns):
             spellings.setdefault(names.key(column), []).append(index)
@@ -60,7 +64,7 @@ class Table(ABC):
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """A gzipped file is unpacked as it is read."""
+    """Opens a file for reading. A gzipped file is unpacked as it is read."""
     try:
         if os.path.exists(path) and not path.is_file():
             raise BadCaptures(f"{path} isn't a file.")

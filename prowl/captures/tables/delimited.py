@@ -1,4 +1,4 @@
-"""CSV and its relatives. Every cell is read as text."""
+"""Reads CSV and its relatives. Every cell is read as text."""
 
 import csv
 import io
@@ -36,12 +36,12 @@ class DelimitedTable(Table):
         csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARACTERS))
         with text.open_text(path, encoding) as file:
             head = [text.line(path, file) for _ in range(_HEAD_LINES)]
-        found = [each for separator in _SEPARATORS if (each := _header(head, separator))]
+        found = [header for separator in _SEPARATORS if (header := _header(head, separator))]
         if not found:
             raise BadCaptures(
                 f"{path} has no header in its first {_HEAD_LINES} lines. Add a row that names the columns."
             )
-        self._header = max(found, key=lambda each: (each.separator != " ", len(each.cells)))
+        self._header = max(found, key=lambda candidate: (candidate.separator != " ", len(candidate.cells)))
         self._encoding, self.points_may_group = encoding, self._header.separator == ";"
         form = f"CSV in {encoding.removesuffix('-sig')}, with {_SEPARATORS[self._header.separator]}"
         super().__init__(path, self._header.cells, f"{form} and the header in row {self._header.rows}")
@@ -59,7 +59,7 @@ class DelimitedTable(Table):
                 yield Batch(rows, dict(zip(wanted, columns, strict=True)), done)
 
     def _by_arrow(self, block: str, indices: list[int]) -> list[pa.Array] | None:
-        """Fast, for a block with nothing odd in it."""
+        """Parses a block quickly, or returns None if anything in it is unusual."""
         separator = self._header.separator
         if separator == " " or f'{separator} "' in block or self._repeats_header(block) or "\n#" in f"\n{block}":
             return None
@@ -80,14 +80,14 @@ class DelimitedTable(Table):
         return None
 
     def _repeats_header(self, block: str) -> bool:
-        """As it does in files that were joined end to end."""
+        """Says whether the header comes again, as it does in files that were joined end to end."""
         return self._header.separator.join(self.columns[:3]) in block.replace('"', "")
 
     def _swallows_rows(self, cell: str) -> bool:
         lines = cell.split("\n")[1:]
         return any(
-            each.count(self._header.separator) >= len(self.columns) - 1
-            for each in lines
+            line.count(self._header.separator) >= len(self.columns) - 1
+            for line in lines
             if self._header.separator != " "
         )
 
@@ -97,7 +97,7 @@ class DelimitedTable(Table):
         try:
             for cells in _reader(io.StringIO(block), self._header.separator):
                 filled = _without_padding(cells)
-                if any(self._swallows_rows(each) for each in cells if "\n" in each):
+                if any(self._swallows_rows(cell) for cell in cells if "\n" in cell):
                     raise self.error(first + len(rows), "a quote is left open, and takes in the rows after it.")
                 if not filled or filled == self.columns or (filled[0].startswith("#") and len(cells) < min(3, width)):
                     cells = [""] * width
@@ -115,22 +115,22 @@ def _reader(lines: Sequence[str] | io.StringIO, separator: str) -> Any:
 
 
 def _without_padding(cells: list[str]) -> list[str]:
-    cells = [each.strip().lstrip("\ufeff") for each in cells]
+    cells = [cell.strip().lstrip("\ufeff") for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells
 
 
 def _header(head: Sequence[str], separator: str) -> _Header | None:
-    """The last full row of names before the first row with a number. Titles and notes may come before it."""
+    """Finds the last full row of names before the first row with a number. Titles and notes may come before it."""
     reader = _reader(head, separator)
     rows: list[_Header] = []
     with suppress(csv.Error):
         for cells in reader:
             rows.append(_Header(separator, reader.line_num, len(rows) + 1, _without_padding(cells)))
-    widths = sorted(width for each in rows if (width := sum(map(bool, each.cells))))
+    widths = sorted(width for row in rows if (width := sum(map(bool, row.cells))))
     least, header = max(2, 0.7 * widths[len(widths) // 2]) if widths else 2, None
-    for row in (each for each in rows if sum(map(bool, each.cells)) >= least):
+    for row in (row for row in rows if sum(map(bool, row.cells)) >= least):
         numbers = [index for index, cell in enumerate(row.cells) if _NUMBER.fullmatch(cell)]
         if header and numbers and len(row.cells) <= len(header.cells):
             return header

@@ -1,4 +1,4 @@
-"""JSON Lines. Nested values become columns such as position[0] and stats.health."""
+"""Reads JSON Lines. Nested values become columns such as position[0] and stats.health."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str) 
 
 
 class JsonLinesTable(Table):
-    """`columns` are those of the first block, until one is asked for that isn't among them."""
+    """A JSON Lines file. Its `columns` are those of the first block, until another one is asked for."""
 
     def __init__(self, path: Path, encoding: str) -> None:
         super().__init__(path, [], f"JSON Lines in {encoding.removesuffix('-sig')}")
@@ -32,11 +32,13 @@ class JsonLinesTable(Table):
         spellings = {name: self.columns[index] for name, index in zip(wanted, self.locate(wanted), strict=True)}
         for first, rows, done in self._blocks():
             for spelling in (
-                each for each in self.columns if names.key(each) in keys and each not in spellings.values()
+                column for column in self.columns if names.key(column) in keys and column not in spellings.values()
             ):
                 for number in (number for number, row in enumerate(rows, first) if spelling in row):
                     raise self.error(number, f"the key {spelling!r} is spelt another way elsewhere. Use one spelling.")
-            cells = {name: pa.array([row.get(each) for row in rows], pa.string()) for name, each in spellings.items()}
+            cells = {
+                name: pa.array([row.get(spelling) for row in rows], pa.string()) for name, spelling in spellings.items()
+            }
             yield Batch(np.arange(first, first + len(rows)), cells, done)
 
     def _blocks(self) -> Iterator[tuple[int, list[Row], float]]:
@@ -64,7 +66,7 @@ class JsonLinesTable(Table):
         except RecursionError:
             raise self.error(number, f"it nests deeper than the limit of {limits.DEPTH} levels.") from None
         if not self._seen.issuperset(row):
-            for name in (each for each in row if each not in self._seen):
+            for name in (name for name in row if name not in self._seen):
                 self._seen.add(name)
                 self.columns.append(name)
             if len(self.columns) > limits.COLUMNS:

@@ -1,4 +1,4 @@
-"""Parquet. Lists and structs become columns such as position[0] and stats.health."""
+"""Reads Parquet. Lists and structs become columns such as position[0] and stats.health."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ _CELLS = 1_000_000  # in a batch
 
 
 class ParquetTable(Table):
-    """A list has as many columns as its longest value among the first rows."""
+    """A Parquet file. A list has as many columns as its longest value among the first rows."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, [], "Parquet")
@@ -30,15 +30,15 @@ class ParquetTable(Table):
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         spellings = {name: self.columns[index] for name, index in zip(wanted, self.locate(wanted), strict=True)}
-        roots, first = list(dict.fromkeys(self._roots[each] for each in spellings.values())), 1
+        roots, first = list(dict.fromkeys(self._roots[spelling] for spelling in spellings.values())), 1
         with self._opened() as file:
             for batch in file.iter_batches(max(1, _CELLS // len(self.columns)), columns=roots, use_threads=False):
                 flat = {name: cells for root in roots for name, cells in self._flat(root, batch[root]).items()}
                 rows = np.arange(first, first := first + len(batch))
-                for name in (each for each in flat if each not in self._roots):
+                for name in (name for name in flat if name not in self._roots):
                     row = rows[pc.index(flat[name].is_valid(), True).as_py()]
                     raise self.error(row, f"it has {name}, and the lists of the first rows are shorter.")
-                cells = {name: flat.get(each) or pa.nulls(len(batch)) for name, each in spellings.items()}
+                cells = {name: flat.get(spelling) or pa.nulls(len(batch)) for name, spelling in spellings.items()}
                 yield Batch(rows, cells, (first - 1) / file.metadata.num_rows)
 
     @contextmanager
@@ -68,4 +68,4 @@ class ParquetTable(Table):
             return {name: cells.dictionary_decode() if pa.types.is_dictionary(kind) else cells}
         if depth == 1:
             raise BadCaptures(f"{self.path} nests {name!r} deeper than the limit of {limits.DEPTH} levels.")
-        return {key: each for part in parts for key, each in self._flat(*part, depth - 1).items()}
+        return {key: column for part in parts for key, column in self._flat(*part, depth - 1).items()}

@@ -1,4 +1,4 @@
-"""A large text file, a block of whole lines at a time."""
+"""Reads a large text file, one block of whole lines at a time."""
 
 import io
 import os
@@ -34,7 +34,7 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
 
 
 def blocks(path: Path, text: IO[str], *, quoted: bool = False) -> Iterator[tuple[str, float]]:
-    """With the share of the file that has been read. With `quoted`, a block doesn't end inside quotes."""
+    """Yields each block with the share of the file that is read. With `quoted`, no block ends inside quotes."""
     size = max(1, path.stat().st_size)
     while block := text.read(BLOCK):
         tail = line(path, text)
