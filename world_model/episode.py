@@ -33,6 +33,8 @@ class Episode:
     infos: dict[str, float] = field(default_factory=dict)  # the totals of numeric info fields
     restored: bool = False  # it began at a state from the middle of another
     label: str = ""  # what the file that it was imported from called it
+    # These (state, slot) pairs follow a last step whose result wasn't recorded. Their values only repeat earlier ones.
+    unobserved: tuple[tuple[int, int], ...] = ()
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -68,6 +70,9 @@ def episodes_to_parquet(episodes: Sequence[Episode]) -> bytes:
         [text for each in episodes for text in (json.dumps(each.infos), *[None] * len(each))], pa.string()
     )
     columns["tiles"] = pa.array(maps, pa.binary())
+    if any(episode.unobserved for episode in episodes):
+        pairs = [text for episode in episodes for text in (json.dumps(episode.unobserved), *[None] * len(episode))]
+        columns["unobserved"] = pa.array(pairs, pa.string())
     shapes = {}
     for name in _STATE_FIELDS + _STEP_FIELDS:
         arrays = [getattr(episode, name) for episode in episodes]
@@ -90,7 +95,7 @@ def episodes_from_parquet(data: bytes) -> list[Episode]:
     }
     firsts = np.flatnonzero(table["step"].to_numpy() == 0)
     labels = (
-        table.select([each for each in (*_LABELS, "tiles", "infos") if each in table.column_names])
+        table.select([each for each in (*_LABELS, "tiles", "infos", "unobserved") if each in table.column_names])
         .take(firsts)
         .to_pylist()
     )
@@ -100,6 +105,7 @@ def episodes_from_parquet(data: bytes) -> list[Episode]:
             **{name: arrays[name][first : end - 1] for name in _STEP_FIELDS},
             tiles=np.frombuffer(label.pop("tiles"), np.uint8).reshape(header["tiles"]).copy(),
             infos=json.loads(label.pop("infos")),
+            unobserved=tuple(map(tuple, json.loads(label.pop("unobserved", "[]")))),
             **label,
         )
         for first, end, label in zip(firsts, [*firsts[1:], len(table)], labels, strict=True)

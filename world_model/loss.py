@@ -35,7 +35,7 @@ class MultiStepLoss(nn.Module):
         model = self.model
         values_BNF, status_BN = windows.values_BTNF[:, step], windows.status_BTN[:, step]
         valid_B1 = windows.valid_BT[:, step, None]
-        known_BN = known(state.status_BN, status_BN) & valid_B1
+        known_BN = known(state.status_BN, status_BN) & valid_B1 & windows.observed(step)
         loss = self._continuous_loss(prediction, values_BNF, known_BN) if model.regresses else 0.0
         if prediction.opinions and len(model.discrete_columns):
             misfit_MBND = (

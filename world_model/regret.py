@@ -129,7 +129,7 @@ def _open_loop(
     for index in range(windows.valid_BT.shape[1]):
         step = server.step(state, windows.actions_BTPA[:, index])
         state, real_BN = step.state, windows.status_BTN[:, index]
-        known_BN = known(real_before_BN, real_BN)
+        known_BN = known(real_before_BN, real_BN) & windows.observed(index)
         mask_BNF = known_BN[..., None] & model.dynamic_NF
         gap_BNF = (state.values_BNF - windows.values_BTNF[:, index]).abs() * mask_BNF
         error_BNF, reward_BP = torch.minimum(gap_BNF / scale_F, ceiling_F), step.reward_BP
@@ -151,7 +151,7 @@ def _open_loop(
         entity_BN = ((squares_BN + reward_BN.square()) / (columns_BN + 1) + status_BN).sqrt()
         motion_BN = torch.minimum(gap_BNF / change_F, ceiling_F).sum(-1) / columns_BN.clamp(min=1)
         end_BN = gap_BNF[..., position].norm(dim=-1) if position else (squares_BN / columns_BN.clamp(min=1)).sqrt()
-        counted_BN = (columns_BN > 0) | (status_BN > 0)
+        counted_BN = (columns_BN > 0) | (status_BN > 0) | (~windows.observed(index) & (reward_BN > 0))
         steps.append(
             (
                 state.values_BNF,

@@ -29,9 +29,16 @@ class Windows:
     status_BTN: Tensor
     rewards_BTP: Tensor
     valid_BT: Tensor
+    observed_BTN: Tensor | None = None  # It is false where the values after an action weren't recorded.
+
+    def observed(self, step: int) -> Tensor:
+        """Returns the [B, N] mask of the entities whose values after this step were recorded."""
+        if self.observed_BTN is None:
+            return torch.ones_like(self.status_BTN[:, step], dtype=torch.bool)
+        return self.observed_BTN[:, step]
 
     def to(self, device: torch.device) -> "Windows":
-        return Windows(**{name: value.to(device) for name, value in vars(self).items()})
+        return Windows(**{name: value.to(device) for name, value in vars(self).items() if value is not None})
 
 
 class Timeline:
@@ -52,6 +59,7 @@ class Timeline:
         self.episode = (self.step == 0).cumsum(0) - 1
         self.transitions = torch.nonzero(self.remaining > 0)[:, 0]  # the rows that have a next state
         self.firsts = torch.nonzero(self.step == 0)[:, 0]
+        self.observed = joined([_observed(episode) for episode in episodes])
 
     def states(self, rows_B: Tensor) -> State:
         step_B = self.step[rows_B]
@@ -85,7 +93,15 @@ class Timeline:
             status_BTN=self.status[rows_BT + 1],
             rewards_BTP=self.rewards[rows_BT],
             valid_BT=torch.arange(steps) < self.remaining[rows_B][:, None],
+            observed_BTN=self.observed[rows_BT + 1],
         )
+
+
+def _observed(episode: Episode) -> np.ndarray:
+    observed = np.ones(episode.alive.shape, bool)
+    for state, slot in episode.unobserved:
+        observed[state : state + 1, slot] = False
+    return observed
 
 
 def _status(episode: Episode) -> np.ndarray:
