@@ -1,4 +1,4 @@
-"""Storage and services: the object store, the registry, MinIO and Ray."""
+"""This package holds the object store and the registry, and starts MinIO and Ray."""
 
 from prowl import moves
 

@@ -13,7 +13,7 @@ _KEEP_BYTES, _LARGE_BYTES = 512 * 2**20, 32 * 2**20
 
 
 def keep_freed_memory() -> None:
-    """For this process and those that it starts. It does nothing where the C library isn't glibc."""
+    """Applies to this process and those that it starts. It does nothing where the C library isn't glibc."""
     os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(_KEEP_BYTES))
     os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(_LARGE_BYTES))
     with suppress(OSError, AttributeError):

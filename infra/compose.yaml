@@ -3,7 +3,6 @@ name: prowl
 
 x-node: &node
   image: prowl
-  build: {context: .., dockerfile: infra/Dockerfile}
   init: true
   restart: unless-stopped
   shm_size: 2gb
@@ -41,12 +40,15 @@ services:
   # Ray's head, Dagster and the console. They are one container because a run is a Ray driver, which needs a node.
   head:
     <<: *node
+    build: {context: .., dockerfile: infra/Dockerfile}
+    pull_policy: build
     hostname: prowl-head  # `prowl gc` tells a workspace from a copy of it by its host and path
     command:
       - sh
       - -c
       - >-
-        ray start --head --port=6379 --num-cpus=0 --include-dashboard=false
+        python -P -m infra.store.create_bucket http://s3:8333 prowl
+        && ray start --head --port=6379 --num-cpus=0 --include-dashboard=false
         --node-ip-address="$$(getent ahostsv4 ray-head | awk 'NR == 1 {print $$1}')"
         && exec sh /opt/prowl/infra/head.sh --host 0.0.0.0 --console-host 0.0.0.0
     environment:
@@ -68,6 +70,7 @@ services:
 
   worker:
     <<: *node
+    pull_policy: never  # The head's build makes the image. Another by that name must never be pulled.
     command: ray start --block --address=ray-head:6379
     environment: *ray
     depends_on: [head]

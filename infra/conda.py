@@ -12,7 +12,7 @@ PREFIX = Path(sys.prefix) / "conda-forge"
 
 
 def find_program(name: str) -> Path | None:
-    """A program on the PATH, or else one that `install` put in this Python environment."""
+    """Finds a program on the PATH, or else one that `install` put in this Python environment."""
     found = shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), str(PREFIX / "bin")]))
     return Path(found) if found else None
 

@@ -1,16 +1,16 @@
-"""Errors of storage and services. Their messages name the cause, and never hold a secret."""
+"""Storage and services raise these errors. Their messages name the cause, and never hold a secret."""
 
 
 class InfraError(Exception):
-    """A request that can't be met as made."""
+    """A request can't be met as it was made."""
 
 
 class NotFound(InfraError):
-    """The registry has no such thing."""
+    """The registry or the S3 server has no such thing."""
 
 
 class Refused(InfraError):
-    """A promotion or rollback that the registry doesn't allow."""
+    """The registry doesn't allow this promotion or rollback."""
 
 
 class Busy(InfraError):
@@ -27,6 +27,14 @@ class Damaged(ServiceError):
 
 class Unavailable(ServiceError):
     """A server doesn't answer. It may come back."""
+
+    least_wait_s = 0.0  # A request is tried again for this long, even by a command that waits for no server.
+
+
+class Throttled(Unavailable):
+    """A server answers, but says that it can't serve the request now."""
+
+    least_wait_s = 10.0
 
 
 class Interrupted(ServiceError):

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""A file that is written here appears whole or not at all."""
 
 import os
 import tempfile

@@ -1,4 +1,4 @@
-# Needs the KubeRay operator, PostgreSQL, an S3 server, the image prowl:gpu and two secrets. See docs/cluster.md.
+# This needs KubeRay 1.6 or later, PostgreSQL, an S3 bucket, the image prowl:gpu and a secret. See docs/cluster.md.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -16,6 +16,8 @@ metadata:
     ray.io/overwrite-container-cmd: "true"
 spec:
   rayVersion: "2.61.0"
+  # KubeRay makes a token, and gives it to every Ray container, including the workers' init container.
+  authOptions: {mode: token}
   # There is no autoscaler, because a run refuses a cluster that is too small when it starts.
   headGroupSpec:
     rayStartParams: {num-cpus: "0", num-gpus: "0"}
@@ -30,7 +32,6 @@ spec:
             # The pod ends when either does. Dagster and the console stay on its loopback.
             args: ["ulimit -n 65536; $KUBERAY_GEN_RAY_START_CMD & sh /opt/prowl/infra/head.sh & wait -n"]
             env:
-              - {name: RAY_AUTH_MODE, value: token}
               - name: PROWL_SETTINGS
                 value: >-
                   --preset gpu ray.address=auto store.url=s3://prowl store.endpoint=http://s3:8333
@@ -38,7 +39,6 @@ spec:
                   agents.runners=6 agents.learners=2 agents.gpus_per_runner=1 agents.gpus_per_learner=1
                   world.workers=32
             envFrom:
-              - secretRef: {name: prowl-ray}
               - secretRef: {name: prowl-storage}
             resources:
               requests: {cpu: 8, memory: 32Gi}
@@ -64,9 +64,5 @@ spec:
               image: prowl:gpu
               command: [bash, -c]
               args: ["ulimit -n 65536; $KUBERAY_GEN_RAY_START_CMD"]
-              env:
-                - {name: RAY_AUTH_MODE, value: token}
-              envFrom:
-                - secretRef: {name: prowl-ray}
               resources:
                 limits: {cpu: 32, memory: 128Gi, nvidia.com/gpu: 4}

@@ -1,4 +1,4 @@
-"""File locks. The kernel releases them when their holder dies, so none is ever stale."""
+"""The kernel releases a file lock when its holder dies, so none is ever stale."""
 
 import fcntl
 import os
@@ -51,7 +51,8 @@ def exclusive(path: Path, busy_message: str) -> Iterator[None]:
         raise Busy(f"{busy_message} (process {path.read_text().strip() or 'unknown'}).")
     with file:
         file.truncate(0)
-        print(os.getpid(), file=file, flush=True)
+        with suppress(OSError):  # The id is only for messages, and `prowl gc` needs this lock on a full disk.
+            os.write(file.fileno(), f"{os.getpid()}\n".encode())
         _held.add(key)
         try:
             yield

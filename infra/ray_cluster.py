@@ -1,4 +1,4 @@
-"""Connecting to Ray, once for a run."""
+"""A run connects to Ray once, either to a cluster or to a private Ray that it starts."""
 
 import contextlib
 import logging
@@ -89,7 +89,7 @@ def without_dashboard_process() -> Iterator[None]:
 
 
 def require_answer(address: str) -> None:
-    """Ray itself keeps trying for many minutes."""
+    """Fails at once if nothing listens at the address, where Ray itself would keep trying for many minutes."""
     if named := re.fullmatch(r"(?:ray://)?\[?([^\[\]]+?)\]?:(\d+)", address):
         try:
             socket.create_connection((named[1], int(named[2])), timeout=5).close()
@@ -101,7 +101,7 @@ def require_answer(address: str) -> None:
 
 @contextlib.contextmanager
 def _own_packages_first() -> Iterator[None]:
-    """Workers inherit PYTHONPATH, which may name a folder with an `agents.py` too."""
+    """Puts Prowl first on the PYTHONPATH that workers inherit, which may name a folder with an `agents.py` too."""
     before = os.environ.get("PYTHONPATH")
     if before:
         os.environ["PYTHONPATH"] = os.pathsep.join([str(_ROOT), before])
@@ -113,7 +113,7 @@ def _own_packages_first() -> Iterator[None]:
 
 
 def require_resources(purpose: str, cpus: float, gpus: float) -> None:
-    """Ray would wait for ever for what the cluster doesn't have."""
+    """Refuses more CPUs or GPUs than the cluster has, for which Ray would wait for ever."""
     for name, wanted in (("CPU", cpus), ("GPU", gpus)):
         if wanted > total(name):
             raise InfraError(f"{purpose} needs {wanted:g} {name}s, and Ray has {total(name):g}.")
@@ -122,11 +122,11 @@ def require_resources(purpose: str, cpus: float, gpus: float) -> None:
 def total(resource: str) -> float:
     import ray
 
-    return sum(each["Resources"].get(resource, 0) for each in ray.nodes() if each["Alive"])
+    return sum(node["Resources"].get(resource, 0) for node in ray.nodes() if node["Alive"])
 
 
 def require_free(purpose: str, cpus: float, gpus: float) -> None:
-    """For waiting on: a lost node may be replaced, and another job may end."""
+    """Raises `Unavailable` while too little is free. A lost node may be replaced, and another job may end."""
     import ray
 
     free = ray.available_resources()
@@ -136,10 +136,10 @@ def require_free(purpose: str, cpus: float, gpus: float) -> None:
 
 
 def working_nodes() -> list[dict[str, Any]]:
-    """Those that are alive and offer CPUs, which a cluster's head often doesn't."""
+    """Returns the nodes that are alive and offer CPUs, which a cluster's head often doesn't."""
     import ray
 
-    return [each for each in ray.nodes() if each["Alive"] and each["Resources"].get("CPU")]
+    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
 
 
 def on_node(node_id: str) -> Any:

@@ -13,7 +13,7 @@ import psutil
 
 
 def descendants() -> set[int]:
-    return {each.pid for each in psutil.Process().children(recursive=True)}
+    return {child.pid for child in psutil.Process().children(recursive=True)}
 
 
 @contextlib.contextmanager
@@ -25,7 +25,7 @@ def reaping(pids: Iterable[int]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def scratch_folder(parent: str | None = None) -> Iterator[Path]:
-    """A new one, which goes at the end, with every process that was started in it and is still there.
+    """Makes a temporary folder. At the end it is removed, and every process that still works in it is killed.
 
     Unlike a list of ids, this covers those that start just before a kill.
     """

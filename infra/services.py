@@ -1,4 +1,4 @@
-"""Starting local servers that never outlive their users."""
+"""A local server that is started here never outlives its users."""
 
 import subprocess
 import sys
@@ -7,18 +7,20 @@ import urllib.request
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from infra import keeper
+from infra import supervisor
 from infra.errors import ServiceError
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def start_kept(command: Sequence[str], users_lock: Path, log: Path, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    """The caller must already hold a shared lock on `users_lock`. The server runs in the log's folder."""
+def start_supervised(
+    command: Sequence[str], users_lock: Path, log: Path, env: Mapping[str, str]
+) -> subprocess.Popen[bytes]:
+    """Starts a server in the log's folder. The caller must already hold a shared lock on `users_lock`."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as output:
         return subprocess.Popen(
-            [sys.executable, "-I", keeper.__file__, str(users_lock), *command],
+            [sys.executable, "-I", supervisor.__file__, str(users_lock), *command],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -29,7 +31,7 @@ def start_kept(command: Sequence[str], users_lock: Path, log: Path, env: Mapping
 
 
 def fetch(url: str | urllib.request.Request, timeout_s: float = 30) -> bytes:
-    """From a local server, so past any proxy."""
+    """Reads from a local server, and so ignores any proxy."""
     with _DIRECT.open(url, timeout=timeout_s) as response:
         return response.read()
 

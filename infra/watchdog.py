@@ -20,11 +20,11 @@ _screens = [2]
 
 
 class Hung(BaseException):
-    """Not an `Exception`, so that the stuck code doesn't catch it."""
+    """A call ran out of time. This is no `Exception`, so that the stuck code doesn't catch it."""
 
 
 class Watchdog:
-    """Watches only the main thread, since only that takes signals."""
+    """A watchdog watches only the main thread, since only that takes signals."""
 
     def __init__(self, counter: mmap.mmap | None = None) -> None:
         self._counter, self._calls, self.depth = counter, 0, 0
@@ -75,7 +75,7 @@ def watchdog(limit_s: float, last_words: str) -> Iterator[Watchdog]:
 
 @contextmanager
 def speaking_to(descriptor: int) -> Iterator[None]:
-    """Where last words go, in place of stderr."""
+    """Sends the message about a killed process to this file descriptor, in place of stderr."""
     _screens.append(descriptor)
     try:
         yield
@@ -84,7 +84,7 @@ def speaking_to(descriptor: int) -> Iterator[None]:
 
 
 def _watch(parent: int, limit_s: float, last_words: str) -> None:
-    """It counts ticks and not time, so a machine that was asleep isn't taken for a hang."""
+    """Counts ticks and not time, so a machine that was asleep isn't taken for a hang."""
     counter, seen, waited, warned = mmap.mmap(0, 8), b"", 0.0, False
     while os.getppid() == parent:
         if (call := counter[:]) != seen or not any(call):

@@ -1,5 +1,7 @@
+import os
 import shutil
 import signal
+import socket
 import uuid
 
 import psycopg
@@ -7,7 +9,21 @@ import pytest
 from harness import LIT, prowl, started
 
 from infra import ray_cluster
+from prowl.bench.rigs.proxy import S3Proxy
 from prowl.bench.rigs.storage import Minio, Postgres
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_aws():
+    """No test, and no command that one starts, may use its user's AWS keys or reach AWS or a metadata service."""
+    with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
+        closed.bind(("127.0.0.1", 0))  # It never listens, so connections are refused.
+        for name in [name for name in os.environ if name.startswith(("AWS_", "MINIO_"))]:
+            patch.delenv(name)
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        yield
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -46,10 +62,17 @@ def minio():
 
 
 @pytest.fixture
+def proxy(minio):
+    with S3Proxy(minio.port) as server:
+        yield server
+
+
+@pytest.fixture
 def on_servers(minio, postgres_url, monkeypatch):
     """The settings of a workspace on a shared bucket and database."""
     for name, value in minio.client_settings().items():
         monkeypatch.setenv(name, value)
+    minio.create_bucket("shared")
     return ["store.url=s3://shared/team", f"store.endpoint={minio.endpoint}", f"registry.url={postgres_url}"]
 
 

@@ -1,1 +1,1 @@
-"""The registry: what exists, where it came from and what it cost, in SQL."""
+"""The registry records in SQL what exists, where it came from and what it cost."""

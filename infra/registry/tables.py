@@ -1,4 +1,4 @@
-"""The registry's tables. Every row belongs to one workspace. A change here needs a migration."""
+"""These are the registry's tables. Every row belongs to one workspace. A change here needs a migration."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -31,7 +31,7 @@ class Cycle(Row):
 
 
 class StageResult(Row):
-    """Written with whatever the stage registered, so that the stage happens once."""
+    """This row is written with whatever the stage registered, so that the stage happens once."""
 
     __tablename__ = "prowl_stage_results"
 
@@ -78,7 +78,7 @@ class FailureSet(Row):
 
 
 class FailureCase(Row):
-    """One failure of a set. Its status follows rescoring, and people may mark it."""
+    """This is one failure of a set. Its status follows rescoring, and people may mark it."""
 
     __tablename__ = "prowl_failure_cases"
     # One for each sort order. Each holds every filter too, so that paging and counting read nothing else.
@@ -109,7 +109,7 @@ class FailureCase(Row):
 
 
 class FailureScore(Row):
-    """The regret of one version of the world model on one failure."""
+    """This is the regret of one version of the world model on one failure."""
 
     __tablename__ = "prowl_failure_scores"
 
@@ -119,7 +119,7 @@ class FailureScore(Row):
 
 
 class Report(Row):
-    """A few imagined seconds of live play that looked wrong to someone, and what the miner made of them."""
+    """This holds some imagined seconds of live play that looked wrong to someone, and the miner's finding."""
 
     __tablename__ = "prowl_reports"
 
@@ -134,7 +134,7 @@ class Report(Row):
 
 
 class Version(Row):
-    """Immutable."""
+    """A version of a model never changes once it is registered."""
 
     __tablename__ = "prowl_versions"
 
@@ -160,7 +160,7 @@ class Alias(Row):
 
 
 class Judgement(Row):
-    """How a version did by the promotion rules, against one champion (0 for none)."""
+    """This records how a version did by the promotion rules, against one champion (0 for none)."""
 
     __tablename__ = "prowl_judgements"
 
@@ -172,7 +172,7 @@ class Judgement(Row):
 
 
 class LogEntry(Row):
-    """Append-only. Two changes that race claim the same `sequence`, and one of them fails."""
+    """The promotion log is append-only. Two changes that race claim the same `sequence`, and one of them fails."""
 
     __tablename__ = "prowl_promotion_log"
 
@@ -186,7 +186,7 @@ class LogEntry(Row):
 
 
 class TrainingState(Row):
-    """A checkpoint from inside a stage. It goes when the stage ends."""
+    """This is a checkpoint from inside a stage. It goes when the stage ends."""
 
     __tablename__ = "prowl_training_states"
 
@@ -198,7 +198,7 @@ class TrainingState(Row):
 
 
 class Pruned(Row):
-    """A version whose weights `prowl gc` has removed. Its record stays."""
+    """This marks a version whose weights `prowl gc` has removed. Its record stays."""
 
     __tablename__ = "prowl_pruned"
 
@@ -207,7 +207,7 @@ class Pruned(Row):
 
 
 class CaptureImport(Row):
-    """Recordings that someone imported. They wait until a stage adds their batches to the episodes."""
+    """Imported recordings wait here until a stage adds their batches to the episodes."""
 
     __tablename__ = "prowl_imports"
 

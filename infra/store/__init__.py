@@ -1,1 +1,1 @@
-"""The object store: content-addressed, with a folder and an S3 back end."""
+"""The object store is content-addressed, and lives in a folder or on an S3 server."""

@@ -1,12 +1,13 @@
-"""What every store does: an object's key is its SHA-256, and every read checks it."""
+"""In every store an object's key is its SHA-256, and every read checks it."""
 
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeVar
 
 from infra.errors import Damaged, InfraError
-from infra.patience import Patience
+from infra.retrying import RetryPolicy
 
 T = TypeVar("T")
 
@@ -20,7 +21,10 @@ def object_uri(store_url: str, digest: str) -> str:
 
 
 class Store(ABC):
-    patience = Patience()
+    @cached_property
+    def retry_policy(self) -> RetryPolicy:
+        """By default a store waits for no server that is down. A run assigns a policy that does."""
+        return RetryPolicy()
 
     def put(self, data: bytes) -> str:
         digest = digest_of(data)
@@ -36,15 +40,15 @@ class Store(ABC):
         return data
 
     def delete(self, digest: str) -> None:
-        """One that isn't there is no error."""
+        """Deletes an object. One that isn't there is no error."""
         self._try(lambda: self._remove(_key(digest)))
 
     def sizes(self) -> dict[str, int]:
-        """Of everything stored, by digest. What a killed writer left has another name, which `delete` also takes."""
+        """Returns every object's size, by digest. A half-written file has another name, which `delete` also takes."""
         return {key.rpartition("/")[2]: size for key, size in self._try(lambda: self._list("objects/")).items()}
 
     def sign(self, name: str) -> None:
-        """Leaves a user's name beside the objects."""
+        """Records beside the objects that the workspace folder with this name uses the store."""
         self._try(lambda: self._write(f"users/{digest_of(name.encode())}", name.encode()))
 
     def signatures(self) -> set[str]:
@@ -71,11 +75,11 @@ class Store(ABC):
         raise InfraError(f"{self.url} can't delete.")
 
     def _list(self, folder: str) -> dict[str, int]:
-        """The size of everything under the folder, by key."""
+        """Returns the size of everything under the folder, by key."""
         raise InfraError(f"{self.url} can't list.")
 
     def _try(self, request: Callable[[], T]) -> T:
-        return self.patience(request)
+        return self.retry_policy(request)
 
 
 def _key(digest: str) -> str:

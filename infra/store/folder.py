@@ -1,4 +1,4 @@
-"""A store in a folder."""
+"""This store keeps each object as a file in a folder."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A store on a workspace's own MinIO, which is started again if it dies."""
+"""This store is on a workspace's own MinIO, which is started again if it dies."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from minio.credentials import StaticProvider
 
-from infra.errors import Unavailable
+from infra.errors import Throttled, Unavailable
 from infra.minio_server import local_minio
 from infra.store.base import T
 from infra.store.s3 import S3Store
@@ -27,8 +27,10 @@ class ManagedStore(S3Store):
         def reviving() -> T:
             try:
                 return request()
+            except Throttled:
+                raise
             except Unavailable:
                 self._connect(*self._server())
                 return request()
 
-        return self.patience(reviving)
+        return self.retry_policy(reviving)

@@ -43,6 +43,7 @@ def measure(folder: Path, kill_in: Sequence[str], overrides: Sequence[str], tell
             stack.enter_context(Postgres()),
             stack.enter_context(Head()),
         )
+        minio.create_bucket("cluster")
         node = stack.enter_context(WorkerNode(head, 2, hidden=home))
         path, settings = home / "workspace", [*SETTINGS, "world.name=my_world:make", "world.workers=2"]
         settings += ["store.url=s3://cluster", f"store.endpoint={minio.endpoint}", f"registry.url={postgres.url}"]
@@ -67,7 +68,7 @@ def measure(folder: Path, kill_in: Sequence[str], overrides: Sequence[str], tell
         second.require_success(1800)
         with environment(*secrets), open_workspace(path) as workspace:
             completed, problems = cycles.completed(workspace), [*audit.flaws(path), *audit.leftovers(path)]
-            overcharge = audit.books(path).counted - tally.stat().st_size
+            overcharge = audit.step_counts(path).counted - tally.stat().st_size
     figures = {
         "cycles": completed,
         "nodes_killed": len(kill_in),

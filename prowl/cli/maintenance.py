@@ -47,8 +47,8 @@ def verify(
     def show(console: Any, report: dict[str, Any]) -> None:
         for name in report.get("mended", ()):
             console.print(f"{name}: mended.")
-        for label in report["damaged"]:
-            console.print(f"{label['object']}: {label['problem']}")
+        for entry in report["damaged"]:
+            console.print(f"{entry['object']}: {entry['problem']}")
         console.print(f"{report['checked'] - len(report['damaged'])} of {report['checked']} objects are intact.")
         if report["damaged"] and not mend_from:
             console.print("`prowl verify --mend-from BACKUP` replaces damaged objects.")
@@ -78,11 +78,17 @@ def gc(
     def show(console: Any, report: dict[str, Any]) -> None:
         items = sorted(report["items"], key=lambda item: -item["bytes"])
         if items:
-            console.print(output.table(("what", "MB"), ((e["what"], e["bytes"] / 1e6) for e in items[:_LISTED])))
+            console.print(
+                output.table(("what", "MB"), ((item["what"], item["bytes"] / 1e6) for item in items[:_LISTED]))
+            )
         if len(items) > _LISTED:
             console.print(f"And {len(items) - _LISTED:,} smaller things, which --json lists.")
         if report["running"]:
             console.print("A cycle is running, so unregistered objects are left alone.")
+        if report["unreadable"]:
+            console.print(f"Unregistered objects that can't be read are left alone: {len(report['unreadable']):,}.")
+        if report["dagster_skipped"]:
+            console.print("Dagster's runs are left out, as the disk is too full to open them.")
         amount, kept = (f"{report[key] / 1e6:,.1f} MB" for key in ("bytes", "kept_bytes"))
         verdict = f"Removed {amount}." if apply else f"Nothing was removed. --apply would free {amount}."
         console.print(verdict if items else "There is nothing to remove.", f"The store keeps {kept}.")
@@ -106,14 +112,15 @@ def doctor(
     from prowl.operations.maintenance.doctor import examine
 
     def show(console: Any, report: dict[str, Any]) -> None:
-        for check in report["checks"]:
-            console.print(f"{'ok  ' if check['ok'] else 'FAIL'} {check['check']:<10} {output.cell(check['detail'])}")
+        for finding in report["checks"]:
+            mark = "FAIL" if not finding["ok"] else "warn" if finding["warning"] else "ok  "
+            console.print(f"{mark} {finding['check']:<10} {output.cell(finding['detail'])}")
 
     path = paths.workspace_path(workspace)
     chosen = launch.choices(path, preset, config, overrides)
     with tempfile.TemporaryDirectory(prefix="prowl-") as scratch, quiet(Path(scratch, "doctor.log")):
         checks = [asdict(finding) for finding in examine(path, chosen)]
-    output.emit(report := {"ok": all(check["ok"] for check in checks), "checks": checks}, as_json, show)
+    output.emit(report := {"ok": all(finding["ok"] for finding in checks), "checks": checks}, as_json, show)
     raise typer.Exit(0 if report["ok"] else 1)
 
 

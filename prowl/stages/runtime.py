@@ -12,8 +12,8 @@ import numpy as np
 from agents.team import Team
 from infra import ray_cluster
 from infra.allocator import keep_freed_memory
-from infra.patience import Patience
 from infra.registry.tables import Version
+from infra.retrying import RetryPolicy
 from prowl.captures.stored import schema_of
 from prowl.config.layers import Choices
 from prowl.config.schema import Config
@@ -121,7 +121,7 @@ class Runtime:
         if not self.config.ray.address:
             ray_cluster.require_resources(purpose, cpus, gpus)
         if cpus or gpus:
-            Patience(self.config.recovery.patience_s, _LOG.info)(partial(ray_cluster.require_free, purpose, cpus, gpus))
+            RetryPolicy(self.config.recovery.patience_s)(partial(ray_cluster.require_free, purpose, cpus, gpus))
 
 
 @contextmanager
@@ -144,8 +144,8 @@ def open_runtime(path: Path, choices: Choices, tell: Tell | None = None) -> Iter
             stack.enter_context(ray_cluster.connected(config.ray.address))
             ray_resources.require_cluster(config)
         workspace = preparing.save(path, choices, folder, stack)
-        workspace.store.patience = Patience(config.recovery.patience_s, _LOG.info)
-        workspace.registry.patience = Patience(config.recovery.patience_s, _LOG.info)
+        workspace.store.retry_policy = RetryPolicy(config.recovery.patience_s)
+        workspace.registry.retry_policy = RetryPolicy(config.recovery.patience_s)
         yield Runtime(workspace, reference)
 
 

@@ -77,7 +77,7 @@ def _dagster(path: Path, home: Path, host: str, port: int, log: Path) -> Iterato
     command = [sys.executable, "-m", "dagster", "dev", "--host", host, "--port", str(port)]
     command += ["--module-name", "pipelines.definitions", "--working-directory", str(ROOT)]
     with open_lock(home / "users.lock", fcntl.LOCK_SH) as needed:
-        process = services.start_kept(command, home / "users.lock", log, env)
+        process = services.start_supervised(command, home / "users.lock", log, env)
         try:
             yield process
         finally:

@@ -117,17 +117,20 @@ class Workspace:
         bucket, _, prefix = self.store_url.removeprefix("s3://").partition("/")
         if self.record.store == "minio":
             store: S3Store = ManagedStore(self.path / "minio", bucket, prefix, self.stack)
+            store.ensure_bucket()
         else:
             store = external_store(self.plain_config.store, bucket, prefix)
-        store.ensure_bucket()
+            store.require_bucket()
         return store
 
 
 def external_store(config: StoreConfig, bucket: str, prefix: str) -> "S3Store":
-    from infra.store.s3 import S3Store, ambient_credentials
+    from infra.store.credentials import ambient_credentials, ambient_region
+    from infra.store.s3 import S3Store
 
     named = (config.endpoint, *map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")))
-    return S3Store(next(filter(None, named), "https://s3.amazonaws.com"), bucket, prefix, ambient_credentials())
+    endpoint = next(filter(None, named), "https://s3.amazonaws.com")
+    return S3Store(endpoint, bucket, prefix, ambient_credentials(endpoint), region=ambient_region())
 
 
 @contextmanager

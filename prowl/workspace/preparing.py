@@ -5,15 +5,14 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-
-import sqlalchemy
 
 from infra.conda import find_program
 from infra.errors import Damaged
 from infra.locks import exclusive
+from infra.registry import postgres, sqlite
 from infra.registry.tables import Cycle, StageResult, StoredObject
 from prowl.config.layers import Choices, has_begun, refuse_changes
 from prowl.config.reading import Settings
@@ -43,6 +42,8 @@ def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
         _require_cron(config.automation.cron)
     if record:
         refuse_changes(record.choices.resolve(), config, record.store, has_begun(record.settings))
+        if config.registry.url:  # A run reads the registry at the saved URL, which has no password.
+            postgres.export_passwords(config.registry.url)
     if not (record and has_begun(record.settings)) and not config.offline:
         budget.require_enough(config)
     return choices
@@ -107,6 +108,8 @@ def save(
     pass_on_password(config, kept.resolve(), tell)
     record = Record.read(path)
     is_new = record is None
+    if not (record and has_begun(record.settings)) and (warning := sqlite.network_warning(config.registry.url, path)):
+        (tell or _LOG.warning)(f"Warning: {warning}")
     record = record or Record(Record.new_id(), store_kind(config.store.url, tell), "", "", {})
     workspace = Workspace(
         path, replace(record, code_folder=str(folder), preset=kept.preset, settings=kept.settings), stack
@@ -164,9 +167,8 @@ def store_kind(url: str, tell: Tell | None = None) -> str:
 def pass_on_password(given: Config, kept: Config, tell: Tell | None = None) -> None:
     """Moves the registry's password to the environment, because it isn't saved."""
     if given.registry.url and given.registry.url != kept.registry.url:
-        with suppress(sqlalchemy.exc.ArgumentError, ValueError):
-            url = sqlalchemy.make_url(given.registry.url)
-            os.environ["PGPASSWORD"] = url.password or str(url.query.get("password", ""))
-        (tell or _LOG.info)(
-            "The password in registry.url isn't saved. Later commands take it from PGPASSWORD or ~/.pgpass."
-        )
+        postgres.export_passwords(given.registry.url)
+        variables = "PGPASSWORD or ~/.pgpass"
+        if "sslpassword=" in given.registry.url:
+            variables += f", and sslpassword from {postgres.SSL_PASSWORD_VARIABLE}"
+        (tell or _LOG.info)(f"The password in registry.url isn't saved. Later commands take it from {variables}.")

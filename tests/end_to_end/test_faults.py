@@ -1,5 +1,6 @@
 """The quick part of `prowl bench faults`, in the stages that need no Ray, and the other trials in short."""
 
+import random
 from collections import Counter
 from contextlib import ExitStack
 
@@ -16,7 +17,7 @@ from prowl.bench.faults.rig import Rig
 def inject(tmp_path_factory):
     with ExitStack() as stack:
         orphans, rig = stack.enter_context(Orphans()), Rig(tmp_path_factory.mktemp("faults"), stack)
-        yield lambda kind, stage: suite.inject(rig, orphans, kind, stage, "quick")["problems"]
+        yield lambda kind, stage, seed="quick": suite.inject(rig, orphans, kind, stage, seed)["problems"]
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,7 @@ def inject(tmp_path_factory):
         ("kill", "base_world_model"),
         ("ctrl_c", "captures"),
         ("postgres_stops", "captures"),
+        pytest.param("store_throttled", "captures", marks=pytest.mark.slow),
         ("disk_fills", "captures"),
         ("flipped_bit", "base_world_model"),
         ("reference_nan", "captures"),
@@ -35,6 +37,12 @@ def test_a_fault_loses_nothing(inject, kind, stage):
     if not KINDS[kind].possible():
         pytest.skip("no user namespaces")
     assert inject(kind, stage) == []
+
+
+@pytest.mark.slow
+def test_a_run_stops_if_a_copy_takes_its_lock_in_a_restart(inject):
+    assert random.Random(seed := "twin").random() < 0.5  # This draw gives the run a rival.
+    assert inject("postgres_restarts", "captures", seed) == []
 
 
 def test_the_checks_notice_a_step_that_nobody_paid_for(inject, monkeypatch):

@@ -52,7 +52,7 @@ def test_two_instances_give_the_digests_and_the_ledger_of_one(tmp_path, ray_sess
         with runtime(tmp_path / str(workers), *settings, f"world.workers={workers}", "budget.real_steps=480") as opened:
             run_all(opened)
     assert audit.contents(tmp_path / "1") == audit.contents(tmp_path / "2")
-    assert audit.books(tmp_path / "1").counted == audit.books(tmp_path / "2").counted
+    assert audit.step_counts(tmp_path / "1").counted == audit.step_counts(tmp_path / "2").counted
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -3,7 +3,9 @@
 import importlib.metadata
 import os
 import subprocess
+import sys
 
+import jsonschema
 import pytest
 import yaml
 from harness import REPOSITORY
@@ -14,19 +16,65 @@ from prowl.workspace import preparing
 
 INFRA = REPOSITORY / "infra"
 SERVICES = yaml.safe_load((INFRA / "compose.yaml").read_text())["services"]
-CLUSTER = list(yaml.safe_load_all((INFRA / "kuberay.yaml").read_text()))[-1]["spec"]
+MANIFEST = list(yaml.safe_load_all((INFRA / "kuberay.yaml").read_text()))[-1]
+CLUSTER = MANIFEST["spec"]
 
 
 def test_compose_publishes_on_loopback_and_gives_workers_no_storage(tmp_path):
-    assert {port.split(":")[0] for each in SERVICES.values() for port in each.get("ports", ())} == {"127.0.0.1"}
+    assert {port.split(":")[0] for service in SERVICES.values() for port in service.get("ports", ())} == {"127.0.0.1"}
     assert set(SERVICES["worker"]["environment"]) == {"RAY_AUTH_MODE", "RAY_AUTH_TOKEN"}
     settings = SERVICES["head"]["environment"]["PROWL_SETTINGS"].removesuffix("${PROWL_SETTINGS:-}").split()
     assert preparing.choose(tmp_path, None, read_overrides(settings)).resolve().ray.address == "auto"
 
 
+def test_compose_builds_its_image_once_and_makes_its_bucket():
+    assert [name for name, service in SERVICES.items() if "build" in service] == ["head"]
+    head, worker = SERVICES["head"], SERVICES["worker"]
+    assert (worker["image"], worker["pull_policy"], worker["depends_on"]) == (head["image"], "never", ["head"])
+    settings = dict(word.split("=") for word in head["environment"]["PROWL_SETTINGS"].split() if "=" in word)
+    assert f"create_bucket {settings['store.endpoint']} {settings['store.url'][5:]} &&" in head["command"][-1]
+
+
+def test_kuberay_itself_gives_every_container_the_token():
+    assert CLUSTER["authOptions"] == {"mode": "token"}
+    for group in (CLUSTER["headGroupSpec"], *CLUSTER["workerGroupSpecs"]):
+        (container,) = group["template"]["spec"]["containers"]
+        # KubeRay leaves a variable alone if it is set, and copies `env` but not `envFrom` to the init container.
+        assert not [entry for entry in container.get("env", ()) if entry["name"].startswith("RAY_AUTH")]
+        assert "envFrom" not in container or group is CLUSTER["headGroupSpec"]
+
+
+def fields(*required, **properties):
+    return {"type": "object", "required": list(required), "properties": properties, "additionalProperties": False}
+
+
+def test_the_manifest_fits_kuberays_own_fields():
+    """This schema follows KubeRay's `RayClusterSpec`, for the fields that the manifest uses. It skips the pods."""
+    text, count = {"type": "string"}, {"type": "integer"}
+    group = {"rayStartParams": {"type": "object", "additionalProperties": text}, "template": {"type": "object"}}
+    sizes = dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), count)
+    workers = fields("groupName", "minReplicas", "maxReplicas", "template", groupName=text, **sizes, **group)
+    schema = fields(
+        "headGroupSpec",
+        rayVersion=text,
+        authOptions=fields(mode={"enum": ["disabled", "token"]}, secretName=text),
+        headGroupSpec=fields("template", **group),
+        workerGroupSpecs={"type": "array", "items": workers},
+    )
+    assert (MANIFEST["apiVersion"], MANIFEST["kind"]) == ("ray.io/v1", "RayCluster")
+    jsonschema.validate(CLUSTER, schema)
+
+
+def test_on_windows_the_command_points_to_wsl():
+    code = "import sys; from prowl.cli.entry import main; sys.platform = 'win32'; sys.modules['fcntl'] = None; main()"
+    done = subprocess.run([sys.executable, "-c", code, "run"], capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1 and "WSL" in line
+
+
 def test_the_kuberay_cluster_is_large_enough_for_its_own_settings(tmp_path):
     (head,), (group,) = CLUSTER["headGroupSpec"]["template"]["spec"]["containers"], CLUSTER["workerGroupSpecs"]
-    _, preset, *settings = next(each["value"] for each in head["env"] if each["name"] == "PROWL_SETTINGS").split()
+    _, preset, *settings = next(entry["value"] for entry in head["env"] if entry["name"] == "PROWL_SETTINGS").split()
     need = ray_resources.self_play(preparing.choose(tmp_path, preset, read_overrides(settings)).resolve())
     limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
     assert need.gpus == group["replicas"] * limits["nvidia.com/gpu"] and need.cpus <= group["replicas"] * limits["cpu"]

@@ -8,10 +8,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from infra.errors import Busy, InfraError, NotFound, Refused, Unavailable
-from infra.patience import Patience
 from infra.registry import versions
 from infra.registry.database import VERSION_TABLE, Database
 from infra.registry.tables import Judgement, LogEntry, Row, Version
+from infra.retrying import RetryPolicy
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -75,8 +75,8 @@ def test_a_failed_rule_needs_force_and_a_reason(registry):
 
 def test_of_two_racing_promotions_one_wins(registry):
     with ThreadPoolExecutor() as pool:
-        errors = [each.exception() for each in [pool.submit(promote, registry, number) for number in (2, 3)]]
-    assert sorted(type(each).__name__ for each in errors) == ["NoneType", "Refused"]
+        errors = [job.exception() for job in [pool.submit(promote, registry, number) for number in (2, 3)]]
+    assert sorted(type(error).__name__ for error in errors) == ["NoneType", "Refused"]
 
 
 def test_rollbacks_unwind_in_order_and_are_logged(registry):
@@ -89,7 +89,7 @@ def test_rollbacks_unwind_in_order_and_are_logged(registry):
     with pytest.raises(Refused, match="withdrawn"):
         promote(registry, 2)
     with registry.transaction() as tx:
-        assert [each.action for each in tx.all(LogEntry)] == ["promote", "promote", "force", "rollback", "rollback"]
+        assert [entry.action for entry in tx.all(LogEntry)] == ["promote", "promote", "force", "rollback", "rollback"]
 
 
 @pytest.mark.parametrize(
@@ -114,11 +114,11 @@ def test_workspaces_that_find_the_database_empty_at_once_both_open_it(url):
     racers = [
         subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in "ab"
     ]
-    for each in racers:
-        each.stdout.readline()
+    for racer in racers:
+        racer.stdout.readline()
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda each: each.communicate(b"\n"), racers))
-    assert [each.returncode for each in racers] == [0, 0]
+        list(pool.map(lambda racer: racer.communicate(b"\n"), racers))
+    assert [racer.returncode for racer in racers] == [0, 0]
 
 
 def test_postgres_keeps_a_copy_out_and_lets_another_workspace_in(postgres_url):
@@ -135,6 +135,6 @@ def test_a_patient_registry_waits_for_postgres(postgres, postgres_url):
     with pytest.raises(Unavailable, match="when it is back") as outage, database.transaction():
         pass
     assert postgres.password not in str(outage.value)
-    database.patience = Patience(60, lambda message: postgres.start())
+    database.retry_policy = RetryPolicy(60, lambda message: postgres.start())
     with database.transaction() as tx:
         assert tx.all(Version) == []

@@ -8,11 +8,12 @@ import pytest
 from harness import survivors, wait_for
 from minio.credentials import StaticProvider
 
-from infra.errors import Busy, Damaged, InfraError, ServiceError, Unavailable
+from infra.errors import Busy, Damaged, InfraError, NotFound, ServiceError, Unavailable
 from infra.locks import exclusive
 from infra.minio_server import local_minio
-from infra.patience import Patience
+from infra.retrying import RetryPolicy
 from infra.store.base import digest_of
+from infra.store.create_bucket import create_bucket
 from infra.store.folder import FolderStore
 from infra.store.managed import ManagedStore
 from infra.store.s3 import S3Store
@@ -75,13 +76,28 @@ def test_objects_are_found_by_digest_and_checked(store):
 def test_a_store_lists_and_deletes_only_its_own(store, open_store):
     other, large = open_store("one-more"), bytes(range(256)) * 25_000  # several parts, on S3
     assert store.sizes() == {}
-    digests = [store.put(each) for each in (b"", b"shared", large)]
+    digests = [store.put(data) for data in (b"", b"shared", large)]
     other.put(b"shared")
     assert store.sizes() == dict(zip(digests, (0, 6, len(large)), strict=True))
     assert store.get(digests[2]) == large
-    for each in digests * 2:
-        store.delete(each)
+    for digest in digests * 2:
+        store.delete(digest)
     assert (store.sizes(), other.get(digests[1])) == ({}, b"shared")
+
+
+@pytest.mark.parametrize("server", ["minio", "seaweedfs"])
+def test_a_missing_bucket_is_named_and_made_only_when_asked(request, server, monkeypatch):
+    server = request.getfixturevalue(server)
+    keys = server.client_settings()
+    store = S3Store(server.endpoint, "mistyped", "one", StaticProvider(*keys.values()))
+    with pytest.raises(NotFound, match="no bucket 'mistyped'"):
+        store.require_bucket()
+    assert not store.has_bucket()
+    for name, value in keys.items():
+        monkeypatch.setenv(name, value)
+    for _ in range(2):
+        create_bucket(server.endpoint, "mistyped")
+    assert store.has_bucket()
 
 
 def test_signatures_are_not_objects(store):
@@ -97,15 +113,19 @@ def test_a_patient_store_waits_for_its_server(minio):
     minio.kill()
     with pytest.raises(Unavailable, match="when it is back"):
         store.get(digest)
-    store.patience = Patience(60, lambda message: minio.start())
+    store.retry_policy = RetryPolicy(60, lambda message: minio.start())
     assert store.get(digest) == b"before"
 
 
-def test_a_flipped_bit_on_minios_own_disk_is_damage_and_not_an_outage(minio):
+@pytest.mark.parametrize(
+    ("repeats", "file", "kept"),
+    [(4000, "*/part.1", -1), (12_000, "*/part.1", -1), (40, "xl.meta", -1), (41, "xl.meta", 30)],
+)
+def test_corruption_on_minios_own_disk_is_damage_and_not_an_outage(minio, repeats, file, kept):
     store = minio.store("tests", "rot")
-    digest = store.put(data := bytes(range(256)) * 4000)
-    part = next(minio.folder.glob(f"data/tests/rot/objects/*/{digest}/*/part.1"))
-    part.write_bytes(part.read_bytes()[:-1] + b"?")
+    digest = store.put(data := bytes(range(256)) * repeats)
+    part = next(minio.folder.glob(f"data/tests/rot/objects/*/{digest}/{file}"))
+    part.write_bytes(part.read_bytes()[:kept] + b"?")
     with pytest.raises(Damaged, match=digest):
         store.get(digest)
     assert store.get(store.put(data)) == data
@@ -125,7 +145,7 @@ def test_minio_is_shared_private_and_on_loopback(tmp_path):
         server = server_in(tmp_path)
         with local_minio(tmp_path) as second:
             assert second == first
-        assert {each.laddr.ip for each in server.net_connections() if each.status == "LISTEN"} - {"::1"} == {
+        assert {port.laddr.ip for port in server.net_connections() if port.status == "LISTEN"} - {"::1"} == {
             "127.0.0.1"
         }
         assert (tmp_path / "access.json").stat().st_mode & 0o077 == 0

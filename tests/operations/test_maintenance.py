@@ -2,21 +2,30 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from contextlib import ExitStack
 
+import alembic.command
+import alembic.config
+import dagster
 import pytest
+import sqlalchemy
 from fastapi.testclient import TestClient
-from harness import prowl, prowl_json, runtime
+from harness import SUPPORT, prowl, prowl_json, runtime
 
-from infra.errors import Busy, Damaged, Refused
+from infra.errors import Busy, Damaged, NotFound, Refused, Throttled
+from infra.registry.database import VERSION_TABLE
 from infra.registry.tables import Cycle, EpisodeBatch, FailureCase, StoredObject
 from prowl import load_agents, load_world
 from prowl.bench.faults import audit
+from prowl.bench.rigs import mounts
+from prowl.bench.rigs.proxy import THROTTLES
 from prowl.config.reading import read_overrides
 from prowl.errors import ProwlError
 from prowl.mining import cases
 from prowl.operations import decisions
-from prowl.operations.maintenance import copying, doctor
+from prowl.operations.maintenance import copying, doctor, verifying
 from prowl.operations.maintenance.pruning import gc
 from prowl.stages import cycle
 from prowl.stages.sequence import run_all
@@ -46,7 +55,7 @@ def copy(source, target, *settings):
 
 
 def files(path):
-    return {each.name for each in (path / "store").rglob("*") if each.is_file()}
+    return {file.name for file in (path / "store").rglob("*") if file.is_file()}
 
 
 def test_gc_lists_first_and_then_removes_what_nothing_needs(aged, tmp_path):
@@ -58,7 +67,7 @@ def test_gc_lists_first_and_then_removes_what_nothing_needs(aged, tmp_path):
     assert files(aged) == before
     removed = prowl_json(aged, "gc", "--keep-cycles", 0, "--apply")
     assert removed["items"] == listed["items"] and {orphan, ".partial-x"} < before - files(aged)
-    assert removed["kept_bytes"] == sum(each.stat().st_size for each in (aged / "store").rglob("*") if each.is_file())
+    assert removed["kept_bytes"] == sum(file.stat().st_size for file in (aged / "store").rglob("*") if file.is_file())
     assert (audit.contents(aged), list(audit.flaws(aged))) == (contents, [])
     with open_workspace(aged) as opened:
         assert models.pruned(opened, "agents") == {2, 3, 4} and 2 in models.pruned(opened, "world_model")
@@ -90,6 +99,76 @@ def test_gc_keeps_what_a_pin_a_rollback_or_a_running_cycle_needs(aged):
         run_all(opened)
         assert decisions.roll_back(workspace, "agents")["version"] == 2
     assert load_agents(workspace=aged) and load_world("world_model@v2", aged)
+
+
+def test_gc_deletes_nothing_that_it_could_not_read(aged, tmp_path, on_servers, proxy, monkeypatch):
+    monkeypatch.setattr(Throttled, "least_wait_s", 0.1)
+    copy(aged, tmp_path / "on s3", on_servers[0], f"store.endpoint={proxy.endpoint}")
+    with open_workspace(tmp_path / "on s3") as opened:
+        store = opened.store
+        episodes, rotten, junk = (store.put(data) for data in (b"PAR1 episodes", b"PAR1 more", b"junk"))
+        store._write(store.uri(rotten).removeprefix(f"{store.url}/"), b"PAR? more")
+        before = store.sizes()
+        for digest, work in (
+            (episodes, lambda: gc(opened, apply=True)),
+            (models.find(opened, "agents@v1").digest, lambda: verifying.verify(opened, lambda *_: None)),
+        ):
+            proxy.rule = lambda request, digest=digest: THROTTLES[0] if digest in request.path else None
+            with pytest.raises(Throttled):
+                work()
+        proxy.rule = None
+        assert store.sizes() == before
+        assert gc(opened, apply=True)["unreadable"] == [rotten]
+        assert before.keys() - store.sizes().keys() == {junk}
+
+
+def go_back_to_schema(registry, revision):
+    """Replaces a registry with one of an earlier schema that has the same rows."""
+    newer = registry.rename(registry.with_name("newer.db"))
+    engine = sqlalchemy.create_engine(f"sqlite:///{registry}", poolclass=sqlalchemy.NullPool)
+    with engine.begin() as connection:
+        connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        connection.exec_driver_sql("ATTACH ? AS newer", (str(newer),))
+        config = alembic.config.Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "infra.registry:migrations")
+        alembic.command.upgrade(config, revision)
+        inspector = sqlalchemy.inspect(connection)
+        for table in set(inspector.get_table_names()) - {VERSION_TABLE}:
+            columns = ", ".join(f'"{column["name"]}"' for column in inspector.get_columns(table))
+            connection.exec_driver_sql(f"INSERT INTO main.{table} SELECT {columns} FROM newer.{table}")
+    newer.unlink()
+
+
+@pytest.mark.skipif(not mounts.possible(), reason="no user namespaces")
+@pytest.mark.parametrize("store", ["folder", "minio"])
+def test_status_backup_and_gc_work_on_a_full_disk(aged, tmp_path, store):
+    copy(aged, source := tmp_path / "source", f"store.url={store}")
+    if store == "folder":
+        go_back_to_schema(source / "registry.db", "0007")  # There is no room for the migration either.
+    else:
+        (source / "dagster").mkdir()
+        with dagster.DagsterInstance.local_temp(str(source / "dagster")) as instance:
+            finished = dagster.DagsterRunStatus.SUCCESS
+            instance.add_run(dagster.DagsterRun(job_name="cycle", status=finished, tags={"prowl/cycle": "1"}))
+    commands = [["status"], ["backup", str(tmp_path / "backup")], ["gc", "--keep-cycles", "0", "--apply"]]
+    script = [sys.executable, SUPPORT / "full_disk.py", source, tmp_path / "after", json.dumps(commands)]
+    done = subprocess.run(script, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    (status, _), (backup, _), (removed, free) = json.loads(done.stdout)
+    assert len(status["cycles"]) == 5 and backup["damaged"] == [] and free > 0
+    assert any("Dagster" in item["what"] for item in removed["items"]) == (store == "minio")
+    for path in (tmp_path / "backup", tmp_path / "after"):
+        assert (audit.contents(path), audit.damaged(path)) == (audit.contents(aged), [])
+    with open_workspace(tmp_path / "after") as opened:
+        assert models.pruned(opened, "agents") == {2, 3, 4}
+
+
+def test_a_mistyped_bucket_is_named_and_no_workspace_is_made(aged, tmp_path, on_servers):
+    settings = ["store.url=s3://shraed/team", on_servers[1]]
+    for _ in range(2):
+        with pytest.raises(NotFound, match="no bucket 'shraed'"):
+            copy(aged, tmp_path / "copy", *settings)
+    assert not (tmp_path / "copy" / "workspace.json").exists()
 
 
 def test_a_backup_is_whole_is_brought_up_to_date_and_mends(aged, tmp_path):
@@ -140,9 +219,9 @@ def test_an_older_registry_costs_no_episode_here_or_in_a_backup(aged, tmp_path):
     copy(aged, tmp_path / "backup")
     with open_workspace(aged) as opened:
         with opened.registry.transaction() as tx:
-            lost = {each.digest for each in tx.all(EpisodeBatch, cycle=5)}
+            lost = {batch.digest for batch in tx.all(EpisodeBatch, cycle=5)}
             for row in (
-                row for each in lost for kind in (EpisodeBatch, StoredObject) for row in tx.all(kind, digest=each)
+                row for key in lost for kind in (EpisodeBatch, StoredObject) for row in tx.all(kind, digest=key)
             ):
                 tx.session.delete(row)
         gc(opened, apply=True)
@@ -176,7 +255,7 @@ def test_two_workspaces_share_a_bucket_and_a_database_untouched(aged, tmp_path, 
     assert (audit.contents(second), audit.damaged(second), audit.damaged(first)) == (original, [], [])
 
     with ExitStack() as stack:
-        here, there = (TestClient(create_app(each, stack), base_url="http://localhost") for each in (aged, second))
+        here, there = (TestClient(create_app(path, stack), base_url="http://localhost") for path in (aged, second))
         for route in ("failures", "failures?status=pinned&sort=kind", "models"):
             assert there.get(f"/api/{route}").raise_for_status().json() == here.get(f"/api/{route}").json()
     copy(first, tmp_path / "home again")
@@ -220,6 +299,7 @@ def test_the_doctor_passes_a_sound_workspace(aged):
         ("world.name=nowhere:make", "reference", "no module 'nowhere'"),
         ("finetune.ranks=999", "hardware", "Ask for less"),
         ("ray.address=head", "cluster", "HOST:PORT"),
+        ("store.url=s3://shraed", "store", "no bucket 'shraed'"),
         ("PGPASSWORD", "registry", "PGPASSWORD"),
         ("AWS_SECRET_ACCESS_KEY", "store", "AWS_SECRET_ACCESS_KEY"),
     ],
@@ -228,6 +308,6 @@ def test_the_doctor_names_one_trouble_and_creates_nothing(tmp_path, on_servers, 
     if "=" not in setting:
         monkeypatch.setenv(setting, "not-the-secret")
     chosen = preparing.choose(tmp_path / "new", None, read_overrides([*on_servers, *[setting] * ("=" in setting)]))
-    (trouble,) = [each for each in doctor.examine(tmp_path / "new", chosen) if not each.ok]
+    (trouble,) = [finding for finding in doctor.examine(tmp_path / "new", chosen) if not finding.ok]
     assert trouble.check == check and advice in trouble.detail and "not-the-secret" not in trouble.detail
     assert not (tmp_path / "new").exists()

@@ -1,1 +1,1 @@
-"""`prowl bench faults`: faults injected into single stages of a small run."""
+"""`prowl bench faults` injects faults into single stages of a small run."""

@@ -1,10 +1,12 @@
-"""The faults. To add one, write a function like these and list it in `KINDS`."""
+"""These are the faults. To add one, write a function like these and list it in `KINDS`."""
 
+import itertools
 import json
+import os
 import signal
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,6 +21,7 @@ from prowl.bench.faults import audit
 from prowl.bench.faults.rig import STAGES, START
 from prowl.bench.faults.trial import STOPPED, TooLate, Trial
 from prowl.bench.rigs import mounts
+from prowl.bench.rigs.proxy import THROTTLES
 from prowl.bench.rigs.server import Server
 from prowl.operations.maintenance.verifying import registered
 from prowl.stages import order
@@ -75,7 +78,7 @@ def _worker_dies(title: str, setting: str, same_result: bool, trial: Trial) -> N
 
 
 def _server_stops(server: Server, trial: Trial) -> None:
-    """Half the time it returns while the run still waits."""
+    """Kills a server, which half the time returns while the run still waits."""
     trial.prepare(trial.rig.on_servers())
     command, soon = trial.start(), trial.dice.random() < 0.5
     trial.await_moment()
@@ -93,6 +96,64 @@ def minio_stops(trial: Trial) -> None:
 
 def postgres_stops(trial: Trial) -> None:
     _server_stops(trial.rig.postgres, trial)
+
+
+def postgres_restarts(trial: Trial) -> None:
+    """The restart drops the run's lock. Half the time a copy of the workspace takes it, and the run must stop."""
+    trial.prepare(trial.rig.on_servers())
+    command, has_rival = trial.start(), trial.dice.random() < 0.5
+    trial.await_moment()
+    with ExitStack() as stack:
+        with _suspended(command):
+            trial.rig.postgres.kill()
+            trial.rig.postgres.start()
+            if has_rival:
+                stack.enter_context(stack.enter_context(open_workspace(trial.path)).registry.exclusively())
+            before = audit.step_counts(trial.path)
+        trial.ends(0, 2, saying="lost its lock") if has_rival else trial.ends(0)
+        if has_rival and audit.step_counts(trial.path) != before:
+            trial.problems.append("it wrote while another run held the lock")
+    if has_rival and trial.outcome != STOPPED:
+        raise TooLate  # It had made its last transaction.
+
+
+@contextmanager
+def _suspended(command: Command) -> Iterator[None]:
+    with suppress(ProcessLookupError):
+        os.kill(command.pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(command.pid, signal.SIGCONT)
+
+
+def store_throttled(trial: Trial) -> None:
+    """The store refuses every request for some seconds, and the run must go on.
+
+    Then it refuses to read episodes that the registry doesn't know, and `prowl gc` must stop and keep them.
+    """
+    trial.prepare(trial.rig.behind_proxy())
+    proxy, command, refusals = trial.rig.proxy, trial.start(), itertools.cycle(THROTTLES)
+    trial.await_moment()
+    try:
+        proxy.refused, proxy.rule = 0, lambda request: next(refusals)
+        wait_for(lambda: proxy.refused or not command.running, 300, "a request to the store")
+        time.sleep(trial.dice.uniform(2, 5))
+        proxy.rule = None
+        trial.ends(0)
+        if not proxy.refused:
+            raise TooLate
+        with open_workspace(trial.path) as workspace:
+            digest = workspace.store.put(b"PAR1 stands for episodes that a restored registry doesn't know.")
+            proxy.rule = lambda request: next(refusals) if request.command == "GET" and digest in request.path else None
+            gc = Command(trial.path, ["gc", "--apply"], trial.path.with_name("gc.txt"))
+            if gc.wait() != 1 or "when it is back" not in gc.output:
+                trial.problems.append(f"gc didn't report the outage, and said: {gc.output[-300:]}")
+            if digest not in workspace.store.sizes():
+                trial.problems.append("gc deleted episodes that it couldn't read")
+    finally:
+        proxy.rule = None
 
 
 def own_minio_dies(trial: Trial) -> None:
@@ -155,7 +216,7 @@ def _reference_fails(fault: str, saying: str, trial: Trial) -> None:
 
 
 def two_runs(trial: Trial) -> None:
-    """They start together. One does the work, and the other is refused, or finds it done."""
+    """Two runs start together. One does the work, and the other is refused, or finds it done."""
     trial.prepare()
     both = [trial.start(), trial.start()]
     winner, trial.command = sorted(both, key=Command.wait)
@@ -173,10 +234,10 @@ class Kind:
     possible: Callable[[], bool] = lambda: True
 
 
-_EVERY = (*_LONG, *(each for each in STAGES if each not in _LONG))
-_STORED = tuple(each for each in _LONG if each != "captures")
+_EVERY = (*_LONG, *(stage for stage in STAGES if stage not in _LONG))
+_STORED = tuple(stage for stage in _LONG if stage != "captures")
 KINDS = {
-    "kill": Kind(kill, 33, (*_EVERY, START)),
+    "kill": Kind(kill, 29, (*_EVERY, START)),
     "ctrl_c": Kind(ctrl_c, 10, _EVERY),
     "cancel_in_ui": Kind(cancel_in_ui, 3, ("agents", "failure_set", "world_model")),
     "runner_dies": Kind(partial(_worker_dies, "ray::TensorEnvRunner", "agents.runners=1", False), 3, ("agents",)),
@@ -184,7 +245,9 @@ KINDS = {
     "instance_dies": Kind(partial(_worker_dies, "ray::Worker", "world.workers=2", True), 3, _PLAYING),
     "minio_stops": Kind(minio_stops, 6, _LONG),
     "own_minio_dies": Kind(own_minio_dies, 3, _LONG),
-    "postgres_stops": Kind(postgres_stops, 7, _LONG),
+    "store_throttled": Kind(store_throttled, 3, _LONG),
+    "postgres_stops": Kind(postgres_stops, 5, _LONG),
+    "postgres_restarts": Kind(postgres_restarts, 3, _LONG),
     "disk_fills": Kind(disk_fills, 8, (*_LONG, "renderer"), mounts.possible),
     "truncated": Kind(partial(_object_damaged, _truncate), 4, _STORED),
     "flipped_bit": Kind(partial(_object_damaged, _flip), 4, _STORED),

@@ -1,4 +1,4 @@
-"""A small run, saved before each of its stages, so that any one stage can be run again and again."""
+"""The rig saves a small run before each of its stages, so that any one stage can be run again and again."""
 
 import itertools
 import shutil
@@ -12,6 +12,7 @@ from infra.registry.tables import StageResult
 from prowl.bench import troubled
 from prowl.bench.commands import Command, environment
 from prowl.bench.faults import audit
+from prowl.bench.rigs.proxy import S3Proxy
 from prowl.bench.rigs.storage import Minio, Postgres
 from prowl.config.reading import read_overrides
 from prowl.operations.maintenance import copying
@@ -33,12 +34,13 @@ SETTINGS = (
     "test.episodes=0",
     "cycles=2",  # the second is never run. Its share of the budget pays for what faults waste.
 )
+_BUCKET = "trials"
 _LATER = {"renderer": ["cycles=1", "renderer.enabled=true"], "test_report": ["cycles=1", "test.episodes=20"]}
 
 
 @dataclass(frozen=True)
-class Clean:
-    """A stage that nothing disturbed."""
+class UndisturbedStage:
+    """This is the result of a stage without a fault, with which a trial is compared."""
 
     seconds: float
     contents: dict[str, str]
@@ -48,20 +50,25 @@ class Clean:
 class Rig:
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder, self._stack, self._numbers = folder, stack, itertools.count()
-        self._clean: dict[tuple[str, ...], Clean] = {}
+        self._clean: dict[tuple[str, ...], UndisturbedStage] = {}
         stack.enter_context(environment({troubled.CONTROL_VARIABLE: str(folder)}))
         (folder / troubled.TALLY).touch()
 
     @property
     def steps_taken(self) -> int:
-        """By the reference's own count."""
+        """This is the number of real steps by the reference's own count."""
         return (self.folder / troubled.TALLY).stat().st_size
 
     @cached_property
     def minio(self) -> Minio:
         server = self._stack.enter_context(Minio())
         self._stack.enter_context(environment(server.client_settings()))
+        server.create_bucket(_BUCKET)
         return server
+
+    @cached_property
+    def proxy(self) -> S3Proxy:
+        return self._stack.enter_context(S3Proxy(self.minio.port))
 
     @cached_property
     def postgres(self) -> Postgres:
@@ -70,11 +77,19 @@ class Rig:
         return server
 
     def on_servers(self) -> list[str]:
-        """All such trials share one bucket and one database."""
-        return ["store.url=s3://trials", f"store.endpoint={self.minio.endpoint}", f"registry.url={self.postgres.url}"]
+        """Returns the settings of a workspace on MinIO and PostgreSQL. All trials share a bucket and a database."""
+        return [
+            f"store.url=s3://{_BUCKET}",
+            f"store.endpoint={self.minio.endpoint}",
+            f"registry.url={self.postgres.url}",
+        ]
+
+    def behind_proxy(self) -> list[str]:
+        """Returns the settings of a workspace that reaches MinIO through the proxy."""
+        return [f"store.url=s3://{_BUCKET}", f"store.endpoint={self.proxy.endpoint}"]
 
     def before(self, stage: str, storage: Sequence[str] = ()) -> Path:
-        """A new workspace in which that stage is next."""
+        """Returns a new workspace in which that stage is next."""
         path = self.folder / f"trial-{next(self._numbers)}" / "workspace"
         path.parent.mkdir()
         if stage not in (START, STAGES[0]):
@@ -91,15 +106,15 @@ class Rig:
         output = path.with_name(f"output-{next(self._numbers)}.txt")
         return Command(path, ["run", *first, *arguments, *settings], output, small_disk=small_disk)
 
-    def clean(self, stage: str, settings: Sequence[str] = ()) -> Clean:
+    def clean(self, stage: str, settings: Sequence[str] = ()) -> UndisturbedStage:
         if stage == START:
-            return Clean(1.5, (first := self.clean(STAGES[0], settings)).contents, first.workspace)
+            return UndisturbedStage(1.5, (first := self.clean(STAGES[0], settings)).contents, first.workspace)
         if (key := (stage, *settings)) not in self._clean:
             path = self.before(stage)
             self.run(path, stage, settings).require_success()
             with open_workspace(path) as workspace, workspace.registry.transaction() as tx:
                 seconds = tx.all(StageResult, stage=stage)[0].result["seconds"]
-            self._clean[key] = Clean(seconds, audit.contents(path), path)
+            self._clean[key] = UndisturbedStage(seconds, audit.contents(path), path)
         return self._clean[key]
 
     def discard(self, path: Path) -> None:

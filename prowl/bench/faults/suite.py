@@ -1,4 +1,4 @@
-"""Choosing the faults, and adding up what came of them."""
+"""The suite chooses the faults, injects them, and adds up what came of them."""
 
 import random
 import time
@@ -19,17 +19,17 @@ _TRIES = 12  # to land a fault before its stage ends
 
 
 def plan(count: int, names: Sequence[str]) -> list[tuple[str, str]]:
-    """Kinds and stages. Each kind comes once before any comes twice, and then by its share."""
-    if unknown := [each for each in names if each not in KINDS]:
+    """Returns pairs of a kind and a stage. Each kind comes once before any comes twice, and then by its share."""
+    if unknown := [name for name in names if name not in KINDS]:
         raise ProwlError(f"There is no fault {unknown[0]!r}. Kinds: {', '.join(KINDS)}.")
-    if not (usable := [each for each in names or KINDS if KINDS[each].possible()]):
+    if not (usable := [name for name in names or KINDS if KINDS[name].possible()]):
         raise ProwlError("Filling a disk needs user namespaces, which this system doesn't allow.")
     turns = sorted(((turn, name) for name in usable for turn in range(count)), key=lambda e: e[0] / KINDS[e[1]].share)
     return [(name, KINDS[name].stages[turn % len(KINDS[name].stages)]) for turn, name in turns[:count]]
 
 
 def inject(rig: Rig, orphans: Orphans, name: str, stage: str, seed: str) -> Document:
-    """The folder of a trial that finds a problem is kept."""
+    """Runs one trial, and keeps its folder if it finds a problem."""
     started, dice = time.monotonic(), random.Random(seed)
     rig.clean(stage)
     for _ in range(_TRIES):
@@ -45,7 +45,7 @@ def inject(rig: Rig, orphans: Orphans, name: str, stage: str, seed: str) -> Docu
                 continue
         except EXPECTED as error:
             trial.problems.append(str(error))
-        problems = trial.problems + [f"left running: {each}" for each in strays]
+        problems = trial.problems + [f"left running: {stray}" for stray in strays]
         if not problems:
             rig.discard(trial.path)
         report = {"kind": name, "stage": stage, "outcome": trial.outcome, "said": trial.said, "problems": problems}
@@ -54,7 +54,7 @@ def inject(rig: Rig, orphans: Orphans, name: str, stage: str, seed: str) -> Docu
 
 
 def measure(folder: Path, faults: Sequence[tuple[str, str]], seed: int, tell: Callable[[str], None]) -> Document:
-    """`lost` counts the trials that failed any check."""
+    """Runs the trials. The figure `lost` counts those that failed any check."""
     started, trials = time.monotonic(), []
     with ExitStack() as stack:
         orphans, rig = stack.enter_context(Orphans()), Rig(folder, stack)
@@ -62,11 +62,11 @@ def measure(folder: Path, faults: Sequence[tuple[str, str]], seed: int, tell: Ca
             trials.append(trial := inject(rig, orphans, name, stage, f"{seed} {number}"))
             verdict = f"FAILED: {'; '.join(trial['problems'])}" if trial["problems"] else trial["outcome"]
             tell(f"{number} of {len(faults)}, {name} in {stage}: {verdict} ({trial['seconds']} s)")
-    outcomes = Counter(each["outcome"] for each in trials if not each["problems"])
+    outcomes = Counter(trial["outcome"] for trial in trials if not trial["problems"])
     figures = {
         "injected": len(trials),
-        "lost": sum(bool(each["problems"]) for each in trials),
-        "kinds": len({each["kind"] for each in trials}),
+        "lost": sum(bool(trial["problems"]) for trial in trials),
+        "kinds": len({trial["kind"] for trial in trials}),
         "recovered_in_the_run": outcomes[RECOVERED],
         "resumed_by_the_next_run": outcomes[STOPPED],
         "seconds": time.monotonic() - started,

@@ -1,4 +1,4 @@
-"""One fault in one stage, and the checks that every kind of fault must pass."""
+"""A trial is one fault in one stage, with the checks that every kind of fault must pass."""
 
 import random
 import signal
@@ -33,7 +33,7 @@ class Trial:
         """`settings` are those of every run. Unless they give the `same_result`, they get a clean run of their own."""
         self.settings, self.clean = settings, self.rig.clean(self.stage, () if same_result else settings)
         self.path = self.rig.before(self.stage, storage)
-        self._first = self._at_fault = audit.books(self.path)
+        self._first = self._at_fault = audit.step_counts(self.path)
         self._taken_first = self.rig.steps_taken
 
     def start(self, *, small_disk: bool = False) -> Command:
@@ -42,7 +42,7 @@ class Trial:
         return self.command
 
     def await_moment(self, *, at_work: bool = False) -> None:
-        """A random one: anywhere in the stage or, half the time, soon after its first checkpoint or real steps.
+        """Waits for a random moment of the stage, half the time soon after its first checkpoint or real steps.
 
         So small a stage is mostly start-up, where there is little to lose.
         """
@@ -53,7 +53,7 @@ class Trial:
             seconds = 0.2 if at_work else min(seconds, 2)
         time.sleep(self.dice.uniform(0, seconds))
         if not self._small_disk:
-            self._at_fault = audit.books(self.path)
+            self._at_fault = audit.step_counts(self.path)
         if not command.running or command.has_logged(f"{mark}SUCCESS"):
             command.wait()
             raise TooLate
@@ -63,7 +63,7 @@ class Trial:
         code, output = self.command.wait(300), self.command.output
         if self._small_disk:
             after_small_disk(self.path)
-        lines = [each for each in output.splitlines() if each.startswith(("Error:", "Interrupted."))]
+        lines = [line for line in output.splitlines() if line.startswith(("Error:", "Interrupted."))]
         self.outcome, self.said = STOPPED if code else RECOVERED, " ".join(lines)
         clear = len(lines) == (code > 0) and (code <= 0 or saying in self.said) and "Traceback" not in output
         if code not in codes or not (clear or code == -signal.SIGKILL):
@@ -73,7 +73,7 @@ class Trial:
         """The next run must finish the stage as if nothing had happened."""
         self.problems += audit.flaws(self.path)
         made = audit.contents(self.path) if self.stage == "promotion" else {}
-        between, taken = audit.books(self.path), self.rig.steps_taken
+        between, taken = audit.step_counts(self.path), self.rig.steps_taken
         self.rig.run(self.path, self.stage, self.settings).require_success()
         self.problems += [*audit.flaws(self.path), *audit.leftovers(self.path), *self._losses(between, taken)]
         if "stage promotion" not in made:  # if it had committed, that run went on to another cycle
@@ -85,8 +85,8 @@ class Trial:
         time.sleep(0.05)
         return self.rig.steps_taken > self._taken_first + _PAST_THE_PROBE or audit.has_checkpoint(self.path)
 
-    def _losses(self, between: audit.Books, taken_between: int) -> Iterator[str]:
-        last, taken = audit.books(self.path), self.rig.steps_taken
+    def _losses(self, between: audit.StepCounts, taken_between: int) -> Iterator[str]:
+        last, taken = audit.step_counts(self.path), self.rig.steps_taken
         if not self._at_fault.batches <= between.batches <= last.batches:
             yield "stored episodes were lost"
         if extra := taken - taken_between - (last.stored - between.stored) - (last.unkept - between.unkept):

@@ -1,1 +1,1 @@
-"""A rig is a throw-away server on loopback, for tests and fault trials."""
+"""Tests and fault trials start these throw-away servers on loopback."""

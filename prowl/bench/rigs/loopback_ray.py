@@ -1,4 +1,4 @@
-"""This runs Ray's command line on loopback alone. Unchanged, it refuses a second node or listens on every interface."""
+"""Runs Ray's command line on loopback alone. By itself, Ray refuses a second node or listens on every interface."""
 
 from infra.ports import LOOPBACK
 from infra.ray_cluster import without_dashboard_process

@@ -1,4 +1,4 @@
-"""`python mounts.py FOLDER COMMAND...` gives one process tree an empty disk of its own. It needs no root."""
+"""Mounts an empty disk that only one process tree sees, without root: `python mounts.py FOLDER COMMAND...`."""
 
 import ctypes
 import os
@@ -11,7 +11,7 @@ _NEW_USER, _NEW_MOUNTS = 0x10000000, 0x00020000
 
 
 def cover(folder: Path, megabytes: int = 1) -> None:
-    """Mounts an empty disk over the folder, for this process, which must have one thread, and those that it starts."""
+    """Mounts the disk over the folder, for this process, which must have one thread, and those that it starts."""
     libc, user, group = ctypes.CDLL(None, use_errno=True), os.getuid(), os.getgid()
     if libc.unshare(_NEW_USER | _NEW_MOUNTS):
         raise OSError(ctypes.get_errno(), "no user namespace")

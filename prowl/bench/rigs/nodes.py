@@ -1,4 +1,4 @@
-"""These are the nodes of a Ray cluster on this machine, each in a working folder of its own."""
+"""These nodes form a Ray cluster on this machine, each in a working folder of its own."""
 
 import secrets
 import sys
@@ -39,7 +39,7 @@ class _Node(Server):
 
 
 class Head(_Node):
-    """It offers no CPU, so all work goes to the other nodes."""
+    """The head offers no CPU, so all work goes to the other nodes."""
 
     name = "Ray's head"
 
@@ -57,7 +57,7 @@ class WorkerNode(_Node):
     name = "A Ray node"
 
     def __init__(self, head: Head, cpus: int, hidden: Path) -> None:
-        """Where the system allows, it can't see the `hidden` folder."""
+        """Where the system allows, the node can't see the `hidden` folder."""
         super().__init__()
         self.address, self.token, self._cpus, self._hidden = head.address, head.token, cpus, hidden
 

@@ -16,7 +16,7 @@ import psutil
 from infra.conda import find_program
 from infra.errors import InfraError, ServiceError
 from infra.locks import open_lock
-from infra.services import start_kept
+from infra.services import start_supervised
 
 FOLDER_PREFIX = "prowl-server-"
 _START_S = 120
@@ -35,7 +35,7 @@ class Server:
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX))
-        self._keeper: subprocess.Popen[bytes] | None = None
+        self._supervisor: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -51,20 +51,22 @@ class Server:
 
     def start(self) -> None:
         log, deadline = self.folder / "server.log", time.monotonic() + _START_S
-        self._keeper = start_kept(self.command(), self.folder / "users.lock", log, os.environ | self.settings())
+        self._supervisor = start_supervised(
+            self.command(), self.folder / "users.lock", log, os.environ | self.settings()
+        )
         while not self.ready():
-            if self._keeper.poll() is not None or time.monotonic() > deadline:
+            if self._supervisor.poll() is not None or time.monotonic() > deadline:
                 raise ServiceError(f"{self.name} didn't start: {log.read_text(errors='replace')[-500:]}")
             time.sleep(0.1)
 
     def kill(self) -> None:
         """Kills the server with no warning, as when its machine is lost."""
-        if self._keeper and self._keeper.poll() is None:
-            processes = psutil.Process(self._keeper.pid).children(recursive=True)
+        if self._supervisor and self._supervisor.poll() is None:
+            processes = psutil.Process(self._supervisor.pid).children(recursive=True)
             for process in processes:
                 with suppress(psutil.Error):
                     process.kill()
-            self._keeper.wait()
+            self._supervisor.wait()
             for process in processes:
                 with suppress(psutil.NoSuchProcess):
                     while process.status() != psutil.STATUS_ZOMBIE:
@@ -74,7 +76,7 @@ class Server:
         raise NotImplementedError
 
     def settings(self) -> Mapping[str, str]:
-        """Returns the server's environment variables."""
+        """Returns the server's own environment variables."""
         return {}
 
     def ready(self) -> bool:

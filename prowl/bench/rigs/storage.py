@@ -1,4 +1,4 @@
-"""These rigs run PostgreSQL, MinIO and SeaweedFS."""
+"""These classes run real PostgreSQL, MinIO and SeaweedFS servers."""
 
 import os
 import secrets
@@ -53,6 +53,7 @@ class Postgres(Server):
             "",
             "-c",
             "dynamic_shared_memory_type=mmap",
+            "-F",  # A killed process loses nothing without fsync, and syncing every database slows each restart.
         ]
         return [*self._as_user, str(self._programs / "postgres"), *options]
 
@@ -71,6 +72,9 @@ class S3Server(Server):
         store = S3Store(self.endpoint, bucket, prefix, StaticProvider(*self._keys))
         store.ensure_bucket()
         return store
+
+    def create_bucket(self, bucket: str) -> None:
+        self.store(bucket, "")
 
     def client_settings(self) -> dict[str, str]:
         return dict(zip(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), self._keys, strict=True))

@@ -11,7 +11,7 @@ import ray
 
 from infra import ray_cluster
 from infra.errors import Interrupted, ServiceError, Unavailable
-from infra.patience import Patience
+from infra.retrying import RetryPolicy
 from prowl.config.schema import RecoveryConfig, WorldConfig
 from prowl.execution.instances.shipping import Code
 from prowl.execution.instances.worker import Worker, packed
@@ -37,7 +37,7 @@ class Pool:
     def __init__(self, config: WorldConfig, code: Code, recovery: RecoveryConfig, tell: Tell | None = None) -> None:
         self.window = 2 * config.workers  # so that one long episode doesn't idle the rest
         self._config, self._code, self._retries, self._log = config, ray.put(code), recovery.retries, tell or _LOG.info
-        self._patience = Patience(recovery.patience_s, self._log)
+        self._retry_policy = RetryPolicy(recovery.patience_s, self._log)
         self._slots, self._placing = [_Slot() for _ in range(config.workers)], threading.Lock()
         self._idle: queue.LifoQueue[_Slot] = queue.LifoQueue()
         for slot in self._slots:
@@ -92,7 +92,7 @@ class Pool:
                 return str(slot.node)
 
         if slot.actor is None:
-            node = ray_cluster.on_node(self._patience(place))
+            node = ray_cluster.on_node(self._retry_policy(place))
             slot.actor = ray.remote(Worker).options(num_cpus=0, scheduling_strategy=node).remote()
             _answer(slot.actor.open.remote(self._config, self._code), stop)
 

@@ -1,1 +1,1 @@
-"""Looking after a workspace: checking, mending, copying and pruning it."""
+"""These operations check, mend, copy and prune a workspace."""

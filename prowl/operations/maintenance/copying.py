@@ -1,4 +1,4 @@
-"""Copying a workspace, whole, to any store and registry. A backup is a copy that needs no server."""
+"""A workspace can be copied, whole, to any store and registry. A backup is a copy that needs no server."""
 
 import json
 import sqlite3
@@ -12,6 +12,7 @@ import sqlalchemy as sql
 
 from infra.errors import Damaged
 from infra.files import write_atomically
+from infra.registry import sqlite
 from infra.registry.database import Database
 from infra.registry.tables import (
     CaptureImport,
@@ -68,10 +69,10 @@ def copy(
         marks = [_digest(rows), _settings_digest(record)]
         write_atomically(target / _NOTE, json.dumps(note | {"unused": note["unused"] + marks}).encode())
         with made.registry.transaction() as tx:
-            for table, each in rows.items():
+            for table, table_rows in rows.items():
                 tx.session.execute(table.delete().where(table.c.workspace == record.id))
-                if each:
-                    tx.session.execute(table.insert(), [row | {"workspace": record.id} for row in each])
+                if table_rows:
+                    tx.session.execute(table.insert(), [row | {"workspace": record.id} for row in table_rows])
         record.write(target)
         write_atomically(target / _NOTE, json.dumps(note | {"unused": marks}).encode())
         counts = {"objects": len(objects), "copied": copied, "damaged": damaged}
@@ -79,18 +80,18 @@ def copy(
 
 
 def _copy_objects(source: Store, target: Store, objects: list[Document], progress: Progress) -> tuple[int, list[str]]:
-    """How many were new or rotten in the target, and the labels of those that are whole in neither."""
+    """Returns how many objects were copied, and the labels of those that are whole in neither store."""
     copied, damaged = 0, []
-    for index, each in enumerate(objects):
+    for index, row in enumerate(objects):
         progress("Copying objects", index, len(objects))
         with suppress(Damaged):
-            target.get(each["digest"])
+            target.get(row["digest"])
             continue
         try:
-            target.put(source.get(each["digest"]))
+            target.put(source.get(row["digest"]))
             copied += 1
         except Damaged:
-            damaged.append(each["label"])
+            damaged.append(row["label"])
     return copied, damaged
 
 
@@ -108,9 +109,9 @@ def _note(source: Workspace, target: Path) -> Document:
 
 
 def _record(source: Workspace, own_id: str, storage: Settings, tell: Callable[[str], None]) -> Record:
-    """The world's settings are passed on as they are: they may name variables that aren't set here."""
+    """Returns the copy's record. The world's settings stay unresolved, as they may name variables that aren't set."""
     settings = source.record.choices.updated(None, storage).settings or {}
-    plain = replace(source.record.choices, settings={key: each for key, each in settings.items() if key != "world"})
+    plain = replace(source.record.choices, settings={key: value for key, value in settings.items() if key != "world"})
     config, kept = plain.resolve(), plain.to_save(has_begun(settings))
     preparing.pass_on_password(config, kept.resolve(), tell)
     kind = preparing.store_kind(config.store.url, tell) if "url" in storage.get("store", {}) else source.record.store
@@ -118,7 +119,7 @@ def _record(source: Workspace, own_id: str, storage: Settings, tell: Callable[[s
 
 
 def _unused(earlier: Workspace, made: Workspace, note: Document) -> Rows:
-    places = ((each.store_url, each.plain_config.registry.url) for each in (earlier, made))
+    places = ((workspace.store_url, workspace.plain_config.registry.url) for workspace in (earlier, made))
     if len(set(places)) > 1:
         raise ProwlError(f"{made.path} is a copy with another store or registry. Name a new folder.")
     rows = _rows(earlier.registry)
@@ -130,24 +131,24 @@ def _unused(earlier: Workspace, made: Workspace, note: Document) -> Rows:
 
 
 def _on_top_of(earlier: Rows, rows: Rows, target: Path) -> Rows:
-    """An update takes nothing from a copy, so that keeps the weights which the source has pruned since."""
+    """Merges the source's rows into a copy's, which keeps the weights that the source has pruned since."""
 
     def keys(of: Rows, row: type[Row], *columns: str) -> set[tuple[Any, ...]]:
-        return {tuple(each[name] for name in columns) for each in of[_table(row)]}
+        return {tuple(record[name] for name in columns) for record in of[_table(row)]}
 
     for row, column in ((EpisodeBatch, "digest"), (Version, "manifest"), (CaptureImport, "manifest")):
         if keys(earlier, row, column) - keys(rows, row, column):
             raise ProwlError(f"{target} holds episodes or versions that this workspace has lost. Name a new folder.")
     whole = keys(earlier, Version, "name", "version") - keys(earlier, Pruned, "name", "version")
-    objects = {each["digest"]: each for of in (earlier, rows) for each in of[_table(StoredObject)]}
+    objects = {record["digest"]: record for of in (earlier, rows) for record in of[_table(StoredObject)]}
     return rows | {
         _table(StoredObject): list(objects.values()),
-        _table(Pruned): [each for each in rows[_table(Pruned)] if (each["name"], each["version"]) not in whole],
+        _table(Pruned): [record for record in rows[_table(Pruned)] if (record["name"], record["version"]) not in whole],
     }
 
 
 def _rows(registry: Database) -> Rows:
-    """Without checkpoints of unfinished stages, which a running cycle drops as it goes."""
+    """Reads all rows but the checkpoints of unfinished stages, which a running cycle drops as it goes."""
     with registry.snapshot() as connection:
         return {
             table: [
@@ -164,10 +165,13 @@ def _table(row: type[Row]) -> sql.Table:
 
 
 def _digest(rows: Rows) -> str:
-    """The same in any database, and after a migration that adds tables or empty columns."""
+    """Returns a digest that is the same in any database, and after a migration that adds tables or empty columns."""
     lines = (
         json.dumps(
-            [table.name, {key: each for key, each in row.items() if each is not None} | {"workspace": 0, "created": 0}],
+            [
+                table.name,
+                {key: value for key, value in row.items() if value is not None} | {"workspace": 0, "created": 0},
+            ],
             sort_keys=True,
         )
         for table in rows
@@ -181,10 +185,10 @@ def _settings_digest(record: Record) -> str:
 
 
 def _copy_history(source: Path, target: Path) -> None:
-    """Dagster's runs and settings, but not its schedules, so that automation is off in the copy."""
+    """Copies Dagster's runs and settings, but not its schedules, so that automation is off in the copy."""
     if (source / "dagster.yaml").exists() and not (target / "dagster.yaml").exists():
         write_atomically(target / "dagster.yaml", (source / "dagster.yaml").read_bytes(), private=True)
     for file in source.glob("history/**/*.db"):
         (copied := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(file, timeout=30)) as reading, closing(sqlite3.connect(copied)) as writing:
+        with closing(sqlite.connect(file, timeout=30)) as reading, closing(sqlite3.connect(copied)) as writing:
             reading.backup(writing)

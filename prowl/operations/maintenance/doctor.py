@@ -1,15 +1,16 @@
-"""`prowl doctor`: each check returns what it found, or raises an error that says how to mend it."""
+"""Each check of `prowl doctor` returns what it found, or raises an error that says how to mend it."""
 
 import importlib.metadata
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from infra import ray_cluster
-from infra.errors import Damaged, InfraError, ServiceError
+from infra.errors import Damaged, InfraError, NotFound, ServiceError
 from infra.locks import is_held
+from infra.registry import sqlite
 from infra.registry.tables import Alias
 from prowl import paths
 from prowl.config.layers import Choices
@@ -21,6 +22,7 @@ from prowl.workspace import Record, Workspace, catalogue, external_store, models
 
 _DISTRIBUTION = "prowl-cotrain"
 _LEAST_FREE_GB = 1
+_CHECKS = ("packages", "disk", "store", "registry", "champions", "reference", "hardware", "cluster", "lock")
 
 
 @dataclass(frozen=True)
@@ -28,24 +30,25 @@ class Finding:
     check: str
     ok: bool
     detail: str
+    warning: bool = False
 
 
 def examine(path: Path, choices: Choices) -> Iterator[Finding]:
-    """It creates no workspace, and takes no real step."""
+    """Runs every check. It creates no workspace, and takes no real step."""
     with ExitStack() as stack:
-        patient = _Patient(path, choices, stack)
-        checks: list[Callable[[], str]] = [patient.packages, patient.disk, patient.store, patient.registry]
-        checks += [patient.champions, patient.reference, patient.hardware, patient.cluster, patient.lock]
-        for check in checks:
+        checks = _Checks(path, choices, stack)
+        for name in _CHECKS:
             try:
-                yield Finding(check.__name__, True, check())
+                detail = getattr(checks, name)()
+                warning = sqlite.network_warning(checks.config.registry.url, path) if name == "registry" else None
+                yield Finding(name, True, f"{detail}. {warning}" if warning else detail, bool(warning))
             except EXPECTED as error:
-                yield Finding(check.__name__, False, " ".join([str(error), *getattr(error, "__notes__", ())]))
+                yield Finding(name, False, " ".join([str(error), *getattr(error, "__notes__", ())]))
 
 
-class _Patient:
+class _Checks:
     def __init__(self, path: Path, choices: Choices, stack: ExitStack) -> None:
-        self._path, self._config, record = path, choices.resolve(), Record.read(path)
+        self._path, self.config, record = path, choices.resolve(), Record.read(path)
         if record:
             record = Record(record.id, record.store, record.code_folder, choices.preset, choices.settings or {})
         self._workspace = Workspace(path, record, stack) if record else None
@@ -53,22 +56,24 @@ class _Patient:
     def packages(self) -> str:
         from packaging.requirements import Requirement
 
-        for each in map(Requirement, importlib.metadata.requires(_DISTRIBUTION) or ()):
-            found = _version(each.name)
-            if not each.marker and not (found and each.specifier.contains(found, prereleases=True)):
-                raise ProwlError(f"Prowl needs {each}, and has {found or 'none'}. Run: pip install '{each}'")
+        for requirement in map(Requirement, importlib.metadata.requires(_DISTRIBUTION) or ()):
+            found = _version(requirement.name)
+            if not requirement.marker and not (found and requirement.specifier.contains(found, prereleases=True)):
+                raise ProwlError(
+                    f"Prowl needs {requirement}, and has {found or 'none'}. Run: pip install '{requirement}'"
+                )
         if _version("openai-agents"):
             raise ProwlError("openai-agents also installs `agents`. Give Prowl an environment of its own.")
         return ", ".join(f"{name} {version}" for name, version in _versions().items())
 
     def disk(self) -> str:
-        folder = next(each for each in (self._path, *self._path.parents) if each.exists())
+        folder = next(folder for folder in (self._path, *self._path.parents) if folder.exists())
         if (free := shutil.disk_usage(folder).free / 1e9) < _LEAST_FREE_GB:
             raise ServiceError(f"Only {free:.2f} GB is free in {folder}. Free some, or see `prowl gc`.")
         return f"{free:,.0f} GB free in {folder}"
 
     def store(self) -> str:
-        url = self._config.store.url
+        url = self.config.store.url
         try:
             if self._workspace:
                 store = self._workspace.store
@@ -78,10 +83,10 @@ class _Patient:
                 return f"{store.url} takes writes"
             if url.startswith("s3://"):
                 bucket, _, prefix = url.removeprefix("s3://").partition("/")
-                exists = external_store(self._config.store, bucket, prefix).has_bucket()
-                return f"The server answers, and bucket {bucket} {'exists' if exists else 'will be made'}"
+                external_store(self.config.store, bucket, prefix).require_bucket()
+                return f"The server answers, and bucket {bucket} exists"
         except InfraError as error:
-            if url.startswith("s3://"):
+            if url.startswith("s3://") and not isinstance(error, NotFound):
                 error.add_note("Check store.endpoint, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
             raise
         if (kind := preparing.store_kind(url, lambda message: None)) == "minio":
@@ -93,15 +98,15 @@ class _Patient:
     def registry(self) -> str:
         from infra.registry.database import Database
 
-        if not self._workspace and not self._config.registry.url:
+        if not self._workspace and not self.config.registry.url:
             return "A new workspace will use an SQLite file"
         try:
             if not self._workspace:
-                with closing(Database(str(self._config.registry.url), "", migrate=False)) as unused:
+                with closing(Database(str(self.config.registry.url), "", migrate=False)) as unused:
                     return f"{unused.name} answers"
             registry = self._workspace.registry
         except ServiceError as error:
-            if self._config.registry.url:
+            if self.config.registry.url:
                 error.add_note("Check that the server is up, and registry.url and PGPASSWORD.")
             raise
         if problem := registry_problem(self._workspace):
@@ -114,44 +119,44 @@ class _Patient:
             return "There is no workspace yet"
         with workspace.registry.transaction() as tx:
             aliases = tx.all(Alias, alias="champion")
-        for each in aliases:
+        for alias in aliases:
             try:
-                version = models.numbered(workspace, each.name, each.version)
-                (catalogue.record_of if each.name.startswith(COMPILED) else models.load)(workspace, version)
+                version = models.numbered(workspace, alias.name, alias.version)
+                (catalogue.record_of if alias.name.startswith(COMPILED) else models.load)(workspace, version)
             except Damaged as error:
                 error.add_note("Run `prowl verify --mend-from BACKUP`.")
                 raise
-        return "Loaded " + ", ".join(f"{each.name}@v{each.version}" for each in aliases) if aliases else "None yet"
+        return "Loaded " + ", ".join(f"{alias.name}@v{alias.version}" for alias in aliases) if aliases else "None yet"
 
     def reference(self) -> str:
-        if self._config.offline:
+        if self.config.offline:
             return "There is none: this workspace learns from its captures"
         from prowl.worlds.opening import open_world
 
-        with open_world(self._path, self._config) as opened:
+        with open_world(self._path, self.config) as opened:
             return f"{opened.name} builds and resets, with {len(opened.spec.participants)} agents"
 
     def hardware(self) -> str:
         import torch
 
         try:
-            preparing.require_hardware(self._config)
+            preparing.require_hardware(self.config)
         except ProwlError as error:
             error.add_note("Ask for less, or name a cluster in ray.address.")
             raise
         return f"{torch.get_num_threads()} threads and {torch.cuda.device_count()} GPUs here"
 
     def cluster(self) -> str:
-        if not (address := self._config.ray.address):
+        if not (address := self.config.ray.address):
             return "Each run starts a private Ray"
         import ray
 
         from prowl.execution.instances.shipping import code_of
 
-        folder = preparing.code_folder(self._path, self._config)
-        code_of(self._config.world, folder, shared_files=False, policies=self._config.own_policies)
+        folder = preparing.code_folder(self._path, self.config)
+        code_of(self.config.world, folder, shared_files=False, policies=self.config.own_policies)
         with ray_cluster.connected(address), ray_cluster.remote_errors("The check"):
-            ray_resources.require_cluster(self._config)
+            ray_resources.require_cluster(self.config)
             for node in (nodes := ray_cluster.working_nodes()):
                 task = ray.remote(_versions).options(
                     num_cpus=0, scheduling_strategy=ray_cluster.on_node(node["NodeID"])
@@ -171,7 +176,7 @@ def _versions() -> dict[str, str | None]:
 
 
 def _version(name: str) -> str | None:
-    """Without a build's suffix: a head with torch for CPU may lead workers with torch for CUDA."""
+    """Returns a version without its build's suffix: a head with torch for CPU may lead workers with torch for CUDA."""
     try:
         return importlib.metadata.version(name).partition("+")[0]
     except importlib.metadata.PackageNotFoundError:

@@ -1,4 +1,4 @@
-"""Whether a workspace's objects are intact, and mending those that aren't."""
+"""`prowl verify` checks that a workspace's objects are intact, and mends those that aren't."""
 
 from contextlib import suppress
 
@@ -34,17 +34,17 @@ def registry_problem(workspace: Workspace) -> str | None:
 def mend(workspace: Workspace, donor: Workspace, progress: Progress) -> Document:
     """Takes each damaged object from another workspace that has it whole."""
     report, mended = verify(workspace, progress), []
-    for each in report["damaged"]:
-        if each["digest"]:
+    for entry in report["damaged"]:
+        if entry["digest"]:
             with suppress(Damaged):
-                workspace.store.get(workspace.store.put(donor.store.get(each["digest"])))
-                mended.append(each)
-    left = [each for each in report["damaged"] if each not in mended]
-    return report | {"ok": not left, "damaged": left, "mended": [each["object"] for each in mended]}
+                workspace.store.get(workspace.store.put(donor.store.get(entry["digest"])))
+                mended.append(entry)
+    left = [entry for entry in report["damaged"] if entry not in mended]
+    return report | {"ok": not left, "damaged": left, "mended": [entry["object"] for entry in mended]}
 
 
 def registered(workspace: Workspace) -> dict[str, str]:
-    """What each object is, by digest."""
+    """Returns a label for every registered object, by digest."""
     with workspace.registry.transaction() as tx:
-        states = {each.digest: f"a checkpoint of the {each.name}" for each in tx.all(TrainingState)}
-        return states | {each.digest: each.label for each in tx.all(StoredObject)}
+        states = {row.digest: f"a checkpoint of the {row.name}" for row in tx.all(TrainingState)}
+        return states | {row.digest: row.label for row in tx.all(StoredObject)}

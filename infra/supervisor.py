@@ -1,4 +1,4 @@
-"""Runs a server for as long as anyone needs it: `python keeper.py LOCK COMMAND...`.
+"""Runs a server for as long as anyone needs it: `python supervisor.py LOCK COMMAND...`.
 
 Each user holds a shared lock on LOCK. This gets the exclusive one only when the last has gone,
 however it went, and then ends the server's whole process group. It imports only the standard library.
@@ -15,7 +15,7 @@ import time
 _GRACE_S = 10
 
 
-def keep(lock_path: str, command: list[str]) -> int:
+def supervise(lock_path: str, command: list[str]) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     server = subprocess.Popen(command, start_new_session=True)
     with open(lock_path, "a") as lock:
@@ -36,4 +36,4 @@ def keep(lock_path: str, command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(keep(sys.argv[1], sys.argv[2:]))
+    sys.exit(supervise(sys.argv[1], sys.argv[2:]))
