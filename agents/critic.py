@@ -25,15 +25,12 @@ class SharedCritic(nn.Module):
         self.mean: Tensor = nn.Buffer(torch.zeros(()))
         self.scale: Tensor = nn.Buffer(torch.zeros(()))
 
-    def features(self, values_BNF: Tensor) -> Tensor:
-        return self.encoder(values_BNF.flatten(-2))
+    def standardised(self, values_BNF: Tensor) -> Tensor:
+        return self.online(self.encoder(values_BNF.flatten(-2)))[..., 0]
 
-    def standardised(self, features: Tensor) -> Tensor:
-        return self.online(features)[..., 0]
-
-    def bootstrap(self, features: Tensor) -> Tensor:
+    def bootstrap(self, values_BNF: Tensor) -> Tensor:
         """The value by the following copy, in the units of rewards."""
-        return self.target(features)[..., 0] * self.scale + self.mean
+        return self.target(self.encoder(values_BNF.flatten(-2)))[..., 0] * self.scale + self.mean
 
     def follow_states(self, values_BNF: Tensor) -> None:
         rows_BD = values_BNF.flatten(1)
@@ -42,7 +39,7 @@ class SharedCritic(nn.Module):
     @torch.no_grad()
     def follow_values(self, values_BNF: Tensor, least_scale: Tensor) -> None:
         """Standardises by its own values of these states, which leaves every value as it was."""
-        value_B = self.bootstrap(self.features(values_BNF))
+        value_B = self.bootstrap(values_BNF)
         mean, scale = value_B.mean(), value_B.std(correction=0).maximum(least_scale)
         for last in (self.online[-1], self.target[-1]):
             assert isinstance(last, nn.Linear)

@@ -1,4 +1,4 @@
-"""The policy that value gradients train: a Gaussian over continuous actions, squashed into their bounds."""
+"""The policies that value gradients train: one for continuous actions, and one for a single choice."""
 
 import math
 
@@ -17,7 +17,10 @@ _EDGE = 0.999  # an action on its bound is read as this near to it, where tanh c
 
 
 class SquashedPolicy(PolicyNetwork):
-    """Its deviations depend on the observation. Agents of one kind share it, and each is told its own seat."""
+    """A Gaussian whose deviations depend on the observation, squashed into the actions' bounds.
+
+    Agents of one kind share it, and each is told its own seat.
+    """
 
     def __init__(self, role: Role, width: int) -> None:
         super().__init__(role, width)
@@ -54,6 +57,22 @@ class SquashedPolicy(PolicyNetwork):
 
     def action_columns(self, drawn: Tensor) -> Tensor:
         return torch.addcmul(self.centre, self.half_width, drawn.tanh())
+
+
+class ChoicePolicy(PolicyNetwork):
+    """One agent's logits, from the same layers as a `SquashedPolicy` has."""
+
+    def __init__(self, role: Role, width: int) -> None:
+        super().__init__(role, width)
+        sizes = [self.encoder.width, width, width]
+        self.actor = nn.Sequential(*normalised_layers(sizes), zero_linear(width, sum(self.choices)))
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return self.encoder(inputs)
+
+
+def policy_for(role: Role, width: int) -> PolicyNetwork:
+    return (ChoicePolicy if role.actions.choices else SquashedPolicy)(role, width)
 
 
 def squashed_entropy(log_std: Tensor, drawn: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import nn
 from agents.mixed_actions import MixedPolicy
 from agents.network import PolicyNetwork
 from agents.settings import PPO, VALUE_GRADIENTS
-from agents.squashed import SquashedPolicy
+from agents.squashed import SquashedPolicy, policy_for
 from world_model import formats
 from world_model.checkpoint import TRAINING, Checkpoint, pack, unpack
 from world_model.encoding import ColumnEncoder
@@ -44,7 +44,7 @@ class Team:
         self.spec, self.settings = spec, settings
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            policy = SquashedPolicy if settings.learner == VALUE_GRADIENTS else PolicyNetwork
+            policy = policy_for if settings.learner == VALUE_GRADIENTS else PolicyNetwork
             self.networks = [
                 (MixedPolicy if role.actions.mixed else policy)(role, settings.width) for role in spec.roles
             ]

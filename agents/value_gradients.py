@@ -1,4 +1,4 @@
-"""Value gradients: an RLlib algorithm that improves continuous actions by differentiating through the learned world.
+"""Value gradients: an RLlib algorithm that improves policies by differentiating through the learned world.
 
 Each update unrolls real starts for a few steps, and climbs the gradient of their lambda returns through the frozen
 model and the critic (Heess et al., 2015). The runners choose the starts. The unroll itself is the module's forward
@@ -19,11 +19,10 @@ from torch import Tensor, nn
 
 from agents.algorithm import ImaginedAlgorithm, ResumableLearner, place
 from agents.critic import SharedCritic
-from agents.novelty import novelty
 from agents.runner import RunnerJob, TensorEnvRunner
 from agents.settings import AgentsConfig, Exploration
 from agents.team import Team
-from agents.unroll import Unroller, lambda_returns
+from agents.unroll import ChoiceUnroller, Objective, Unroller
 from world_model.checkpoint import Checkpoint, LearnedWorld
 from world_model.dense import DenseModel
 from world_model.errors import NotFinite
@@ -58,32 +57,31 @@ class TeamModule(TorchRLModule):
         device = self.log_temperature.device
         world = LearnedWorld.from_checkpoint(job.world, device)
         assert isinstance(world.model, DenseModel)
-        self.unroll, self.job, self.settings = Unroller(world.model, settings.noise), job, settings
+        discount = settings.discount(world.model.spec.max_steps)
+        objective = Objective(discount, settings.gae_lambda, job.exploration.novelty, self.critic.bootstrap)
+        unroller = ChoiceUnroller if world.model.spec.roles[0].actions.choices else Unroller
+        self.unroll, self.job = unroller(world.model, settings.noise, objective), job
         self.starts: State = world.starts
         self.generator = torch.Generator(device)
         self.critic.follow_states(self.starts.values_BNF)
 
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Tensor]:
-        model, critic, exploration = self.unroll.model, self.critic, self.job.exploration
-        played = self.unroll(list(self.policies), self.starts[batch[START]], self.job.horizon, self.generator)  # type: ignore[arg-type]
-        reward_TB, features_TBD = played.reward_TB, critic.features(played.values_TBNF)
-        if exploration.novelty:
-            reward_TB = reward_TB + exploration.novelty * novelty(model, played.values_TBNF[1:])
-        lasts_TB = 1 - played.ending_TB
-        discount_TB = self.settings.discount(model.spec.max_steps) * lasts_TB
-        return_TB = lambda_returns(reward_TB, critic.bootstrap(features_TBD[1:]), discount_TB, self.settings.gae_lambda)
+        model, critic = self.unroll.model, self.critic
+        played = self.unroll(list(self.policies), self.starts[batch[START]], self.job.horizon, self.generator)
+        lasts_TB, return_TB = 1 - played.ending_TB, played.return_TB
         reached_TB = torch.cat([torch.ones_like(lasts_TB[:1]), lasts_TB[:-1].detach().cumprod(0)])
 
         temperature = self.log_temperature.detach().exp() * model.reward_scale
         policy_loss = -(reached_TB * (return_TB + temperature * played.entropy_TBA.sum(-1))).mean() / critic.scale
-        miss_TB = critic.standardised(features_TBD[:-1].detach()) - (return_TB.detach() - critic.mean) / critic.scale
+        miss_TB = critic.standardised(played.values_TBNF.detach()) - (return_TB.detach() - critic.mean) / critic.scale
         entropy = (reached_TB * played.entropy_TBA.detach().mean(-1)).sum() / reached_TB.sum()
+        excess = entropy - self.unroll.entropy_target(self.job.exploration.entropy)
         return {
             "return": (reached_TB * played.reward_TB.detach()).sum(0).mean(),
             "policy_loss": policy_loss,
             "vf_loss": (reached_TB * miss_TB.square()).mean(),
             "entropy": entropy,
-            "temperature_loss": self.log_temperature * (2 * (entropy - exploration.entropy)).clamp(-1, 1),
+            "temperature_loss": self.log_temperature * (2 * excess).clamp(-1, 1),
         }
 
 

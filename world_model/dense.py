@@ -13,6 +13,7 @@ from world_model.features import CLOCK_BUMPS, clock_features
 from world_model.model import MEMBER_WIDTH, MEMBERS, STAYS, Opinions, Prediction, SimulationModel
 from world_model.perceptron import normalised_layers, zero_linear
 from world_model.properties import Column
+from world_model.row_endings import RowEndings, table_shape
 from world_model.spec import WorldSpec
 from world_model.state import ALIVE, TERMINATED, State
 from world_model.timeline import Windows
@@ -81,6 +82,8 @@ class DenseModel(SimulationModel):
         self.trunk = nn.Sequential(*normalised_layers([self.inputs.encoder.width, *[width] * (1 + self.size.layers)]))
         self.splits = [count * continuous, count * 4, self.participants]  # changes, statuses and rewards
         self.output = zero_linear(width, sum(self.splits))
+        shape = table_shape(spec)
+        self.row_endings = RowEndings(shape, self.features.actions.width) if shape else None
         self.classes, self.moves = CategoricalHeads(spec, width), None
         self.discrete_columns = constant(self.classes.columns)
         self.by_entity = nn.Linear(width, count * width) if count > 1 and len(self.classes.columns) else None
@@ -98,7 +101,7 @@ class DenseModel(SimulationModel):
     def forward(self, state: State, actions_BPA: Tensor, *, opinions: bool = False) -> Prediction:
         inputs_BD = self.inputs.encoder(self.inputs(state, actions_BPA))
         hidden_BD, now_BNC = self.trunk(inputs_BD), self.placed(state)
-        change_BNC, status_BND, reward_BP = self._heads(hidden_BD)
+        change_BNC, status_BND, reward_BP = self._heads(self._outputs(hidden_BD, state, actions_BPA))
         hidden_BND = hidden_BD[:, None]
         if self.by_entity:
             hidden_BND = hardswish(self.by_entity(hidden_BD)).unflatten(1, (now_BNC.shape[1], -1))
@@ -113,12 +116,13 @@ class DenseModel(SimulationModel):
         )
 
     def changes(self, state: State, actions_BPA: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, N, C] and [B, D]: how the continuous columns change, and the features that `outcomes` takes.
+        """[B, N, C] and [B, D]: how the continuous columns change, and the outputs that `outcomes` takes.
 
         This is the part of `forward` that an unroll needs on each step.
         """
         hidden_BD = self.trunk(self.inputs.encoder(self.inputs(state, actions_BPA)))
-        return self._scaled(self.output(hidden_BD)[:, : self.splits[0]]), hidden_BD
+        outputs_BD = self._outputs(hidden_BD, state, actions_BPA)
+        return self._scaled(outputs_BD[:, : self.splits[0]]), outputs_BD
 
     @torch.no_grad()
     def keep_residuals(self, steps: Windows, generator: torch.Generator) -> None:
@@ -130,9 +134,9 @@ class DenseModel(SimulationModel):
         )
         self.residuals_KNC = missed_BNC * self.regressed_NC
 
-    def outcomes(self, hidden_BD: Tensor) -> tuple[Tensor, Tensor]:
+    def outcomes(self, outputs_BD: Tensor) -> tuple[Tensor, Tensor]:
         """[B] each: the mean reward of participants that are all alive, and the mean chance that one terminates."""
-        _, status_BND, reward_BP = self._heads(hidden_BD)
+        _, status_BND, reward_BP = self._heads(outputs_BD)
         odds_BPD = (status_BND[:, : self.participants] + self.stays_D)[..., ALIVE:].softmax(-1)
         return self.bounded_reward(reward_BP).mean(-1), odds_BPD[..., TERMINATED - ALIVE].mean(-1)
 
@@ -177,8 +181,16 @@ class DenseModel(SimulationModel):
         _widen(self.seen_2NC, states_BNC, alive_BN.repeat(2, 1)[..., None])
         _widen(self.seen_rewards_2, steps.rewards_BTP[:, 0].flatten(), alive_BN[:, : self.participants].flatten())
 
-    def _heads(self, hidden_BD: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        change_BD, status_BD, reward_BP = self.output(hidden_BD).split(self.splits, -1)
+    def _outputs(self, hidden_BD: Tensor, state: State, actions_BPA: Tensor) -> Tensor:
+        outputs_BD = self.output(hidden_BD)
+        if not self.row_endings:
+            return outputs_BD
+        ending_B = self.row_endings(state.values_BNF[:, 0], self.features.actions(actions_BPA)[:, 0], self.encoder)
+        before, after = outputs_BD[:, : self.splits[0] + ALIVE], outputs_BD[:, self.splits[0] + TERMINATED + 1 :]
+        return torch.cat([before, torch.stack([torch.zeros_like(ending_B), ending_B], 1), after], 1)
+
+    def _heads(self, outputs_BD: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        change_BD, status_BD, reward_BP = outputs_BD.split(self.splits, -1)
         reward_BP = reward_BP * self.reward_scale + self.reward_mean[self.kind_P]
         return self._scaled(change_BD), status_BD.unflatten(1, (-1, 4)), reward_BP
 

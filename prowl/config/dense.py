@@ -17,7 +17,7 @@ DEFAULTS: dict[str, Any] = {
         "seats": 128,
         "horizon": 5,
         "reset_share": 0.0,
-        "epochs": 1,
+        "minibatch_size": 320,
         "learning_rate": 2e-3,
         "gae_lambda": 0.95,
         "novelty": 1.0,
