@@ -68,7 +68,7 @@ class ChoicePolicy(PolicyNetwork):
         self.actor = nn.Sequential(*normalised_layers(sizes), zero_linear(width, sum(self.choices)))
 
     def features(self, inputs: Tensor) -> Tensor:
-        return self.encoder(inputs)
+        return self.encoder(inputs[..., : self.seen_width])
 
 
 def policy_for(role: Role, width: int) -> PolicyNetwork:

@@ -38,7 +38,7 @@ def test_a_workspace_that_has_begun_keeps_its_model_and_its_cycles(tmp_path):
 
 def test_a_late_reward_is_learned_with_the_default_settings(tmp_path, ray_session):
     """Only the rewards of later steps tell the agents to give up the reward at hand."""
-    settings = ["world.name=long_horizon:Haul", "store.url=folder", "budget.real_steps=4400", "cycles=3"]
+    settings = ["world.name=control_worlds:Haul", "store.url=folder", "budget.real_steps=4400", "cycles=3"]
     quick = ["model.width=32", "agents.width=32", "finetune.base_steps=100", "finetune.steps=60", "test.episodes=2"]
     with open_runtime(tmp_path, preparing.choose(tmp_path, None, read_overrides(settings + quick))) as opened:
         sequence.run_all(opened)
@@ -51,7 +51,7 @@ def test_a_late_reward_is_learned_with_the_default_settings(tmp_path, ray_sessio
 
 def test_two_agents_learn_as_a_team_and_their_optimizers_carry_over(tmp_path, ray_session):
     with runtime(
-        tmp_path, "world.name=long_horizon:Seesaw", "agents.base_steps=60000", "finetune.base_steps=150"
+        tmp_path, "world.name=control_worlds:Seesaw", "agents.base_steps=60000", "finetune.base_steps=150"
     ) as opened:
         sequence.run_all(opened)
 
@@ -69,3 +69,14 @@ def test_two_agents_learn_as_a_team_and_their_optimizers_carry_over(tmp_path, ra
     actions = team.act({"rider_0": [0.0], "rider_1": [0.0]})
     assert actions["rider_0"][0] < -0.3 < 0.3 < actions["rider_1"][0]
     assert team.act({"rider_1": [0.0]})["rider_1"] == pytest.approx(actions["rider_1"], abs=1e-5)
+
+
+def test_a_discrete_choice_learns_to_keep_clear_of_whatever_is_in_any_row(tmp_path, ray_session):
+    """Random play lasts about 6 of the 20 steps."""
+    settings = ["world.name=control_worlds:Traffic", "budget.per_cycle=3000", "test.episodes=30"]
+    with runtime(
+        tmp_path, *settings, "finetune.steps=250", "agents.steps=150000", "agents.learning_rate=0.01"
+    ) as opened:
+        sequence.run_all(opened)
+        assert opened.team(models.find(opened.workspace, "agents@v2")).settings.learner == "value_gradients"
+        assert report.test_report(opened, 1)["real_return"]["all"] > 10

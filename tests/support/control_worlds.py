@@ -1,4 +1,4 @@
-"""References with continuous actions, for value gradients."""
+"""References for the dense model and value gradients."""
 
 import gymnasium
 import numpy as np
@@ -38,3 +38,23 @@ class Seesaw(Toy):
 
     def observe(self, agent):
         return np.array([self.tilt], np.float32)
+
+
+class Traffic(gymnasium.Env):
+    """A table of its own place and then four others', in any order. It ends when it moves to where one of them is."""
+
+    observation_space, action_space = box(-9, 9, 5, 2), gymnasium.spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._deal(), {}
+
+    def step(self, action):
+        hit = (np.linalg.norm(self.table[1:] - [action - 1, 0], axis=1) < 0.45).any()
+        self.time += 1
+        return self._deal(), float(not hit), bool(hit), self.time >= 20, {}
+
+    def _deal(self):
+        self.table = self.np_random.uniform(-2, 2, (5, 2)).astype(np.float32)
+        return self.table
