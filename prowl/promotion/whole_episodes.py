@@ -39,7 +39,7 @@ def play(runtime: CanCollect, cycle: Cycle, team: Team, version: int, champion: 
     An episode that has begun is played to its end, and later cycles go without the steps that this takes.
     """
     config, workspace = runtime.config, runtime.workspace
-    limit = max(1, min(config.mining.limit(runtime.spec.max_steps), config.budget.per_cycle // 2))
+    limit = min(runtime.spec.max_steps, budget.longest_evaluation(config))
     earlier = [EvaluationResult.find(workspace, number) for number in range(max(1, cycle.id - _CYCLES), cycle.id)]
     if champion.cycle < cycle.id - _CYCLES:
         earlier.insert(0, EvaluationResult.find(workspace, champion.cycle))
@@ -57,7 +57,9 @@ def play(runtime: CanCollect, cycle: Cycle, team: Team, version: int, champion: 
     spent = sum(
         entry.steps for entry in ledger.entries(workspace) if (entry.cycle, entry.purpose) == (cycle.id, "evaluation")
     )
-    allowance = min(wanted, budget.total(config, cycle.id) - ledger.spent(workspace) + spent)
+    left = budget.total(config, cycle.id) - ledger.spent(workspace) + spent
+    for_the_last_cycle = (limit + budget.MIN_CYCLE) * (cycle.id < config.cycles)
+    allowance = min(wanted, left, max(cycle.plan["steps"]["evaluation"], left - for_the_last_cycle))
     games = (
         Game(
             player,

@@ -15,8 +15,7 @@ VALIDATION_SHARE = 0.09  # at most
 _PROBES_LEFT_OUT = 40  # steps
 _BASE_EVALUATION = 0.04  # of the budget
 _EVALUATION_OF_CYCLE, _EVALUATION_OF_BUDGET = 0.35, 0.06
-# With promotion.evidence=history: shares of a cycle. No later cycle can lend the last one steps to finish an episode.
-_WHOLE_EPISODES, _LAST_WHOLE_EPISODES = 0.25, 0.5
+_WHOLE_EPISODES = 0.25  # of a cycle, with promotion.evidence=history
 
 
 def total(config: Config, cycle: int = 0) -> int:
@@ -44,6 +43,11 @@ def require_covers_spending(workspace: Workspace) -> None:
         raise ConfigError(f"budget.real_steps can't be {cap}: this workspace has already spent {spent}.")
 
 
+def longest_evaluation(config: Config) -> int:
+    """Returns the most steps that one evaluation episode may take, with promotion.evidence=history."""
+    return max(1, min(config.mining.max_steps, config.budget.per_cycle // 2))
+
+
 def allowances(config: Config, cycle: int, spent: int, probed: int = 0) -> dict[str, int]:
     """Returns what a cycle may spend on each purpose. What earlier cycles left is shared among the rest.
 
@@ -66,5 +70,7 @@ def allowances(config: Config, cycle: int, spent: int, probed: int = 0) -> dict[
     )
     evaluation = int(min(share * _EVALUATION_OF_CYCLE, whole * _EVALUATION_OF_BUDGET))
     if config.promotion.evidence == "history":
-        evaluation = round(share * (_WHOLE_EPISODES if cycle < config.cycles else _LAST_WHOLE_EPISODES))
+        # No later cycle can lend the last one the steps to finish an episode, so it sets aside the longest.
+        last = min(max(share // 2, longest_evaluation(config)), share - MIN_CYCLE // 2)
+        evaluation = round(share * _WHOLE_EPISODES) if cycle < config.cycles else last
     return {"mining": share - evaluation, "evaluation": evaluation}
