@@ -44,7 +44,7 @@ class AdversaryRunner(TensorEnvRunner):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         team = Team.from_checkpoint(self.config.env_config["anchor"])
-        self.anchors = [each.to(self.device) for each in team.networks]
+        self.anchors = [network.to(self.device) for network in team.networks]
 
     @torch.no_grad()
     def sample(self, **kwargs: Any) -> Sample:
@@ -88,7 +88,7 @@ class Adversary:
     def kl(self) -> float:
         """From the anchor, in nats for each action, at the last update."""
         learned = self._ppo.learned.values()
-        return float(np.mean([float(each[_KL].peek()) for each in learned if _KL in each]))
+        return float(np.mean([float(figures[_KL].peek()) for figures in learned if _KL in figures]))
 
     def practise(self) -> int:
         """One iteration in the learned world. Returns the joint steps so far."""

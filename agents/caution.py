@@ -12,12 +12,14 @@ _MOST = 10.0  # times the usual disagreement
 
 
 @dataclass(frozen=True)
-class Caution:
+class UncertaintyPenalty:
+    """It charges the agents for each step on which the model's heads disagree more than usual."""
+
     usual: float  # the heads' disagreement on an entity, which nearly all recorded steps stay below
     price: float  # in reward, for each multiple of that beyond the first
 
     def rewards_TBP(self, rollout: Rollout) -> Tensor:
-        """Less the penalty. An agent pays for its own entity, and for the worst of those that don't act."""
+        """Returns the rewards minus the penalty. An agent pays for its own entity and the worst passive one."""
         doubts_TBN = torch.stack([step.disagreement_BN for step in rollout.steps if step.disagreement_BN is not None])
         excess_TBN, rewards_TBP = (doubts_TBN / self.usual - 1).clamp(0, _MOST), rollout.rewards_TBP
         own_TBP, rest_TBN = excess_TBN.tensor_split([rewards_TBP.shape[-1]], -1)
@@ -26,3 +28,6 @@ class Caution:
                 rollout.status_TBN[:-1, :, : own_TBP.shape[-1]] == ALIVE
             )
         return rewards_TBP - self.price * own_TBP
+
+
+Caution = UncertaintyPenalty  # its name in release 0.1.0

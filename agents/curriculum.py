@@ -28,8 +28,8 @@ class Curriculum:
 
     def record(self, rows_B: Tensor, potential_B: Tensor) -> None:
         sums, counts = (
-            torch.zeros_like(self.potential_B).index_add(0, rows_B, each)
-            for each in (potential_B, torch.ones_like(potential_B))
+            torch.zeros_like(self.potential_B).index_add(0, rows_B, addend_B)
+            for addend_B in (potential_B, torch.ones_like(potential_B))
         )
         before, now = self.potential_B, sums / counts
         blended = torch.where(before.isnan(), now, _MEMORY * before + (1 - _MEMORY) * now)

@@ -25,7 +25,7 @@ class Categorical(TorchCategorical):
 
 class MultiCategorical(TorchMultiCategorical):
     def __init__(self, categoricals: list[TorchCategorical]) -> None:
-        super().__init__([Categorical(logits=each.logits) for each in categoricals])
+        super().__init__([Categorical(logits=part.logits) for part in categoricals])
 
 
 class Mixed(TorchDistribution):

@@ -31,12 +31,12 @@ class EntityEncoder(nn.Module):
 
     def __init__(self, role: Role, width: int) -> None:
         super().__init__()
-        listed = [column for each in role.listings for column in range(each.start, each.start + each.width)]
+        listed = [column for listing in role.listings for column in range(listing.start, listing.start + listing.width)]
         plain = sorted(set(range(role.observations.width)) - set(listed))
         self.remembered, self.plain = constant(indices(listed)), constant(indices(plain))
         self.columns = ColumnEncoder([role.observations.columns[index] for index in plain])
         self.listings, self.now = role.listings, role.observations.width
-        self.attention = nn.ModuleList(ListingAttention(each) for each in role.listings)
+        self.attention = nn.ModuleList(ListingAttention(listing) for listing in role.listings)
         self.merge = nn.Linear(self.columns.width + 2 * _TOKEN_WIDTH * len(role.listings), width)
         self.width = width
 

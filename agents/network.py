@@ -19,7 +19,7 @@ def _perceptron(sizes: list[int], gain: float) -> nn.Sequential:
     for layer in layers:
         nn.init.orthogonal_(layer.weight, gain if layer is layers[-1] else 1.4)
         nn.init.zeros_(layer.bias)
-    return nn.Sequential(*(each for layer in layers[:-1] for each in (layer, nn.Hardswish())), layers[-1])
+    return nn.Sequential(*(module for layer in layers[:-1] for module in (layer, nn.Hardswish())), layers[-1])
 
 
 class PolicyNetwork(nn.Module):

@@ -13,7 +13,7 @@ from ray.rllib.env.env_runner import EnvRunner
 from torch import Tensor
 
 from agents import advantages
-from agents.caution import Caution
+from agents.caution import UncertaintyPenalty
 from agents.curriculum import Curriculum
 from agents.imagination import Decisions, Imagination, Opponents, Rollout
 from agents.module import module_id
@@ -36,7 +36,7 @@ class RunnerJob:
     league_share: float  # of worlds
     curriculum: float = 0.0  # the share of starts drawn by potential
     gated: bool = False  # whether to heed the world's fidelity gate
-    caution: Caution | None = None
+    caution: UncertaintyPenalty | None = None
     exploration: Exploration = Exploration()
 
 
@@ -66,7 +66,8 @@ class TensorEnvRunner(EnvRunner):
         self.module = config.rl_module_spec.build()
         self.module.foreach_module(lambda name, module: module.to(self.device))
         self.league = [
-            [each.to(self.device) for each in Team.from_checkpoint(member).networks] for member, _ in self.job.league
+            [network.to(self.device) for network in Team.from_checkpoint(member).networks]
+            for member, _ in self.job.league
         ]
         self.generator = torch.Generator(self.device).manual_seed(self._seed or 0)
 
@@ -106,7 +107,7 @@ class TensorEnvRunner(EnvRunner):
             # RLlib takes as many gradient steps as the largest kind needs, so no kind brings more than an even share.
             chosen_BG = self._some(learns_BP[:, slots], math.ceil(int(learns_BP.sum()) / len(rollout.decisions)))
             returns[module_id(index)] = float(rewards_TBP[..., slots].sum(0)[chosen_BG].mean())
-            kept = Decisions(*(each[:, chosen_BG] for each in vars(decisions).values()))
+            kept = Decisions(*(tensor[:, chosen_BG] for tensor in vars(decisions).values()))
             columns[module_id(index)], gains = self._columns(
                 network, kept, rewards_TBP[..., slots][:, chosen_BG], status_TBN[..., slots][:, chosen_BG]
             )
@@ -183,7 +184,7 @@ class TensorEnvRunner(EnvRunner):
         self.curriculum.potential_B = potential_B.to(self.device)
 
     def get_spaces(self) -> dict[str, Any]:
-        return {name: (each.observation_space, each.action_space) for name, each in self.module.items()}
+        return {name: (module.observation_space, module.action_space) for name, module in self.module.items()}
 
     def assert_healthy(self) -> None:
         assert len(self.starts), "a learned world always has a start state"

@@ -14,7 +14,7 @@ from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from agents import value_gradients
 from agents.algorithm import ImaginedAlgorithm, ResumableLearner, build, place
-from agents.caution import Caution
+from agents.caution import UncertaintyPenalty
 from agents.module import module_id, module_specs
 from agents.runner import RunnerJob, Sample, TensorEnvRunner
 from agents.settings import VALUE_GRADIENTS, AgentsConfig, Exploration
@@ -69,7 +69,7 @@ class ImaginedPPO(ImaginedAlgorithm, PPO):
         joint_steps = sum(sample.joint_steps for sample in samples)
         batches = {
             name: SampleBatch(
-                {key: np.concatenate([each.columns[name][key] for each in self.samples]) for key in columns}
+                {key: np.concatenate([sample.columns[name][key] for sample in self.samples]) for key in columns}
             )
             for name, columns in self.samples[0].columns.items()
         }
@@ -102,7 +102,7 @@ def configure(
     seed: int,
     league: League = (),
     gated: bool = True,
-    caution: Caution | None = None,
+    caution: UncertaintyPenalty | None = None,
     exploration: Exploration = Exploration(),
 ) -> Any:
     """PPO that continues from the team's weights, with its rates scheduled over `steps` imagined joint steps."""
@@ -214,7 +214,7 @@ def session(
     seed: int,
     league: League = (),
     gated: bool = True,
-    caution: Caution | None = None,
+    caution: UncertaintyPenalty | None = None,
     exploration: Exploration = Exploration(),
 ) -> Iterator[Session]:
     """Opens self-play with the learner that the team was made for."""

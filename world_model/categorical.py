@@ -31,7 +31,7 @@ class CategoricalHeads(nn.Module):
         super().__init__()
         changing_F = spec.column_mask(dynamic=True).sum(0)
         found = sorted(
-            (each.classes, index) for index, each in enumerate(spec.columns) if each.classes and changing_F[index]
+            (column.classes, index) for index, column in enumerate(spec.columns) if column.classes and changing_F[index]
         )
         counts = [classes for classes, _ in found]
         self.groups = [(classes, counts.count(classes)) for classes in sorted(set(counts))]

@@ -19,7 +19,9 @@ TRAINING = "training"
 
 
 def pack(tensors: dict[str, Tensor]) -> bytes:
-    return safetensors.torch.save({name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()})
+    return safetensors.torch.save(
+        {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    )
 
 
 unpack = safetensors.torch.load

@@ -105,7 +105,9 @@ class ActionEncoder(nn.Module):
             assert isinstance(block, ColumnEncoder)
             block.mean, block.std = action_range(space.columns)
             uses.append(
-                torch.tensor([[spec.role_of[each.name].actions == space] * block.width for each in spec.participants])
+                torch.tensor(
+                    [[spec.role_of[entity.name].actions == space] * block.width for entity in spec.participants]
+                )
             )
         self.uses_PD = constant(torch.cat(uses, 1).float())
         self.width = self.uses_PD.shape[1]

@@ -46,7 +46,7 @@ class Engine:
         # This op takes a compiler and 50 seconds to build, and gloo does its work.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         groups = [
-            {"params": [each for each in model.parameters() if (each.ndim > 1) == decays], "weight_decay": decay}
+            {"params": [weight for weight in model.parameters() if (weight.ndim > 1) == decays], "weight_decay": decay}
             for decays, decay in ((True, weight_decay), (False, 0.0))
         ]
         self._model, self._soap, unit = model, Soap(groups, 0.0), _Unit(loss)
@@ -86,14 +86,14 @@ class Engine:
         import deepspeed
 
         with deepspeed.zero.GatheredParameters(list(self._model.parameters())):
-            weights = {name: each.detach().cpu().clone() for name, each in self._model.state_dict().items()}
-        if not all(each.isfinite().all() for each in weights.values()):
+            weights = {name: weight.detach().cpu().clone() for name, weight in self._model.state_dict().items()}
+        if not all(weight.isfinite().all() for weight in weights.values()):
             raise NotFinite(f"Training left NaN or infinity in the weights. {advice}")
         return weights
 
     def optimizer_state(self) -> list[dict[str, Any]]:
         """This rank's."""
-        return [self._soap.state.get(each, {}) for each in self._masters()]
+        return [self._soap.state.get(weight, {}) for weight in self._masters()]
 
     def restore(self, optimizer_state: list[dict[str, Any]]) -> None:
         self._soap.state.update(zip(self._masters(), thaw(freeze(optimizer_state), self.device), strict=True))
@@ -105,7 +105,7 @@ class Engine:
         """The tensors that the optimizer steps."""
         if self.zero_stage == 3:
             return self._engine.optimizer.fp32_partitioned_groups_flat
-        return [each for group in self._soap.param_groups for each in group["params"]]
+        return [weight for group in self._soap.param_groups for weight in group["params"]]
 
 
 def _layout(length: int, weights: list[Tensor]) -> list[torch.Size]:
@@ -116,4 +116,4 @@ def _layout(length: int, weights: list[Tensor]) -> list[torch.Size]:
         if start >= 0 and start + weight.numel() <= length:
             shapes += [torch.Size([start - at]), weight.shape]
             at = start + weight.numel()
-    return [each for each in (*shapes, torch.Size([length - at])) if each.numel()]
+    return [shape for shape in (*shapes, torch.Size([length - at])) if shape.numel()]

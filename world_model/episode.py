@@ -42,7 +42,7 @@ class Episode:
     @property
     def nbytes(self) -> int:
         """In memory, where the objects round a short episode's arrays outweigh them."""
-        return _OBJECT_BYTES + sum(each.nbytes for each in vars(self).values() if isinstance(each, np.ndarray))
+        return _OBJECT_BYTES + sum(array.nbytes for array in vars(self).values() if isinstance(array, np.ndarray))
 
     def mean_return(self, slots: Sequence[int] | None = None) -> float:
         """The return, averaged over the given participants or all of them."""
@@ -63,11 +63,11 @@ def episodes_to_parquet(episodes: Sequence[Episode]) -> bytes:
     """
     rows = [len(episode) + 1 for episode in episodes]
     owners = pa.array(np.repeat(np.arange(len(episodes)), rows))
-    columns = {name: pa.array([getattr(each, name) for each in episodes]).take(owners) for name in _LABELS}
+    columns = {name: pa.array([getattr(episode, name) for episode in episodes]).take(owners) for name in _LABELS}
     columns["step"] = pa.array(np.concatenate([np.arange(count) for count in rows]))
-    maps = [tiles for each in episodes for tiles in (each.tiles.tobytes(), *[None] * len(each))]
+    maps = [tiles for episode in episodes for tiles in (episode.tiles.tobytes(), *[None] * len(episode))]
     columns["infos"] = pa.array(
-        [text for each in episodes for text in (json.dumps(each.infos), *[None] * len(each))], pa.string()
+        [text for episode in episodes for text in (json.dumps(episode.infos), *[None] * len(episode))], pa.string()
     )
     columns["tiles"] = pa.array(maps, pa.binary())
     if any(episode.unobserved for episode in episodes):
@@ -95,7 +95,7 @@ def episodes_from_parquet(data: bytes) -> list[Episode]:
     }
     firsts = np.flatnonzero(table["step"].to_numpy() == 0)
     labels = (
-        table.select([each for each in (*_LABELS, "tiles", "infos", "unobserved") if each in table.column_names])
+        table.select([name for name in (*_LABELS, "tiles", "infos", "unobserved") if name in table.column_names])
         .take(firsts)
         .to_pylist()
     )

@@ -67,7 +67,7 @@ class Shown(nn.Module):
 
     def __init__(self, spec: WorldSpec) -> None:
         super().__init__()
-        conditions = [(each.kind, spec.kind(each.kind).shown) for each in spec.entities]
+        conditions = [(entity.kind, spec.kind(entity.kind).shown) for entity in spec.entities]
         columns = [spec.span(kind, shown.property)[0] if shown else 0 for kind, shown in conditions]
         self.cell_N = constant(torch.arange(len(columns)) * len(spec.columns) + torch.tensor(columns))
         self.low_N = constant(torch.tensor([shown.low if shown else -torch.inf for _, shown in conditions]))

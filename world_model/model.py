@@ -58,7 +58,7 @@ class SimulationModel(nn.Module):
         self.regressed_NC = constant(regressed_NF[:, self.encoder.continuous])
         self.regresses = bool(self.regressed_NC.any())
         self.position = constant(
-            indices([self.encoder.continuous.tolist().index(each) for each in spec.position_columns])
+            indices([self.encoder.continuous.tolist().index(column) for column in spec.position_columns])
         )
         self.owner_N = constant(indices(spec.owners))
         self.owned = constant(torch.nonzero(self.owner_N != torch.arange(len(spec.entities)))[:, 0])

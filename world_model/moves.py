@@ -16,7 +16,7 @@ class MoveHead(nn.Module):
     def __init__(self, spec: WorldSpec, width: int) -> None:
         super().__init__()
         assert spec.grid
-        kinds = [spec.kind(each.kind) for each in spec.entities]
+        kinds = [spec.kind(entity.kind) for entity in spec.entities]
         homes = [list(spec.span(kind.name, kind.home)) if kind.home else spec.position_columns for kind in kinds]
         self.home_ND = constant(torch.tensor(homes))
         self.offsets = constant(square(spec.grid.reach).float())

@@ -24,7 +24,7 @@ class Soap(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            parts = [part for each in group["params"] if each.grad is not None for part in self._parts(each)]
+            parts = [part for weight in group["params"] if weight.grad is not None for part in self._parts(weight)]
             if not parts:
                 continue
             weights, states = [weight for weight, _, _ in parts], [state for _, _, state in parts]
@@ -36,7 +36,7 @@ class Soap(torch.optim.Optimizer):
             count = states[0]["count"]
             rate = group["lr"] * (1 - _SQUARES**count) ** 0.5 / (1 - _MOMENTUM**count)
             torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-            updates = [_restored(each, state) for each, state in zip(directions, states, strict=True)]
+            updates = [_restored(direction, state) for direction, state in zip(directions, states, strict=True)]
             torch._foreach_add_(weights, updates, alpha=-rate)
 
     def _parts(self, weight: Tensor) -> list[tuple[Tensor, Tensor, dict[str, Any]]]:
@@ -46,11 +46,11 @@ class Soap(torch.optim.Optimizer):
         if not (shapes := self.layouts.get(weight)):
             return [(weight, weight.grad, state or self._start(weight, state))]
         weights, gradients = (
-            [part.view(shape) for part, shape in zip(each.split([*map(torch.Size.numel, shapes)]), shapes, strict=True)]
-            for each in (weight, weight.grad)
+            [part.view(shape) for part, shape in zip(flat.split([*map(torch.Size.numel, shapes)]), shapes, strict=True)]
+            for flat in (weight, weight.grad)
         )
         if "parts" not in state:
-            state["parts"] = [self._start(each, {}) for each in weights]
+            state["parts"] = [self._start(part, {}) for part in weights]
         return list(zip(weights, gradients, state["parts"], strict=True))
 
     @staticmethod

@@ -82,13 +82,14 @@ def compare(
 
 def mean_error(comparisons: Sequence[Comparison]) -> float:
     """The figure reported as a model's 10-step error."""
-    return float(np.concatenate([each.end_errors for each in comparisons]).mean())
+    return float(np.concatenate([comparison.end_errors for comparison in comparisons]).mean())
 
 
 def miss_rate(comparisons: Sequence[Comparison], tolerance: float) -> float:
     """The share of windows that end with some column or status of some entity past the tolerance."""
     ends = [
-        each.errors[HORIZON - 1 :: HORIZON] if len(each.errors) >= HORIZON else each.errors[-1:] for each in comparisons
+        comparison.errors[HORIZON - 1 :: HORIZON] if len(comparison.errors) >= HORIZON else comparison.errors[-1:]
+        for comparison in comparisons
     ]
     return float((np.concatenate(ends)[..., :-1].max((1, 2)) > tolerance).mean())
 

@@ -14,12 +14,15 @@ from world_model.checkpoint import pack, unpack
 
 
 @dataclass(frozen=True)
-class Keeper:
+class Checkpointer:
     """Where training starts from, and where it leaves its state every `every_s` seconds."""
 
     saved: bytes | None
     every_s: float
     save: Callable[[bytes], None]
+
+
+Keeper = Checkpointer  # its name in release 0.1.0
 
 
 class Timer:
@@ -43,8 +46,8 @@ def freeze(state: Any) -> bytes:
             tensors[name := str(len(tensors))] = value
             return {"tensor": name, "stride": value.stride()}
         if isinstance(value, dict):
-            return {"items": [[key, outline(each)] for key, each in value.items()]}
-        return [outline(each) for each in value] if isinstance(value, list | tuple) else value
+            return {"items": [[key, outline(item)] for key, item in value.items()]}
+        return [outline(item) for item in value] if isinstance(value, list | tuple) else value
 
     header = json.dumps({"format": formats.current("training_state"), "state": outline(state)})
     return pack(tensors | {"header": torch.frombuffer(bytearray(header.encode()), dtype=torch.uint8)})
@@ -60,7 +63,7 @@ def thaw(data: bytes, device: torch.device | str = "cpu") -> Any:
             tensor = tensors[value["tensor"]]
             return torch.empty_strided(tensor.shape, value["stride"], dtype=tensor.dtype, device=device).copy_(tensor)
         if isinstance(value, dict):
-            return {key: filled(each) for key, each in value["items"]}
-        return [filled(each) for each in value] if isinstance(value, list) else value
+            return {key: filled(item) for key, item in value["items"]}
+        return [filled(item) for item in value] if isinstance(value, list) else value
 
     return filled(header["state"])

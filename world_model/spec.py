@@ -102,7 +102,7 @@ class WorldSpec:
 
     def same_layout(self, other: "WorldSpec") -> bool:
         """Whether episodes of the one are episodes of the other. Teams and time limits may differ."""
-        ours, theirs = ((each.kinds, [(one.name, one.kind) for one in each.entities]) for each in (self, other))
+        ours, theirs = ((spec.kinds, [(one.name, one.kind) for one in spec.entities]) for spec in (self, other))
         return ours == theirs
 
     def kind(self, name: str) -> Kind:
@@ -113,9 +113,9 @@ class WorldSpec:
 
     def span(self, kind: str, name: str) -> range:
         """The columns of the shared state that hold a kind's property."""
-        for each in self.kind(kind).properties:
-            if each.name == name:
-                return self._spans[_shared(each)]
+        for declared in self.kind(kind).properties:
+            if declared.name == name:
+                return self._spans[_shared(declared)]
         raise SpecError(f"Kind {kind!r} has no property {name!r}.")
 
     @cached_property
@@ -178,7 +178,9 @@ class WorldSpec:
     def shared_span(self, kinds: tuple[str, ...], name: str) -> range:
         """The columns of a property that some of these kinds have."""
         spans = {
-            self.span(kind, name) for kind in kinds if any(each.name == name for each in self.kind(kind).properties)
+            self.span(kind, name)
+            for kind in kinds
+            if any(declared.name == name for declared in self.kind(kind).properties)
         }
         if len(spans) != 1:
             raise SpecError(f"Some of the kinds {', '.join(kinds)} must have {name!r}, and all in the same way.")
@@ -211,17 +213,17 @@ class WorldSpec:
         """[N, F]: the columns that each entity has or, with `dynamic`, those of them that can change."""
         mask = np.zeros((len(self.entities), len(self.columns)), dtype=bool)
         for kind in self.kinds:
-            for each in kind.properties:
-                if not (dynamic and each.static):
-                    mask[np.ix_(self.slots(kind.name), self.span(kind.name, each.name))] = True
+            for declared in kind.properties:
+                if not (dynamic and declared.static):
+                    mask[np.ix_(self.slots(kind.name), self.span(kind.name, declared.name))] = True
         return mask
 
     @cached_property
     def _spans(self) -> dict[Property, range]:
         spans, start = {}, 0
-        for each in dict.fromkeys(_shared(each) for kind in self.kinds for each in kind.properties):
-            spans[each] = range(start, start + each.size)
-            start += each.size
+        for declared in dict.fromkeys(_shared(declared) for kind in self.kinds for declared in kind.properties):
+            spans[declared] = range(start, start + declared.size)
+            start += declared.size
         return spans
 
     def to_json(self) -> dict[str, Any]:
@@ -232,8 +234,16 @@ class WorldSpec:
         return _CODEC.validate_python(data)
 
 
-def _shared(each: Property) -> Property:
-    return Property(each.name, each.type, each.size, each.classes, each.low, each.high, origin=each.origin)
+def _shared(declared: Property) -> Property:
+    return Property(
+        declared.name,
+        declared.type,
+        declared.size,
+        declared.classes,
+        declared.low,
+        declared.high,
+        origin=declared.origin,
+    )
 
 
 _CODEC = TypeAdapter(WorldSpec)

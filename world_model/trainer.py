@@ -15,7 +15,7 @@ from world_model.engine import Engine, join_process_group
 from world_model.errors import NotFinite
 from world_model.loss import MultiStepLoss
 from world_model.model import SimulationModel
-from world_model.resuming import Keeper, Timer, freeze, thaw
+from world_model.resuming import Checkpointer, Timer, freeze, thaw
 from world_model.settings import FinetuneConfig, ModelSize
 from world_model.spec import WorldSpec
 from world_model.timeline import Timeline, Windows
@@ -64,7 +64,7 @@ class Descent:
 
 
 def train(
-    job: TrainingJob, device: torch.device, report: Callable[[int], None], keeper: Keeper | None = None
+    job: TrainingJob, device: torch.device, report: Callable[[int], None], keeper: Checkpointer | None = None
 ) -> TrainingResult:
     """Trains the simulation model."""
     model, settings = load_model(job.spec, job.size, job.weights).to(device), job.settings
@@ -102,7 +102,7 @@ def descend(
     descent: Descent,
     device: torch.device,
     report: Callable[[int], None],
-    keeper: Keeper | None = None,
+    keeper: Checkpointer | None = None,
 ) -> TrainingResult:
     """Runs on every rank of the current process group, or alone when there is none.
 
@@ -153,7 +153,7 @@ def _gathered(own: Any) -> list[Any]:
         return [own]
     found: list[Any] | None = None if dist.get_rank() else [None] * dist.get_world_size()
     dist.gather_object(freeze(own), found)
-    return [thaw(each) for each in found or ()]
+    return [thaw(frozen) for frozen in found or ()]
 
 
 def _schedule(step: int, steps: int) -> float:

@@ -17,15 +17,17 @@ from infra.errors import Interrupted, ServiceError
 from prowl.execution import ray_resources
 from prowl.execution.context import HasRay
 from world_model.errors import WorldModelError
-from world_model.resuming import Keeper
+from world_model.resuming import Checkpointer
 from world_model.trainer import TrainingResult
 
 _LOG = logging.getLogger(__name__)
 Report = Callable[[int], None]
-Training = Callable[..., TrainingResult]  # takes a device, a `Report`, and a `Keeper` if there is one
+Training = Callable[..., TrainingResult]  # takes a device, a `Report`, and a `Checkpointer` if there is one
 
 
-def run_on_ranks(runtime: HasRay, training: Training, report: Report, keeper: Keeper | None = None) -> TrainingResult:
+def run_on_ranks(
+    runtime: HasRay, training: Training, report: Report, keeper: Checkpointer | None = None
+) -> TrainingResult:
     """Runs a training on the configured ranks, and returns the first rank's result."""
     config = runtime.config
     report(0)
@@ -41,7 +43,9 @@ def run_on_ranks(runtime: HasRay, training: Training, report: Report, keeper: Ke
         return _train_on_ray(training, int(need.cpus), config.finetune.gpu, report, keeper)
 
 
-def _train_on_ray(training: Training, ranks: int, gpu: bool, report: Report, keeper: Keeper | None) -> TrainingResult:
+def _train_on_ray(
+    training: Training, ranks: int, gpu: bool, report: Report, keeper: Checkpointer | None
+) -> TrainingResult:
     """Data goes out through Ray's object store, and checkpoints and weights come back through a queue.
 
     So ranks need neither shared files nor credentials, and nothing is written to Ray Train's own storage.

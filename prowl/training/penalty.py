@@ -1,6 +1,6 @@
 """Without a reference, agents pay a penalty for going where the world model is unsure."""
 
-from agents.caution import Caution
+from agents.caution import UncertaintyPenalty
 from prowl.execution.context import HasData
 from world_model import gate
 from world_model.model import SimulationModel
@@ -10,9 +10,9 @@ _USUAL = 0.95  # Disagreement up to this quantile of the recorded steps costs no
 _STEPS = 4096
 
 
-def uncertainty_penalty(runtime: HasData, model: SimulationModel) -> Caution:
+def uncertainty_penalty(runtime: HasData, model: SimulationModel) -> UncertaintyPenalty:
     """Scales the penalty by how much the model's heads disagree on recorded steps."""
     timeline = Timeline(model.spec, runtime.episodes.recent_validation() or runtime.episodes.captures())
     doubts_BN = gate.disagreement(model, timeline, timeline.spread(_STEPS))
     usual = float(doubts_BN[doubts_BN > 0].quantile(_USUAL)) if doubts_BN.any() else 1.0
-    return Caution(usual, runtime.config.captures.penalty * float(model.reward_scale))
+    return UncertaintyPenalty(usual, runtime.config.captures.penalty * float(model.reward_scale))

@@ -8,7 +8,7 @@ from infra.registry.tables import TrainingState
 from prowl.progress import Tell
 from prowl.workspace import Workspace
 from world_model import formats
-from world_model.resuming import Keeper
+from world_model.resuming import Checkpointer
 
 _KEPT = 2
 _LOG = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ class TrainingStates:
         self._workspace, self._log = workspace, tell or _LOG.info
         self._used: set[str] = set()
 
-    def checkpointer(self, cycle: int, what: str, *identity: object) -> Keeper:
+    def checkpointer(self, cycle: int, what: str, *identity: object) -> Checkpointer:
         """Returns a training's last checkpoint, and the means to save more.
 
         `identity` is all that must be the same for a checkpoint to be of use: bytes, or values with a fixed repr.
@@ -37,7 +37,7 @@ class TrainingStates:
                 tx.add(TrainingState(name=name, sequence=sequence, cycle=cycle, job=job, digest=digest))
             drop(self._workspace, self._rows(name)[:-_KEPT])
 
-        return Keeper(self._last(name, job), self._workspace.plain_config.recovery.checkpoint_s, save)
+        return Checkpointer(self._last(name, job), self._workspace.plain_config.recovery.checkpoint_s, save)
 
     def release(self) -> None:
         """Deletes the checkpoints of the trainings that this object has served."""

@@ -6,7 +6,7 @@ from harness import SMALL, captures, learned
 
 from world_model import regret
 from world_model.checkpoint import load_model, pack
-from world_model.resuming import Keeper
+from world_model.resuming import Checkpointer
 from world_model.settings import FinetuneConfig
 from world_model.timeline import Timeline
 from world_model.trainer import TrainingJob, train
@@ -33,12 +33,14 @@ def homing():
 @pytest.mark.parametrize("zero_stage", [0, 2, 3])
 def test_resumed_training_equals_unbroken_training_bit_for_bit(homing, zero_stage):
     job, saved, steps = with_settings(homing, zero_stage=zero_stage), [], []
-    whole = train(job, CPU, lambda step: None, Keeper(None, 0, saved.append))
-    assert train(job, CPU, steps.append, Keeper(saved[0], 0, saved.append)) == whole
+    whole = train(job, CPU, lambda step: None, Checkpointer(None, 0, saved.append))
+    assert train(job, CPU, steps.append, Checkpointer(saved[0], 0, saved.append)) == whole
     assert steps == [50, 75]
     if not zero_stage:
         assert train(job, CPU, lambda step: None) == whole
-        other = train(with_settings(job, zero_stage=1), CPU, lambda step: None, Keeper(saved[0], 99, saved.append))
+        other = train(
+            with_settings(job, zero_stage=1), CPU, lambda step: None, Checkpointer(saved[0], 99, saved.append)
+        )
         assert other.losses == pytest.approx(whole.losses, rel=0.5) and other.losses[0] == whole.losses[0]
 
 

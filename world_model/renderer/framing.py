@@ -103,5 +103,5 @@ def _check(spec: WorldSpec, camera: Camera) -> None:
             f"A camera needs a radius from 1 to {MAX_RADIUS}, patches of 1 to {MAX_PIXELS} pixels and a positive unit, "
             f"not {camera}."
         )
-    if spec.grid and (camera.unit != 1 or any(each % 1 for each in camera.centre or ())):
+    if spec.grid and (camera.unit != 1 or any(coordinate % 1 for coordinate in camera.centre or ())):
         raise SpecError("On a grid a patch is a cell, so the camera's unit is 1, and its centre is a whole cell.")

@@ -32,8 +32,8 @@ class Streams:
 
     def _history(self, pasts: Sequence[list[tuple[Tensor, Tensor]]]) -> History:
         blank = torch.zeros(self._renderer.camera.side**2, self._renderer.size.latent), torch.zeros(2)
-        frames = [each for past in pasts for each in (*past, *[blank] * (HISTORY - len(past)))]
-        latents_BHSL, centre_BHD = (torch.stack(each).unflatten(0, (-1, HISTORY)) for each in zip(*frames, strict=True))
+        frames = [frame for past in pasts for frame in (*past, *[blank] * (HISTORY - len(past)))]
+        latents_BHSL, centre_BHD = (torch.stack(part).unflatten(0, (-1, HISTORY)) for part in zip(*frames, strict=True))
         known_BH = torch.arange(HISTORY) < torch.tensor([[len(past)] for past in pasts])
         noise_BH = torch.full(known_BH.shape, _HISTORY_NOISE)
         return History(noised(latents_BHSL, noise_BH, self._generator), centre_BHD, known_BH, noise_BH)
@@ -53,7 +53,7 @@ class Screens:
             before, self._streams = state, Streams(self.renderer)
         self._last, rows = state, torch.zeros(len(viewers), dtype=torch.long)
         parts = (state.values_BNF, state.alive_BN, before.values_BNF, before.alive_BN, state.tiles_BXY)
-        values, alive, earlier, was_alive, tiles = (each[rows] for each in parts)
+        values, alive, earlier, was_alive, tiles = (part[rows] for part in parts)
         return self._streams.next(
             Shots(values, alive, earlier, was_alive, tiles, torch.tensor(viewers)), viewers
         ).numpy()
@@ -68,5 +68,5 @@ class Screens:
         if not names:
             return {}
         return dict(
-            zip(names, self.show(env.shared_state, [env.possible_agents.index(each) for each in names]), strict=True)
+            zip(names, self.show(env.shared_state, [env.possible_agents.index(name) for name in names]), strict=True)
         )

@@ -14,7 +14,7 @@ from world_model.renderer.clips import Clips
 from world_model.renderer.flow import HISTORY, Flow, History, noised
 from world_model.renderer.framing import Framing, Shots
 from world_model.renderer.model import Renderer
-from world_model.resuming import Keeper
+from world_model.resuming import Checkpointer
 from world_model.settings import RendererConfig
 from world_model.trainer import Descent, TrainingResult, descend
 
@@ -42,7 +42,7 @@ def train_autoencoder(
     patches_BD: Tensor,
     device: torch.device,
     report: Callable[[int], None],
-    keeper: Keeper | None = None,
+    keeper: Checkpointer | None = None,
 ) -> TrainingResult:
     """The result has the autoencoder's weights."""
     autoencoder = Renderer.from_checkpoint(job.checkpoint).autoencoder.to(device)
@@ -62,7 +62,7 @@ def train_flow(
     latents_BTSL: Tensor,
     device: torch.device,
     report: Callable[[int], None],
-    keeper: Keeper | None = None,
+    keeper: Checkpointer | None = None,
 ) -> TrainingResult:
     """The result has the flow's weights."""
     renderer = Renderer.from_checkpoint(job.checkpoint)
@@ -79,7 +79,7 @@ def train_flow(
         noise_BH = _MOST_HISTORY_NOISE * torch.rand(count, HISTORY, generator=generator)
         history = History(
             noised(latents_BTSL[clip_B[:, None], earlier_BH.clamp(min=0)].float(), noise_BH, generator),
-            torch.stack([framing.centre(chosen.shots(each)) for each in earlier_BH.clamp(min=0).T], 1),
+            torch.stack([framing.centre(chosen.shots(earlier_B)) for earlier_B in earlier_BH.clamp(min=0).T], 1),
             (earlier_BH >= 0) & (torch.rand(count, 1, generator=generator) >= job.settings.history_dropout),
             noise_BH,
         )
@@ -87,7 +87,7 @@ def train_flow(
         time_B = (1.5 * torch.rand(count, generator=generator) - 0.5).relu().square()
         weights_BS = framing.weights(shots, job.settings.entity_weight)
         tensors = (target_BSL, noised(target_BSL, 1 - time_B, generator), time_B, weights_BS)
-        target_BSL, noisy_BSL, time_B, weights_BS = (each.to(device) for each in tensors)
+        target_BSL, noisy_BSL, time_B, weights_BS = (tensor.to(device) for tensor in tensors)
         return _Examples(shots.to(device), history.to(device), target_BSL, noisy_BSL, time_B, weights_BS)
 
     return descend(

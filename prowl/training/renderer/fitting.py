@@ -18,7 +18,7 @@ from world_model.renderer.clips import Clips
 from world_model.renderer.framing import Shots, to_patches
 from world_model.renderer.model import Renderer, RendererSize
 from world_model.renderer.training import RendererJob, train_autoencoder, train_flow
-from world_model.resuming import Keeper
+from world_model.resuming import Checkpointer
 from world_model.settings import RendererConfig
 from world_model.timeline import Timeline
 
@@ -48,7 +48,7 @@ def fit(
         renderer.to_checkpoint(), math.ceil(steps / 2), settings, runtime.config.finetune.zero_stage, seed
     )
 
-    def checkpointer(part: str, job: RendererJob) -> Keeper:
+    def checkpointer(part: str, job: RendererJob) -> Checkpointer:
         identity = (job.checkpoint.files["weights"], len(timeline.transitions), settings, job.steps, seed)
         return runtime.training_states.checkpointer(cycle, f"renderer's {part}", *identity)
 
