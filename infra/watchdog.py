@@ -47,8 +47,11 @@ class Watchdog:
 
 
 @contextmanager
-def watchdog(limit_s: float, last_words: str) -> Iterator[Watchdog]:
-    """With a limit of 0 it watches nothing. `last_words` are printed if the process has to be killed."""
+def watchdog(limit_s: float, last_words: str, on_crash: str = "") -> Iterator[Watchdog]:
+    """With a limit of 0 it watches nothing. `last_words` are printed if the process has to be killed.
+
+    `on_crash` is printed if the process ends in any other way inside a watched call.
+    """
     if not limit_s or threading.current_thread() is not threading.main_thread():
         yield Watchdog()
         return
@@ -64,7 +67,7 @@ def watchdog(limit_s: float, last_words: str) -> Iterator[Watchdog]:
                     before(number, None)
 
             before = signal.signal(_SIGNAL, interrupt)
-            command = [sys.executable, "-I", "-S", __file__, str(os.getpid()), str(limit_s), last_words]
+            command = [sys.executable, "-I", "-S", __file__, str(os.getpid()), str(limit_s), last_words, on_crash]
             with subprocess.Popen(command, stdin=file, stdout=_screens[-1], start_new_session=True) as watcher:
                 try:
                     yield dog
@@ -83,7 +86,7 @@ def speaking_to(descriptor: int) -> Iterator[None]:
         _screens.pop()
 
 
-def _watch(parent: int, limit_s: float, last_words: str) -> None:
+def _watch(parent: int, limit_s: float, last_words: str, on_crash: str) -> None:
     """Counts ticks and not time, so a machine that was asleep isn't taken for a hang."""
     counter, seen, waited, warned = mmap.mmap(0, 8), b"", 0.0, False
     while os.getppid() == parent:
@@ -97,7 +100,9 @@ def _watch(parent: int, limit_s: float, last_words: str) -> None:
             os.kill(parent, _SIGNAL)
         time.sleep(_TICK_S)
         waited += _TICK_S
+    if on_crash and any(counter[:]):
+        print(on_crash, flush=True)
 
 
 if __name__ == "__main__":
-    _watch(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3])
+    _watch(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3], sys.argv[4])

@@ -1,11 +1,10 @@
 """This is the command `prowl check`."""
 
-import sys
-from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
+from infra.descriptors import stdout_to_stderr
 from prowl import paths
 from prowl.cli.options import ConfigOption, JsonOption, Overrides, PresetOption, WorkspaceOption
 from prowl.progress import after_a_while
@@ -24,11 +23,12 @@ def check(
     from prowl.cli.terminal import interruptible
 
     path = paths.workspace_path(workspace)
-    chosen = launch.choices(path, preset, config, overrides).resolve()
-    with interruptible("Nothing was changed."), redirect_stdout(sys.stderr):  # a simulator may print
+    chosen = launch.choices(path, preset, config, overrides)
+    settings = chosen.resolve()
+    with interruptible("Nothing was changed."), stdout_to_stderr():
         from prowl.operations import checking
 
-        report = checking.check(path, chosen, steps, after_a_while())
+        report = checking.check(path, settings, steps, after_a_while(), chosen)
     output.emit(report, as_json, _show)
 
 
@@ -48,6 +48,7 @@ def _show(console: Any, report: dict[str, Any]) -> None:
         f"\nTeams: {listed(report['teams'])}",
         *(f"Policy {name} plays {listed(agents, 6)}" for name, agents in report["policies"].items()),
         f"Speed: {cell(report['steps_per_s'])} real steps a second, and {cell(1000 * report['reset_s'])} ms a reset",
+        f"Episodes: about {report['episode_steps']:,} steps each, going by those seen",
         f"Repeats by seed: {repeats}",
         f"This check took {report['real_steps_taken']:,} real steps, of {report['played_by']} play.",
         f"\nThe run: {run['cycles']} cycles, {run['real_steps']:,} real steps, {run['test_steps']:,} more for tests.",

@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bars
 
+from infra.descriptors import flush_native
 from infra.watchdog import speaking_to
 from prowl.cli import output
 from prowl.progress import ProgressLines, telling
@@ -95,5 +96,6 @@ def _redirect(stdout: int, stderr: int) -> None:
             with open(os.devnull, "w") as nowhere:
                 os.dup2(nowhere.fileno(), descriptor)
             stream.flush()
+    flush_native()
     os.dup2(stdout, 1)
     os.dup2(stderr, 2)

@@ -19,7 +19,7 @@ from world_model.settings import DENSE
 if TYPE_CHECKING:
     from world_model.spec import WorldSpec
 
-_RUNNING = ("world.workers", "world.timeout_s", "world.probe_steps")
+_RUNNING = ("world.workers", "world.timeout_s", "world.probe_steps", "world.failure_share")
 # Stored data and weights depend on these, so a workspace keeps the values that it began with.
 FIXED = tuple(
     key

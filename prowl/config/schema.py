@@ -27,6 +27,12 @@ class WorldConfig:
         10, "Stored steps that a resumed run replays, to see if the reference changed.", 0, 10**4
     )
     action_repeat: int = setting(1, "Steps of the simulator that each action lasts. They are one real step.", 1, 1000)
+    tuples: str = setting(
+        "auto", "Whether Tuple spaces hold several agents, or one agent's parts.", choices=("auto", "agents", "parts")
+    )
+    failure_share: float = setting(
+        0.05, "Share of real steps in which the reference may fail. With 0 its first failure stops the run.", 0, 1
+    )
 
 
 @dataclass

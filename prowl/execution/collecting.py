@@ -16,6 +16,7 @@ from prowl.worlds.recording import Game
 from world_model.episode import Episode
 
 _STORE_EVERY_S = 1.0  # a killed run loses about this much play, or the episode under way
+_STORE_SHARE = 0.2  # of an allowance, which a fast reference can use up within that time
 
 
 def collect(
@@ -45,8 +46,11 @@ def collect(
     task = f"{cycle_name(cycle.id)}: real steps for {purpose}"
     runtime.progress(task, used, allowance)
     remaining = itertools.islice(games, len(stored), None)
+    cap = budget.total(runtime.config, cycle.id)
+    if purpose in ("mining", "reports"):
+        cap = budget.sparing_evaluation(runtime.workspace, cycle)
     with (
-        ledger.metered(runtime.workspace, cycle.id, purpose, budget.total(runtime.config, cycle.id)) as meter,
+        ledger.metered(runtime.workspace, cycle.id, purpose, cap) as meter,
         closing(play(runtime.instances, remaining, meter, allowance - used)) as played,
     ):
         try:
@@ -60,7 +64,7 @@ def collect(
                 waiting.append(replace(episode, id=number, validation=validation))
                 used += len(episode)
                 runtime.progress(task, used, allowance)
-                if time.monotonic() - stored_at > _STORE_EVERY_S:
+                if time.monotonic() - stored_at > _STORE_EVERY_S or sum(map(len, waiting)) > _STORE_SHARE * allowance:
                     batch, waiting, stored_at = waiting, [], time.monotonic()
                     log.append(cycle.id, purpose, batch)
         finally:

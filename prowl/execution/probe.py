@@ -58,7 +58,7 @@ def _replay(runtime: CanCollect, cycle: int, stored: Episode, steps: int) -> tup
         def replays(count: int, limit: int) -> list[Episode]:
             games = [Game(StoredActionsPlayer(spec, stored), stored.seed, limit, ledger.PROBE)] * count
             with closing(play(runtime.instances, games, meter, count * limit)) as played:
-                return [episode for _, episode in played]
+                return [episode for _, episode in played if episode.seed == stored.seed]
 
         for first in replays(1, steps):
             if found := divergence(spec, first, stored):

@@ -1,6 +1,5 @@
 """Mined episodes begin at resets or, if the reference can restore a state, in the middle of real play."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -45,13 +44,12 @@ class Resets:
 
     def candidates(self, picks: int, seeds: Iterator[int], generator: torch.Generator) -> Candidates:
         runtime, settings = self._runtime, self._runtime.config.mining
-        chosen = list(itertools.islice(seeds, picks * settings.candidates))
+        frames = runtime.reference.sound_resets(seeds, picks * settings.candidates)
+        chosen = list(frames)
         seats = len(chosen) * len(runtime.spec.participants)
         horizon = min(self.limit, _MAX_HORIZON, max(_MIN_HORIZON, _AGENT_STEPS // (seats * settings.tries)))
         tries = min(settings.tries, max(1, _AGENT_STEPS // (seats * horizon)))
-        return Candidates(
-            first_states(runtime.spec, [runtime.reference.reset(seed) for seed in chosen]), chosen, tries, horizon
-        )
+        return Candidates(first_states(runtime.spec, list(frames.values())), chosen, tries, horizon)
 
     def options(self, start: State) -> dict[str, Any]:
         return {}

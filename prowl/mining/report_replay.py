@@ -104,7 +104,10 @@ def _plan(runtime: HasReference, model: SimulationModel, team: Team, report: Rep
         steps = (imagined.actions[start:], imagined.values[start:], imagined.alive[start:] * ALIVE)
         player = ReplayPlayer(model, *steps, runtime.config.mining.tolerance, TeamPlayer(team, explore=True))
         limit = min(len(imagined) - start, allowance)
-        return _Plan(Game(player, seed, limit, PERSON, needs=limit, options=options, may_validate=False), steps[0])
+        return _Plan(
+            Game(player, seed, limit, PERSON, needs=limit, options=options, may_validate=False, forgiving=False),
+            steps[0],
+        )
 
     for start in range(max(0, len(imagined) - allowance), len(imagined)) if not runtime.spec.clock else ():
         with suppress(ReferenceFault):

@@ -7,8 +7,9 @@ also plays the fixed opponent, with the team changing from round to round. The s
 """
 
 import itertools
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from prowl.execution.collecting import collect
 from prowl.execution.context import CanCollect, HasData
 from prowl.promotion.offline_rules import imagined_matches
 from prowl.promotion.verdicts import Finding, not_worse, paired
+from prowl.workspace import budget, ledger
+from prowl.worlds.failures import is_cut
 from prowl.worlds.players import Lineup, Player, RandomPlayer, TeamPlayer
 from prowl.worlds.policies import OwnPlayer, chosen_player
 from prowl.worlds.recording import Game
@@ -25,6 +28,7 @@ from world_model.episode import Episode
 
 CANDIDATE, RIVAL, BASELINE = "candidate", "rival", "baseline"
 _AGAINST_BASELINE = f"{CANDIDATE} against {BASELINE}"
+_LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -93,16 +97,26 @@ def paired_matches(
     # Long episodes are cut short, so that the allowance buys enough rounds for a verdict.
     size, allowance = len(lineups(0)), cycle.plan["steps"]["evaluation"]
     limit = max(1, min(spec.max_steps, allowance // (size * settings.min_pairs)))
+    # Interruptions may have left fewer steps than were planned. The episodes still to come are then shorter.
+    stored = runtime.episodes.read(cycle=cycle.id, purpose=purpose)
+    unspent = budget.total(runtime.config, cycle.id) - ledger.spent(runtime.workspace)
+    short = unspent + sum(map(len, stored)) < allowance
+    if short and (to_come := size * settings.min_pairs - len(stored)) > 0:
+        limit = max(1, min(limit, unspent // to_come))
     games = (
         Game(player, runtime.seed(cycle.id, purpose, number), limit, name, needs=(size - index) * limit)
         for number in itertools.count()
         for index, (name, player) in enumerate(lineups(number).items())
     )
     episodes = collect(runtime, cycle, purpose, allowance, games)
+    if short and len(episodes) < size * settings.min_pairs:
+        _LOG.warning(
+            "Interruptions used up the evaluation's real steps, so there is no verdict. Raise budget.real_steps."
+        )
 
     gains, fixed_gains, baseline_gains = [], [], []
     for number in range(len(episodes) // size):
-        played = {episode.source: episode for episode in episodes[number * size : (number + 1) * size]}
+        played = _over_the_same_steps(episodes[number * size : (number + 1) * size], short)
         by_team = [
             played[f"{CANDIDATE} as {team}" if competitive else CANDIDATE].mean_return(slots)
             - played[RIVAL].mean_return(slots)
@@ -131,3 +145,9 @@ def paired_matches(
         [episode for episode in episodes if episode.source == name] for name in (CANDIDATE, BASELINE)
     )
     return MatchResult(findings, own_play, limit, standing, baseline_play)
+
+
+def _over_the_same_steps(episodes: Sequence[Episode], limits_differ: bool) -> dict[str, Episode]:
+    """Returns a round's episodes by player. If one was cut early, all keep only the rewards of that many steps."""
+    cut = [len(episode) for episode in episodes if is_cut(episode) or (limits_differ and episode.truncated[-1].any())]
+    return {episode.source: replace(episode, rewards=episode.rewards[: min(cut, default=None)]) for episode in episodes}

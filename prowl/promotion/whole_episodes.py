@@ -13,6 +13,7 @@ from prowl.promotion.agent_rules import CANDIDATE, RIVAL, MatchResult
 from prowl.promotion.history import against_record
 from prowl.workspace import budget, ledger
 from prowl.workspace.results import EvaluationResult
+from prowl.worlds.failures import is_cut
 from prowl.worlds.players import TeamPlayer
 from prowl.worlds.recording import Game
 
@@ -54,10 +55,8 @@ def play(runtime: CanCollect, cycle: Cycle, team: Team, version: int, champion: 
         players[RIVAL] = TeamPlayer(runtime.team(champion))
     span = min(limit, time_limit or 2 * max(map(len, recent_play(runtime, cycle.id))))
     wanted = max(cycle.plan["steps"]["evaluation"], (len(players) - 1) * span + 1) + span - 1
-    spent = sum(
-        entry.steps for entry in ledger.entries(workspace) if (entry.cycle, entry.purpose) == (cycle.id, "evaluation")
-    )
-    left = budget.total(config, cycle.id) - ledger.spent(workspace) + spent
+    stored = sum(map(len, runtime.episodes.read(cycle=cycle.id, purpose="evaluation")))
+    left = budget.total(config, cycle.id) - ledger.spent(workspace) + stored
     for_the_last_cycle = (limit + budget.MIN_CYCLE) * (cycle.id < config.cycles)
     allowance = min(wanted, left, max(cycle.plan["steps"]["evaluation"], left - for_the_last_cycle))
     games = (
@@ -72,8 +71,10 @@ def play(runtime: CanCollect, cycle: Cycle, team: Team, version: int, champion: 
         for name, player in players.items()
     )
     episodes = collect(runtime, cycle, "evaluation", allowance, games)
-    if episodes and sum(map(len, episodes)) == allowance and len(episodes[-1]) < (time_limit or limit):
+    used_up = sum(map(len, episodes)) == allowance or ledger.spent(workspace) >= budget.total(config, cycle.id)
+    if episodes and used_up and len(episodes[-1]) < (time_limit or limit):
         episodes = episodes if episodes[-1].terminated[-1].any() else episodes[:-1]  # the allowance cut it short
+    episodes = [episode for episode in episodes if not is_cut(episode)]
 
     versions = {CANDIDATE: version, RIVAL: champion.version}
     returns_now = {versions[name]: [one.mean_return() for one in episodes if one.source == name] for name in players}

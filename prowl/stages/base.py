@@ -68,6 +68,8 @@ def captures(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> CapturesRes
 def _play_captures(runtime: Runtime, cycle: Cycle) -> tuple[list[Episode], int]:
     """Returns the episodes, and the step at which the longest of them would have been cut off."""
     config, spec, allowance = runtime.config, runtime.declared_spec, cycle.plan["steps"]["captures"]
+    with runtime.workspace.registry.transaction() as tx:  # a resumed run must store its episodes from the same origins
+        tx.all(Cycle, id=cycle.id)[0].plan = cycle.plan | {"spec": spec.to_json()}
     source, player = chosen_player(runtime.reference, config.policies.captures)
     short = long = min(spec.max_steps, max(allowance // 40, min(100, allowance // 8)))
     if config.dense:  # the first two episodes are long, to reach the late states and to show the time limit

@@ -17,6 +17,7 @@ from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, models
 from prowl.workspace.results import required_document
 from prowl.workspace.staging import StagedWrites
+from prowl.worlds.failures import whole_if_any
 from world_model import regret
 from world_model.episode import Episode
 from world_model.model import SimulationModel
@@ -89,7 +90,7 @@ def imagined_returns(
     model: SimulationModel, team: Team, real: Sequence[Episode], limit: int, seed: int
 ) -> dict[str, float]:
     """Returns each team's return in the learned world, from the real episodes' starts and up to their time limit."""
-    timeouts = [len(episode) for episode in real if episode.truncated[-1].any()]
+    timeouts = [len(episode) for episode in whole_if_any(real) if episode.truncated[-1].any()]
     steps, timeline = max(timeouts, default=min(limit, model.spec.max_steps)), Timeline(model.spec, real)
     starts, generator = timeline.states(timeline.firsts), torch.Generator().manual_seed(seed)
     rewards_TBP = Imagination(model).play(team.networks, starts, steps, generator, explore=team.mixed).rewards_TBP
@@ -100,7 +101,10 @@ def team_returns(runtime: Runtime, episodes: Sequence[Episode]) -> dict[str, flo
     """Returns each team's mean return over the episodes, or None if there are none."""
     teams = runtime.spec.teams.items()
     return (
-        {name: float(np.mean([episode.mean_return(slots) for episode in episodes])) for name, slots in teams}
+        {
+            name: float(np.mean([episode.mean_return(slots) for episode in whole_if_any(episodes)]))
+            for name, slots in teams
+        }
         if episodes
         else None
     )

@@ -24,6 +24,7 @@ from prowl.workspace import cycles, inbox, models
 from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.workspace.results import AgentsResult, EvaluationResult, FailureSetResult, PromotionResult, WorldModelResult
 from prowl.workspace.staging import StagedWrites
+from prowl.worlds import describing
 from world_model.timeline import Timeline
 
 
@@ -72,7 +73,10 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> WorldMod
     )
     fresh = {episode.id for episode in new} | runtime.episodes.imported_ids(cycle.id)
     chances = finetuning.chances(runtime, old.model, timeline, episodes, drawn, fresh)
-    start = finetuning.following(old.model, timeline, whole_episodes.known_time_limit(runtime, cycle.id))
+    spec = describing.follow(old.model.spec, [episode for episode in episodes if episode.id in fresh])
+    start = finetuning.following(
+        finetuning.with_spec(old.model, spec), timeline, whole_episodes.known_time_limit(runtime, cycle.id)
+    )
     steps = runtime.training_length.gradient_steps
     model, training = finetuning.fit(runtime, cycle.id, start, timeline, chances, steps, old.training_state)
     world, gate = with_start_states(runtime, cycle.id, model, timeline, episodes, old)

@@ -27,7 +27,7 @@ from prowl.workspace import Record, Workspace, cycles, inbox, models, open_works
 from prowl.workspace.episode_log import EpisodeLog
 from prowl.workspace.results import CapturesResult
 from prowl.workspace.training_states import TrainingStates
-from prowl.worlds import policies
+from prowl.worlds import failures, policies
 from prowl.worlds.drawn_frames import require_camera
 from prowl.worlds.loading import NO_REFERENCE_MESSAGE
 from prowl.worlds.opening import open_world
@@ -100,15 +100,17 @@ class Runtime:
         With Ray, this process's own copy is only reset and drawn.
         """
         config = self.config
+        log = failures.FailureLog(config.world.failure_share, self.workspace.path / failures.FILE)
         if config.world.workers == 1 and not config.ray.address:
-            return InProcess(self.reference)
+            return InProcess(self.reference, log)
         from prowl.execution.instances.pool import Pool
 
         code = code_of(
             config.world, self.reference.folder, shared_files=not config.ray.address, policies=config.own_policies
         )
         self.require_ray("The reference", 0, 0)
-        return self.workspace.stack.enter_context(closing(Pool(self.reference.config, code, config.recovery)))
+        pool = Pool(self.reference.config, code, config.recovery, spec=self.reference.spec, failures=log)
+        return self.workspace.stack.enter_context(closing(pool))
 
     def require_ray(self, purpose: str, cpus: float, gpus: float) -> None:
         """Starts or joins Ray, and makes sure that it has these resources.

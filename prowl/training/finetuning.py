@@ -17,6 +17,7 @@ from world_model.checkpoint import load_model, pack
 from world_model.dense import DenseModel
 from world_model.episode import Episode
 from world_model.model import SimulationModel
+from world_model.spec import WorldSpec
 from world_model.timeline import Timeline
 from world_model.trainer import TrainingJob, TrainingResult, train
 
@@ -75,6 +76,11 @@ def chances(
         return even
     errors = regret.from_starts(model, timeline, timeline.transitions, 1) + 1e-9
     return (1 - settings.failure_share) * even + settings.failure_share * errors / errors.sum()
+
+
+def with_spec(model: SimulationModel, spec: WorldSpec) -> SimulationModel:
+    """Returns the model with another spec of the same layout."""
+    return model if spec == model.spec else load_model(spec, model.size, pack(model.state_dict()))
 
 
 def following(model: SimulationModel, timeline: Timeline, time_limit: int | None) -> SimulationModel:

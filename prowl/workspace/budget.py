@@ -6,6 +6,7 @@ evaluation (at most 6%).
 
 import math
 
+from infra.registry.tables import Cycle
 from prowl.config.schema import Config
 from prowl.errors import BudgetSpent, ConfigError
 from prowl.workspace import Workspace, ledger
@@ -46,6 +47,16 @@ def require_covers_spending(workspace: Workspace) -> None:
 def longest_evaluation(config: Config) -> int:
     """Returns the most steps that one evaluation episode may take, with promotion.evidence=history."""
     return max(1, min(config.mining.max_steps, config.budget.per_cycle // 2))
+
+
+def sparing_evaluation(workspace: Workspace, cycle: Cycle) -> int:
+    """Returns the budget less the steps that are kept for the cycle's evaluation.
+
+    So the steps that an interruption loses come out of mining, and the cycle still gets its verdict.
+    """
+    probed = sum(entry.steps for entry in ledger.entries(workspace) if entry.purpose == ledger.PROBE)
+    evaluation = cycle.plan["steps"]["evaluation"]
+    return total(workspace.config, cycle.id) - evaluation + min(probed, _PROBES_LEFT_OUT, evaluation // 2)
 
 
 def allowances(config: Config, cycle: int, spent: int, probed: int = 0) -> dict[str, int]:

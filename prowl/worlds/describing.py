@@ -10,6 +10,8 @@ import numpy as np
 
 from prowl.errors import ConfigError, ReferenceFault
 from prowl.worlds.adapter import Layout
+from prowl.worlds.failures import is_cut
+from prowl.worlds.ranges import follow_bounds
 from world_model.declarations import Own
 from world_model.episode import Episode
 from world_model.properties import Property
@@ -115,14 +117,28 @@ def complete(spec: WorldSpec, captures: Sequence[Episode], cut_at: int) -> World
     clock = longest if any(count >= max(2, len(captures) / 2) for count in events.values()) else 0
 
     # Only a truncation shows a time limit. Agents that all end together might learn to last longer.
-    timed_out = sum(len(episode) == longest < cut_at and bool(episode.truncated[-1].any()) for episode in captures)
+    whole = [episode for episode in captures if not is_cut(episode)]
+    timed_out = sum(len(episode) == longest < cut_at and bool(episode.truncated[-1].any()) for episode in whole)
     max_steps = longest if timed_out >= 2 else spec.max_steps
 
     entities = spec.entities
     if all(entity.team is None for entity in spec.participants):
         teams = _teams_by_reward(spec, captures)
         entities = tuple(replace(entity, team=teams.get(entity.kind)) for entity in entities)
-    return replace(spec, entities=entities, max_steps=max_steps, clock=clock)
+    spec = replace(spec, entities=entities, max_steps=max_steps, clock=clock)
+    return follow(spec, captures)
+
+
+def follow(spec: WorldSpec, episodes: Sequence[Episode]) -> WorldSpec:
+    """Returns the spec with what any later episode may be the first to show: false bounds, and agents that rejoin."""
+    if not episodes:
+        return spec
+    return replace(follow_bounds(spec, episodes), rejoins=spec.rejoins or any(map(_has_rejoining, episodes)))
+
+
+def _has_rejoining(episode: Episode) -> bool:
+    ended = np.maximum.accumulate(episode.terminated | episode.truncated)
+    return bool((ended[:-1] & episode.alive[1:-1, : ended.shape[1]]).any())
 
 
 def _teams_by_reward(spec: WorldSpec, captures: Sequence[Episode]) -> dict[str, str]:

@@ -22,6 +22,7 @@ from prowl.imports import user_folder
 from prowl.worlds import registries, rllib_env, tag
 from prowl.worlds.adapter import EntityAdapter
 from prowl.worlds.single_agent import SingleAgentEnv
+from prowl.worlds.tuple_agents import TupleAgentsEnv, has_tuple_agents
 
 _FORMS = (
     "arena, an environment module (mpe2.simple_tag_v4), a PettingZoo or Gymnasium id (CartPole-v1), "
@@ -31,35 +32,42 @@ _FORMS = (
 NO_REFERENCE_MESSAGE = "This needs a reference, and with world.name=captures there are only recordings."
 
 
-def build_env(name: str, kwargs: Mapping[str, Any], folder: Path) -> Any:
-    """A PettingZoo parallel environment. A user's own module is looked for in `folder` first."""
+def build_env(name: str, kwargs: Mapping[str, Any], folder: Path, tuples: str = "auto") -> Any:
+    """Builds the named world as a PettingZoo parallel environment. A user's module is looked for in `folder`."""
     with user_folder(folder):
         try:
             made = rllib_env.call(_factory(name), kwargs)
         except ReferenceFault:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             given = f" with world.kwargs {', '.join(kwargs)}" if kwargs else ""
-            raise ReferenceFault(f"Building world {name!r}{given} failed: {type(error).__name__}: {error}") from error
+            raise ReferenceFault(f"Building world {name!r}{given} failed: {described(error)}") from error
     if rllib_env.is_rllib(type(made)):  # it is a Gymnasium environment too
         return rllib_env.RllibEnv(made)
     if isinstance(made, gymnasium.Env):
-        return SingleAgentEnv(made)
+        return TupleAgentsEnv(made) if has_tuple_agents(made, tuples) else SingleAgentEnv(made)
     if isinstance(made, pettingzoo.AECEnv):
-        if not made.metadata.get("is_parallelizable"):
+        if not getattr(made, "metadata", {}).get("is_parallelizable"):
             made.close()
             raise ReferenceFault(f"World {name!r} is turn-based (an AECEnv). Prowl needs a parallel environment.")
         return aec_to_parallel(made)
-    if not all(hasattr(made, each) for each in ("reset", "step", "observation_space", "action_space", "close")):
+    if not all(hasattr(made, method) for method in ("reset", "step", "observation_space", "action_space", "close")):
         raise ReferenceFault(
             f"World {name!r} gave a {type(made).__name__}, not a PettingZoo, Gymnasium or RLlib environment."
         )
     return made
 
 
+def described(error: BaseException) -> str:
+    """Returns an error of the user's code as text for a message."""
+    return (
+        f"it called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
+    )
+
+
 def as_built(env: Any) -> Any:
-    """Without Prowl's own wrapper."""
-    return env.env if isinstance(env, SingleAgentEnv | rllib_env.RllibEnv) else env
+    """Returns the environment without Prowl's own wrapper."""
+    return env.env if isinstance(env, SingleAgentEnv | TupleAgentsEnv | rllib_env.RllibEnv) else env
 
 
 def innermost(env: Any) -> Any:
@@ -67,7 +75,7 @@ def innermost(env: Any) -> Any:
 
 
 def own_time_limit(env: Any) -> int | None:
-    """Return the steps after which the environment truncates an episode, if it declares them."""
+    """Returns the steps after which the environment truncates an episode, if it declares them."""
     inner = innermost(env)
     declared = (
         getattr(getattr(env, "unwrapped", env), "max_cycles", None),  # PettingZoo, and Gymnasium's TimeLimit
@@ -93,8 +101,8 @@ def build_adapter(choice: str, env: Any, kwargs: Mapping[str, Any], folder: Path
             return attribute(choice)()
         except ReferenceFault:
             raise
-        except Exception as error:
-            raise ReferenceFault(f"Building adapter {choice!r} failed: {type(error).__name__}: {error}") from error
+        except (Exception, SystemExit) as error:
+            raise ReferenceFault(f"Building adapter {choice!r} failed: {described(error)}") from error
 
 
 def _factory(name: str) -> Callable[..., Any]:
@@ -133,7 +141,7 @@ def _factory(name: str) -> Callable[..., Any]:
 
 
 def _module(name: str) -> ModuleType | None:
-    """Return the module of this name, which may also be one that a package only re-exports."""
+    """Returns the module of this name, which may also be one that a package only re-exports."""
     if not all(part.isidentifier() for part in name.split(".")):
         return None
     if _exists(name):
@@ -149,7 +157,9 @@ def _suggestion(name: str) -> str:
     known = ["arena", *gymnasium.registry, *pettingzoo.parallel_registry]
     package = name.rpartition(".")[0]
     if package and _exists(package):
-        known += [f"{package}.{each.name}" for each in pkgutil.iter_modules(getattr(_import(package), "__path__", []))]
+        known += [
+            f"{package}.{module.name}" for module in pkgutil.iter_modules(getattr(_import(package), "__path__", []))
+        ]
     close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
     return f" Did you mean {close[0]}?" if close else ""
 

@@ -1,17 +1,21 @@
 """Opens the reference that a workspace's settings name."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from infra.registry.tables import Cycle
 from prowl.config.schema import COMPILED, Config
 from prowl.errors import ConfigError
-from prowl.workspace import Record, catalogue, open_workspace
+from prowl.workspace import Record, catalogue, cycles, inbox, open_workspace
 from prowl.workspace.preparing import code_folder
 from prowl.worlds.reference import Reference, open_reference
+from world_model.spec import WorldSpec
 
 
-def open_world(path: Path, config: Config) -> AbstractContextManager[Reference]:
+@contextmanager
+def open_world(path: Path, config: Config) -> Iterator[Reference]:
     """Opens the workspace's reference.
 
     A compiled one is given its source, as its instances can't reach the registry.
@@ -26,4 +30,21 @@ def open_world(path: Path, config: Config) -> AbstractContextManager[Reference]:
         with open_workspace(path) as workspace:
             version = catalogue.usable(workspace, world.name)
             world = replace(world, name=version.ref, kwargs={"source": workspace.store.get(version.digest).decode()})
-    return open_reference(world, code_folder(path, config))
+    with open_reference(world, code_folder(path, config)) as reference:
+        if stored := _stored_spec(path):
+            reference.adopt(stored)
+        yield reference
+
+
+def _stored_spec(path: Path) -> WorldSpec | None:
+    """Returns the spec that the workspace's episodes are stored under, if it has any yet."""
+    if not Record.read(path):
+        return None
+    with open_workspace(path) as workspace:
+        found = cycles.result_of(workspace, cycles.BASE, "captures")
+        with workspace.registry.transaction() as tx:
+            base = tx.one(Cycle, id=cycles.BASE)
+        if found := found or (base.plan if base and "spec" in base.plan else None):
+            return WorldSpec.from_json(found["spec"])
+        schemas = (inbox.manifest_of(workspace, row)["schema"] for row in inbox.imports(workspace))
+        return next((WorldSpec.from_json(schema["world"]) for schema in schemas), None)

@@ -38,10 +38,10 @@ def try_out(reference: Reference, name: str, to_be_copied: bool = False) -> list
     """Loads it and asks it for one joint action, which costs no real step. Gives the agents that it plays."""
     player = OwnPlayer(reference, name)
     player.begin(0)
-    if not (played := list(player.own_actions(reference.reset(0)))):
+    if not (played := list(player.own_actions(reference.reset(reference.first_seed)))):
         raise ReferenceFault(f"Policy {name!r} gave no action for any of the agents {list(reference.spec.role_of)}.")
     if to_be_copied:
-        frame = reference.reset(0)
+        frame = reference.reset(reference.first_seed)
         infos = {agent: {key: each for key, each in info.items() if key == MASK} for agent, info in frame.infos.items()}
         try:
             player.begin(0)

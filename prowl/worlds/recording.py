@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from prowl.errors import ReferenceFault
+from prowl.worlds.failures import CUT, FailedEpisode, SimulatorFailure
 from prowl.worlds.players import Player
-from prowl.worlds.reference import Outcome, Reference
+from prowl.worlds.reference import Frame, Outcome, Reference
 from world_model.episode import Episode
 from world_model.spec import AgentId, WorldSpec
 
@@ -18,6 +20,8 @@ _MAX_INFO_FIELDS = 32
 
 @dataclass(frozen=True)
 class Game:
+    """A game is the order to play one episode in the reference."""
+
     player: Player
     seed: int
     limit: int  # steps
@@ -25,6 +29,7 @@ class Game:
     needs: int = 1  # it isn't begun with fewer steps left than this
     options: dict[str, Any] | None = None  # for a reset that restores a state
     may_validate: bool = True
+    forgiving: bool = True  # whether a part of it, or another seed's episode, will do if the simulator fails
 
 
 def record(
@@ -42,8 +47,58 @@ def record(
     return recorder.episode()
 
 
+class Attempt:
+    """An attempt plays a game like a `Recorder`, but takes a failure of the simulator as the episode's end.
+
+    A failure of a player is still raised.
+    """
+
+    def __init__(self, reference: Reference, game: Game, limit: int) -> None:
+        self._game = game
+        self._failure: FailedEpisode | None = None
+        try:
+            self._recorder = Recorder(reference, _StrictPlayer(game.player), game.seed, limit, game.options)
+        except SimulatorFailure as failure:
+            self._failure = FailedEpisode(game.seed, 0, str(failure))
+
+    @property
+    def over(self) -> bool:
+        return bool(self._failure) or self._recorder.over
+
+    def step(self, count: Callable[[], None]) -> None:
+        try:
+            self._recorder.step(count)
+        except SimulatorFailure as failure:
+            steps = self._recorder.steps
+            sound = self._recorder.episode() if steps else None
+            sound = sound and replace(sound, infos=sound.infos | {CUT: 1.0})
+            self._failure = FailedEpisode(self._game.seed, steps + 1, str(failure), sound)
+
+    def outcome(self) -> Episode | FailedEpisode:
+        return self._failure or self._recorder.episode()
+
+
+class _StrictPlayer:
+    """It turns a player's failures into faults that stop the run, as they aren't the simulator's."""
+
+    def __init__(self, player: Player) -> None:
+        self._player = player
+
+    def begin(self, seed: int) -> None:
+        self._call(self._player.begin, seed)
+
+    def act(self, frame: Frame) -> Mapping[AgentId, Any]:
+        return self._call(self._player.act, frame)
+
+    def _call(self, method: Callable[[Any], Any], argument: Any) -> Any:
+        try:
+            return method(argument)
+        except SimulatorFailure as failure:
+            raise ReferenceFault(str(failure)) from failure
+
+
 class Recorder:
-    """The same, a step at a time."""
+    """A recorder plays an episode one step at a time, and keeps what happened."""
 
     def __init__(
         self, reference: Reference, player: Player, seed: int, limit: int, options: dict[str, Any] | None = None
@@ -54,6 +109,10 @@ class Recorder:
         self._outcomes: list[Outcome] = []
         self._totals: dict[str, float] = {}
         player.begin(seed)
+
+    @property
+    def steps(self) -> int:
+        return len(self._outcomes)
 
     @property
     def over(self) -> bool:
@@ -77,17 +136,20 @@ class Recorder:
 
     def episode(self) -> Episode:
         frames, outcomes, participants = self._frames, self._outcomes, len(self._reference.spec.participants)
-        alive, truncated = np.stack([each.alive for each in frames]), np.stack([each.truncated for each in outcomes])
+        alive, truncated = (
+            np.stack([frame.alive for frame in frames]),
+            np.stack([outcome.truncated for outcome in outcomes]),
+        )
         if frames[-1].observations:
             truncated[-1] |= alive[-1, :participants]
         else:
             alive[-1, :participants] = truncated[-1]
         return Episode(
-            values=np.stack([each.values for each in frames]),
+            values=np.stack([frame.values for frame in frames]),
             alive=alive,
             actions=np.stack(self._actions),
-            rewards=np.stack([each.rewards for each in outcomes]),
-            terminated=np.stack([each.terminated for each in outcomes]),
+            rewards=np.stack([outcome.rewards for outcome in outcomes]),
+            terminated=np.stack([outcome.terminated for outcome in outcomes]),
             truncated=truncated,
             tiles=frames[-1].tiles,
             seed=self._seed,

@@ -22,7 +22,7 @@ PACKAGES = {
 
 
 def register(name: str) -> bool:
-    """Import the installed packages until one of them registers `name`, and say whether one did."""
+    """Imports the installed packages until one of them registers `name`, and says whether one did."""
     for package in sorted(PACKAGES, key=lambda package: not re.match(PACKAGES[package], name)):
         if importlib.util.find_spec(package) is None:
             continue
@@ -38,12 +38,12 @@ def register(name: str) -> bool:
 
 
 def likely_package(name: str) -> str | None:
-    """Return the package whose ids look like `name`, if it isn't installed."""
+    """Returns the package whose ids look like `name`, if it isn't installed."""
     matching = (package for package, pattern in PACKAGES.items() if re.match(pattern, name))
     return next((package for package in matching if importlib.util.find_spec(package) is None), None)
 
 
 def without_display() -> None:
-    """Keep MuJoCo from looking for OpenGL on a machine with no screen, unless the user has chosen a backend."""
+    """Keeps MuJoCo from looking for OpenGL on a machine with no screen, unless the user has chosen a backend."""
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         os.environ.setdefault("MUJOCO_GL", "disable")

@@ -7,15 +7,16 @@ from typing import Any
 from pettingzoo import ParallelEnv
 
 from prowl.errors import ReferenceFault
+from prowl.worlds.single_agent import reset_env
 
 _ALL = "__all__"
 _CONFIG_NAMES = ("config", "env_config", "cfg", "ctx", "_")
 
 
 def is_rllib(kind: object) -> bool:
-    """Told by name, so that other worlds don't pay for importing RLlib."""
+    """Says whether a class is a MultiAgentEnv. It goes by name, so that other worlds needn't import RLlib."""
     bases = getattr(kind, "__mro__", ())
-    return any(each.__name__ == "MultiAgentEnv" and each.__module__.startswith("ray.rllib") for each in bases)
+    return any(base.__name__ == "MultiAgentEnv" and base.__module__.startswith("ray.rllib") for base in bases)
 
 
 def call(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
@@ -47,7 +48,7 @@ class RllibEnv(ParallelEnv[Any, Any, Any]):
         self.possible_agents = list(declared) if isinstance(declared, list | dict) else sorted(declared, key=str)
         self.agents: list[Any] = []
         self.max_cycles = getattr(env, "max_cycles", None)
-        self._ended: set[Any] = set()
+        self._lingering: set[Any] = set()  # agents that have ended, and have had an observation in every step since
 
     def observation_space(self, agent: Any) -> Any:
         return self.env.get_observation_space(agent)
@@ -56,21 +57,26 @@ class RllibEnv(ParallelEnv[Any, Any, Any]):
         return self.env.get_action_space(agent)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        observations, infos = self.env.reset(seed=seed, options=options)
-        self.agents, self._ended = list(observations), set()
+        observations, infos = reset_env(self.env, seed, options)
+        self.agents, self._lingering = list(observations), set()
         return observations, infos
 
     def step(self, actions: dict[Any, Any]) -> Any:
-        """`__all__` ends every agent that has no ending of its own."""
+        """`__all__` ends every agent that has no ending of its own.
+
+        An agent that has ended comes back when it gets an observation without an ending. If its observations never
+        stopped, the environment's `agents` must list it as well.
+        """
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
-        involved = [each for each in dict.fromkeys([*self.agents, *observations]) if each not in self._ended]
+        gone = self._lingering - set(self.env.agents or ())
+        involved = [name for name in dict.fromkeys([*self.agents, *observations]) if name not in gone]
         ends = {
-            each: bool(terminated.get(each) or (terminated.get(_ALL) and not truncated.get(each))) for each in involved
+            name: bool(terminated.get(name) or (terminated.get(_ALL) and not truncated.get(name))) for name in involved
         }
-        cuts = {each: bool(truncated.get(each) or truncated.get(_ALL)) for each in involved}
-        self._ended |= {each for each in involved if ends[each] or cuts[each]}
-        self.agents = [each for each in involved if each not in self._ended]
-        if waiting := [each for each in self.agents if each not in observations]:
+        cuts = {name: bool(truncated.get(name) or truncated.get(_ALL)) for name in involved}
+        self.agents = [name for name in involved if not (ends[name] or cuts[name])]
+        self._lingering = {*involved, *gone}.intersection(observations).difference(self.agents)
+        if waiting := [name for name in self.agents if name not in observations]:
             raise ReferenceFault(
                 f"The world is turn-based: {waiting[0]!r} hasn't ended, and got no observation. Prowl needs every "
                 "agent that is present to act in each step. Give those that wait an observation and an idle action."

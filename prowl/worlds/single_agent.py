@@ -8,7 +8,14 @@ from pettingzoo import ParallelEnv
 AGENT = "agent_0"
 
 
+def reset_env(env: Any, seed: int | None, options: dict[str, Any] | None) -> Any:
+    """Resets an environment. It passes `options` only if there are some, as many a `reset` has no such argument."""
+    return env.reset(seed=seed, options=options) if options else env.reset(seed=seed)
+
+
 class SingleAgentEnv(ParallelEnv[str, Any, Any]):
+    """Its one agent is named `agent_0`."""
+
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         self.env = env
         self.possible_agents = [AGENT]
@@ -23,7 +30,7 @@ class SingleAgentEnv(ParallelEnv[str, Any, Any]):
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self.agents = [AGENT]
-        return tuple({AGENT: part} for part in self.env.reset(seed=seed, options=options))
+        return tuple({AGENT: part} for part in reset_env(self.env, seed, options))
 
     def step(self, actions: dict[str, Any]) -> Any:
         parts = self.env.step(actions[AGENT])

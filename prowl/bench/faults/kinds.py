@@ -203,7 +203,7 @@ def _flip(data: bytearray, at: int) -> None:
 
 
 def _reference_fails(fault: str, saying: str, trial: Trial) -> None:
-    trial.prepare(settings=["world.timeout_s=3"])
+    trial.prepare(settings=["world.timeout_s=3", "world.failure_share=0"])
     trial.start()
     trial.await_moment()
     write_atomically(switch := trial.rig.folder / troubled.FAULT, fault.encode())

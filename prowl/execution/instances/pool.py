@@ -13,12 +13,14 @@ from infra import ray_cluster
 from infra.errors import Interrupted, ServiceError, Unavailable
 from infra.retrying import RetryPolicy
 from prowl.config.schema import RecoveryConfig, WorldConfig
+from prowl.execution.instances.scheduling import Played
 from prowl.execution.instances.shipping import Code
 from prowl.execution.instances.worker import Worker, packed
 from prowl.progress import Tell
 from prowl.workspace.ledger import Meter
+from prowl.worlds.failures import FailedEpisode, FailureLog
 from prowl.worlds.recording import Game
-from world_model.episode import Episode
+from world_model.spec import WorldSpec
 
 _PURPOSE = "The reference"
 _CLOSE_S = 10
@@ -34,7 +36,17 @@ class _Slot:
 class Pool:
     """Its actors last for the run, as a simulator may be slow to start. They reserve no CPU: stages take turns."""
 
-    def __init__(self, config: WorldConfig, code: Code, recovery: RecoveryConfig, tell: Tell | None = None) -> None:
+    def __init__(
+        self,
+        config: WorldConfig,
+        code: Code,
+        recovery: RecoveryConfig,
+        tell: Tell | None = None,
+        *,
+        spec: WorldSpec | None = None,
+        failures: FailureLog | None = None,
+    ) -> None:
+        self._spec, self.failures = spec, failures or FailureLog()
         self.window = 2 * config.workers  # so that one long episode doesn't idle the rest
         self._config, self._code, self._retries, self._log = config, ray.put(code), recovery.retries, tell or _LOG.info
         self._retry_policy = RetryPolicy(recovery.patience_s, self._log)
@@ -47,8 +59,8 @@ class Pool:
     def start(self) -> None:
         list(self._threads.map(lambda slot: self._open(slot, threading.Event()), self._slots))
 
-    def submit(self, game: Game, limit: int, meter: Meter, stop: threading.Event) -> "Future[Episode | None]":
-        return self._threads.submit(self._persist, packed(game), limit, meter, stop)
+    def submit(self, game: Game, limit: int, meter: Meter, stop: threading.Event) -> "Future[Played]":
+        return self._threads.submit(self._persist, packed(game), game.seed, limit, meter, stop)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -57,18 +69,26 @@ class Pool:
         for slot in self._slots:
             _discard(slot)
 
-    def _persist(self, payload: bytes, limit: int, meter: Meter, stop: threading.Event) -> Episode | None:
-        """A worker that is lost is replaced, and plays its episode again."""
+    def _persist(self, payload: bytes, seed: int, limit: int, meter: Meter, stop: threading.Event) -> Played:
+        """A worker that is lost is replaced, and plays its episode again.
+
+        An episode that loses its worker every time has crashed the simulator, and counts as one failure.
+        """
         slot, losses = self._idle.get(), 0
         try:
             while not stop.is_set():
+                opened = False
                 try:
                     self._open(slot, stop)
+                    opened = True
                     return _play(slot.actor, payload, limit, meter, stop)
                 except Interrupted as error:
                     _discard(slot)
                     if (losses := losses + 1) > self._retries:
-                        raise ServiceError(f"{error} It did so on each of {losses} tries of one episode.") from error
+                        crash = f"{error} It did so on each of {losses} tries of one episode."
+                        if opened and self.failures.share:
+                            return FailedEpisode(seed, 0, crash)
+                        raise ServiceError(crash) from error
                     self._log(f"{error} Playing its episode again.")
                 except BaseException:
                     _discard(slot)  # it may be in the middle of anything
@@ -94,10 +114,10 @@ class Pool:
         if slot.actor is None:
             node = ray_cluster.on_node(self._retry_policy(place))
             slot.actor = ray.remote(Worker).options(num_cpus=0, scheduling_strategy=node).remote()
-            _answer(slot.actor.open.remote(self._config, self._code), stop)
+            _answer(slot.actor.open.remote(self._config, self._code, self._spec), stop)
 
 
-def _play(actor: Any, payload: bytes, limit: int, meter: Meter, stop: threading.Event) -> Episode | None:
+def _play(actor: Any, payload: bytes, limit: int, meter: Meter, stop: threading.Event) -> Played:
     _answer(actor.begin.remote(payload, limit), stop)
     done, outcome = 0, None
     while outcome is None:

@@ -9,9 +9,11 @@ from typing import Any
 from prowl.config.schema import WorldConfig
 from prowl.errors import EXPECTED
 from prowl.execution.instances.shipping import Code
-from prowl.worlds.recording import Game, Recorder
+from prowl.worlds.failures import FailedEpisode
+from prowl.worlds.recording import Attempt, Game
 from prowl.worlds.reference import Reference, open_reference
 from world_model.episode import Episode
+from world_model.spec import WorldSpec
 
 
 def packed(game: Game) -> bytes:
@@ -27,10 +29,12 @@ def packed(game: Game) -> bytes:
 
 
 class Worker:
-    def open(self, config: WorldConfig, code: Code) -> None:
+    def open(self, config: WorldConfig, code: Code, spec: WorldSpec | None = None) -> None:
         self._stack = ExitStack()
         folder = self._stack.enter_context(code.installed())
         self._reference = self._stack.enter_context(open_reference(config, folder))
+        if spec:
+            self._reference.adopt(spec)
 
     def begin(self, payload: bytes, limit: int) -> None:
         reference = self._reference
@@ -40,9 +44,9 @@ class Worker:
                 return reference
 
         game: Game = Unpickler(io.BytesIO(payload)).load()
-        self._recorder = Recorder(reference, game.player, game.seed, limit, game.options)
+        self._attempt = Attempt(reference, game, limit)
 
-    def advance(self, steps: int) -> tuple[int, Episode | Exception | None]:
+    def advance(self, steps: int) -> tuple[int, Episode | FailedEpisode | Exception | None]:
         """Returns the steps that it took, and the episode if that is over. With 0 it ends the episode where it is."""
         taken = 0
 
@@ -51,12 +55,12 @@ class Worker:
             taken += 1
 
         try:
-            while taken < steps and not self._recorder.over:
-                self._recorder.step(count)
+            while taken < steps and not self._attempt.over:
+                self._attempt.step(count)
         except EXPECTED as error:
             traceback.print_exc()
             return taken, error
-        return taken, self._recorder.episode() if self._recorder.over or not steps else None
+        return taken, self._attempt.outcome() if self._attempt.over or not steps else None
 
     def close(self) -> None:
         self._stack.close()

@@ -1,0 +1,42 @@
+"""What Prowl tells a user about the habits of a simulator that it works around."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from prowl.worlds.ranges import LARGE
+from prowl.worlds.reading import Frame
+from prowl.worlds.tuple_agents import TupleAgentsEnv
+from world_model.spaces import without_text
+from world_model.spec import WorldSpec
+
+STAYS_LISTED = (
+    "An agent stays in `agents` after it has ended. It takes no more actions and earns no more rewards, unless it "
+    "leaves `agents` and comes back."
+)
+
+
+def from_spaces(env: Any, spec: WorldSpec, adapted: Frame | None, has_mask_method: bool) -> Iterator[str]:
+    """Yields a note for each habit that shows before any step. `adapted` is a first frame that an adapter read."""
+    if isinstance(env, TupleAgentsEnv):
+        yield (
+            f"The parts of the world's Tuple spaces are taken for {len(env.possible_agents)} agents. "
+            "If they are the parts of one agent, set world.tuples=parts."
+        )
+    if text := sorted({str(key) for name in spec.role_of for key in without_text(env.observation_space(name))[1]}):
+        yield f"The world's observations hold text, which is left out, so the agents can't read it: {', '.join(text)}."
+    if has_mask_method:
+        yield "The world's masks come from a method. Pass them to a loaded team as infos[agent]['action_mask']."
+    if any(role.actions.without_huge_bounds() != role.actions for role in spec.roles):
+        yield "The world's huge action bounds are taken to mean no bounds. Agents begin by trying values near 1."
+    if shifted := [column for column in spec.columns if column.origin]:
+        yield (
+            f"The world's large numbers, such as {shifted[0].name}, are stored from an origin ({shifted[0].origin:,}), "
+            "so that their small steps survive in float32."
+        )
+    if adapted and np.abs(adapted.values).max() >= 100 * LARGE:
+        yield (
+            f"The adapter reads {spec.columns[int(np.abs(adapted.values).max(0).argmax())].name} as a million or more, "
+            "where small steps vanish in float32. Subtract an origin in the simulator, or set world.adapter=none."
+        )

@@ -1,0 +1,125 @@
+"""Reading the shared state off a simulator, from its observations or through its adapter."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agents.team import find_mask
+from prowl.errors import ReferenceFault
+from prowl.worlds.adapter import EntityAdapter
+from prowl.worlds.describing import MASK
+from prowl.worlds.ranges import LARGEST
+from world_model.spec import AgentId, WorldSpec
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A frame is the reference at one moment, both as its agents see it and as the shared state."""
+
+    observations: dict[AgentId, Any]  # of the agents that act next
+    infos: Mapping[AgentId, Any]
+    values: np.ndarray  # [N, F]
+    alive: np.ndarray  # [N]
+    tiles: np.ndarray  # [X, Y]
+
+
+class StateReader:
+    """It turns what `reset` and `step` return into frames. `env` is the environment as the adapter takes it."""
+
+    def __init__(self, spec: WorldSpec, adapter: EntityAdapter | None, env: Any) -> None:
+        self._spec, self._adapter, self._env = spec, adapter, env
+        self._slot = {entity.name: slot for slot, entity in enumerate(spec.entities)}
+        self._spans = {
+            kind.name: {prop.name: list(spec.span(kind.name, prop.name)) for prop in kind.properties}
+            for kind in spec.kinds
+        }
+        self._read_spans = {
+            kind: {key: slice(span[0], span[-1] + 1) for key, span in spans.items() if key != MASK}
+            for kind, spans in self._spans.items()
+        }
+        self._observed = {
+            kind: [column for key, span in spans.items() if key != MASK for column in span]
+            for kind, spans in self._spans.items()
+        }
+        self._map_shape: tuple[int, ...] | None = None
+
+    def first(self, observations: Any, infos: Any, acting: list[AgentId]) -> Frame:
+        """Reads the frame of a reset."""
+        blank = np.zeros((len(self._spec.entities), len(self._spec.columns)), np.float32)
+        return self.read(observations, infos, acting, Frame({}, {}, blank, blank, self._read_tiles()))
+
+    def read(self, observations: Any, infos: Any, acting: list[AgentId], before: Frame) -> Frame:
+        """Reads the frame after a step. An entity that isn't reported keeps its last values."""
+        spec = self._spec
+        values, alive = before.values.astype(np.float64), np.zeros(len(before.values), dtype=bool)
+        for name, properties in self._adapter.read(self._env).items() if self._adapter else ():
+            slot = self._slot[name]
+            alive[slot] = slot >= len(spec.participants)
+            for key, columns in self._read_spans[spec.entities[slot].kind].items():
+                values[slot, columns] = properties[key]
+        for name in spec.role_of:
+            if name in observations:
+                self._read_agent(name, observations[name], infos.get(name), values[self._slot[name]])
+        if not (usable := np.abs(values) <= LARGEST).all():
+            slot, column = np.argwhere(~usable)[0]
+            what = f"{spec.columns[column].name} of {spec.entities[slot].name!r}"
+            raise ValueError(unusable(what, values[slot, column]))
+        if missing := [name for name in acting if name not in observations]:
+            raise ValueError(f"the agents {missing} are present but have no observation")
+        alive[[self._slot[name] for name in acting]] = True
+        seen = {name: observations[name] for name in acting}
+        return Frame(seen, infos, values.astype(np.float32), alive, before.tiles)
+
+    def allows(self, frame: Frame, name: AgentId, action: Any) -> bool:
+        """Says whether an agent's mask in this frame allows the action."""
+        role = self._spec.role_of[name]
+        if not role.mask:
+            return True
+        mask = frame.values[self._slot[name], self._spans[role.name][role.mask]]
+        return role.actions.allows(role.actions.flatten(action), mask)
+
+    def _read_agent(self, name: AgentId, observation: Any, info: Any, row: np.ndarray) -> None:
+        role = self._spec.role_of[name]
+        try:
+            if not self._adapter:
+                row[self._observed[role.name]] = role.observations.flatten(observation, np.float64)
+            mask = find_mask(observation, info)
+            if mask is not None and role.actions.choices and not role.mask:
+                raise ReferenceFault(
+                    f"{name!r} has an action mask that the first reset lacked. Put it in a Dict observation."
+                )
+            if role.mask:
+                row[self._spans[role.name][role.mask]] = role.actions.flatten_mask(mask)
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise ValueError(f"the observation of {name!r} doesn't fit its space: {error}") from error
+
+    def _read_tiles(self) -> np.ndarray:
+        if not self._spec.grid:
+            return np.zeros((0, 0), np.uint8)
+        tiles, classes = np.asarray(self._adapter.read_tiles(self._env)), len(self._spec.grid.tiles)  # type: ignore[union-attr]
+        if tiles.ndim != 2 or not 0 <= tiles.min() <= tiles.max() < min(classes, 255):
+            raise ValueError(f"its map must be a 2-D array of tile classes from 0 to {classes - 1}")
+        if self._map_shape not in (None, tiles.shape):
+            raise ValueError(f"its map changed from {self._map_shape} to {tiles.shape}. Pad all maps to one size")
+        self._map_shape = tiles.shape
+        return tiles.astype(np.uint8)
+
+
+def read_reward(name: AgentId, reward: Any) -> float:
+    """Returns an agent's reward as one usable number."""
+    if np.size(reward) != 1:
+        raise ReferenceFault(
+            f"The reward of {name!r} has {np.size(reward)} numbers, and Prowl needs one. If they are several "
+            "objectives, add them up in a wrapper. If they are several agents' rewards, set world.tuples=agents."
+        )
+    if not abs(number := float(np.asarray(reward).item())) <= LARGEST:
+        raise ValueError(unusable(f"the reward of {name!r}", number))
+    return number
+
+
+def unusable(what: str, number: float) -> str:
+    if not np.isfinite(number):
+        return f"{what} is NaN or infinite"
+    return f"{what} is {number:.3g}, and Prowl can't train on numbers beyond {LARGEST:g}. Give it in larger units"
