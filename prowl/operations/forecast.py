@@ -86,9 +86,12 @@ def seconds(
     adversary = config.adversary.steps * bool(config.adversary.share) * left
     return {
         "start": _START_S + _CYCLE_S * left,
-        "world_model": _OPTIMIZER * gradient_step * (work.base_gradient_steps * base_models + work.gradient_steps * left),
+        "world_model": _OPTIMIZER
+        * gradient_step
+        * (work.base_gradient_steps * base_models + work.gradient_steps * left),
         "agents": learning_step * (work.base_agent_steps * base + work.agent_steps * left),
-        "mining": _PPO * agent_step * adversary + mined * imagined_step(8) * bool(config.mining.lookahead or not config.dense),
+        "mining": _PPO * agent_step * adversary
+        + mined * imagined_step(8) * bool(config.mining.lookahead or not config.dense),
     }
 
 

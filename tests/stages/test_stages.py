@@ -146,7 +146,9 @@ def test_a_missing_checkpoint_stops_training_and_verify_names_it(tmp_path):
 
 
 def test_a_step_that_raises_is_still_counted(tmp_path):
-    with runtime(tmp_path, "world.name=toy_worlds:Faulty", "world.kwargs.fault=raises", "world.failure_share=0") as opened:
+    with runtime(
+        tmp_path, "world.name=toy_worlds:Faulty", "world.kwargs.fault=raises", "world.failure_share=0"
+    ) as opened:
         with pytest.raises(ReferenceFault, match="stalled"):
             base.captures(opened, 0)
         assert ledger.spent(opened.workspace) == 1
