@@ -1,4 +1,4 @@
-"""The learned world as a PettingZoo environment."""
+"""The learned world can be played as a PettingZoo environment."""
 
 from typing import Any
 

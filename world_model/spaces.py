@@ -1,4 +1,4 @@
-"""Gymnasium spaces as plain data, and their values as rows of numbers."""
+"""This module holds Gymnasium spaces as plain data, and their values as rows of numbers."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _MAX_BOX_CLASSES = 16  # an integer Box with more values than this is modelled a
 
 @dataclass(frozen=True)
 class Space:
-    """A space that can be stored as JSON. For discrete spaces `low` and `high` are both inclusive.
+    """This form of a space can be stored as JSON. For discrete spaces `low` and `high` are both inclusive.
 
     A value's row is the value minus `origin`, so that large numbers keep their small steps in float32.
     """

@@ -1,1 +1,1 @@
-"""References: building them, describing them, and all contact with them."""
+"""This package builds references, describes them, and holds all contact with them."""

@@ -1,4 +1,4 @@
-"""The entity adapter: a few lines that read entities off a simulator."""
+"""An entity adapter is a few lines that read entities off a simulator."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -47,8 +47,8 @@ Entities = Mapping[AgentId, Mapping[str, ArrayLike]]
 
 
 def entities_in(spec: WorldSpec, values: np.ndarray, alive: np.ndarray) -> dict[AgentId, dict[str, Any]]:
-    """A shared state as `read` would give it."""
-    spans = {kind.name: {each.name: spec.span(kind.name, each.name) for each in kind.properties} for kind in spec.kinds}
+    """Returns a shared state as `read` would give it."""
+    spans = {kind.name: {prop.name: spec.span(kind.name, prop.name) for prop in kind.properties} for kind in spec.kinds}
     return {
         entity.name: {
             name: row[span.start] if len(span) == 1 else row[span.start : span.stop]
@@ -61,7 +61,7 @@ def entities_in(spec: WorldSpec, values: np.ndarray, alive: np.ndarray) -> dict[
 
 @dataclass(frozen=True)
 class Layout:
-    """The slots of the shared state. Every agent is an entity, named by its agent id.
+    """A layout lists the slots of the shared state. Every agent is an entity, named by its agent id.
 
     Prowl fills in each kind's spaces from the simulator.
     """
@@ -76,7 +76,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Control:
-    """An action that people can take in live play. The one without keys is what they do when they press nothing."""
+    """A control is an action that people can take in live play. The one without keys is the idle action."""
 
     label: str
     keys: tuple[str, ...]  # as browsers code them: KeyW, ArrowUp, Space
@@ -84,7 +84,7 @@ class Control:
 
 
 class EntityAdapter(Protocol):
-    """Its methods get the environment as `world.name` built it.
+    """An adapter's methods get the environment as `world.name` built it.
 
     With a grid it also needs `read_tiles(env)`: the map as an [x, y] array of tile classes, read after each reset.
 
@@ -97,7 +97,7 @@ class EntityAdapter(Protocol):
     """
 
     def layout(self, env: Any) -> Layout:
-        """Called once, after a reset."""
+        """Declares the kinds and the entities. It is called after a reset, and must always give the same."""
 
     def read(self, env: Any) -> Entities:
-        """The properties of each entity that exists now, by name. Called after every reset and step."""
+        """Returns the properties of each entity that exists now. It is called after every reset and step."""

@@ -1,4 +1,4 @@
-"""A reference's spec: first from its spaces, then completed from what its captures show."""
+"""A reference's spec is made from its spaces, and then completed from what its captures show."""
 
 import re
 from collections import Counter
@@ -24,7 +24,7 @@ Spaces = dict[AgentId, tuple[Space, Space]]
 
 
 def agent_spaces(env: Any) -> Spaces:
-    """Each agent's observation and action space. Anything that can't be modelled is refused by name."""
+    """Returns each agent's observation and action space. Anything that can't be modelled is refused by name."""
     names = list(getattr(env, "possible_agents", None) or ())
     if not names:
         raise ReferenceFault("The world has no possible_agents. Prowl needs to know every agent that can take part.")
@@ -43,7 +43,7 @@ def agent_spaces(env: Any) -> Spaces:
 
 
 def declared_teams(teams: Mapping[str, Sequence[AgentId]], agents: Sequence[AgentId]) -> dict[AgentId, str]:
-    """Each agent's team. A member is an agent id, or the stem that several share (`adversary` for `adversary_0`)."""
+    """Returns each agent's team. A member is an agent id, or a stem such as `adversary` for `adversary_0`."""
     team_of: dict[AgentId, str] = {}
     for team, members in teams.items():
         for member in members:
@@ -66,11 +66,11 @@ def observation_layout(spaces: Spaces, team_of: Mapping[AgentId, str]) -> Layout
         key = (stem(name), observations, actions, team_of.get(name))
         if key not in kinds:
             taken = any(kind.name == key[0] for kind in kinds.values())
-            properties = tuple(_as_flags(each) for each in observations.properties(OBSERVATION))
+            properties = tuple(_as_flags(prop) for prop in observations.properties(OBSERVATION))
             kinds[key] = Kind(
                 f"{key[0]}_{name}" if taken and isinstance(name, int) else str(name) if taken else key[0],
                 properties,
-                tuple(Own(each.name) for each in properties),
+                tuple(Own(prop.name) for prop in properties),
             )
         entities.append(Entity(name, kinds[key].name))
     return Layout(tuple(kinds.values()), tuple(entities), history=1)
@@ -161,18 +161,18 @@ def stem(name: AgentId) -> str:
     return re.sub(r"[\W_]*\d+$", "", str(name)) or "agent"
 
 
-def _as_flags(each: Property) -> Property:
+def _as_flags(prop: Property) -> Property:
     """A mask is 0 or 1, even when its Box is of floats."""
     return (
-        Property(each.name, "flag", each.size)
-        if each.name == f"{OBSERVATION}.{MASK}" and each.type == "continuous"
-        else each
+        Property(prop.name, "flag", prop.size)
+        if prop.name == f"{OBSERVATION}.{MASK}" and prop.type == "continuous"
+        else prop
     )
 
 
 def _with_mask(kind: Kind, actions: Space) -> Kind:
     choices = sum(column.classes for column in actions.columns)
-    for each in kind.properties:
-        if each.name in (MASK, f"{OBSERVATION}.{MASK}") and (each.type, each.size) == ("flag", choices):
-            return replace(kind, mask=each.name)
+    for prop in kind.properties:
+        if prop.name in (MASK, f"{OBSERVATION}.{MASK}") and (prop.type, prop.size) == ("flag", choices):
+            return replace(kind, mask=prop.name)
     return replace(kind, properties=(*kind.properties, Property(MASK, "flag", choices)), mask=MASK)

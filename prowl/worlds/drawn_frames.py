@@ -1,4 +1,4 @@
-"""The reference's own frames. Drawing takes no real step, and nothing drawn is stored."""
+"""The reference draws its own frames. Drawing takes no real step, and nothing drawn is stored."""
 
 import numpy as np
 import torch
@@ -21,16 +21,16 @@ def require_camera(reference: Reference) -> Camera:
 
 
 def draw_shots(reference: Reference, shots: Shots) -> Tensor:
-    """[B, rows, columns, 3]"""
+    """Returns the reference's pictures of the shots, as [B, rows, columns, 3]."""
     parts = (shots.before_BNF, shots.was_alive_BN, shots.values_BNF, shots.alive_BN, shots.tiles_BXY, shots.viewer_B)
     frames = [
         reference.draw((before, was_alive), (values, alive), tiles, int(viewer))
-        for before, was_alive, values, alive, tiles, viewer in zip(*(each.numpy() for each in parts), strict=True)
+        for before, was_alive, values, alive, tiles, viewer in zip(*(part.numpy() for part in parts), strict=True)
     ]
     return torch.from_numpy(np.stack(frames))
 
 
 def every_frame(clips: Clips) -> Shots:
-    """Clip after clip."""
+    """Returns the shots of every frame, one clip after another."""
     count, frames = clips.rows_BT.shape
     return clips[torch.arange(count).repeat_interleave(frames)].shots(torch.arange(frames).repeat(count))

@@ -1,4 +1,4 @@
-"""A simulator that sometimes fails: what is kept of each failure, and when there are too many."""
+"""A simulator may sometimes fail. This module records its failures, and says when there are too many."""
 
 import json
 import logging
@@ -21,7 +21,7 @@ class SimulatorFailure(ReferenceFault):
 
 @dataclass(frozen=True)
 class FailedEpisode:
-    """An episode that a failure ended. `sound` holds the steps before it, if there were any."""
+    """A failure ended this episode. `sound` holds the steps before it, if there were any."""
 
     seed: int
     step: int  # counted from 1, or 0 for the reset and for a crash, whose step isn't known

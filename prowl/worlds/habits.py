@@ -1,4 +1,4 @@
-"""What Prowl tells a user about the habits of a simulator that it works around."""
+"""These notes tell a user which habits of a simulator Prowl works around."""
 
 from collections.abc import Iterator
 from typing import Any

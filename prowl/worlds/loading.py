@@ -1,4 +1,4 @@
-"""From `world.name` to an environment, and from `world.adapter` to its adapter."""
+"""This module builds the environment that `world.name` names, and the adapter that `world.adapter` names."""
 
 import difflib
 import importlib

@@ -1,4 +1,4 @@
-"""Action masks that an environment gives through a method, as Stable-Baselines3's MaskablePPO expects."""
+"""An environment may give its action masks through a method, as Stable-Baselines3's MaskablePPO expects."""
 
 import inspect
 from collections.abc import Callable, Mapping

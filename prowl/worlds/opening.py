@@ -1,4 +1,4 @@
-"""Opens the reference that a workspace's settings name."""
+"""This module opens the reference that a workspace's settings name."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Who can choose actions in the reference."""
+"""Players choose the actions in the reference."""
 
 from collections.abc import Container, Iterable, Mapping
 from typing import Any, Protocol
@@ -16,11 +16,11 @@ class Player(Protocol):
         """Starts an episode."""
 
     def act(self, frame: Frame) -> Mapping[AgentId, Any]:
-        """An action for every agent in `frame.observations`."""
+        """Returns an action for every agent in `frame.observations`."""
 
 
 def by_agent(spec: WorldSpec, actions_PA: np.ndarray, acting: Container[AgentId]) -> dict[AgentId, Any]:
-    """A joint action as the reference takes it."""
+    """Returns a joint action as the reference takes it."""
     return {
         entity.name: (space := spec.role_of[entity.name].actions).unflatten(row[: space.width])
         for entity, row in zip(spec.participants, actions_PA, strict=True)
@@ -64,7 +64,7 @@ class RandomPlayer:
 
 
 class ScriptedPlayer:
-    """The reference's own players: `env.scripted_players(seed)` returns a function that gives their actions."""
+    """It plays the reference's own players, through the function that `env.scripted_players(seed)` returns."""
 
     def __init__(self, reference: Reference, **options: Any) -> None:
         self._reference, self._options = reference, options
@@ -83,14 +83,14 @@ class ScriptedPlayer:
 
 
 def fixed_player(reference: Reference) -> tuple[str, Player]:
-    """Who records the captures and stands as the fixed opponent, with a name: the scripted players if there are any."""
+    """Returns the name and the player of the captures and the fixed opponent: scripted if possible, or else random."""
     if reference.scripted_players:
         return "scripted", ScriptedPlayer(reference)
     return "random", RandomPlayer(reference.spec)
 
 
 class TeamPlayer:
-    """Trained agents. With `explore` they sample their actions even where they would take the likeliest."""
+    """It plays trained agents. With `explore` they sample their actions even where they would take the likeliest."""
 
     def __init__(self, team: Team, *, explore: bool = False) -> None:
         self._team, self._explore = team, explore
@@ -104,7 +104,7 @@ class TeamPlayer:
 
 
 class Lineup:
-    """One player for some seats, and another for everyone else."""
+    """A lineup has one player for some seats, and another for everyone else."""
 
     def __init__(self, spec: WorldSpec, seats: Iterable[int], player: Player, others: Player) -> None:
         self._members = {spec.entities[slot].name for slot in seats}

@@ -1,4 +1,4 @@
-"""A user's own policy as a player: `module:callable`, or the folder of an RLlib checkpoint."""
+"""A user's own policy can be a player. It is `module:callable`, or the folder of an RLlib checkpoint."""
 
 import inspect
 import re
@@ -25,7 +25,7 @@ _AGENT_FIRST = ("agent", "agent_id", "name")
 
 
 def chosen_player(reference: Reference, name: str | None) -> tuple[str, Player]:
-    """The user's policy if one is named, and otherwise the scripted or random players."""
+    """Returns the user's policy if one is named, and otherwise the scripted or random players."""
     return (OWN, OwnPlayer(reference, name)) if name else fixed_player(reference)
 
 
@@ -42,7 +42,9 @@ def try_out(reference: Reference, name: str, to_be_copied: bool = False) -> list
         raise ReferenceFault(f"Policy {name!r} gave no action for any of the agents {list(reference.spec.role_of)}.")
     if to_be_copied:
         frame = reference.reset(reference.first_seed)
-        infos = {agent: {key: each for key, each in info.items() if key == MASK} for agent, info in frame.infos.items()}
+        infos = {
+            agent: {key: value for key, value in info.items() if key == MASK} for agent, info in frame.infos.items()
+        }
         try:
             player.begin(0)
             player.own_actions(replace(frame, infos=infos))
@@ -72,10 +74,10 @@ class OwnPlayer:
         return own if len(own) == len(frame.observations) else self._others.act(frame) | own
 
     def own_actions(self, frame: Frame) -> dict[AgentId, Any]:
-        """Each as the nearest value of its space, so that what is recorded is what was played."""
+        """Returns each action as the nearest value of its space, so that what is recorded is what was played."""
         with self._reference.blamed("choosing actions", f"Policy {self._name!r}"):
             given, actions = self._reference.policies[self._name].act(frame.observations, frame.infos), {}
-            for name in (each for each in frame.observations if given.get(each) is not None):
+            for name in (agent for agent in frame.observations if given.get(agent) is not None):
                 space = self._reference.spec.role_of[name].actions
                 if not np.isfinite(row := space.flatten(given[name])).all():
                     raise ValueError(f"the action of {name!r} is NaN or infinite")
@@ -84,14 +86,16 @@ class OwnPlayer:
 
 
 class _Callable:
-    """Its parameters tell which form it has."""
+    """It wraps a callable, whose parameters tell which form of policy it is."""
 
     def __init__(self, target: Any, alone: bool) -> None:
         if inspect.isclass(target) or (inspect.isfunction(target) and not _positional(target)):
             target = target()
         self._target, self._call, self._alone = target, getattr(target, "act", target), alone
         self._names = [
-            each.name for each in _positional(self._call) if each.default is each.empty or each.name in _INFOS
+            parameter.name
+            for parameter in _positional(self._call)
+            if parameter.default is parameter.empty or parameter.name in _INFOS
         ]
         if len(self._names) not in (1, 2):
             raise TypeError("it must take (observations), (observations, infos), (observation) or (observation, agent)")
@@ -115,7 +119,11 @@ class _Callable:
 
 def _positional(function: Any) -> list[inspect.Parameter]:
     parameters = inspect.signature(function).parameters.values()
-    return [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return [
+        parameter
+        for parameter in parameters
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    ]
 
 
 def _load(reference: Reference, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Fitting a spec to the ranges that a simulator's numbers really have, whatever it declares."""
+"""This module fits a spec to the ranges that a simulator's numbers really have, whatever it declares."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Reading the shared state off a simulator, from its observations or through its adapter."""
+"""The shared state is read off a simulator, from its observations or through its adapter."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

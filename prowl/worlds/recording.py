@@ -1,4 +1,4 @@
-"""Playing one episode in the reference, and writing it down."""
+"""This module plays one episode in the reference, and writes it down."""
 
 import math
 from collections.abc import Callable, Mapping

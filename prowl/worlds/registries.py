@@ -1,4 +1,4 @@
-"""Finding a Gymnasium id whose package is installed but hasn't been imported yet."""
+"""This module finds a Gymnasium id whose package is installed but hasn't been imported yet."""
 
 import importlib
 import importlib.util

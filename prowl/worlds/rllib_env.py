@@ -1,4 +1,4 @@
-"""An RLlib MultiAgentEnv as a PettingZoo parallel environment."""
+"""An RLlib MultiAgentEnv is wrapped as a PettingZoo parallel environment."""
 
 import inspect
 from collections.abc import Callable, Mapping

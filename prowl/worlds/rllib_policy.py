@@ -1,4 +1,4 @@
-"""Acting with an RLlib checkpoint, through its own connectors, without starting its algorithm or Ray."""
+"""An RLlib checkpoint acts through its own connectors, without starting its algorithm or Ray."""
 
 import pickle
 from collections import defaultdict
@@ -66,7 +66,10 @@ class CheckpointPolicy:
         for column, values in columns.items():
             for name, value in values[0].items() if self._joint else zip(observations, values, strict=True):
                 self._outputs[name][column] = value
-        return {name: each.pop(Columns.ACTIONS_FOR_ENV, each[Columns.ACTIONS]) for name, each in self._outputs.items()}
+        return {
+            name: outputs.pop(Columns.ACTIONS_FOR_ENV, outputs[Columns.ACTIONS])
+            for name, outputs in self._outputs.items()
+        }
 
     def _record_each(self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any]) -> list[Any]:
         for name, seen in observations.items():
@@ -92,7 +95,7 @@ class CheckpointPolicy:
         else:
             self._episodes[None].add_env_step(
                 dict(observations),
-                {name: each.pop(Columns.ACTIONS) for name, each in self._outputs.items()},
+                {name: outputs.pop(Columns.ACTIONS) for name, outputs in self._outputs.items()},
                 dict.fromkeys(self._outputs, 0.0),
                 infos,
                 terminateds={name: name not in observations for name in self._outputs},
@@ -107,9 +110,11 @@ class CheckpointPolicy:
         if self._joint:
             known = list(self._module.keys())
             chosen = {
-                each.name: next((name for name in (str(each.name), each.kind, each.team) if name in known), None)
+                entity.name: next(
+                    (name for name in (str(entity.name), entity.kind, entity.team) if name in known), None
+                )
                 or (known[0] if len(known) == 1 else None)
-                for each in spec.participants
+                for entity in spec.participants
             }
             if None in chosen.values():
                 raise ValueError(

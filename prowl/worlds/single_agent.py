@@ -1,4 +1,4 @@
-"""A Gymnasium environment as a world of one."""
+"""A Gymnasium environment is wrapped as a world of one agent."""
 
 from typing import Any
 

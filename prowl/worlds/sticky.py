@@ -1,4 +1,4 @@
-"""Random play that holds its actions, and so gets somewhere."""
+"""Random play gets further when it holds its actions."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ _HOLD = 0.6  # the chance of repeating the last action
 
 
 class StickyPlayer:
-    """Often repeats each agent's last action, since forces that are drawn afresh on every step cancel out."""
+    """It often repeats each agent's last action, since forces that are drawn afresh on every step cancel out."""
 
     def __init__(self, spec: WorldSpec, player: Player) -> None:
         self._player, self._masked = player, {name for name, role in spec.role_of.items() if role.mask}

@@ -1,4 +1,4 @@
-"""The entity adapter for `mpe2.simple_tag_v4`, and a model for your own."""
+"""This is the entity adapter for `mpe2.simple_tag_v4`, and a model for your own."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ class TagAdapter:
 
     def read(self, env: Any) -> Entities:
         entities = env.unwrapped.world.entities
-        return {each.name: {"position": each.state.p_pos, "velocity": each.state.p_vel} for each in entities}
+        return {entity.name: {"position": entity.state.p_pos, "velocity": entity.state.p_vel} for entity in entities}
 
     def goal(self, env: Any, agent: str) -> str:
         if agent.startswith("adversary"):
@@ -41,8 +41,8 @@ class TagAdapter:
         return "Keep away from the chasers, and don't leave the field."
 
     def controls(self, env: Any, agent: str) -> list[Control]:
-        """A diagram has y downward."""
+        """Returns the keys for live play, in which y points down the screen."""
         continuous = env.unwrapped.continuous_actions
-        actions = [[float(each == index) for each in range(5)] if continuous else index for index in range(5)]
+        actions = [[float(axis == index) for axis in range(5)] if continuous else index for index in range(5)]
         ways = zip(("Left", "Right", "Up", "Down"), actions[1:], strict=True)
         return [Control("Coast", (), actions[0]), *(Control(way, (f"Arrow{way}",), action) for way, action in ways)]

@@ -1,4 +1,4 @@
-"""Several agents in Gymnasium's API, where each space, reward and ending is a tuple with a part for each agent."""
+"""Some Gymnasium environments hold several agents, and give tuples with one part for each."""
 
 from typing import Any
 

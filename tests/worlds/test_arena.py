@@ -52,7 +52,7 @@ def after(board, *turns):
     ids=["walk", "wall", "pit", "body", "contested", "ice", "mud", "knockback"],
 )
 def test_movement(row, turns, expected):
-    assert {name: each.position[0] for name, each in after(corridor(row), *turns).fighters.items()} == expected
+    assert {name: fighter.position[0] for name, fighter in after(corridor(row), *turns).fighters.items()} == expected
 
 
 @pytest.mark.parametrize(
@@ -68,14 +68,14 @@ def test_movement(row, turns, expected):
     ids=["cooldown", "no friendly fire", "over a pit", "into a wall", "out of range", "lava"],
 )
 def test_damage(row, turns, expected):
-    assert {name: each.health for name, each in after(corridor(row), *turns).fighters.items()} == expected
+    assert {name: fighter.health for name, fighter in after(corridor(row), *turns).fighters.items()} == expected
 
 
 def test_one_claimant_gets_a_potion():
     board = corridor("B+.C")
     board.fighters["B"].health = board.fighters["C"].health = 1
     board = after(board, {"B": MOVE + RIGHT, "C": MOVE + LEFT}, {"B": MOVE + LEFT}, {"C": MOVE + LEFT}, {})
-    assert ([each.health for each in board.fighters.values()], board.potions[0].refill > 0) == ([3, 1], True)
+    assert ([fighter.health for fighter in board.fighters.values()], board.potions[0].refill > 0) == ([3, 1], True)
 
 
 def test_the_fallen_rise_at_home_once_it_is_clear():
@@ -152,8 +152,8 @@ def test_views_equal_observations_and_invariants_hold(kwargs):
             assert not invariants.broken(spec, state).any()
             for view in views:
                 names = [spec.entities[slot].name for slot in view.role.slots]
-                assert all(opened.env.observation_space(each).contains(frame.observations[each]) for each in names)
-                real = [view.role.observations.flatten(frame.observations[each]) for each in names]
+                assert all(opened.env.observation_space(agent).contains(frame.observations[agent]) for agent in names)
+                real = [view.role.observations.flatten(frame.observations[agent]) for agent in names]
                 np.testing.assert_array_equal(view(state)[0], real)
             frame = opened.step(player.act(frame), lambda: None).frame
 
@@ -175,8 +175,10 @@ def test_skill_wins_fights():
             env.reset(seed=seed)
             heroes, monsters = env.scripted_players(seed, skill), env.scripted_players(seed, 0.5)
             while env.agents:
-                rewards = env.step(monsters() | {name: each for name, each in heroes().items() if "hero" in name})[1]
-                total += sum(each for name, each in rewards.items() if "hero" in name)
+                rewards = env.step(monsters() | {name: action for name, action in heroes().items() if "hero" in name})[
+                    1
+                ]
+                total += sum(reward for name, reward in rewards.items() if "hero" in name)
         return total
 
     assert heroes_return(1.0) > heroes_return(0.0) + 50

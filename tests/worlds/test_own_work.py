@@ -85,7 +85,7 @@ def test_a_checkpoint_acts_as_its_algorithm_does(joint, tmp_path, ray_session):
         policy = opened.policies[str(tmp_path)]
         policy.reset(0)
         for step in range(min(9, len(theirs))):
-            seen = {name: each.get_observations(step) for name, each in episodes.items() if step < len(each)}
+            seen = {name: episode.get_observations(step) for name, episode in episodes.items() if step < len(episode)}
             for name, action in policy.act(seen, {}).items():
                 assert action == pytest.approx(episodes[name].get_actions(step) * (1 if joint else 2), abs=1e-4)
         assert len(play(opened, str(tmp_path))) > 3
@@ -101,10 +101,11 @@ def test_a_policy_records_the_captures_and_stands_as_the_baseline(tmp_path, ray_
         sequence.run_all(opened)
         tested, found = report.test_report(opened, 1), cycles.result_of(opened.workspace, 1, "evaluation")
         assert all(
-            each.source == "policy" and np.abs(each.values[-1]).max() < 0.125 for each in opened.episodes.captures()
+            episode.source == "policy" and np.abs(episode.values[-1]).max() < 0.125
+            for episode in opened.episodes.captures()
         )
     assert tested["baseline_return"]["all"] > tested["real_return"]["all"]
-    assert {each["rule"]: each["verdict"] for each in found["agents_findings"]}["beats_baseline"] == "failed"
+    assert {finding["rule"]: finding["verdict"] for finding in found["agents_findings"]}["beats_baseline"] == "failed"
     assert found["verdicts"]["agents"] == "failed"
 
 
@@ -119,8 +120,8 @@ def test_agents_practise_against_a_users_opponent_and_meet_it(tmp_path, ray_sess
         tmp_path, *world, "policies.opponent=own_policies:rock", "agents.base_steps=40000", "budget.per_cycle=1500"
     ) as opened:
         sequence.run_all(opened)
-        met = [each for each in opened.episodes.read(cycle=1) if each.source == "candidate against fixed"]
-        assert met and all((each.actions == 0).all(0).any() for each in met)
+        met = [episode for episode in opened.episodes.read(cycle=1) if episode.source == "candidate against fixed"]
+        assert met and all((episode.actions == 0).all(0).any() for episode in met)
         team = load_agents("agents@v1", tmp_path)
         actions = [team.act(opened.reference.reset(0).observations)["player_0"] for _ in range(50)]
     assert actions.count(1) > 40  # paper

@@ -65,7 +65,7 @@ def test_a_wrong_name_says_why(name, message):
 
 def test_a_pettingzoo_id_works():
     spec, _ = captures("classic/rps-v2", 2)
-    assert [each.name for each in spec.entities] == ["player_0", "player_1"]
+    assert [entity.name for entity in spec.entities] == ["player_0", "player_1"]
 
 
 def test_a_time_limit_is_a_truncation_that_keeps_the_last_observation():

@@ -1,4 +1,4 @@
-"""The arena: heroes against monsters in a generated dungeon. It is a reference like any other."""
+"""In the arena, heroes fight monsters in a generated dungeon. It is a reference like any other."""
 
 from prowl.worlds.arena.env import ArenaEnv
 

@@ -1,4 +1,4 @@
-"""The arena's entity adapter. It declares what exists and what is seen, and nothing of what happens."""
+"""The arena's entity adapter declares what exists and what is seen, and nothing of what happens."""
 
 from typing import Any
 
@@ -50,8 +50,10 @@ class ArenaAdapter:
         kinds += [Kind(breed.bolt, _BOLT) for breed in BREEDS.values() if breed.bolt]
         kinds.append(Kind("potion", _POTION, shown=Range("refill", 0, 0)))
         fighters = board.fighters.items()
-        entities = [Entity(name, each.kind, each.breed.side) for name, each in fighters]
-        entities += [Entity(bolt_name(name), each.breed.bolt, owner=name) for name, each in fighters if each.breed.bolt]
+        entities = [Entity(name, fighter.kind, fighter.breed.side) for name, fighter in fighters]
+        entities += [
+            Entity(bolt_name(name), fighter.breed.bolt, owner=name) for name, fighter in fighters if fighter.breed.bolt
+        ]
         entities += [Entity(f"potion_{index}", "potion") for index in range(len(board.potions))]
         invariants: tuple[OffTiles | Apart | InRange, ...] = (
             OffTiles(tuple(BREEDS), ("wall", "pit")),
@@ -70,8 +72,8 @@ class ArenaAdapter:
 
     def reset_options(self, env: Any, entities: Entities, tiles: np.ndarray) -> dict[str, Board] | None:
         def whole(name: str) -> dict[str, Any]:
-            numbers = {key: np.rint(each).astype(int).tolist() for key, each in entities[name].items()}
-            return {key: tuple(each) if isinstance(each, list) else each for key, each in numbers.items()}
+            numbers = {key: np.rint(value).astype(int).tolist() for key, value in entities[name].items()}
+            return {key: tuple(value) if isinstance(value, list) else value for key, value in numbers.items()}
 
         if not env.roster.keys() <= entities.keys():
             return None
@@ -112,14 +114,15 @@ def bolt_name(owner: str) -> str:
 
 def entities_of(board: Board) -> dict[Any, dict[str, Any]]:
     return (
-        {name: vars(each) for name, each in board.fighters.items()}
-        | {bolt_name(owner): vars(each) for owner, each in board.bolts.items()}
-        | {f"potion_{index}": vars(each) for index, each in enumerate(board.potions)}
+        {name: vars(fighter) for name, fighter in board.fighters.items()}
+        | {bolt_name(owner): vars(bolt) for owner, bolt in board.bolts.items()}
+        | {f"potion_{index}": vars(potion) for index, potion in enumerate(board.potions)}
     )
 
 
 def _view(side: str) -> tuple[Nearest | Surroundings | Own, ...]:
     listed = (
-        Nearest(each.kinds, each.rows, sight.RADIUS, ("health", "cooldown")) for each in sight.LISTINGS[side].values()
+        Nearest(listing.kinds, listing.rows, sight.RADIUS, ("health", "cooldown"))
+        for listing in sight.LISTINGS[side].values()
     )
     return (*listed, Surroundings(sight.GROUND_RADIUS), *map(Own, ("position", "health", "cooldown", "forced")))

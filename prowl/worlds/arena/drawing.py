@@ -1,4 +1,4 @@
-"""Pictures of the arena, from entities and their properties. So they can show a learned world too."""
+"""The arena's pictures are drawn from entities and their properties, so they can show a learned world too."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -52,11 +52,11 @@ class Painter:
                 pen.ellipse(_box((x, y), shift - 0.3, -shift, shift - 0.05, 0.2 - shift), look.sparkle)
 
     def ground(self, pixels: int) -> Image.Image:
-        """The bare map, with this many pixels to a cell."""
+        """Draws the bare map, with this many pixels to a cell."""
         return self._ground.reduce(_UNIT // pixels)
 
     def paint(self, before: Entities, after: Entities, actions: Mapping[Any, int], moment: float) -> Image.Image:
-        """A moment, from 0 to 1, of the step between two states."""
+        """Draws a moment, from 0 to 1, of the step between two states."""
         image = self._ground.copy()
         pen = ImageDraw.Draw(image)
         for name, now in reversed(list(after.items())):
@@ -69,7 +69,7 @@ class Painter:
 
 
 def sprite(name: str, was: Properties, now: Properties, swung: bool, pixels: int) -> Image.Image:
-    """One entity in the thick of a step, in the middle of 3 by 3 clear cells."""
+    """Draws one entity during a step, in the middle of 3 by 3 clear cells."""
     image = Image.new("RGBA", (3 * _UNIT, 3 * _UNIT))
     _entity(ImageDraw.Draw(image), (1, 1), name, was, now, swung, 0.9)
     return image.reduce(_UNIT // pixels)

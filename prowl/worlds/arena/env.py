@@ -1,4 +1,4 @@
-"""The arena as a PettingZoo parallel environment."""
+"""The arena is a PettingZoo parallel environment."""
 
 import copy
 from collections.abc import Callable
@@ -80,15 +80,15 @@ class ArenaEnv(ParallelEnv[str, Any, int]):
         before = self.board.fighters
         self.board, rewards, hits = rules.step(self.board, {name: int(actions[name]) for name in self.agents})
         infos = {
-            name: {"hits": hits[name], "fell": before[name].health > 0 == each.health}
-            for name, each in self.board.fighters.items()
+            name: {"hits": hits[name], "fell": before[name].health > 0 == fighter.health}
+            for name, fighter in self.board.fighters.items()
         }
         over = self.board.step >= self.max_cycles
         self.agents = [] if over else self.agents
         return self._sight.observe(self.board), rewards, dict.fromkeys(infos, False), dict.fromkeys(infos, over), infos
 
     def snapshot(self) -> Board:
-        """Everything: once a map is drawn, the game has no chance in it."""
+        """Returns the whole state. Once a map is drawn, the game has no chance in it."""
         return copy.deepcopy(self.board)
 
     def restore(self, snapshot: Board) -> tuple[ByAgent, ByAgent]:
@@ -100,7 +100,7 @@ class ArenaEnv(ParallelEnv[str, Any, int]):
         return self._sight.observe(self.board), {name: {} for name in self.possible_agents}
 
     def scripted_players(self, seed: int, skill: float | None = None) -> Callable[[], dict[str, int]]:
-        """For the episode under way, a function that gives every agent's action. Skills are mixed unless given."""
+        """Returns a function that gives every agent's action in this episode. Skills are mixed unless given."""
         script = Script(self.board, seed, skill)
         return lambda: script.act(self.board)
 

@@ -1,4 +1,4 @@
-"""A fighter's own frame: the cells within its range of sight, darkened where a wall hides them."""
+"""A fighter's own frame shows the cells within its range of sight, darkened where a wall hides them."""
 
 from functools import lru_cache
 
@@ -16,7 +16,7 @@ _HIDDEN = 0.35  # of full brightness
 
 
 def draw(before: Entities, after: Entities, tiles: np.ndarray, viewer: str) -> np.ndarray:
-    """[rows, columns, 3]. A fighter that was hurt in this step flashes white, and one that fell is a cross."""
+    """Returns an RGB picture. A fighter that was hurt in this step flashes white, and one that fell is a cross."""
     x, y = origin = _cell(after[viewer])
     ground, visible = _surroundings(tiles.astype(np.uint8).tobytes(), tiles.shape, origin)
     frame = ground.copy()
@@ -56,6 +56,6 @@ def _surroundings(data: bytes, shape: tuple[int, ...], origin: Cell) -> tuple[Im
     (ground, sight), (x, y), pixels = _map(data, shape), origin, CAMERA.pixels
     patches = [(i, j) for i in range(CAMERA.side) for j in range(CAMERA.side)]
     visible = {(i, j) for i, j in patches if sight.sees(origin, (x + i - RADIUS, y + j - RADIUS))}
-    light = np.array([1 if each in visible else _HIDDEN for each in patches], np.float32).reshape(CAMERA.side, -1).T
+    light = np.array([1 if patch in visible else _HIDDEN for patch in patches], np.float32).reshape(CAMERA.side, -1).T
     part = ground[y * pixels :, x * pixels :][: CAMERA.size, : CAMERA.size]
     return Image.fromarray((part * light.repeat(pixels, 0).repeat(pixels, 1)[..., None]).astype(np.uint8)), visible

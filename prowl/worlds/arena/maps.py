@@ -1,4 +1,4 @@
-"""Generated maps. Each family has its own layout, and one tile that only it uses."""
+"""Maps are generated at random. Each family has its own layout, and one tile that only it uses."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from prowl.worlds.arena.pieces import FLOOR, PIT, WALL, Board, Cell, Fighter, Po
 
 @dataclass(frozen=True)
 class Family:
-    """Counts are for every 18 by 18 cells."""
+    """A family is one sort of map. Its counts are for every 18 by 18 cells."""
 
     tile: int
     room: int  # cells between partition walls
@@ -40,7 +40,7 @@ def potions_for(fighters: int) -> int:
 
 
 def generate(roster: dict[str, str], family: Family, random: np.random.Generator) -> Board:
-    """`roster` gives each fighter's kind. Heroes start together, and monsters all over the rest."""
+    """Makes a board for the kinds in `roster`. Heroes start together, and monsters all over the rest."""
     side, potions = side_for(len(roster)), potions_for(len(roster))
     heroes = sum(kind == "hero" for kind in roster.values())
     while True:
@@ -98,7 +98,7 @@ def _passable(tiles: np.ndarray) -> np.ndarray:
 
 
 def _spots(tiles: np.ndarray, random: np.random.Generator) -> list[Cell]:
-    """Floor cells in random order, no two of them touching."""
+    """Gives floor cells in random order, no two of them touching."""
     free, spots = tiles == FLOOR, []
     for x, y in random.permutation(np.argwhere(free)).tolist():
         if free[x, y]:

@@ -1,4 +1,4 @@
-"""What the arena is made of."""
+"""The arena is made of these tiles, fighters, bolts and potions."""
 
 from dataclasses import dataclass
 
@@ -69,7 +69,7 @@ class Potion:
 
 @dataclass
 class Board:
-    """The whole state of a game."""
+    """A board is the whole state of a game."""
 
     tiles: np.ndarray  # [x, y], walled all round
     fighters: dict[str, Fighter]
@@ -79,13 +79,13 @@ class Board:
 
 
 def is_possible(board: Board) -> bool:
-    """A learned world may put things where the game never could."""
-    standing = [each.position for each in board.fighters.values() if each.health]
+    """Says whether the game could reach this board. A learned world may put things where the game never could."""
+    standing = [fighter.position for fighter in board.fighters.values() if fighter.health]
     return (
         len(set(standing)) == len(standing)
-        and all(board.tiles[each] not in IMPASSABLE for each in standing)
-        and all(board.tiles[each.position] != WALL for each in board.bolts.values())
-        and all(each.health <= each.breed.health for each in board.fighters.values())
+        and all(board.tiles[cell] not in IMPASSABLE for cell in standing)
+        and all(board.tiles[bolt.position] != WALL for bolt in board.bolts.values())
+        and all(fighter.health <= fighter.breed.health for fighter in board.fighters.values())
     )
 
 
@@ -94,5 +94,5 @@ def toward(cell: Cell, direction: int) -> Cell:
 
 
 def separation(first: Cell, second: Cell) -> int:
-    """The larger of the distances along the two axes."""
+    """Returns the larger of the distances along the two axes."""
     return max(abs(first[0] - second[0]), abs(first[1] - second[1]))

@@ -1,4 +1,4 @@
-"""One step of the arena. Everything happens at once, judged on where things stood before it."""
+"""These rules make one step of the arena. Everything happens at once, judged on where things stood before it."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -16,19 +16,26 @@ def intended_direction(fighter: Fighter, action: int) -> int | None:
 
 
 def step(board: Board, actions: Mapping[str, int]) -> tuple[Board, dict[str, float], dict[str, int]]:
-    """The next board, with each fighter's reward and the hits that it landed."""
+    """Returns the next board, with each fighter's reward and the hits that it landed."""
     standing = {fighter.position: name for name, fighter in board.fighters.items() if fighter.health}
     fight = _Fight(board, standing)
     bolts = {owner: flown for owner, bolt in board.bolts.items() if (flown := fight.fly(owner, bolt))}
     cooldowns = {name: fight.attack(name, actions[name], bolts) for name in standing.values()}
-    drinkers = {standing[each.position] for each in board.potions if not each.refill and each.position in standing}
+    drinkers = {
+        standing[potion.position] for potion in board.potions if not potion.refill and potion.position in standing
+    }
     potions = [
-        Potion(each.position, each.refill - 1 if each.refill else pieces.POTION_REFILL * (each.position in standing))
-        for each in board.potions
+        Potion(
+            potion.position,
+            potion.refill - 1 if potion.refill else pieces.POTION_REFILL * (potion.position in standing),
+        )
+        for potion in board.potions
     ]
     directions = {name: intended_direction(board.fighters[name], actions[name]) for name in standing.values()}
     targets = {
-        name: toward(board.fighters[name].position, each) for name, each in directions.items() if each is not None
+        name: toward(board.fighters[name].position, direction)
+        for name, direction in directions.items()
+        if direction is not None
     }
     claims = Counter(targets.values())
 
@@ -53,7 +60,7 @@ def step(board: Board, actions: Mapping[str, int]) -> tuple[Board, dict[str, flo
 
 
 class _Fight:
-    """Collects the blows of one step."""
+    """A fight collects the blows of one step."""
 
     def __init__(self, board: Board, standing: dict[Cell, str]) -> None:
         self._board, self._standing = board, standing
@@ -97,7 +104,7 @@ class _Fight:
 
 def _recover(fighter: Fighter, standing: dict[Cell, str]) -> Fighter:
     """The fallen go home, and rise there once they have rested and nobody is on or beside the spot."""
-    crowded = fighter.home in standing or any(toward(fighter.home, each) in standing for each in range(4))
+    crowded = fighter.home in standing or any(toward(fighter.home, direction) in standing for direction in range(4))
     rises = fighter.down == pieces.DOWN_STEPS and not crowded
     health, down = (fighter.breed.health, 0) if rises else (0, min(fighter.down + 1, pieces.DOWN_STEPS))
     return Fighter(fighter.kind, fighter.home, fighter.home, health, down=down)

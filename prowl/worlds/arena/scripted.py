@@ -1,4 +1,4 @@
-"""Scripted players. They know the map, but hunt only what they can see."""
+"""The scripted players know the map, but hunt only what they can see."""
 
 from collections import deque
 
@@ -12,7 +12,7 @@ _SKILLS = (0.2, 0.5, 0.8, 0.95)
 
 
 class Script:
-    """Plays every fighter for one episode. A fighter's skill is how often it doesn't act at random."""
+    """A script plays every fighter for one episode. A fighter's skill is how often it doesn't act at random."""
 
     def __init__(self, board: Board, seed: int, skill: float | None = None) -> None:
         self._random, self._tiles, self._sight = np.random.default_rng(seed), board.tiles, Sight(board.tiles)
@@ -34,15 +34,17 @@ class Script:
         if not me.health:
             return WAIT
         seen = [
-            each
-            for each in board.fighters.values()
-            if each.health and each is not me and self._sight.sees(me.position, each.position)
+            other
+            for other in board.fighters.values()
+            if other.health and other is not me and self._sight.sees(me.position, other.position)
         ]
-        seen.sort(key=lambda each: abs(each.position[0] - me.position[0]) + abs(each.position[1] - me.position[1]))
-        foes = [each.position for each in seen if each.breed.side != me.breed.side]
-        friends = [each.position for each in seen if each.breed.side == me.breed.side]
+        seen.sort(key=lambda other: abs(other.position[0] - me.position[0]) + abs(other.position[1] - me.position[1]))
+        foes = [other.position for other in seen if other.breed.side != me.breed.side]
+        friends = [other.position for other in seen if other.breed.side == me.breed.side]
         potions = [
-            each.position for each in board.potions if not each.refill and self._sight.sees(me.position, each.position)
+            potion.position
+            for potion in board.potions
+            if not potion.refill and self._sight.sees(me.position, potion.position)
         ]
         if not me.cooldown and (attack := _attack(me, foes)) is not None:
             return attack
@@ -55,7 +57,7 @@ class Script:
         elif self._goals.get(name, me.position) == me.position:
             self._goals[name] = self._floor[self._random.integers(len(self._floor))]
         distances = self._distances_to(self._goals[name])
-        costs = [distances.get(toward(me.position, each), 10**6) + self._random.random() for each in range(4)]
+        costs = [distances.get(toward(me.position, heading), 10**6) + self._random.random() for heading in range(4)]
         return MOVE + int(np.argmin(costs))
 
     def _distances_to(self, goal: Cell) -> dict[Cell, int]:

@@ -1,4 +1,4 @@
-"""What a fighter observes: only what is near and in line of sight."""
+"""A fighter observes only what is near and in line of sight."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ UNSEEN = len(pieces.TILES)
 
 @dataclass(frozen=True)
 class Listing:
-    """Rows of the nearest things: present, dx, dy, a flag for each kind, health and cooldown."""
+    """A listing has a row for each near thing: present, dx, dy, a flag for each kind, health and cooldown."""
 
     kinds: tuple[str, ...]
     rows: int
@@ -34,7 +34,7 @@ LISTINGS = {
 
 
 def observation_space(side: str, map_side: int) -> spaces.Dict:
-    listed = [(name, spaces.Box(-RADIUS, pieces.MAX_HEALTH, each.shape)) for name, each in LISTINGS[side].items()]
+    listed = [(name, spaces.Box(-RADIUS, pieces.MAX_HEALTH, listing.shape)) for name, listing in LISTINGS[side].items()]
     return spaces.Dict(
         [
             *listed,
@@ -47,7 +47,7 @@ def observation_space(side: str, map_side: int) -> spaces.Dict:
 
 @cache
 def _between(dx: int, dy: int) -> tuple[Cell, ...]:
-    """The cells that a line crosses, one for each step along its longer axis."""
+    """Returns the cells that a line crosses, one for each step along its longer axis."""
     steps = max(abs(dx), abs(dy))
 
     def along(total: int, index: int) -> int:
@@ -57,7 +57,7 @@ def _between(dx: int, dy: int) -> tuple[Cell, ...]:
 
 
 class Sight:
-    """Lines of sight on one map."""
+    """It works out the lines of sight on one map."""
 
     def __init__(self, tiles: np.ndarray) -> None:
         self._padded = np.pad(tiles, GROUND_RADIUS, constant_values=pieces.WALL)
@@ -73,18 +73,23 @@ class Sight:
 
     def observe(self, board: Board) -> dict[str, dict[str, Any]]:
         things = [
-            (each.kind, each.position, each.health, each.cooldown) for each in board.fighters.values() if each.health
+            (fighter.kind, fighter.position, fighter.health, fighter.cooldown)
+            for fighter in board.fighters.values()
+            if fighter.health
         ]
-        shooters = ((each, board.bolts[name]) for name, each in board.fighters.items() if name in board.bolts)
+        shooters = ((fighter, board.bolts[name]) for name, fighter in board.fighters.items() if name in board.bolts)
         things += [(str(owner.breed.bolt), bolt.position, 0, 0) for owner, bolt in shooters]
-        things += [("potion", each.position, 0, 0) for each in board.potions if not each.refill]
+        things += [("potion", potion.position, 0, 0) for potion in board.potions if not potion.refill]
         pools = {
-            each: [thing for thing in things if thing[0] in each.kinds]
+            listing: [thing for thing in things if thing[0] in listing.kinds]
             for side in LISTINGS.values()
-            for each in side.values()
+            for listing in side.values()
         }
         return {
-            name: {key: self._rows(fighter, each, pools[each]) for key, each in LISTINGS[fighter.breed.side].items()}
+            name: {
+                key: self._rows(fighter, listing, pools[listing])
+                for key, listing in LISTINGS[fighter.breed.side].items()
+            }
             | {
                 "ground": self._ground_at(fighter.position).copy(),
                 "position": np.array(fighter.position, np.float32),
@@ -96,7 +101,7 @@ class Sight:
     def _rows(self, fighter: Fighter, listing: Listing, things: list[tuple[str, Cell, int, int]]) -> np.ndarray:
         x, y = origin = fighter.position
         seen = [
-            (1, cell[0] - x, cell[1] - y, *(kind == each for each in listing.kinds), health, cooldown)
+            (1, cell[0] - x, cell[1] - y, *(kind == listed_kind for listed_kind in listing.kinds), health, cooldown)
             for kind, cell, health, cooldown in things
             if self.sees(origin, cell) and not (cell == origin and kind == fighter.kind and fighter.health)
         ]

@@ -1,4 +1,4 @@
-"""A compiled program as a reference. It stays in its sandbox, and this only carries numbers in and out."""
+"""A compiled program can be a reference. It stays in its sandbox, and this module carries numbers in and out."""
 
 import random
 from typing import Any
@@ -29,7 +29,7 @@ class CompiledEnv(ParallelEnv[str, Any, Any]):
         self.entity_adapter, self._seeds = CompiledAdapter(declared), random.Random()
         self._seen = spaces.Box(-np.inf, np.inf, (sum(map(len, declared.entities.values())),), np.float32)
         self._actions: dict[str, spaces.Space[Any]] = {
-            agent: spaces.Box(*np.array([(each.low, each.high) for each in own.values()], np.float32).T)
+            agent: spaces.Box(*np.array([(limits.low, limits.high) for limits in own.values()], np.float32).T)
             if isinstance(own, dict)
             else spaces.Discrete(len(own))
             for agent, own in declared.actions.items()
@@ -46,13 +46,13 @@ class CompiledEnv(ParallelEnv[str, Any, Any]):
             self._seeds.seed(seed)
         self.agents, self._steps = list(self.possible_agents), 0
         self.current: State = (options or {}).get("state") or self._program.reset(self._seeds.getrandbits(32))
-        return self._observations(), {each: {} for each in self.agents}
+        return self._observations(), {agent: {} for agent in self.agents}
 
     def step(self, actions: dict[str, Any]) -> Any:
         named = {
             agent: {
-                name: min(max(float(number), each.low), each.high)
-                for (name, each), number in zip(own.items(), actions[agent], strict=True)
+                name: min(max(float(number), limits.low), limits.high)
+                for (name, limits), number in zip(own.items(), actions[agent], strict=True)
             }
             if isinstance(own, dict)
             else own[int(actions[agent])]
@@ -62,8 +62,8 @@ class CompiledEnv(ParallelEnv[str, Any, Any]):
         self.current, self._steps = made.after, self._steps + 1
         cut = not made.done and self._steps >= self.max_cycles
         self.agents = [] if made.done or cut else self.agents
-        ends = (dict.fromkeys(named, each) for each in (made.done, cut))
-        return self._observations(), made.rewards, *ends, {each: {} for each in named}
+        ends = (dict.fromkeys(named, flag) for flag in (made.done, cut))
+        return self._observations(), made.rewards, *ends, {agent: {} for agent in named}
 
     def close(self) -> None:
         self._program.close()
@@ -98,10 +98,10 @@ class CompiledAdapter:
     def reset_options(self, env: CompiledEnv, entities: Entities, tiles: np.ndarray) -> dict[str, Any] | None:
         """A predicted state may lie between whole numbers, or out of bounds."""
         state: State = {}
-        for name in (each for each in self._kind_of if each in entities):
-            for each in self._properties[self._kind_of[name]]:
-                for key, value in zip(self._keys(each), np.ravel(entities[name][each.name]), strict=True):
-                    state.setdefault(name, {})[key] = float(value) + self._first(name, each)
+        for name in (entity for entity in self._kind_of if entity in entities):
+            for prop in self._properties[self._kind_of[name]]:
+                for key, value in zip(self._keys(prop), np.ravel(entities[name][prop.name]), strict=True):
+                    state.setdefault(name, {})[key] = float(value) + self._first(name, prop)
         try:
             return {"state": self._declared.checked(state, "")}
         except ProgramFault:
@@ -111,7 +111,7 @@ class CompiledAdapter:
         own = self._declared.actions[agent]
         if isinstance(own, dict) or len(own) > 10:
             return []
-        idle = next((each for each in own if each in ("stay", "wait", "rest", "idle")), own[0])
+        idle = next((action for action in own if action in ("stay", "wait", "rest", "idle")), own[0])
         return [
             Control(name, () if name == idle else (_KEYS.get(name, f"Digit{index}"),), index)
             for index, name in enumerate(own)
@@ -133,19 +133,19 @@ class CompiledAdapter:
 
     def _view(self, kind: str) -> tuple[Own | Others, ...]:
         others = (
-            Others((name,), each.name, relative=self._is_position(each))
+            Others((name,), prop.name, relative=self._is_position(prop))
             for name, own in self._properties.items()
-            for each in own
+            for prop in own
         )
-        return (*(Own(each.name) for each in self._properties[kind]), *others)
+        return (*(Own(prop.name) for prop in self._properties[kind]), *others)
 
     def _numbers(self, state: State) -> dict[Any, dict[str, np.ndarray]]:
         return {
             name: {
-                each.name: np.array(
-                    [state[name][key] - self._first(name, each) for key in self._keys(each)], np.float32
+                prop.name: np.array(
+                    [state[name][key] - self._first(name, prop) for key in self._keys(prop)], np.float32
                 )
-                for each in self._properties[kind]
+                for prop in self._properties[kind]
             }
             for name, kind in self._kind_of.items()
         }
@@ -156,16 +156,16 @@ class CompiledAdapter:
         high = tuple(float(max(own[axis].high for own in everyone)) for axis in self._axes)
         placed = [Property(_POSITION, size=len(self._axes), low=low, high=high)] if self._axes else []
         own = self._declared.entities[entity]
-        return (*placed, *(_property(name, each) for name, each in own.items() if name not in self._axes))
+        return (*placed, *(_property(name, limits) for name, limits in own.items() if name not in self._axes))
 
-    def _is_position(self, each: Property) -> bool:
-        return bool(self._axes) and each.name == _POSITION
+    def _is_position(self, prop: Property) -> bool:
+        return bool(self._axes) and prop.name == _POSITION
 
-    def _keys(self, each: Property) -> tuple[str, ...]:
-        return self._axes if self._is_position(each) else (each.name,)
+    def _keys(self, prop: Property) -> tuple[str, ...]:
+        return self._axes if self._is_position(prop) else (prop.name,)
 
-    def _first(self, entity: str, each: Property) -> float:
-        return 0 if each.type == "continuous" else self._declared.entities[entity][each.name].low
+    def _first(self, entity: str, prop: Property) -> float:
+        return 0 if prop.type == "continuous" else self._declared.entities[entity][prop.name].low
 
 
 def _property(name: str, bounds: Bounds) -> Property:

@@ -1,4 +1,4 @@
-"""What a program declares of itself: ENTITIES, ACTIONS and MAX_STEPS."""
+"""A program declares its own ENTITIES, ACTIONS and MAX_STEPS."""
 
 import json
 import math
@@ -27,11 +27,11 @@ class Bounds:
         if (
             not isinstance(value, tuple | list)
             or len(value) != 2
-            or not all(each is None or is_number(each) for each in value)
+            or not all(bound is None or is_number(bound) for bound in value)
         ):
             raise _wrong(f"{what} needs (low, high), and has {shown(value)}.")
         low, high = (
-            default if each is None else each for each, default in zip(value, (-math.inf, math.inf), strict=True)
+            default if bound is None else bound for bound, default in zip(value, (-math.inf, math.inf), strict=True)
         )
         if low > high:
             raise _wrong(f"The low of {what} is above its high.")
@@ -39,7 +39,9 @@ class Bounds:
 
     def __str__(self) -> str:
         return str(
-            tuple(None if math.isinf(each) else each if self.whole else float(each) for each in (self.low, self.high))
+            tuple(
+                None if math.isinf(bound) else bound if self.whole else float(bound) for bound in (self.low, self.high)
+            )
         )
 
 
@@ -53,15 +55,15 @@ class Declaration:
     def read(entities: Any, actions: Any, max_steps: Any) -> "Declaration":
         properties = {
             name: {
-                key: Bounds.read(each, f"{name}.{key}")
-                for key, each in _named(own, f"ENTITIES[{name!r}]", MAX_PROPERTIES).items()
+                key: Bounds.read(given, f"{name}.{key}")
+                for key, given in _named(own, f"ENTITIES[{name!r}]", MAX_PROPERTIES).items()
             }
             for name, own in _named(entities, "ENTITIES", MAX_ENTITIES).items()
         }
         choices = {name: _action(name, own) for name, own in _named(actions, "ACTIONS", MAX_ENTITIES).items()}
         if strays := choices.keys() - properties.keys():
             raise _wrong(f"The agent {min(strays)!r} of ACTIONS isn't in ENTITIES.")
-        columns = len({(name, each) for own in properties.values() for name, each in own.items()})
+        columns = len({(name, limits) for own in properties.values() for name, limits in own.items()})
         if len(properties) * columns > _MOST_NUMBERS:
             raise _wrong(
                 f"Its entities times its {columns} different properties are past the limit of {_MOST_NUMBERS:,}."
@@ -72,7 +74,7 @@ class Declaration:
 
     def source(self) -> str:
         def table(bounds: dict[str, Bounds]) -> str:
-            return "{" + ", ".join(f"{as_code(name)}: {each}" for name, each in bounds.items()) + "}"
+            return "{" + ", ".join(f"{as_code(name)}: {limits}" for name, limits in bounds.items()) + "}"
 
         entities = "".join(f"    {as_code(name)}: {table(own)},\n" for name, own in self.entities.items())
         actions = "".join(
@@ -82,7 +84,7 @@ class Declaration:
         return f"ENTITIES = {{\n{entities}}}\nACTIONS = {{\n{actions}}}\nMAX_STEPS = {self.max_steps}\n"
 
     def checked(self, state: Any, function: str) -> State:
-        """The state as plain numbers, if it has just the declared entities and properties, within their bounds."""
+        """Returns the state as plain numbers, if it has just the declared entities and properties, within bounds."""
         _require_keys(state, self.entities, "the state", function)
         found: State = {}
         for name, properties in self.entities.items():
@@ -100,7 +102,7 @@ class Declaration:
     def random_action(self, agent: str, draws: random.Random) -> Any:
         own = self.actions[agent]
         return (
-            {name: draws.uniform(each.low, each.high) for name, each in own.items()}
+            {name: draws.uniform(limits.low, limits.high) for name, limits in own.items()}
             if isinstance(own, dict)
             else draws.choice(own)
         )
@@ -111,7 +113,7 @@ def is_number(value: Any) -> bool:
 
 
 def as_code(value: Any) -> str:
-    """Names, numbers, lists and dicts, as Python with double quotes."""
+    """Writes names, numbers, lists and dicts as Python with double quotes."""
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -135,12 +137,12 @@ def _is_name(value: Any) -> bool:
 def _action(agent: str, own: Any) -> tuple[str, ...] | dict[str, Bounds]:
     if isinstance(own, dict):
         parts = {
-            name: Bounds.read(each, f"the action {name}")
-            for name, each in _named(own, f"ACTIONS[{agent!r}]", MAX_ACTIONS).items()
+            name: Bounds.read(given, f"the action {name}")
+            for name, given in _named(own, f"ACTIONS[{agent!r}]", MAX_ACTIONS).items()
         }
-        if not all(0 < each.high - each.low < math.inf for each in parts.values()):
+        if not all(0 < limits.high - limits.low < math.inf for limits in parts.values()):
             raise _wrong(f"Each number of the action of {agent!r} needs a low and a higher high.")
-        return {name: Bounds(each.low, each.high) for name, each in parts.items()}
+        return {name: Bounds(limits.low, limits.high) for name, limits in parts.items()}
     if (
         not isinstance(own, tuple | list)
         or not all(map(_is_name, own))

@@ -1,4 +1,4 @@
-"""A compiled program behind its interface. Nothing that it returns is used unchecked."""
+"""A compiled program is called through this interface. Nothing that it returns is used unchecked."""
 
 import ast
 from dataclasses import dataclass
@@ -30,16 +30,16 @@ class Transition:
 
 
 def brief(value: object) -> str:
-    def rounded(each: object) -> object:
-        if isinstance(each, dict):
-            return {key: rounded(part) for key, part in each.items()}
-        return (int(each) if each.is_integer() else float(f"{each:.4g}")) if isinstance(each, float) else each
+    def rounded(item: object) -> object:
+        if isinstance(item, dict):
+            return {key: rounded(part) for key, part in item.items()}
+        return (int(item) if item.is_integer() else float(f"{item:.4g}")) if isinstance(item, float) else item
 
     return as_code(rounded(value))
 
 
 def parsed(source: str) -> ast.Module:
-    """Only parsed here, and never run."""
+    """Parses a program's source, without running it."""
     try:
         return ast.parse(source)
     except SyntaxError as error:
@@ -55,10 +55,12 @@ class Program:
             declared = self.sandbox.evaluate(MODULE, "ENTITIES, ACTIONS, MAX_STEPS")
             self.declaration = Declaration.read(*declared)
             body = parsed(source).body
-            self.functions = {each.name: each for each in body if isinstance(each, ast.FunctionDef)}
-            assigned = {ast.unparse(target) for each in body if isinstance(each, ast.Assign) for target in each.targets}
+            self.functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+            assigned = {ast.unparse(target) for node in body if isinstance(node, ast.Assign) for target in node.targets}
             for name in (
-                each for each in SIGNATURES if each not in self.functions and (each != "done" or each in assigned)
+                function
+                for function in SIGNATURES
+                if function not in self.functions and (function != "done" or function in assigned)
             ):
                 raise ProgramFault(name, f"It is missing. Write `def {SIGNATURES[name]}`.")
         except BaseException:
@@ -67,9 +69,9 @@ class Program:
 
     @property
     def can_end(self) -> bool:
-        """Before its time limit."""
+        """Says whether an episode can end before its time limit."""
         return "done" in self.functions and [
-            ast.unparse(each) for each in self.functions["done"].body if not isinstance(each, ast.Expr)
+            ast.unparse(node) for node in self.functions["done"].body if not isinstance(node, ast.Expr)
         ] != ["return False"]
 
     def reset(self, seed: int) -> State:

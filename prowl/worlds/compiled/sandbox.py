@@ -1,4 +1,4 @@
-"""The only place where a compiled program runs: Monty, an interpreter with no files, network or environment."""
+"""A compiled program runs only in Monty, an interpreter with no files, network or environment."""
 
 import sys
 from contextlib import ExitStack, suppress
@@ -23,7 +23,7 @@ class ProgramFault(Exception):
 
 
 class Sandbox:
-    """It is given no mount, host function or OS handler. Its clock stands still, and `random` follows the seed."""
+    """A sandbox has no mount, host function or OS handler. Its clock stands still, and `random` follows the seed."""
 
     def __init__(self, source: str) -> None:
         self._source, self._stack, self._in_session = source, ExitStack(), ExitStack()
@@ -35,7 +35,7 @@ class Sandbox:
         self._calls = 0
 
     def call(self, function: str, *arguments: Any, seed: int = 0) -> Any:
-        """The arguments and the result are copies."""
+        """Calls one of the program's functions. The arguments and the result are copies."""
         code = f"_prowl_random.seed(_prowl_seed)\n{function}(*_prowl_arguments)"
         return self.evaluate(function, code, _prowl_seed=seed, _prowl_arguments=arguments)
 
@@ -83,7 +83,7 @@ class Sandbox:
         if isinstance(inner, MemoryError):
             return f"It was stopped at the memory limit of {MEGABYTES} MB."
         frames = error.traceback() if isinstance(error, MontyRuntimeError | MontySyntaxError) else []
-        own = [each for each in frames if each.source_line and "_prowl_" not in each.source_line]
+        own = [frame for frame in frames if frame.source_line and "_prowl_" not in frame.source_line]
         place = f" in line {own[-1].line}: {(own[-1].source_line or '').strip()}" if own else ""
         denied = (
             isinstance(inner, OSError | ImportError)
