@@ -29,7 +29,7 @@ def listed(path):
     ("how", "chance", "error"),
     [
         ("raises", 0.02, "the solver diverged"),
-        ("nan", 0.02, "NaN"),
+        ("blank", 0.02, "NaN"),
         ("exits", 0.02, "sys.exit(0)"),
         ("hangs", 0.005, "hung in step"),
         ("reset", 0.2, "failed in reset"),

@@ -126,7 +126,7 @@ class Unreliable(Bead):
 
     def observe(self):
         if (self.how == "reset") == (self.time == 0) and self.np_random.random() < self.chance:
-            if self.how == "nan":
+            if self.how == "blank":
                 return np.array([np.nan])
             {"exits": sys.exit, "crashes": os._exit, "hangs": lambda _: time.sleep(60)}.get(self.how, bool)(0)
             raise RuntimeError("the solver diverged")
