@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from infra.descriptors import stdout_to_stderr
 from prowl import paths
 from prowl.cli.options import ConfigOption, JsonOption, Overrides, PresetOption, WorkspaceOption, group
 from prowl.errors import BadCaptures, ProwlError
@@ -61,7 +62,9 @@ def import_file(
         else:
             open_table(Path(file))
             raise ProwlError(f"{file} needs a spec. `prowl captures inspect FILE --save` drafts one.")
-        emit(importing.import_captures(path, chosen, source, progress, to_stderr), as_json, show)
+        with stdout_to_stderr():  # a simulator may print
+            report = importing.import_captures(path, chosen, source, progress, to_stderr)
+        emit(report, as_json, show)
 
 
 @app.command()

@@ -10,7 +10,7 @@ import torch
 from agents.imagination import Imagination
 from agents.settings import PPO, VALUE_GRADIENTS
 from agents.team import Team, TeamSettings
-from agents.unroll import Unroller, can_differentiate
+from agents.unroll import ChoiceUnroller, Objective, Unroller, can_differentiate
 from infra.allocator import keep_freed_memory
 from prowl.config.schema import Config
 from prowl.config.training_length import training_length
@@ -98,9 +98,10 @@ def seconds(
 def _unroll_seconds(config: Config, model: Any, starts: State) -> float:
     """Returns the time of one imagined step of these worlds, with its gradient."""
     team = Team(model.spec, TeamSettings(config.agents.width, 1.0, VALUE_GRADIENTS))
-    unroll, generator = Unroller(model, config.agents.noise), torch.Generator().manual_seed(0)
-    networks: Any = team.networks
-    return _time(lambda: unroll(networks, starts, _HORIZON, generator).reward_TB.sum().backward()) / _HORIZON
+    objective = Objective(0.99, config.agents.gae_lambda, 0.0, lambda values: values.sum((-1, -2)))
+    unroller = ChoiceUnroller if model.spec.roles[0].actions.choices else Unroller
+    unroll, generator = unroller(model, config.agents.noise, objective), torch.Generator().manual_seed(0)
+    return _time(lambda: unroll(team.networks, starts, _HORIZON, generator).return_TB.sum().backward()) / _HORIZON
 
 
 def _time(work: Callable[[], object]) -> float:

@@ -180,6 +180,14 @@ def test_check_reports_each_habit(name, words, tmp_path):
     assert sum(words in warning for warning in checked(tmp_path, name)["warnings"]) == 1
 
 
+def test_check_forecasts_a_continuous_world_with_the_defaults_that_a_run_would_take(tmp_path):
+    choices = Choices().updated(None, {"world": {"name": "Pendulum-v1"}})
+    run = checking.check(tmp_path, choices.resolve(), 50, lambda *_: None, choices)["run"]
+    with reference("Pendulum-v1") as opened:
+        assert run["cycles"] == choices.for_world(opened.spec).resolve().cycles != choices.resolve().cycles
+    assert run["seconds_by_work"]["agents"] > 0
+
+
 def test_native_prints_stay_out_of_a_commands_output(capfd):
     with stdout_to_stderr():
         habit_worlds.Chatty().force(np.int64(1))
@@ -190,6 +198,7 @@ def test_native_prints_stay_out_of_a_commands_output(capfd):
 def test_the_forecast_goes_by_the_episodes_that_it_saw(tmp_path):
     report = checked(tmp_path, "Bead")
     assert (report["run"]["test_steps"], report["warnings"]) == (4 * 15, [])
+    assert report["run"]["seconds_by_work"]["agents"] > 0
     _, falls = captures("CartPole-v1", 8)
     assert forecast.episode_steps(falls, 100, 1000) == max(map(len, falls))
     assert forecast.episode_steps(captures("Pendulum-v1", 2)[1], 100, 200) == 200

@@ -19,10 +19,12 @@ Played = Episode | FailedEpisode | None
 
 
 class Instances(Protocol):
-    """These are running copies of the reference, which play games."""
+    """These are running copies of the reference, which play games.
+
+    They may have a `FailureLog` as `failures`. Without one, the simulator's first failure is raised.
+    """
 
     window: int  # games that may be begun and not yet handed on
-    failures: FailureLog
 
     def start(self) -> None:
         """Returns when all are ready. Playing doesn't need this."""
@@ -63,7 +65,7 @@ def play(
     """
     left, unspent, supply, stop = allowance, meter.available, iter(games), threading.Event()
     begun: deque[tuple[Game, int, Future[Played]]] = deque()
-    game = None
+    game, failures = None, getattr(instances, "failures", None) or FailureLog()
     try:
         while True:
             sure = min(left, unspent) - sum(limit for _, limit, _ in begun)
@@ -79,7 +81,7 @@ def play(
             played, limit, _ = begun.popleft()
             if isinstance(outcome, FailedEpisode) and not played.forgiving:
                 raise ReferenceFault(outcome.error)
-            instances.failures.add(outcome)
+            failures.add(outcome)
             unspent -= outcome.step if isinstance(outcome, FailedEpisode) else len(outcome)
             if episode := outcome.sound if isinstance(outcome, FailedEpisode) else outcome:
                 left -= len(episode)
