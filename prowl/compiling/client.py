@@ -13,6 +13,7 @@ from prowl.progress import Tell, telling
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 Message = dict[str, str]
+_THINK = "(?:think|thinking|thought|reasoning)"
 
 
 class BadReply(ValueError):
@@ -40,7 +41,7 @@ class Client:
             for attempt in range(self._config.retries + 1):
                 text, cut_off = self._complete(asked, schema, min(1.0, temperature + 0.3 * attempt))
                 try:
-                    return read(_whole_part(text) if cut_off else text)
+                    return read(_answer(text, cut_off))
                 except BadReply as error:
                     limit = self._config.max_tokens
                     trouble = f"It was cut off at {limit:,} tokens, so be brief." if cut_off else str(error)
@@ -65,11 +66,20 @@ class Client:
         )
         self.tokens += reply.tokens if type(reply.tokens) is int and reply.tokens > 0 else sent + len(reply.text) // 3
         self.answered_as = self.model or reply.model
-        return re.sub(r"(?s)<think>.*?</think>", "", reply.text), reply.cut_off
+        return reply.text, reply.cut_off
 
 
-def _whole_part(text: str) -> str:
-    """Returns the first closed block of code in a reply that was cut off. Code cut elsewhere may parse and be wrong."""
-    if not (block := re.search(r"(?s)```.*?```", text)):
+def _answer(text: str, cut_off: bool) -> str:
+    """Returns a reply without its reasoning, which may hold drafts that the model went on to reject.
+
+    Many chat templates open the reasoning themselves, so a reply may have only the closing tag. Without that tag, a
+    reply that was cut off may be all reasoning.
+    """
+    *reasoning, answer = re.split(rf"</{_THINK}>|\[/THINK\]", text)
+    if re.search(rf"<{_THINK}>|\[THINK\]", answer) or (cut_off and not reasoning):
+        raise BadReply("It ended before the reasoning did.")
+    if not cut_off:
+        return answer
+    if not (block := re.search(r"(?s)```.*?```", answer)):  # Code that is cut anywhere else may parse, and be wrong.
         raise BadReply
     return block[0]

@@ -25,6 +25,9 @@ _SET_UP = f"""No language model is configured, so nothing was contacted. Name an
 The settings llm.url and llm.model do the same. `prowl compile --name NAME --check FILE` needs no model."""
 _MAX_BYTES = 2**22
 _OPTIONAL = ("response_format", "temperature", "seed", "max_tokens")  # Some servers refuse these parameters.
+_TOO_MANY = re.compile(
+    r"context (length|size|window)|tokens.*(too large|exceed|at most|less than|range|<=|>)", re.IGNORECASE
+)
 _HEADERS = ("Host", "Accept", "Content-Type", "Content-Length", "User-Agent")
 
 
@@ -58,6 +61,7 @@ class Endpoint:
         if not (self._key.isascii() and self._key.isprintable()):
             raise ConfigError(f"{KEY_VARIABLE} has a character that no key has.")
         self._timeout_s, self._refused = config.timeout_s, set[str]()
+        self._cap = config.max_tokens
         local = re.match(r"(localhost|127\.[\d.]+|\[::1\])(:|$)", self.host)
         try:
             self._client = openai.OpenAI(
@@ -78,12 +82,16 @@ class Endpoint:
     def complete(self, **parameters: Any) -> Completion:
         """Asks for one reply. An optional parameter that the server refuses is left out from then on."""
         sent = {name: value for name, value in parameters.items() if name not in self._refused}
-        if "max_tokens" in self._refused:
-            sent["max_completion_tokens"] = parameters["max_tokens"]
+        cap = min(parameters["max_tokens"], self._cap)
+        sent["max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"] = cap
         try:
             return self._completion(self._client.post("/chat/completions", body=sent, cast_to=httpx2.Response))
         except openai.APIStatusError as error:
             status, said = error.status_code, " ".join(self._redacted(error.response.text, 1).split())[:300]
+            if status in (400, 422) and _TOO_MANY.search(said) and cap >= 2048:
+                self._cap = cap // 2
+                log.info("The endpoint can't give a reply that long. Asking for at most %s tokens.", self._cap)
+                return self.complete(**parameters)
             if status in (400, 422) and (named := {name for name in _OPTIONAL if name in said} - self._refused):
                 self._refused |= named
                 return self.complete(**parameters)
@@ -115,8 +123,11 @@ class Endpoint:
         try:
             document = response.json()
             choice = document["choices"][0]
+            if isinstance(content := choice["message"].get("content") or "", list):
+                parts = ({"text": part} if isinstance(part, str) else part for part in content)
+                content = "".join(part["text"] for part in parts if part.get("type", "text") in ("text", "output_text"))
             return Completion(
-                self._redacted((choice["message"]["content"] or "").encode(errors="replace").decode()),
+                self._redacted(content.encode(errors="replace").decode()),
                 choice.get("finish_reason") == "length",
                 (document.get("usage") or {}).get("total_tokens"),
                 self._redacted(str(document.get("model") or ""))[:200].rpartition("/")[2],

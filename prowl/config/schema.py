@@ -178,8 +178,8 @@ class LlmConfig:
         None, "An OpenAI-compatible endpoint, such as http://127.0.0.1:8080/v1. Unset, it is PROWL_LLM_URL."
     )
     model: str | None = setting(None, "The model to ask for. Unset, it is PROWL_LLM_MODEL.")
-    max_tokens: int = setting(4096, "The most tokens in one reply.", 16, 10**6)
-    total_tokens: int = setting(200_000, "The most tokens, sent and received, in one compilation.", 100, 10**9)
+    max_tokens: int = setting(16_384, "The most tokens in one reply, with its reasoning.", 16, 10**6)
+    total_tokens: int = setting(500_000, "The most tokens, sent and received, in one compilation.", 100, 10**9)
     timeout_s: float = setting(300.0, "How long one reply may take.", 0.1, 10**5)
     retries: int = setting(3, "Times that a request is repeated after a timeout, a rate limit or a bad reply.", 0, 20)
 

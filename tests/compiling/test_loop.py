@@ -134,7 +134,11 @@ def test_the_client_gets_past_each_passing_trouble(tmp_path):
     )
     assert version["passed"] and len(version["trail"]) == 1
     assert "cut off" in asked(requests, "specify")[4] and "one JSON object" in asked(requests, "specify")[6]
-    assert (requests[0]["max_tokens"], requests[-1]["max_completion_tokens"], requests[0]["key"]) == (4096, 4096, None)
+    assert (requests[0]["max_tokens"], requests[-1]["max_completion_tokens"], requests[0]["key"]) == (
+        16384,
+        16384,
+        None,
+    )
 
 
 @pytest.mark.parametrize(
