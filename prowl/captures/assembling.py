@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from prowl.captures import details, limits, names
+from prowl.captures import details, limits
 from prowl.captures.binding import NOTHING, ONE, Binding, ColumnMap
 from prowl.captures.schema import Schema
+from prowl.captures.slots import take_turns
 from prowl.captures.spec import OUTCOMES
 from prowl.captures.spill import SpilledTable
+from prowl.captures.splitting import Segment, segments
 from prowl.errors import BadCaptures
 from prowl.workspace.inbox import PURPOSE as IMPORTED
 from world_model.episode import Episode
@@ -20,25 +22,31 @@ _JITTER = 0.3  # of a stride
 
 def episodes(spill: SpilledTable, schema: Schema, task: str) -> Iterator[Episode]:
     """Yields the table's episodes as episodes of the schema's world."""
-    binding = Binding(spill, schema)
-    for records in spill.by_episode(task):
-        yield _EpisodeBuilder(spill, schema, binding, records).episode()
+    binding, count = Binding(spill, schema), 0
+    for segment in segments(spill, spill.spec, task):
+        if (episode := _EpisodeBuilder(spill, schema, binding, segment).episode()) is not None:
+            count += 1
+            yield episode
+    if not count:
+        raise BadCaptures(f"{spill.table.path} has no step. No entity has rows for two steps in a row: check `stride`.")
 
 
 class _EpisodeBuilder:
     """The rows of one episode, laid out by step and slot."""
 
-    def __init__(self, spill: SpilledTable, schema: Schema, binding: Binding, records: np.ndarray) -> None:
+    def __init__(self, spill: SpilledTable, schema: Schema, binding: Binding, segment: Segment) -> None:
+        self._segment, records = segment, segment.records
         self._spill, self._world, self._binding, self._records = spill, schema.world, binding, records
         self._spec, self._code = spill.spec, int(records["episode"][0])
-        self._label, self._start = spill.episodes[self._code], records["step"].min()
+        self._label, self._start = segment.label, records["step"].min()
         steps, slots = self._steps(), self._slots()
         shape = (steps.max() + 2, len(self._world.entities))
         width = max(len(spill.columns), len(self._world.columns))
         if shape[0] - 2 > limits.EPISODE_STEPS or shape[0] * shape[1] * width > limits.EPISODE_NUMBERS:
             most = min(limits.EPISODE_STEPS, limits.EPISODE_NUMBERS // (shape[1] * width) - 2)
             raise self._error(
-                records["row"][steps.argmax()], f"passes {most:,} steps, the limit in this world. Split it."
+                records["row"][steps.argmax()],
+                f"passes {most:,} steps, the limit in this world. Cut it with `window` in the spec.",
             )
         self._rows_TN = np.zeros(shape, np.int64)
         self._rows_TN[steps, slots] = records["row"]
@@ -47,30 +55,46 @@ class _EpisodeBuilder:
             raise self._error(
                 second, f"has a duplicate of row {first}: {self._who(first)} at step {self._step(steps[index])}."
             )
-        self._cells_TNC = np.full((*shape, len(spill.columns) + 2), np.nan, np.float32)
+        self._cells_TNC = np.full((*shape, len(spill.columns) + 2), np.nan)
         self._cells_TNC[steps, slots, :NOTHING] = records["cells"]
         self._cells_TNC[..., NOTHING], self._cells_TNC[..., ONE] = 0, 1
+        self._owners_TN = np.full(shape, -1)
+        self._owners_TN[steps, slots] = records["entity"]
+        # This is true where the same entity has a row for the next step too.
+        self._follows_TN = (self._owners_TN >= 0) & (self._owners_TN == np.roll(self._owners_TN, -1, 0))
         self._late = self._move_arrivals()
 
-    def episode(self) -> Episode:
+    def episode(self) -> Episode | None:
+        """Returns the episode, or None for a part of a recording that is too short to hold a step."""
         has_TN, count = self._rows_TN > 0, len(self._world.participants)
         self._require_no_gap(has_TN)
         alive_TN = has_TN & (self._marks("alive", required=has_TN) != 0) if self._spec.alive else has_TN
-        values_TNF = self._values(alive_TN)
-        actions_TPA, acting_TP, terminated_TP, truncated_TP = self._play(has_TN[:, :count], alive_TN[:, :count])
+        joined_TP = self._joined(alive_TN)[:, :count]
+        actions_TPA, acting_TP, terminated_TP, truncated_TP = self._play(alive_TN[:, :count], joined_TP)
+        values_TNF, empty_TN = self._values(alive_TN, acting_TP)
 
-        # An action on the last row has no recorded result. It is kept only if it ended the episode, for its reward.
+        # An action on the last row has no recorded result. It is kept if it ended the episode, for its reward and end.
         steps = len(has_TN) - 2
-        if terminated_TP[steps].any() and (terminated_TP[steps] == acting_TP[steps]).all():
+        ends_P = terminated_TP[steps] | (truncated_TP[steps] & ~np.isnan(self._marks("reward")[steps, :count]))
+        if ends_P.any() and (ends_P == acting_TP[steps]).all() and not self._segment.continues:
             steps += 1
-            alive_TN[steps, count:] = alive_TN[steps - 1, count:]
+            alive_TN[steps, :count], alive_TN[steps, count:] = truncated_TP[steps - 1], alive_TN[steps - 1, count:]
         self._check_rewards(acting_TP, steps)
         acting_TP, terminated_TP, truncated_TP = acting_TP[:steps], terminated_TP[:steps], truncated_TP[:steps]
         if not acting_TP.any():
-            raise self._error(self._records["row"][0], "has no step: it needs an action, and a row after it.")
+            if self._segment.is_whole:
+                raise self._error(self._records["row"][0], "has no step: it needs an action, and a row after it.")
+            self._warn(
+                "alone", self._records["row"][0], "it is in a part of the recording with no step, and is left out."
+            )
+            return None
         alive_TN = alive_TN[: steps + 1].copy()
         alive_TN[:-1, :count] = acting_TP
-        alive_TN[-1, :count] &= ~terminated_TP.any(0) & ~truncated_TP[:-1].any(0) & (acting_TP[-1] | ~acting_TP.any(0))
+        latest_TP = np.arange(steps)[:, None] >= joined_TP[steps]  # These are the steps of each slot's last entity.
+        ended_P = (terminated_TP & latest_TP).any(0) | (truncated_TP & latest_TP)[:-1].any(0)
+        alive_TN[-1, :count] &= ~ended_P & (acting_TP[-1] | ~(acting_TP & latest_TP).any(0))
+        unobserved_TN = empty_TN[1 : steps + 1] & alive_TN[1:]
+        unobserved_TN[:, :count] |= empty_TN[1 : steps + 1, :count] & acting_TP
         left_TP = acting_TP & ~alive_TN[1:, :count] & ~truncated_TP & ~terminated_TP
         for step, slot in np.argwhere(left_TP)[:1] if self._spec.terminated else ():
             row = self._rows_TN[step, slot]
@@ -82,9 +106,10 @@ class _EpisodeBuilder:
             values=values_TNF[: steps + 1],
             alive=alive_TN,
             actions=np.where(acting_TP[..., None], actions_TPA[:steps], np.float32(0)),
-            rewards=np.where(acting_TP, rewards_TP, np.float32(0)),
+            rewards=np.where(acting_TP, rewards_TP, 0).astype(np.float32),
             terminated=terminated_TP,
             truncated=truncated_TP,
+            unobserved=tuple((step + 1, slot) for step, slot in np.argwhere(unobserved_TN).tolist()),
             **self._details(),
         )
 
@@ -107,18 +132,24 @@ class _EpisodeBuilder:
         records = self._records
         if not self._spec.slots:
             return self._binding.first_slots[records["group"]]
-        pairs = records["entity"].astype(np.int64) * limits.KINDS + records["group"]
-        order = np.argsort(records["step"], kind="stable")
-        distinct, firsts, at = np.unique(pairs[order], return_index=True, return_inverse=True)
-        arrivals, slots = records[order[firsts]], np.zeros(len(distinct), np.int64)
-        free = {group: iter(own) for group, own in self._binding.slots.items()}
-        turns = [(arrival["step"], names.natural(self._spill.entities[arrival["entity"]])) for arrival in arrivals]
-        for index in sorted(range(len(turns)), key=turns.__getitem__):
-            if (slot := next(free[group := arrivals["group"][index]], None)) is None:
-                kind, count = self._spill.groups[group].name, len(self._binding.slots[group])
-                raise self._error(arrivals["row"][index], f"has more of the kind {kind!r} than its {count} slots.")
-            slots[index] = slot
-        return slots[at][np.argsort(order)]
+        slots = np.zeros(len(records), np.int64)
+        for group in np.unique(records["group"]):
+            own, mine = self._binding.slots[group], records["group"] == group
+            reuse = self._world.rejoins or own[0] >= len(self._world.participants)
+            turns = take_turns(self._spill, self._spec, records[mine], len(own), reuse)
+            for row in records["row"][mine][turns == len(own)][:1]:
+                kind = self._spill.groups[group].name
+                raise self._error(row, f"has more of the kind {kind!r}{' at once' * reuse} than its {len(own)} slots.")
+            slots[mine] = np.array(own)[turns]
+        return slots
+
+    def _joined(self, alive_TN: np.ndarray) -> np.ndarray:
+        """Returns, for each step and slot, the step at which the slot's latest entity joined."""
+        joins_TN = (self._owners_TN >= 0) & ~np.roll(self._follows_TN, 1, 0)
+        if self._spec.world and self._spec.world.rejoins:  # An export names slots, and not who is in them.
+            ends_TN = (self._marks("terminated") == 1) | (self._marks("truncated") == 1)
+            joins_TN |= alive_TN & np.roll(~alive_TN | ends_TN, 1, 0)
+        return _latest(joins_TN).clip(min=0)
 
     def _move_arrivals(self) -> set[int]:
         """Moves the cells that describe the step into a row to the row before, and returns their columns."""
@@ -131,13 +162,15 @@ class _EpisodeBuilder:
             )
             late |= {self._spill.columns.index(column) for column in own if column}
         for column in late:
-            self._cells_TNC[:-1, :, column] = np.where(self._rows_TN[:-1] > 0, self._cells_TNC[1:, :, column], np.nan)
+            self._cells_TNC[:-1, :, column] = np.where(self._follows_TN[:-1], self._cells_TNC[1:, :, column], np.nan)
         return late
 
     def _require_no_gap(self, has_TN: np.ndarray) -> None:
         lacks_TN = ~has_TN[:-1] & has_TN.any(0)
         if self._spec.rows != "complete":
-            lacks_TN &= np.maximum.accumulate(has_TN)[:-1] & np.maximum.accumulate(has_TN[::-1])[:0:-1]
+            before_TN = np.take_along_axis(self._owners_TN, _latest(has_TN), 0)
+            after_TN = np.take_along_axis(self._owners_TN[::-1], _latest(has_TN[::-1]).clip(min=0), 0)[::-1]
+            lacks_TN &= ((before_TN == after_TN) & (before_TN >= 0))[:-1]
         if self._spec.rows == "any":
             lacks_TN[:, len(self._world.participants) :] = False
         for step, slot in np.argwhere(lacks_TN)[:1]:
@@ -149,36 +182,39 @@ class _EpisodeBuilder:
                 row, f"has a gap in its steps: {self._who(row)} has no row for step {self._step(step)}.{advice}"
             )
 
-    def _values(self, alive_TN: np.ndarray) -> np.ndarray:
-        """Returns the states. An entity that isn't there keeps its last values."""
+    def _values(self, alive_TN: np.ndarray, acting_TP: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the states, and where they had empty cells. An entity that isn't there keeps its last values."""
         values_TNF = self._routed(self._binding.values, "value")
         empty_TNF = np.isnan(values_TNF)
-        self._require(empty_TNF & alive_TN[..., None], self._binding.values)
+        # An entity's last row may have no state at all, if the last observation wasn't logged.
+        blank_TN = (empty_TNF | (self._binding.values.source < 0)).all(-1) & (self._owners_TN >= 0)
+        blank_TN &= np.roll(self._follows_TN, 1, 0) & ~self._follows_TN
+        blank_TN[:, : acting_TP.shape[1]] &= ~acting_TP
+        self._require(empty_TNF & (alive_TN & ~blank_TN)[..., None], self._binding.values)
         last_TNF = np.maximum.accumulate(~empty_TNF * np.arange(len(values_TNF), dtype=np.int32)[:, None, None])
         values_TNF = np.take_along_axis(values_TNF, last_TNF, 0)
-        return np.where(np.isnan(values_TNF), np.float32(0), values_TNF)
+        return np.where(np.isnan(values_TNF), np.float32(0), values_TNF), empty_TNF.any(-1)
 
-    def _play(self, has_TP: np.ndarray, alive_TP: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _play(self, alive_TP: np.ndarray, joined_TP: np.ndarray) -> tuple[np.ndarray, ...]:
         """Returns the actions, who took one, who was terminated by it, and who was truncated."""
-        route, count = self._binding.actions, has_TP.shape[1]
+        route, count = self._binding.actions, alive_TP.shape[1]
+        follows_TP = self._follows_TN[:, :count]
         actions_TPA = self._routed(route, "action")
         empty_TPA = np.isnan(actions_TPA)
-        took_TP = alive_TP & (
-            (~empty_TPA & (route.source != NOTHING)).any(-1) if self._spec.actions else np.roll(has_TP, -1, 0)
-        )
+        took_TP = alive_TP & ((~empty_TPA & (route.source != NOTHING)).any(-1) if self._spec.actions else follows_TP)
         terminated_TP, truncated_TP = (self._marks(name)[:, :count] == 1 for name in OUTCOMES[1:])
         flagged_TP = terminated_TP | truncated_TP
         for ends_TP in (terminated_TP, truncated_TP):  # on a last state, it tells of the step before
-            ends_TP[:-1] |= ends_TP[1:] & ~took_TP[1:]
+            ends_TP[:-1] |= ends_TP[1:] & ~took_TP[1:] & follows_TP[:-1]
             ends_TP &= took_TP
-        ended_TP = np.cumsum(terminated_TP | truncated_TP, 0) - (terminated_TP | truncated_TP) > 0
-        ended_TP |= np.maximum.accumulate(np.roll(alive_TP, 1, 0) & ~alive_TP)
-        goes_on_TP = took_TP & ended_TP & ~flagged_TP & (np.roll(has_TP, -1, 0) | bool(self._spec.alive))
+        ended_TP = _latest(np.roll(terminated_TP | truncated_TP, 1, 0)) > joined_TP
+        ended_TP |= _latest(np.roll(alive_TP, 1, 0) & ~alive_TP) > joined_TP
+        goes_on_TP = took_TP & ended_TP & ~flagged_TP & (follows_TP | bool(self._spec.alive))
         for step, slot in np.argwhere(goes_on_TP)[:1]:
             row = self._rows_TN[step, slot]
             raise self._error(row, f"goes on after it ended for {self._who(row)}. Give each episode its own name.")
         acting_TP = took_TP & ~ended_TP
-        self._require(empty_TPA & (acting_TP | (alive_TP & ~ended_TP & np.roll(has_TP, -1, 0)))[..., None], route)
+        self._require(empty_TPA & (acting_TP | (alive_TP & ~ended_TP & follows_TP))[..., None], route)
         terminated_TP &= acting_TP
         return actions_TPA, acting_TP, terminated_TP, truncated_TP & acting_TP & ~terminated_TP
 
@@ -194,8 +230,8 @@ class _EpisodeBuilder:
             raise self._error(
                 self._row(step, slot, self._spill.columns.index(self._spec.reward or "")), f"{cause} in the spec."
             )
-        for slot in np.flatnonzero(paid_TP[steps] & acting_TP[steps])[:1]:
-            advice = "To keep it, add a row with the last state, or mark it in a `terminated` column."
+        for slot in np.flatnonzero(paid_TP[steps] & acting_TP[steps] & (not self._segment.continues))[:1]:
+            advice = "To keep it, add a row with the last state, or mark it in a `terminated` or `truncated` column."
             self._warn(
                 "dropped", self._rows_TN[steps, slot], f"a last step has no result, and goes with its reward. {advice}"
             )
@@ -239,7 +275,8 @@ class _EpisodeBuilder:
 
     def _details(self) -> dict[str, Any]:
         plain = json.dumps({"source": IMPORTED, "label": self._label})
-        row, text = self._spill.details(self._code) or (self._records["row"][0], plain)
+        given = self._spill.details(self._code) if self._segment.is_whole else None
+        row, text = given or (self._records["row"][0], plain)
         try:
             return details.read(text, self._world)
         except ValueError as error:
@@ -256,3 +293,8 @@ class _EpisodeBuilder:
 
     def _error(self, row: int, cause: str) -> BadCaptures:
         return self._spill.table.error(row, f"{f'episode {self._label!r}' if self._label else 'the episode'} {cause}")
+
+
+def _latest(marks_TN: np.ndarray) -> np.ndarray:
+    """Returns, for each step and slot, the latest step so far that is marked, or -1."""
+    return np.maximum.accumulate(np.where(marks_TN, np.arange(len(marks_TN))[:, None], -1))

@@ -25,13 +25,13 @@ class ColumnMap:
     """The source of each number of the state or of the actions. Its arrays are [entities, columns]."""
 
     source: np.ndarray  # the index of a cell
-    first: np.ndarray  # the number of the first class
+    first: np.ndarray  # the number of the first class, or the origin of a continuous column
     classes: np.ndarray  # 0 for a number
     recodings: list[tuple[list[int], int, dict[float, int]]]  # slots, a column, and the class of each cell
 
     @staticmethod
     def empty(*shape: int) -> "ColumnMap":
-        return ColumnMap(np.full(shape, NOTHING), np.zeros(shape, np.float32), np.zeros(shape, int), [])
+        return ColumnMap(np.full(shape, NOTHING), np.zeros(shape), np.zeros(shape, int), [])
 
     def take(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the world's numbers for [T, N, cells], and a mask of those that are of no known class."""
@@ -40,7 +40,7 @@ class ColumnMap:
             distinct, at = np.unique(taken[:, slots, column], return_inverse=True)
             recoded = [cell if np.isnan(cell) else classes.get(cell, -1) for cell in distinct.tolist()]
             taken[:, slots, column] = np.array(recoded)[at]
-        return taken, (self.classes > 0) & ((taken < 0) | (taken >= self.classes) | (taken % 1 > 0))
+        return taken.astype(np.float32), (self.classes > 0) & ((taken < 0) | (taken >= self.classes) | (taken % 1 > 0))
 
 
 class Binding:
@@ -118,8 +118,10 @@ class Binding:
                     f"{declared.size} columns, and the spec gives it {has}. Its properties: {names.listed(fields)}."
                 )
             for at, column in zip(span, columns, strict=True):
-                classes = self._schema.world.columns[at].classes
-                self._route(self.values, slots, at, column, classes, 0, self._schema.properties[declared.name])
+                target = self._schema.world.columns[at]
+                self._route(self.values, slots, at, column, target.classes, 0, self._schema.properties[declared.name])
+                self.values.first[slots, at] += target.origin
+                self._warn_of_rounding(column, target.origin)
 
     def _bind_actions(self, kind: Kind, slots: list[int], groups: list[Group]) -> None:
         given = [column for field in self._spill.spec.actions.values() for column in field.columns]
@@ -136,6 +138,21 @@ class Binding:
             classes = kind.actions.columns[at].classes
             first = int(kind.actions.low[at]) if classes else 0
             self._route(self.actions, slots, at, column, classes, first, self._schema.action_field(known[at]))
+            self._warn_of_rounding(column, 0)
+
+    def _warn_of_rounding(self, column: str, origin: float) -> None:
+        """Values are kept as float32, in which a number far from its origin loses its small changes."""
+        low, high = self._spill.range_of(column)
+
+        def is_coarse(start: float) -> bool:
+            size = max(abs(low - start), abs(high - start))
+            return size > 2000 * (high - low) and (high > low or size > 1e5)
+
+        if not self._spill.spec.world and (is_coarse(0) or is_coarse(origin)):
+            fate = "keep only 7 digits" if is_coarse(origin) else f"are stored from an origin of {origin:.12g}"
+            self._spill.warnings[f"rounding {column}"] = (
+                f"{column}: the values are large beside their changes, and {fate}."
+            )
 
     def _route(
         self, route: ColumnMap, slots: list[int], at: int, column: str, classes: int, first: int, known: Field

@@ -20,6 +20,7 @@ _WORDS = pa.array([*EMPTY, *_TRUE, *_FALSE])
 _MEANINGS = pa.array([None] * len(EMPTY) + ["1"] * len(_TRUE) + ["0"] * len(_FALSE), pa.string())
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}([{0}]\d{{3}})+{1}$"
 _IN_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_LARGEST = 3.4028235677e38  # Anything larger is infinite as float32.
 _MARKS = {".": "point", ",": "comma"}
 
 
@@ -40,10 +41,10 @@ class Numbers:
         return self._decimal or ("," if "," in self._first else ".")
 
     def read(self, batch: Batch, column: str, *, time: bool = False) -> np.ndarray:
-        """Float32 or, for a `time`, float64. A date and time is in seconds."""
-        cells, kind = batch.cells[column], pa.float64() if time else pa.float32()
+        """Returns a column as float64. With `time`, a date and time is read too, as seconds."""
+        cells, kind = batch.cells[column], pa.float64()
         if is_text(cells):
-            read = self._parsed(batch, column, kind)
+            read = self._parsed(batch, column, time)
         elif time and (pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type)):
             read = pc.divide(cells.cast(pa.int64()).cast(kind, safe=False), _IN_A_SECOND[cells.type.unit])
         else:
@@ -52,7 +53,7 @@ class Numbers:
             except pa.ArrowException:
                 raise self._table.error(batch.rows[0], f"{column} holds {cells.type}, and not numbers.") from None
         numbers = read.to_numpy(zero_copy_only=False)
-        for index in np.flatnonzero(np.isinf(numbers))[:1]:
+        for index in np.flatnonzero(np.abs(numbers) > _LARGEST)[:1]:
             raise self._table.error(batch.rows[index], f"{column} is {cells[index]}, which is infinite or too large.")
         return numbers
 
@@ -61,8 +62,8 @@ class Numbers:
         for row, text in (self._first[mark] for mark in self._doubted if mark in self._first):
             raise self._table.error(row, f'{text} could be two numbers. Put decimal: "," or decimal: "." in the spec.')
 
-    def _parsed(self, batch: Batch, column: str, kind: pa.DataType) -> pa.Array:
-        cells = batch.cells[column]
+    def _parsed(self, batch: Batch, column: str, dates: bool) -> pa.Array:
+        cells, kind = batch.cells[column], pa.float64()
         if self._decimal != ",":
             with suppress(pa.ArrowInvalid):
                 read = cells.cast(kind)
@@ -76,7 +77,7 @@ class Numbers:
         try:
             read = pc.if_else(other, "?", pc.replace_substring(plain, ",", ".")).cast(kind)
         except pa.ArrowInvalid:
-            return self._one_by_one(batch, column, plain, kind)
+            return self._one_by_one(batch, column, plain, dates)
         for mark in _MARKS:
             self._note(mark, batch, column, plain)
         return read
@@ -109,16 +110,16 @@ class Numbers:
                 'If one separates thousands, name the other in the spec, as in decimal: ".".',
             )
 
-    def _one_by_one(self, batch: Batch, column: str, plain: pa.Array, kind: pa.DataType) -> pa.Array:
+    def _one_by_one(self, batch: Batch, column: str, plain: pa.Array, dates: bool) -> pa.Array:
         """Reads a column of dates, or else names the first cell that isn't a number."""
         read = []
         for index, text in enumerate(plain.to_pylist()):
             try:
-                read.append(None if text is None else self._number(text, dates=kind == pa.float64()))
+                read.append(None if text is None else self._number(text, dates))
             except ValueError:
                 shown = batch.cells[column][index].as_py()[:60]
                 raise self._table.error(batch.rows[index], f"{column} is {shown!r}, which isn't a number.") from None
-        return pa.array(read, kind)
+        return pa.array(read, pa.float64())
 
     def _number(self, text: str, dates: bool) -> float:
         if dates and re.match(r"\d{4}-\d\d-\d\d", text):

@@ -1,5 +1,6 @@
 """Derives the world that a table describes, where no simulator declares one."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from prowl.captures import names
 from prowl.captures.schema import Schema
 from prowl.captures.spec import Field
 from prowl.captures.spill import Group, SpilledTable
+from prowl.captures.splitting import segments
 from prowl.errors import BadCaptures
 from prowl.worlds.describing import stem
 from world_model.declarations import Nearest, Others, Own, ViewTerm
@@ -79,13 +81,34 @@ def _world(spill: SpilledTable, members: dict[str, list[Group]], takes: dict[str
     for index, kind in enumerate(kinds[: len(acting)]):
         view = _view(spill, bare, kind)
         seen = spaces.Box(-np.inf, np.inf, (sum(bare.term_width(kind.name, term) for term in view),))
+        origins = [bare.columns[at].origin for own in kind.properties for at in bare.span(kind.name, own.name)]
         kinds[index] = replace(
             kind,
             view=view,
-            observations=describe_observations(seen, repr(kind.name)),
+            observations=describe_observations(seen, repr(kind.name)).with_origins(
+                origins + [0.0] * (seen.shape[0] - len(origins))
+            ),
             actions=describe_actions(_actions(spill, kind.name, members[kind.name]), repr(kind.name)),
         )
-    return replace(bare, kinds=tuple(kinds))
+    return replace(bare, kinds=tuple(kinds), rejoins=_reuses_slots(spill, {kind: members[kind] for kind in acting}))
+
+
+def _reuses_slots(spill: SpilledTable, members: dict[str, list[Group]]) -> bool:
+    """Says whether any episode has more agents of a kind than the kind has slots."""
+    counts = {code: spill.spec.slots.get(group.name) for code, group in spill.groups.items() if group.name in members}
+    return any(
+        count and len(np.unique(segment.records["entity"][segment.records["group"] == code])) > count
+        for segment in (segments(spill, spill.spec, "Counting entities") if spill.spec.slots else ())
+        for code, count in counts.items()
+    )
+
+
+def _origin(low: float, high: float) -> float:
+    """Returns a round number amid the values if they are large beside their range, and otherwise 0."""
+    size, span = max(abs(low), abs(high)), high - low
+    if not (size > 100 * span > 0 or size > max(1e5, 4 * span)):
+        return 0.0
+    return round((low + high) / 2, -math.floor(math.log10(span or 1)))
 
 
 def _is_discrete(field: Field) -> bool:
@@ -100,9 +123,12 @@ def _properties(spill: SpilledTable, kind: str, groups: list[Group]) -> tuple[Pr
             made = Property(name, size=field.columns.index(columns[-1]) + 1, static=field.static)
             if field.values:
                 found.append(replace(made, type="categorical", classes=len(field.values)))
+            elif field.flag:
+                found.append(replace(made, type="flag"))
             else:
+                origin = tuple(_origin(*spill.range_of(column)) for column in field.columns[: made.size])
                 found.append(
-                    replace(made, type="flag") if field.flag else replace(made, low=(field.low,), high=(field.high,))
+                    replace(made, low=(field.low,), high=(field.high,), origin=origin if any(origin) else (0.0,))
                 )
     if not found:
         raise spill.table.error(groups[0].row, f"{kind!r} has no value for any property.")
@@ -118,7 +144,7 @@ def _view(spill: SpilledTable, world: WorldSpec, kind: Kind) -> tuple[ViewTerm, 
     if len(world.entities) <= _SEEN_WHOLE:
         return (*own, Others(everyone, POSITION, relative=True))
     low, high = _range(spill, list(spill.groups.values()), spill.spec.properties[POSITION].columns)
-    return (*own, Nearest(everyone, _NEAREST, float(np.nanmax(high - low)) or 1.0))
+    return (*own, Nearest(everyone, _NEAREST, float(np.float32(np.nanmax(high - low))) or 1.0))
 
 
 def _range(spill: SpilledTable, groups: Sequence[Group], columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,21 +1,21 @@
-"""Guessing a table's spec from its headers and its cells."""
+"""Drafts a table's spec from its headers and its cells."""
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from prowl.captures import names
-from prowl.captures.cells import EMPTY, Numbers
 from prowl.captures.deriving import POSITION
+from prowl.captures.profiles import Profile
+from prowl.captures.slots import take_turns
 from prowl.captures.spec import OUTCOMES, Field, TableSpec
 from prowl.captures.spill import SpilledTable
-from prowl.captures.tables.base import Batch, Table
-from prowl.errors import BadCaptures
+from prowl.captures.splitting import segments
+from prowl.captures.tables.base import Table
 from prowl.progress import Progress
 from world_model.spec import MAX_ENTITIES
 
@@ -27,94 +27,84 @@ _ROLES = {  # the likeliest first
     "team": "team side",
     "alive": "alive",
     "reward": "reward rewards rew r payoff score points",
-    "terminated": "terminated terminateds termination terminal done dones",
-    "truncated": "truncated truncateds truncation timeout",
+    "terminated": "terminated terminateds termination terminations terminal terminals done dones "
+    "isterminal isdone ended episodeend gameover",
+    "truncated": "truncated truncateds truncation truncations timeout timeouts",
 }
 _ENDINGS = ("", "id", "index", "idx", "number", "no", "nr", "num", "name", "s")
 _ACTION = re.compile(r"(actions?|act|move|command|cmd|control)([\W_\d].*)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.+?)[\s_.\[]*(\d+)\]?")
 _AXIS = re.compile(r"(pos|position)?\.?([xyz])")
-_MOST_VALUES = 64
-
-
-@dataclass
-class _Profile:
-    values: set[str] = field(default_factory=set)  # until there are too many
-    numeric: bool = True
-    whole: bool = True
-    low: float = np.inf
-    high: float = -np.inf
-
-    @property
-    def words(self) -> bool:
-        return any(value[-1].isalpha() and value.lower() != "none" for value in self.values)
-
-    def add(self, table: Table, batch: Batch, column: str) -> None:
-        if len(self.values) <= _MOST_VALUES:
-            try:
-                distinct = pc.unique(batch.cells[column]).drop_null()[: 2 * _MOST_VALUES].cast(pa.string()).to_pylist()
-            except pa.ArrowException:
-                self.numeric = False
-                return
-            self.values |= {
-                name for name in map(names.normalize, distinct) if name.lower() not in EMPTY or name.lower() == "none"
-            }
-        if self.numeric:
-            try:
-                numbers = Numbers(table, None).read(batch, column)
-            except BadCaptures:  # one bad cell among numbers is for the import to name
-                self.numeric = 2 * sum(bool(re.match(r"[-+]?[\d.,]+$", value)) for value in self.values) > len(
-                    self.values
-                )
-                return
-            self.whole &= not (numbers % 1 > 0).any()
-            self.low, self.high = np.fmin.reduce(numbers, initial=self.low), np.fmax.reduce(numbers, initial=self.high)
-
-    def as_field(self, column: str, *, action: bool) -> Field | None:
-        if (
-            (self.numeric and self.low > self.high)
-            or not self.values
-            or (not self.numeric and len(self.values) > _MOST_VALUES)
-        ):
-            return None
-        if not self.numeric:
-            return Field((column,), tuple(sorted(self.values, key=names.natural)))
-        if self.whole and action and 0 <= self.high - self.low < _MOST_VALUES:
-            return Field((column,), tuple(map(str, range(int(self.low), int(self.high) + 1))))
-        return Field((column,), flag=self.whole and self.words and (self.low, self.high) in ((0, 0), (0, 1), (1, 1)))
+_TIME = re.compile(
+    r".*(timestamp|datetime).*|((wall|unix|sim|log|elapsed|system|utc|local)?(time|clock)|date|ts|stamp|createdat)"
+    r"([mun]?s|sec|seconds|utc)?"
+)
+_END = re.compile(r"(is|ep|episode)?(end|last|final|finished|over|done|terminal)(flag|step|ofepisode)?")
+_NOT_STATE = re.compile(r"index|unnamed:0|indexlevel0|details|(remark|note|comment)s?|description")
+_WINDOW, _LONG, _FEW_EPISODES = 100, 300, 13
 
 
 def guess(table: Table, progress: Progress) -> tuple[TableSpec, list[str]]:
-    """With notes on what a person should check."""
+    """Returns a first spec, with notes on what a person should check."""
     columns = [column for column in dict.fromkeys(table.columns) if column.strip()]
     roles, notes = _roles(columns)
-    profiles = {column: _Profile() for column in columns if column not in roles.values()}
+    profiles = {column: Profile() for column in columns if column not in roles.values()}
     for batch in table.batches(list(profiles)) if profiles else ():
         progress(f"Looking at {table.path.name}, in percent", int(100 * batch.done), 100)
         for column, profile in profiles.items():
             profile.add(table, batch, column)
+    for column, profile in profiles.items() if "terminated" not in roles and "episode" not in roles else ():
+        if _END.fullmatch(_bare(column)) and profile.whole and (profile.low, profile.high) == (0, 1):
+            roles["terminated"] = column
+    times = [column for column, profile in profiles.items() if profile.is_time or _TIME.fullmatch(_bare(column))]
+    if "step" not in roles:
+        roles |= _guess_step(columns, roles, profiles, times, notes)
+    if times := [column for column in times if column not in roles.values()]:
+        notes.append(f"Left out, as times, which aren't state: {names.listed(times)}.")
+    profiles = {column: profiles[column] for column in profiles if column not in (*roles.values(), *times)}
     acts = [column for column in profiles if _ACTION.fullmatch(column)]
     discrete = all((made := profiles[column].as_field(column, action=True)) is None or made.values for column in acts)
-    fields = {
-        column: profile.as_field(column, action=column in acts and discrete) for column, profile in profiles.items()
-    }
-    counters = [column for column in fields if names.key(column) in ("index", "unnamed:0", "indexlevel0", "details")]
-    if left := [column for column in fields if not fields[column] or column in counters]:
+    fields = {column: profiles[column].as_field(column, action=column in acts and discrete) for column in profiles}
+    kept = {column: field for column, field in fields.items() if field and not _NOT_STATE.fullmatch(names.key(column))}
+    if left := [column for column in fields if column not in kept]:
         notes.append(f"Left out, as empty, free text or a row number: {names.listed(left)}.")
-    actions, properties = (
-        _grouped(
-            {name: field for name, field in fields.items() if field and name not in left and (name in acts) == wanted}
-        )
-        for wanted in (True, False)
-    )
-    if any(action.labels for action in actions.values()):
+    notes += [
+        f"In {column}, {names.listed(sorted(other))} is read as another spelling of a listed value."
+        for column, field in kept.items()
+        if field.labels and not field.has_ids and (other := profiles[column].values - set(field.labels))
+    ]
+    actions = _grouped({column: field for column, field in kept.items() if column in acts})
+    properties = _grouped({column: field for column, field in kept.items() if column not in acts})
+    if any(field.labels and not field.has_ids for field in actions.values()):
         notes.append("With a reference, list each action's values in the order of the simulator's numbers.")
+    notes += [
+        f"{name} has the ids {names.listed(field.values)}. Exports keep them, and agents number them from 0."
+        for name, field in actions.items()
+        if field.labels and field.has_ids
+    ]
     chosen: dict[str, Any] = roles
     return TableSpec(**chosen, properties=properties, actions=actions), notes
 
 
+def _guess_step(
+    columns: list[str], roles: dict[str, str], profiles: dict[str, Profile], times: list[str], notes: list[str]
+) -> dict[str, str]:
+    """Returns roles for the first columns of a table in which no header names the step."""
+    has_flag = "terminated" in roles or "truncated" in roles
+    free = [column for column in columns[:3] if column in profiles and not _ACTION.fullmatch(column)]
+    guessed = dict(zip((role for role in ("episode", "step", "entity") if role not in roles), free, strict=False))
+    step = profiles.get(guessed.get("step", ""))
+    counts = step and step.whole and step.readable and not _AXIS.fullmatch(names.key(guessed["step"]))
+    if has_flag or ("episode" in roles and not counts and guessed.get("step") not in times):
+        ends = "" if "episode" in roles else " An episode ends at each end flag."
+        notes.append(f"No header names the step, so each row is one step, in the order of the file.{ends}")
+        return {}
+    notes.append(f"The headers don't say which column is the {', '.join(guessed) or 'step'}. Check the guess.")
+    return guessed
+
+
 def names_may_change(table: Table, spec: TableSpec) -> bool:
-    """Whether there are too many for each to have a slot."""
+    """Says whether there are too many entities for each to have a slot of its own."""
     seen: set[str] = set()
     for batch in table.batches([spec.entity]) if spec.entity else ():
         seen.update(pc.unique(batch.cells[spec.entity or ""]).to_pylist())
@@ -123,40 +113,81 @@ def names_may_change(table: Table, spec: TableSpec) -> bool:
     return False
 
 
-def refine(spill: SpilledTable) -> TableSpec:
-    """What only whole episodes show: the stride, the slots, and on which row an outcome is."""
-    spec, strides, slots = spill.spec, Counter[float](), Counter[str]()
-    parts = {name: [getattr(spec, name)] for name in OUTCOMES[:1] if getattr(spec, name)}
-    parts |= (
-        {"actions": [column for field in spec.actions.values() for column in field.columns]} if spec.actions else {}
-    )
-    first, last = set(), set()
-    for records in spill.by_episode("Looking at episodes"):
-        steps = np.unique(records["step"])
-        strides.update(float(f"{difference:.4g}") for difference in np.diff(steps[:50]))
-        for name, columns in parts.items():
-            has = ~np.isnan(records["cells"][:, [spill.columns.index(column) for column in columns]]).all(1)
-            first |= {name} if has[records["step"] == steps[0]].any() else set()
-            last |= {name} if has[records["step"] == steps[-1]].any() else set()
-        groups = np.unique(np.stack([records["group"], records["entity"]]), axis=1)[0]
-        slots |= Counter(
-            spill.groups[group].name if spec.slots else spill.groups[group].kind or "agent" for group in groups
-        )
-    arrival = [name for name in parts if name in last - first]
-    arrival += [name for name in OUTCOMES[1:] if getattr(spec, name) and "reward" in arrival]
-    changing = spec.slots or len(spill.entities) > 2 * slots.total() + 8
+def refine(spill: SpilledTable, notes: list[str] | None = None) -> TableSpec:
+    """Adds what only whole episodes show: the stride, the row of each outcome, a window and the slots.
+
+    It also leaves out the columns that are mostly empty, and adds its remarks to `notes`.
+    """
+    notes, strides = [] if notes is None else notes, Counter[float]()
+    for records in spill.by_episode("Looking at steps"):
+        strides.update(float(f"{difference:.4g}") for difference in np.diff(np.unique(records["step"])[:50]))
     stride = strides.most_common(1)[0][0] if strides else 1
-    return replace(
-        spec,
-        stride=int(stride) if stride % 1 == 0 else stride,
-        arrival=tuple(arrival),
-        slots=dict(sorted(slots.items())) if changing else {},
-        team=None if changing else spec.team,
-    )
+    spec = replace(spill.spec, stride=int(stride) if stride % 1 == 0 else stride, window=None)
+    lengths, arrival, sparse = _survey(spill, spec)
+    if sparse:
+        notes.append(f"Left out, as mostly empty: {names.listed(sparse)}.")
+    kept = {
+        name: replace(field, columns=columns)
+        for name, field in spec.properties.items()
+        if (columns := tuple(column for column in field.columns if column not in sparse))
+    }
+    spec = replace(spec, arrival=arrival, properties=kept or spec.properties)
+    if not spec.episode and len(lengths) < _FEW_EPISODES:
+        spec = replace(spec, window=_WINDOW if max(lengths) > _LONG else None)
+        notes.append(
+            f"`window` cuts this long recording into episodes of {_WINDOW} steps, so that some can be held out."
+            if spec.window
+            else "To cut a long recording into episodes of N steps, add `window: N`."
+        )
+    slots = _slots_needed(spill, spec)
+    changing = spec.slots or len(spill.entities) > 2 * slots.total() + 8
+    return replace(spec, slots=dict(sorted(slots.items())) if changing else {}, team=None if changing else spec.team)
+
+
+def _survey(spill: SpilledTable, spec: TableSpec) -> tuple[list[int], tuple[str, ...], list[str]]:
+    """Returns the episodes' lengths, what describes the step into its row, and the properties that are mostly empty."""
+    lengths, first, last = [], set(), set()
+    filled, expected = np.zeros((2, len(spill.columns)))
+    for segment in segments(spill, spec, "Looking at episodes"):
+        records, steps = segment.records, np.unique(segment.records["step"])
+        lengths.append(len(steps))
+        has = ~np.isnan(records["cells"])
+        parts = {"reward": has[:, spill.columns.index(spec.reward)]} if spec.reward else {}
+        for name, given in (parts | {"actions": spill.has_action(records)}).items():
+            first |= {name} if given[records["step"] == steps[0]].any() else set()
+            last |= {name} if given[records["step"] == steps[-1]].any() else set()
+        # A column that only some entities use isn't empty for those that don't.
+        present = records["cells"][:, spill.columns.index(spec.alive)] != 0 if spec.alive else slice(None)
+        groups, counts = np.unique(records["group"][present], return_counts=True)
+        filled += has[present].sum(0)
+        expected += sum(count * ~np.isnan(spill.groups[code].low) for code, count in zip(groups, counts, strict=True))
+    arrival = [name for name in ("reward", "actions") if name in last - first]
+    arrival += [name for name in OUTCOMES[1:] if getattr(spec, name) and "reward" in arrival]
+    is_sparse = dict(zip(spill.columns, 2 * filled < expected, strict=True))
+    sparse = [column for field in spec.properties.values() for column in field.columns if is_sparse[column]]
+    return lengths, tuple(arrival), sparse
+
+
+def _slots_needed(spill: SpilledTable, spec: TableSpec) -> Counter[str]:
+    """Counts the most entities of each kind that are ever there at once."""
+    codes: dict[str, list[int]] = {}
+    for code, group in spill.groups.items():
+        codes.setdefault(group.name if spec.slots else group.kind or "agent", []).append(code)
+    slots = Counter[str]()
+    for segment in segments(spill, spec, "Counting entities") if spec.entity else ():
+        for kind, own in codes.items():
+            if len(records := segment.records[np.isin(segment.records["group"], own)]):
+                slots[kind] = max(slots[kind], int(take_turns(spill, spec, records, 0).max()) + 1)
+    return slots
+
+
+def _bare(header: str) -> str:
+    """Returns a header's key, without a unit in brackets."""
+    return names.key(re.sub(r"\(.*\)|\[\D*\]|#", "", header))
 
 
 def _roles(columns: list[str]) -> tuple[dict[str, str], list[str]]:
-    by_key = {names.key(re.sub(r"\(.*\)|#", "", column)): column for column in reversed(columns)}
+    by_key = {_bare(column): column for column in reversed(columns)}
     roles, notes = {}, []
     for role, words in _ROLES.items():
         endings = _ENDINGS if role in ("episode", "step", "entity") else ("", "id")
@@ -164,16 +195,11 @@ def _roles(columns: list[str]) -> tuple[dict[str, str], list[str]]:
             roles[role] = by_key.pop(found)
     if names.key(roles.get("reward", "")) in ("score", "points"):
         notes.append(f"{roles['reward']} is taken as each step's reward. If it is a running total, it is a property.")
-    if "step" not in roles:
-        free = iter(column for column in columns[:3] if column not in roles.values())
-        guessed = dict(zip((role for role in ("episode", "step", "entity") if role not in roles), free, strict=False))
-        notes.append(f"The headers don't say which column is the {', '.join(guessed) or 'step'}. Check the guess.")
-        roles |= guessed
     return roles, notes
 
 
 def _grouped(fields: dict[str, Field]) -> dict[str, Field]:
-    """x and y are the position, and obs_0, obs_1 and so on are one property."""
+    """Joins x and y as the position, and obs_0, obs_1 and so on as one property."""
     groups: dict[str, list[tuple[int, str]]] = {}
     for column, drafted in fields.items():
         name, place = column, 0

@@ -95,6 +95,9 @@ class EpisodeTable:
             of_steps(episode.alive[:-1, :participants] for episode in episodes),
             np.tile(np.arange(entities), states),
         )
+        for start, episode in zip(np.cumsum(counts) - counts, episodes, strict=True):
+            for state, slot in episode.unobserved:
+                values[start + state, slot] = np.nan
         columns = {
             "episode": np.repeat(first + np.arange(len(episodes)), np.multiply(counts, entities)),
             "step": np.repeat(np.concatenate([np.arange(count) for count in counts]), entities),
@@ -109,10 +112,11 @@ class EpisodeTable:
                 if name in [p.name for p in kind.properties]
             }
             for index, header in enumerate(field.columns):
-                cells = np.full((states, entities), np.nan, np.float32)
+                cells, origins = np.full((states, entities), np.nan, np.float32), np.zeros(entities)
                 for kind in (kind for kind in spans if index < len(spans[kind])):
                     cells[:, world.slots(kind)] = values[:, world.slots(kind), spans[kind][index]] + (field.first or 0)
-                columns[header] = self._cells(field, cells)
+                    origins[list(world.slots(kind))] = world.columns[spans[kind][index]].origin
+                columns[header] = self._cells(field, _from_origins(cells, origins) if origins.any() else cells)
         for name, field in self.spec.actions.items():
             for column, header in zip(self._schema.actions[name].columns, field.columns, strict=True):
                 cells = np.full((states, entities), np.nan, np.float32)
@@ -133,7 +137,8 @@ class EpisodeTable:
 
     def _cells(self, field: Field, cells: np.ndarray) -> pa.Array:
         numbers = pa.array(cells.ravel(), from_pandas=True)
-        return pa.array(list(map(self._text, field.labels))).take(numbers.cast(pa.int32())) if field.labels else numbers
+        labels = [label if field.has_ids else self._text(label) for label in field.labels]
+        return pa.array(labels).take(numbers.cast(pa.int32())) if labels else numbers
 
     def _renamed(self, field: Field) -> Field:
         headers = []
@@ -142,6 +147,15 @@ class EpisodeTable:
             headers.append(next(header for header in tries if names.key(header) not in self._taken))
             self._taken.add(names.key(headers[-1]))
         return replace(field, columns=tuple(headers))
+
+
+def _from_origins(cells: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """Adds the origins back, in float64, with the fewest decimals that are read back as the same float32."""
+    found = exact = cells + origins
+    for decimals in range(12, -1, -1):
+        rounded = exact.round(decimals)
+        found = np.where((rounded - origins).astype(np.float32) == cells, rounded, found)
+    return found
 
 
 @contextmanager

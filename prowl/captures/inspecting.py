@@ -28,12 +28,12 @@ def inspect(path: Path, given: TableSpec | None, progress: Progress) -> Document
         "problem": None,
     }
     try:
-        if not spec.step or not spec.properties:
+        if not spec.is_complete:
             raise BadCaptures(f"{path} needs a column of steps, and one of some property. Name them in the spec.")
         if not given:
             trial = replace(spec, slots={"agent": 1}, team=None) if drafting.names_may_change(table, spec) else spec
             with table_source(path, trial, progress) as source:
-                spec = drafting.refine(source.spill)
+                spec = drafting.refine(source.spill, notes)
         with table_source(path, spec, progress) as source:
             schema, lengths, total = source.schema(), [], 0.0
             for episode in source.episodes(schema):

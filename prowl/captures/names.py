@@ -14,6 +14,11 @@ def normalize(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,](0{1,2}|0{4,})$", r"\1", text)
 
 
+def fold(value: str) -> str:
+    """Returns a value without the letter case, letter width and full stop that people type in different ways."""
+    return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
+
+
 def key(header: str) -> str:
     """Returns a header without letter case, spaces, hyphens and underscores, which don't tell columns apart."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", header.translate(_INVISIBLE)).casefold())

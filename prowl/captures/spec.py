@@ -26,6 +26,7 @@ _SYNONYMS = {"action": "actions", "rewards": "reward", "column": "columns"}
 _WANTED = {  # This is what a message asks for, by the first word of pydantic's type of error.
     "string": "a name",
     "float": "a number, with a decimal point if any",
+    "int": "a whole number",
     "bool": "true or false",
 }
 
@@ -50,6 +51,11 @@ class Field:
             return None
         first = int(self.values[0])
         return first if self.values == tuple(str(first + offset) for offset in range(len(self.values))) else None
+
+    @property
+    def has_ids(self) -> bool:
+        """Says whether the values are all whole numbers."""
+        return bool(self.values) and all(re.fullmatch(r"0|-?[1-9]\d*", value) for value in self.values)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -149,6 +155,7 @@ class TableSpec:
     arrival: Annotated[tuple[_Arrival, ...], BeforeValidator(_as_list)] = ()
     stride: Annotated[pydantic.FiniteFloat, pydantic.Field(gt=0)] = 1
     slots: _Slots = field(default_factory=dict)  # They are counted by kind, where names change between episodes.
+    window: Annotated[int, pydantic.Field(ge=1, le=limits.EPISODE_STEPS)] | None = None
     rows: Annotated[Literal["consecutive", "complete", "any"], _LOWER] = "consecutive"
     view: Annotated[Literal["all", "own"], _LOWER] = "all"
     decimal: Annotated[Literal[".", ","], _LOWER] | None = None
@@ -158,11 +165,16 @@ class TableSpec:
     escaped: bool = False
     world: Annotated[WorldSpec | None, PlainValidator(_world)] = None
 
+    @property
+    def is_complete(self) -> bool:
+        """Says whether it names enough. Rows can stand for steps only if something shows where episodes end."""
+        return bool(self.properties and (self.step or self.episode or self.terminated or self.truncated))
+
     def to_yaml(self) -> str:
         plain = TableSpec()
         document: dict[str, Any] = {"format": formats.current("captures_spec")} if self.world else {}
         for name in (option.name for option in fields(self) if option.name != "world"):
-            if (value := getattr(self, name)) != getattr(plain, name) or name == "step":
+            if (value := getattr(self, name)) != getattr(plain, name):
                 document[name] = (
                     {key: _written(item) for key, item in value.items()} if isinstance(value, dict) else value
                 )
@@ -184,7 +196,7 @@ def _written(value: Field | int) -> Any:
     plain = Field(value.columns)
     columns = value.columns if len(value.columns) > 1 else value.columns[0]
     extra = {key: option for key, option in vars(value).items() if option != getattr(plain, key)}
-    if value.first is not None:
+    if value.has_ids:
         extra["values"] = tuple(map(int, value.values))
     return {"columns": columns, **extra} if extra else columns
 
@@ -204,7 +216,7 @@ def read_spec(path: Path) -> TableSpec:
                 formats.require_readable("captures_spec", pydantic.TypeAdapter(int).validate_python(given["format"]))
         except pydantic.ValidationError as error:
             raise ConfigError(_explained(error.errors()[0])) from None
-        if not spec.step or not spec.properties:
+        if not spec.is_complete:
             raise ConfigError(
                 "It must name the `step` column and some `properties`. `prowl captures inspect` drafts it."
             )

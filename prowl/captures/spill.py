@@ -45,7 +45,7 @@ class SpilledTable:
         self.record = np.dtype(
             [("row", "i8"), ("step", "f8")]
             + [(name, "i4") for name in ("episode", "entity", "group")]
-            + [("cells", "f4", (len(self.columns),))]
+            + [("cells", "f8", (len(self.columns),))]
         )
         most = {"episode": limits.EPISODES, "entity": limits.NAMES if spec.slots else MAX_ENTITIES}
         self._names = {
@@ -63,7 +63,6 @@ class SpilledTable:
         self.episodes, self.entities = self._known("episode") or [""], self._known("entity") or [SOLE]
         if not self.rows:
             raise BadCaptures(f"{table.path} has no rows below its header.")
-        self._warn_of_rounding()
         self._parts = self._partition()
 
     def by_episode(self, task: str) -> Iterator[np.ndarray]:
@@ -84,6 +83,17 @@ class SpilledTable:
             file.seek(start)
             return row, file.read(size).decode()
 
+    def has_action(self, records: np.ndarray) -> np.ndarray:
+        """Returns a mask of the records in which any action column has a value."""
+        columns = [self.columns.index(column) for field in self.spec.actions.values() for column in field.columns]
+        return ~np.isnan(records["cells"][:, columns]).all(1)
+
+    def range_of(self, column: str) -> tuple[float, float]:
+        """Returns the least and the greatest value of a column, or NaN if it has none."""
+        index, groups = self.columns.index(column), self.groups.values()
+        low, high = [group.low[index] for group in groups], [group.high[index] for group in groups]
+        return float(np.fmin.reduce(low)), float(np.fmax.reduce(high))
+
     def _known(self, role: str) -> list[str]:
         return list(self._names[role].codes) if role in self._names else []
 
@@ -98,11 +108,11 @@ class SpilledTable:
 
     def _records(self, batch: Batch) -> np.ndarray:
         spec, records = self.spec, np.zeros(len(batch.rows), self.record)
-        records["row"], records["step"] = batch.rows, self.numbers.read(batch, spec.step, time=True)
+        records["row"], records["step"] = batch.rows, self.numbers.read(batch, spec.step, time=True) if spec.step else 0
         for index, column in enumerate(self.columns):
             records["cells"][:, index] = self._cells(batch, column)
         codes = {role: reader.read(batch) for role, reader in self._names.items()}
-        lacks = {spec.step: np.isnan(records["step"])}
+        lacks = {spec.step: np.isnan(records["step"])} if spec.step else {}
         lacks |= {getattr(spec, role): codes[role] < 0 for role in codes if role != "team"}
         used = ~(np.all([*lacks.values()], 0) & np.isnan(records["cells"]).all(1))
         for column, lacking in lacks.items():
@@ -128,7 +138,8 @@ class SpilledTable:
         elif field.flag if field else column != self.spec.reward:
             allowed, cause = np.arange(2), "and must be true or false."
         elif field and not self.spec.world:  # a simulator may have left its own bounds
-            for index in np.flatnonzero((numbers < field.low) | (numbers > field.high))[:1]:
+            rounded = numbers.astype(np.float32)
+            for index in np.flatnonzero((rounded < field.low) | (rounded > field.high))[:1]:
                 cause = f"outside the spec's bounds, {field.low:g} to {field.high:g}."
                 raise self.table.error(batch.rows[index], f"{column} is {numbers[index]:g}, {cause}")
             return numbers
@@ -141,7 +152,7 @@ class SpilledTable:
     def _index(self, field: Field, column: str, name: str) -> float:
         if name in field.labels:
             return field.labels.index(name)
-        same = [index for index, label in enumerate(field.labels) if label.casefold() == name.casefold()]
+        same = [index for index, label in enumerate(field.labels) if names.fold(label) == names.fold(name)]
         if len(same) != 1 and name.lower() not in EMPTY:
             raise ValueError(self._unknown(field, column))
         return same[0] if same else np.nan
@@ -160,7 +171,8 @@ class SpilledTable:
 
     def _survey(self, records: np.ndarray, codes: dict[str, np.ndarray]) -> None:
         np.add.at(self._counts, records["episode"], 1)
-        most = limits.EPISODE_NUMBERS // (len(self.columns) + 7)
+        is_cut = self.spec.window or not self.spec.episode
+        most = (limits.RECORDING_NUMBERS if is_cut else limits.EPISODE_NUMBERS) // (len(self.columns) + 7)
         for row in records["row"][self._counts[records["episode"]] > most][:1]:
             raise self.table.error(row, f"its episode passes {most:,} rows, the limit with these columns. Split it.")
         known = {role: [*self._known(role), None] for role in ("kind", "team")}
@@ -178,20 +190,6 @@ class SpilledTable:
                     now, then = known[role][role_codes[index]], getattr(group, role)
                     cause = f"the {role} of {group.name!r} is {now!r}, and in row {group.row} it is {then!r}."
                     raise self.table.error(records["row"][index], cause)
-
-    def _warn_of_rounding(self) -> None:
-        """Values are kept as float32, in which a map coordinate loses its small changes."""
-        low, high = (
-            np.fmin.reduce([group.low for group in self.groups.values()]),
-            np.fmax.reduce([group.high for group in self.groups.values()]),
-        )
-        size, span = np.fmax(np.abs(low), np.abs(high)).astype(float), high.astype(float) - low
-        coarse = [self.columns[index] for index in np.flatnonzero((size > 2000 * span) & ((span > 0) | (size > 1e5)))]
-        if coarse and not self.spec.world:
-            self.warnings["rounding"] = (
-                f"{names.listed(coarse)}: the values are large beside their changes, and keep only 7 digits. "
-                "Subtract an origin first."
-            )
 
     def _partition(self) -> list[Path]:
         """Splits the rows into files that each fit in memory and hold whole episodes."""

@@ -55,9 +55,9 @@ class GroundTruth:
         spread = [values[:, self._has_NF[:, at], at].std() or 1.0 for at in range(len(world.columns))]
         self._scale_F = np.where([column.classes for column in world.columns], 1.0, spread)
         self._reward_scale = float(self._training.rewards[self._training.transitions].std(correction=0)) or 1.0
-        self._cells = {  # by entity and name: the slot, the column, and the number of its first class
+        self._cells = {  # by entity and name: the slot, the column, and its first class or its origin
             str(entity.name): {
-                name: (slot, at, schema.properties[declared.name].first or 0)
+                name: (slot, at, schema.properties[declared.name].first or world.columns[at].origin or 0)
                 for declared in world.kind(entity.kind).properties
                 for name, at in zip(
                     schema.properties[declared.name].columns, world.span(entity.kind, declared.name), strict=False
@@ -155,8 +155,9 @@ class GroundTruth:
             return found
 
     def _rows(self, timeline: Timeline) -> list[int]:
-        """Samples the steps in which every entity is present, since a program has no absent entities."""
+        """Samples the steps in which every entity is present and has a recorded result."""
         rows = timeline.transitions[(timeline.status[timeline.transitions] == ALIVE).all(1)]
+        rows = rows[timeline.observed[rows + 1].all(1)]
         return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_STEPS]].tolist()
 
     def _real(self, timeline: Timeline, row: int) -> _Prediction:
@@ -191,10 +192,10 @@ class GroundTruth:
         """Declares the recorded world. Recordings don't show where a number stops, so only declared bounds are used."""
         world, actions = self._world, {}
 
-        def bounds(at: int, first: int) -> tuple[float | None, ...]:
+        def bounds(at: int, first: float) -> tuple[float | None, ...]:
             if (column := world.columns[at]).classes:
                 return first, first + column.classes - 1
-            return tuple(bound if np.isfinite(bound) else None for bound in (column.low, column.high))
+            return tuple(bound + first if np.isfinite(bound) else None for bound in (column.low, column.high))
 
         for name, role in world.role_of.items():
             space, columns = role.actions, self._schema.takes[role.name]

@@ -9,7 +9,7 @@ import unicodedata
 import numpy as np
 import pandas
 import pytest
-from recordings import SPEC, assert_same, bring, quietly, read, rows, saved, stored, text_of
+from recordings import SPEC, assert_same, bring, drafted, quietly, read, rows, saved, stored, text_of
 
 from prowl.captures import inspecting, limits
 from prowl.captures.spec import spec_path
@@ -195,12 +195,6 @@ def test_an_interrupted_first_import_is_repeated(tmp_path, monkeypatch):
         patch.setattr("prowl.workspace.staging.StagedWrites.commit", lambda _: 1 / 0)
         bring(tmp_path / "workspace", file)
     assert bring(tmp_path / "workspace", file, "cycles=2")["episodes"] == 3
-
-
-def drafted(path, content):
-    path.write_text(content)
-    spec_path(path).write_text(inspecting.as_yaml(inspecting.inspect(path, None, quietly)))
-    return read(path)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prowl.captures import importing
+from prowl.captures import importing, inspecting
 from prowl.captures.spec import read_spec, spec_path
 from prowl.config.reading import read_overrides
 from prowl.workspace import inbox, open_workspace
@@ -55,6 +55,13 @@ def read(path):
     """A file's schema and episodes, with no workspace."""
     with importing.table_source(path, read_spec(spec_path(path)), quietly) as source:
         return (schema := source.schema()), list(source.episodes(schema))
+
+
+def drafted(path, content):
+    """Saves a table with the spec that is drafted for it, and returns its schema and episodes."""
+    path.write_text(content if isinstance(content, str) else text_of(content))
+    spec_path(path).write_text(inspecting.as_yaml(inspecting.inspect(path, None, quietly)))
+    return read(path)
 
 
 def bring(workspace, path, *overrides):

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,16 @@ from prowl.errors import BadCaptures
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _HEAD_LINES = 60
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
+_SYMBOL = (
+    r"(?:[kcmµμun]?(?:m|s|g|n|w|v|pa|hz)|mm?hg|h|hr|min|sec|rad|deg|°[cf]?|ft|in|px|mph|kph|kts?|rpm|psi|bar|nm|k?wh|"
+    r"k?j|ma|db|lbs?|%)(?:\^?-?[1-3²³])?"
+)
+_UNIT = re.compile(
+    rf"[(\[].*[)\]]|(?:1/)?{_SYMBOL}(?:[/*·. ]{_SYMBOL})*|[-\u2013#$€]|(?:milli|kilo|centi)?(?:second|met(?:er|re))s?|"
+    r"(?:degree|radian|pixel|point|newton)s|percent|unitless|u?int\d*|integer|float\d*|double|str(?:ing)?|bool(?:ean)?",
+    re.IGNORECASE,
+)
+_NOT_UNITS = re.compile(r"[-+]?(inf|nan).*|n/?a|null|none|<na>|true|false|yes|no|#.+|.*\d{2}.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class _Header:
     lines: int  # up to and with it
     rows: int  # the same, where a quoted cell may span lines
     cells: list[str]
+    units: tuple[str, ...] = ()  # A row of units may lie under it.
 
 
 class DelimitedTable(Table):
@@ -44,7 +55,8 @@ class DelimitedTable(Table):
         self._header = max(found, key=lambda candidate: (candidate.separator != " ", len(candidate.cells)))
         self._encoding, self.points_may_group = encoding, self._header.separator == ";"
         form = f"CSV in {encoding.removesuffix('-sig')}, with {_SEPARATORS[self._header.separator]}"
-        super().__init__(path, self._header.cells, f"{form} and the header in row {self._header.rows}")
+        units = ", above a row of units" if self._header.units else ""
+        super().__init__(path, self._header.cells, f"{form} and the header in row {self._header.rows}{units}")
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         indices, first = self.locate(wanted), self._header.rows + 1
@@ -52,7 +64,8 @@ class DelimitedTable(Table):
             for _ in range(self._header.lines):
                 file.readline()
             for block, done in text.blocks(self.path, file, quoted=True):
-                columns = self._by_arrow(block, indices)
+                has_units = self._header.units and first == self._header.rows + 1
+                columns = None if has_units else self._by_arrow(block, indices)
                 if not columns or len(columns[0]) < block.count("\n"):  # some quoted cell spans lines
                     columns = self._by_python(block, indices, first)
                 rows = np.arange(first, first := first + len(columns[0]))
@@ -99,7 +112,11 @@ class DelimitedTable(Table):
                 filled = _without_padding(cells)
                 if any(self._swallows_rows(cell) for cell in cells if "\n" in cell):
                     raise self.error(first + len(rows), "a quote is left open, and takes in the rows after it.")
-                if not filled or filled == self.columns or (filled[0].startswith("#") and len(cells) < min(3, width)):
+                if (
+                    not filled
+                    or filled in (self.columns, list(self._header.units))
+                    or (filled[0].startswith(("#", "```")) and len(cells) < min(3, width))
+                ):
                     cells = [""] * width
                 elif not len(filled) <= width <= len(cells):
                     count = len(filled) if len(filled) > width else len(cells)
@@ -130,7 +147,12 @@ def _header(head: Sequence[str], separator: str) -> _Header | None:
             rows.append(_Header(separator, reader.line_num, len(rows) + 1, _without_padding(cells)))
     widths = sorted(width for row in rows if (width := sum(map(bool, row.cells))))
     least, header = max(2, 0.7 * widths[len(widths) // 2]) if widths else 2, None
-    for row in (row for row in rows if sum(map(bool, row.cells)) >= least):
+    filled = [row for row in rows if any(row.cells)]
+    for above, row, below in zip([None, *filled], filled, [*filled[1:], None], strict=False):
+        if header and above is header and below and _is_units(row.cells, header.cells, below.cells, least):
+            return replace(header, units=tuple(row.cells))
+        if sum(map(bool, row.cells)) < least:
+            continue
         numbers = [index for index, cell in enumerate(row.cells) if _NUMBER.fullmatch(cell)]
         if header and numbers and len(row.cells) <= len(header.cells):
             return header
@@ -138,3 +160,18 @@ def _header(head: Sequence[str], separator: str) -> _Header | None:
         if len(numbers) < len(row.cells) and not (numbers and numbers[0] == 0):
             header = row if not header or len(row.cells) >= len(header.cells) else header
     return header
+
+
+def _is_units(cells: list[str], header: list[str], below: list[str], least: float) -> bool:
+    """Says whether a row under the header gives units: it has words where the next row has numbers."""
+    words = [cell for cell in cells if cell and cell != "1"]
+    over_numbers = [
+        cell
+        for cell, number in zip(cells, below, strict=False)
+        if cell in words and _NUMBER.fullmatch(number) and (_UNIT.fullmatch(cell) or not _NOT_UNITS.fullmatch(cell))
+    ]
+    if len(cells) > len(header) or not over_numbers or any(map(_NUMBER.fullmatch, words)):
+        return False
+    # A row that is sparse, or that repeats a word, can't be the header itself.
+    no_header = len(over_numbers) > 1 and (len(words) < least or len(set(words)) < len(words))
+    return no_header or 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) > len(words)

@@ -1,0 +1,209 @@
+"""Recordings as people really log them give the right episodes from the drafted spec alone."""
+
+import csv
+import re
+
+import numpy as np
+import pytest
+from recordings import assert_same, drafted, quietly, read, rows, saved, text_of
+
+from prowl.captures import inspecting
+from prowl.captures.exporting import write_captures
+from prowl.captures.spec import read_spec, spec_path
+from prowl.errors import BadCaptures
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "log.csv"
+
+
+def first_column(episodes):
+    return [episode.values[:, 0, 0].tolist() for episode in episodes]
+
+
+def exported(path, schema, episodes):
+    """Returns the rows of an export, which must read back the same."""
+    file, _ = write_captures(path.with_name("out.csv"), schema, episodes)
+    assert_same(episodes, read(file)[1])
+    return list(csv.DictReader(file.read_text().splitlines()))
+
+
+@pytest.mark.parametrize("cell", ["inf", "-Infinity", "#DIV/0!", "#VALUE!", "1e99", "oops", "(4)"])
+@pytest.mark.parametrize("column", ["x", "action"])
+def test_one_bad_cell_stops_the_draft_by_name(cell, column, log):
+    table = [["t", "x", "y", "action"], ["0", "4", "1", "1"], ["1", "4", "2", "1"], ["2", "4", "3", "1"]]
+    table[2][table[0].index(column)] = cell
+    log.write_text(text_of(table))
+    assert re.search(f"row 3: {column} is '?{re.escape(cell)}", inspecting.inspect(log, None, quietly)["problem"])
+
+
+@pytest.mark.parametrize("ids", [(0, 2, 5), (-1, 1, 10), (100, 200, 900)])
+def test_actions_keep_their_ids(ids, log):
+    lines = [f"{step},{step / 4},{ids[step % 3]},0" for step in range(9)]
+    schema, episodes = drafted(log, "\n".join(["step,x,action,reward", *lines, "9,3,,"]))
+    assert schema.world.roles[0].actions.to_gymnasium().n == 3
+    assert [row["action"] for row in exported(log, schema, episodes)] == [*map(str, ids * 3), ""]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x,action,reward,terminal\n1,1,0,0\n2,0,1,1\n5,1,0,0\n6,0,1,1\n",
+        "x,action,reward,is_last\n1,1,0,0\n2,0,1,1\n2,,,\n5,1,0,0\n6,0,1,1\n6,,,\n",
+        "x,action,reward,done\n1,,,0\n2,1,0,0\n2,0,1,1\n5,,,0\n6,1,0,0\n6,0,1,1\n",
+        "step,x,action,reward,done\n0,1,1,0,0\n1,2,0,1,1\n0,5,1,0,0\n1,6,0,1,1\n",
+        "step,x,action,reward,done\n2,5,1,0,0\n3,6,0,1,1\n0,1,1,0,0\n1,2,0,1,1\n",
+        "x,action,reward,terminals,timeouts\n1,1,0,0,0\n2,0,1,0,1\n5,1,0,0,0\n6,0,1,1,0\n",
+        "episode,x,action,reward,done\n0,1,1,0,0\n0,2,0,1,1\n1,5,1,0,0\n1,6,0,1,1\n",
+        "agent,x,action,reward,done\na,1,1,0,0\nb,0,1,0,0\na,2,0,1,1\nb,0,1,0,1\n"
+        "a,5,1,0,0\nb,0,1,0,0\na,6,0,1,1\nb,0,1,0,1\n",
+    ],
+)
+def test_end_flags_part_episodes(content, log):
+    episodes = drafted(log, content)[1]
+    assert first_column(episodes) == [[1, 2, 2], [5, 6, 6]]
+    for episode in episodes:
+        assert (episode.actions[:, 0, 0].tolist(), episode.rewards[:, 0].tolist()) == ([1, 0], [0, 1])
+
+
+def test_row_order_is_not_guessed_for_entities_with_unequal_rows(log):
+    with pytest.raises(BadCaptures, match="'b' has fewer rows than 'a'"):
+        drafted(log, "agent,x,action,done\na,1,1,0\na,2,0,1\nb,0,1,1\n")
+
+
+def test_an_empty_scene_parts_episodes_and_lost_frames_do_not(log):
+    content = "frame,pedestrian,x\n5,1,0\n10,1,1\n15,1,2\n40,3,9\n70,2,5\n75,2,6\n"
+    episodes = drafted(log, content)[1]
+    assert [episode.values[episode.alive].ravel().tolist() for episode in episodes] == [[0, 1, 2], [5, 6]]
+    assert "Row 5, and any like it: it is in a part of the recording with no step" in spec_path(log).read_text()
+    with pytest.raises(BadCaptures, match="gap in its steps"):
+        drafted(log, content.replace(",2,5\n75,2", ",1,5\n75,1"))
+
+
+def test_a_long_recording_is_cut_into_windows_that_lose_no_step(log):
+    lines = [f"{step},{step % 7},{step % 2},{step}" for step in range(350)]
+    episodes = drafted(log, "\n".join(["step,x,action,reward", *lines, "350,0,,"]))[1]
+    assert "`window` cuts" in spec_path(log).read_text() and "Warning" not in spec_path(log).read_text()
+    assert [len(episode) for episode in episodes] == [100, 100, 100, 50]
+    assert np.concatenate([episode.rewards for episode in episodes]).ravel().tolist() == list(range(350))
+    assert not any(episode.terminated.any() or episode.unobserved for episode in episodes)
+
+
+@pytest.mark.parametrize(
+    "units",
+    [",-,,m,J,,points", "-,s,-,m,kWh,-,1", "[-],[s],[-],[m],[%],[-],[-]", ",,,metres,,,", ",,,furlong,ergs,,"],
+)
+def test_a_row_of_units_changes_nothing(units, log):
+    schema, episodes = drafted(log, rows())
+    again = drafted(log, [rows()[0], [units], *rows()[1:]])
+    assert again[0] == schema
+    assert_same(episodes, again[1])
+
+
+@pytest.mark.parametrize("form", ["({})", "{}-", "{}%", "${}", "{} m"])
+def test_decorated_numbers_are_refused_and_never_become_categories(form, log):
+    with pytest.raises(BadCaptures, match="row 2: x is .* which isn't a number"):
+        drafted(log, f"t,x,y\n0,{form.format(1)},0\n1,{form.format(2)},1\n")
+
+
+def test_remarks_and_other_spellings_add_no_state_and_no_action(log):
+    schema, episodes = drafted(log, rows())
+    table = [[*row, "fine"] for row in rows()]
+    table[0][-1], table[1][5], table[2][5] = "Remarks", table[1][5].upper(), f"{table[2][5]}."
+    again = drafted(log, f"```csv\n{text_of(table)}```\n")
+    assert again[0] == schema
+    assert_same(episodes, again[1])
+
+
+def test_map_coordinates_keep_their_small_steps_and_come_back_as_given(log):
+    places = [(f"{691234.51 + step / 100:.2f}", f"{5334567.11 + step / 50:.2f}") for step in range(5)]
+    lines = [f"{step},{x},{y},{step % 2},0" for step, (x, y) in enumerate(places)]
+    schema, episodes = drafted(log, "\n".join(["step,x,y,action,reward", *lines]))
+    np.testing.assert_allclose(np.diff(episodes[0].values[:, 0], axis=0), [[0.01, 0.02]] * 4, atol=1e-7)
+    assert [(row["x"], row["y"]) for row in exported(log, schema, episodes)] == places
+    seen = schema.world.roles[0].observations.unflatten(episodes[0].values[0, 0])
+    np.testing.assert_allclose(seen, [691234.51, 5334567.11], rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("acts", [False, True])
+def test_a_slot_is_reused_once_its_entity_has_left(acts, log):
+    lines = [
+        f"{person + age},{person},{10 * person + age}" + f",{age % 2},1" * acts
+        for person in range(40)
+        for age in range(3)
+    ]
+    schema, episodes = drafted(log, "\n".join(["frame,person,x" + ",action,reward" * acts, *lines]))
+    (episode,) = episodes
+    assert len(schema.world.entities) == 3 + acts and schema.world.rejoins
+    assert episode.terminated.sum() == 39 and len(episode.unobserved) == 39 * acts
+    observed = episode.alive[:-1].copy()
+    for state, slot in episode.unobserved:
+        observed[state - 1, slot] = False
+    assert observed.sum() == 80 and (np.diff(episode.values[..., 0], axis=0)[observed] == 1).all()
+    exported(log, schema, episodes)
+
+
+def test_times_and_mostly_empty_columns_are_not_state(log):
+    header = "step,unit,timestamp,logged,seen,time_left,x,spin,lag,action"
+    lines = [
+        f"{step},{unit},{step / 10},2026-01-05 10:00:0{step},{1767600000 + step},{9 - step},{step},"
+        f"{step if unit == 'ball' else ''},{'5' * (step == 2)},{step % 2}"
+        for step in range(6)
+        for unit in ("ann", "bob", "ball")
+    ]
+    drafted(log, "\n".join([header, *lines]))
+    assert list(read_spec(spec_path(log)).properties) == ["time_left", "position", "spin"]
+    assert "as mostly empty: lag" in spec_path(log).read_text()
+
+
+@pytest.mark.parametrize(
+    ("last", "unobserved", "ending"),
+    [
+        ("1,6,0,9,1,0\n2,7,,,,", (), "terminated"),
+        ("1,6,0,9,1,0", ((2, 0),), "terminated"),
+        ("1,6,0,9,1,0\n2,,,,,", ((2, 0),), "terminated"),
+        ("1,6,0,9,0,1", ((2, 0),), "truncated"),
+    ],
+)
+def test_a_missing_last_observation_keeps_its_reward_and_ending(last, unobserved, ending, log):
+    schema, episodes = drafted(log, f"t,x,action,reward,terminated,truncated\n0,5,1,0,0,0\n{last}\n")
+    assert (episodes[0].unobserved, episodes[0].rewards.sum()) == (unobserved, 9) and getattr(episodes[0], ending)[-1]
+    assert exported(log, schema, episodes)[-1]["x"] == ("" if unobserved else "7")
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_table_gives_its_own_numbers_through_import_and_export(seed, log):
+    random = np.random.default_rng(seed)
+    origin, ids = random.choice([0, 48, -5e6, 7e8]), random.choice(50, 3, replace=False)
+    table, has_last_state = [], bool(random.integers(2))
+    for episode in range(random.integers(1, 4)):
+        for unit in range(random.integers(1, 6)):
+            first, length = (int(random.integers(2)) if unit else 0), int(random.integers(2, 5))
+            for age in range(length + has_last_state):
+                state = [episode, first + age, f"u{episode}-{unit}", f"{origin + random.integers(9000) / 1000:.3f}"]
+                step = [random.choice(ids), random.integers(-99, 99) / 4, int(age == length - 1)]
+                table.append([*map(str, state), *(map(str, step) if age < length else [""] * 3)])
+    spec = (
+        "episode: episode\nstep: step\nentity: unit\nproperties: [x]\nreward: reward\nterminated: done\nslots: 5\n"
+        f"actions: {{action: {{values: {ids.tolist()}}}}}"
+    )
+    header = ["episode", "step", "unit", "x", "action", "reward", "done"]
+    shuffled = [table[index] for index in random.permutation(len(table))]
+    schema, episodes = read(saved(log, text_of([header, *shuffled], random.choice([",", "\t", "|"])), spec))
+    found = [
+        (
+            int(row["episode"]),
+            int(row["step"]),
+            float(row["x"]),
+            int(row["action"]),
+            float(row["reward"]),
+            row["terminated"] == "true",
+        )
+        for row in exported(log, schema, episodes)
+        if row["action"]
+    ]
+    given = [(int(a), int(b), float(x), int(c), float(d), e == "1") for a, b, _, x, c, d, e in table if c]
+    assert sorted(found) == sorted(given)
+    form = ("parquet", "jsonl")[seed % 2]
+    assert_same(episodes, read(write_captures(log.with_name(f"out.{form}"), schema, episodes)[0])[1])
