@@ -24,7 +24,9 @@ def export(workspace: Workspace, cycle: int | None, path: Path) -> None:
     if not found or not schema:
         raise NotFound("No cycle has listed suspects. Only those with world.name=captures and trained agents do.")
     escaped = exporting.form_of(path) == "csv"
-    table = exporting.Sheet(schema, escaped).table(episodes_from_parquet(workspace.store.get(found["episodes"])), 0)
+    table = exporting.EpisodeTable(schema, escaped).table(
+        episodes_from_parquet(workspace.store.get(found["episodes"])), 0
+    )
     listed = [
         suspect | {"recording": (names.escaped if escaped else str)(suspect["recording"])}
         for suspect in found["listed"]

@@ -103,7 +103,7 @@ def test_a_row_of_units_changes_nothing(units, log):
 
 @pytest.mark.parametrize("form", ["({})", "{}-", "{}%", "${}", "{} m"])
 def test_decorated_numbers_are_refused_and_never_become_categories(form, log):
-    with pytest.raises(BadCaptures, match="row 2: x is .* which isn't a number"):
+    with pytest.raises(BadCaptures, match=r"row 2: x is .* which isn't a number"):
         drafted(log, f"t,x,y\n0,{form.format(1)},0\n1,{form.format(2)},1\n")
 
 
