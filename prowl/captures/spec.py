@@ -155,15 +155,15 @@ class TableSpec:
     arrival: Annotated[tuple[_Arrival, ...], BeforeValidator(_as_list)] = ()
     stride: Annotated[pydantic.FiniteFloat, pydantic.Field(gt=0)] = 1
     slots: _Slots = field(default_factory=dict)  # They are counted by kind, where names change between episodes.
-    window: Annotated[int, pydantic.Field(ge=1, le=limits.EPISODE_STEPS)] | None = None
     rows: Annotated[Literal["consecutive", "complete", "any"], _LOWER] = "consecutive"
     view: Annotated[Literal["all", "own"], _LOWER] = "all"
     decimal: Annotated[Literal[".", ","], _LOWER] | None = None
     encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
-    # An export adds these, so that it loses nothing.
+    # An export adds the next three, so that it loses nothing.
     details: str | None = None
     escaped: bool = False
     world: Annotated[WorldSpec | None, PlainValidator(_world)] = None
+    window: Annotated[int, pydantic.Field(ge=1, le=limits.EPISODE_STEPS)] | None = None
 
     @property
     def is_complete(self) -> bool:
