@@ -52,12 +52,28 @@ def of_result(workspace: Workspace, asset: str, cycle: int, result: Document) ->
     console, page = dagster_home.console_url(workspace.path), ""
     if "failure_set" in result:
         shown |= _worst_failures(workspace, result["failure_set"], console)
+        shown |= _patterns(workspace, result["failure_set"], console)
         page = f"failures?cycle={cycle}"
     elif "version" in result:
         page = f"models/{asset.removeprefix('base_')}/{result['version']}"
     elif asset in ("evaluation", "promotion"):
         page = "models"
     return shown | {"console": dg.MetadataValue.url(f"{console}/#/{page}")}
+
+
+def _patterns(workspace: Workspace, set_id: int, console: str) -> dict[str, Any]:
+    from prowl.operations.explaining import explain
+
+    report = explain(workspace, set_id, later_versions=False)
+    changes = report["changes"]["lines"] if report.get("changes") else []
+    shown = {
+        "explanation": " ".join([*changes, report["summary"]]),
+        "patterns_page": dg.MetadataValue.url(f"{console}/#/failures/patterns?cycle={set_id}"),
+    }
+    rows = [
+        dg.TableRecord({"pattern": found["text"], "failures": len(found["failures"])}) for found in report["patterns"]
+    ]
+    return shown | ({"patterns": dg.MetadataValue.table(rows)} if rows else {})
 
 
 def _worst_failures(workspace: Workspace, set_id: int, console: str) -> dict[str, Any]:

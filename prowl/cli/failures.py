@@ -1,5 +1,6 @@
 """These are the `prowl failures` commands."""
 
+import math
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ from prowl.cli.options import JsonOption, WorkspaceOption, group
 
 app = group("Inspect the failure sets that cycles have mined.")
 SetId = Annotated[int, typer.Argument(metavar="ID", help="A failure set, as `prowl failures list` numbers it.")]
+_KINDS, _FAILURES, _VERSIONS = 12, 8, 8  # A line names at most so many of each.
 
 
 @app.command("list")
@@ -47,15 +49,49 @@ def show(
             f"had regret above {cell(found['threshold'])}."
         )
         if failures:
-            first = Counter(failure["kind"] for failure in failures)
-            for title, counts in (("Kinds", first), ("Found by", Counter(failure["finder"] for failure in failures))):
-                console.print(f"{title}: " + "; ".join(f"{name} ({count})" for name, count in counts.most_common()))
+            for title, key in (("Kinds", "kind"), ("Wrong endings", "ending"), ("Found by", "finder")):
+                if counts := Counter(failure[key] for failure in failures if failure.get(key)).most_common(_KINDS):
+                    console.print(f"{title}: " + "; ".join(f"{cell(name)} ({count})" for name, count in counts))
             rows = [failure_sets.summary_row(failure) for failure in failures[:limit]]
             console.print()
             console.print(table([key.replace("_", " ") for key in rows[0]], (row.values() for row in rows)))
 
     with open_workspace(workspace) as opened:
         emit(failure_sets.show(opened, set_id), as_json, print_set)
+
+
+@app.command()
+def explain(
+    set_id: Annotated[int | None, typer.Argument(metavar="[ID]", help="A failure set. Default: the newest.")] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say in plain words where the world model is wrong, worst first."""
+    from prowl.cli.output import emit
+    from prowl.progress import ProgressLines, to_stderr
+    from prowl.workspace import open_workspace
+
+    with open_workspace(workspace) as opened:
+        from prowl.operations import explaining
+
+        emit(explaining.explain(opened, set_id, progress=ProgressLines(to_stderr)), as_json, _print_patterns)
+
+
+def _print_patterns(console: Any, report: dict[str, Any]) -> None:
+    from prowl.cli.output import cell
+
+    if changes := report.get("changes"):
+        console.print(*map(cell, changes["lines"]), sep="\n", end="\n\n")
+    console.print(f"Set {report['id']}: {cell(report['summary'])}")
+    for number, pattern in enumerate(report["patterns"], 1):
+        console.print(f"\n{number}. {cell(pattern['text'])}")
+        if failures := pattern["failures"]:
+            more = f", and {len(failures) - _FAILURES:,} more" if len(failures) > _FAILURES else ""
+            console.print(f"   Failures: {', '.join(map(str, failures[:_FAILURES]))}{more}")
+        *earlier, newest = pattern["errors"]
+        if earlier:
+            shown = [*earlier[:: math.ceil(len(earlier) / _VERSIONS)], newest]
+            console.print("   Error there: " + ", ".join(f"v{row['version']} {cell(row['error'])}" for row in shown))
 
 
 @app.command()

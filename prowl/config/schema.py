@@ -95,6 +95,7 @@ class MiningConfig:
         0.8, "Where the reference can restore a state, the share of the screens' steps that start from one.", 0, 1
     )
     snapshot_steps: int = setting(10, "Steps played from each restored state.", 1, 100_000)
+    labels: dict[str, Any] = setting({}, "Your names for columns and actions, with which failures are explained.")
 
     def limit(self, episode_steps: int) -> int:
         return min(self.max_steps, episode_steps)

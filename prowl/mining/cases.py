@@ -153,7 +153,7 @@ def due_for_rescoring(workspace: Workspace, cycle: int, in_turn: int = _RESCORED
 
 
 def record_scores(tx: Transaction, version: int, regrets: Mapping[int, float]) -> None:
-    """Stores new regrets. A failure is fixed while its regret is within the threshold that made it a failure."""
+    """Stores a version's regrets, and updates the failures' statuses from them."""
     statuses.record(tx, version, regrets)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from infra.registry.tables import FailureCase, FailureSet, Version
 from prowl.config.schema import MiningConfig
 from prowl.mining import kinds, scoring
+from prowl.mining.column_names import Labels, state_names
 from prowl.workspace.staging import StagedWrites
 from world_model import formats, regret
 from world_model.episode import Episode, episodes_to_parquet
@@ -15,8 +16,9 @@ from world_model.regret import Comparison
 from world_model.spec import AgentId, WorldSpec
 
 EXPLOIT, PERSON = "exploit", "person"
+STATUS, REWARD = "status", "reward"
 _MAX_FAULTS = 5
-_MATERIAL_SHARE = 0.2
+_FAR_OFF = 1.0  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Fault:
     kind: str
     property: str  # or "status" or "reward"
     error: float  # in standard deviations
+    name: str = ""  # its worst column as people know it, or what was wrong with the status
+    column: str = ""  # that column as exports name it
+    gap: float = 0.0  # its error in the world's own units, unless it is a class or the status
 
 
 @dataclass(frozen=True)
@@ -40,12 +45,13 @@ class Failure:
     regret: float
     motion: float
     diverged_at: int  # the first state that the prediction has wrong
-    faults: tuple[Fault, ...]  # in that state, worst first
+    faults: tuple[Fault, ...]  # in that state, with the cause first
     kind: str
     place: tuple[float, float] | None
     overpaid: float | None = None  # of an exploit: imagined less real return, in standard deviations of returns
     restored: bool = False  # then its seed doesn't lead to its first state
     recording: str = ""  # of an imported episode: its name in its file
+    ending: str = ""  # "missed" or "invented", if the prediction has an agent's ending wrong at any step
 
 
 def threshold(settings: MiningConfig, *groups: Sequence[Comparison]) -> float:
@@ -57,26 +63,29 @@ def threshold(settings: MiningConfig, *groups: Sequence[Comparison]) -> float:
 
 
 def material(comparison: Comparison, tolerance: float) -> float:
-    """Returns the least error that counts as wrong in this episode. Beside a large error, small ones are noise."""
-    return max(tolerance, _MATERIAL_SHARE * float(comparison.errors.max()))
+    """Returns the least error that counts as wrong. It is the tolerance, however large the episode's other errors."""
+    return tolerance
 
 
-def diagnose(spec: WorldSpec, episode: Episode, comparison: Comparison, tolerance: float) -> Failure:
-    """Finds where the prediction diverged. If no single error passes the tolerance, it takes the largest."""
-    worst_T = comparison.errors.max((1, 2))
-    bar = min(material(comparison, tolerance), worst_T.max())
-    step = int(np.argmax(worst_T >= bar))
-    names = [*(column.property for column in spec.columns), "status", "reward"]
-    errors: dict[tuple[int, str], float] = {}
-    for slot, column in np.argwhere(comparison.errors[step] >= bar):
-        key = (slot, names[column])
-        errors[key] = max(errors.get(key, 0.0), float(comparison.errors[step, slot, column]))
-    faults = tuple(
-        Fault(spec.entities[slot].name, spec.entities[slot].kind, name, error)
-        for (slot, name), error in sorted(errors.items(), key=lambda item: -item[1])[:_MAX_FAULTS]
+def diagnose(
+    spec: WorldSpec, episode: Episode, comparison: Comparison, tolerance: float, labels: Labels | None = None
+) -> Failure:
+    """Names the first cause of a failure: what the prediction got wrong first, whatever larger errors followed."""
+    step, bar = _first_wrong_step(comparison, tolerance)
+    errors_NF, status = comparison.errors[step], len(spec.columns)
+    properties = [*(column.property for column in spec.columns), STATUS, REWARD]
+    # Within a step, a wrong ending explains a wrong state, and a wrong state explains a wrong reward.
+    wrong = sorted(
+        ((slot, column) for slot, column in np.argwhere(errors_NF >= bar).tolist()),
+        key=lambda place: (place[1] != status, place[1] > status, -errors_NF[place]),
     )
-    slot, name = max(errors, key=lambda key: errors[key])
-    kind, place = kinds.kind_of_failure(spec, episode, step, slot, name), kinds.place(spec, episode, step, slot)
+    worst: dict[tuple[int, str], tuple[int, int]] = {}
+    for slot, column in wrong:
+        worst.setdefault((slot, properties[column]), (slot, column))
+    places = list(worst.values())[:_MAX_FAULTS]
+    faults = tuple(_fault(spec, episode, comparison, step, slot, column, labels) for slot, column in places)
+    slot, first = places[0][0], faults[0]
+    what = first.property if spec.position and first.property != STATUS else first.name
     return Failure(
         episode.id,
         episode.seed,
@@ -86,11 +95,40 @@ def diagnose(spec: WorldSpec, episode: Episode, comparison: Comparison, toleranc
         comparison.motion,
         step + 1,
         faults,
-        kind,
-        place,
+        kinds.kind_of_failure(spec, episode, step, slot, what),
+        kinds.place(spec, episode, step, slot),
         restored=episode.restored,
         recording=episode.label,
+        ending=kinds.wrong_ending(episode, comparison.predicted),
     )
+
+
+def _first_wrong_step(comparison: Comparison, tolerance: float) -> tuple[int, float]:
+    """Returns the step, and the least error that is a fault in it. If nothing is wrong it takes the largest error.
+
+    Rewards are always a little off, and nothing follows from that. So a reward comes before a later wrong state only
+    if it is far off.
+    """
+    state_T, reward_T = comparison.errors[..., :-1].max((1, 2)), comparison.errors[..., -1].max(1)
+    for wrong_T in ((state_T >= tolerance) | (reward_T >= max(tolerance, _FAR_OFF)), reward_T >= tolerance):
+        if wrong_T.any():
+            return int(wrong_T.argmax()), tolerance
+    return int(np.maximum(state_T, reward_T).argmax()), comparison.errors.max()
+
+
+def _fault(
+    spec: WorldSpec, real: Episode, comparison: Comparison, step: int, slot: int, column: int, labels: Labels | None
+) -> Fault:
+    entity, error, predicted = spec.entities[slot], float(comparison.errors[step, slot, column]), comparison.predicted
+    if column == len(spec.columns):
+        return Fault(entity.name, entity.kind, STATUS, error, kinds.wrong_status(real, step, slot))
+    if column > len(spec.columns):
+        gap = abs(float(predicted.rewards[step, slot] - real.rewards[step, slot])) if error else 0.0
+        return Fault(entity.name, entity.kind, REWARD, error, REWARD, gap=gap)
+    about, name = spec.columns[column], state_names(spec, entity.kind, labels).get(column)
+    gap = 0.0 if about.classes else abs(float((predicted.values[step + 1] - real.values[step + 1])[slot, column]))
+    shown, exported = (name.shown, name.exported) if name else (about.name, about.name)
+    return Fault(entity.name, entity.kind, about.property, error, shown, exported, gap)
 
 
 def confirm(
@@ -107,7 +145,7 @@ def confirm(
         exploit = excess > settings.exploit_margin
         seen = episode.source == PERSON and comparison.errors[..., :-1].max() >= settings.tolerance
         if (exploit or seen or comparison.regret > bar) and not scoring.mostly_chance(comparison, usual_chance):
-            failure = diagnose(spec, episode, comparison, settings.tolerance)
+            failure = diagnose(spec, episode, comparison, settings.tolerance, settings.labels)
             if exploit:
                 failure = replace(failure, kind=f"{EXPLOIT}: {failure.kind}", overpaid=excess)
             found.append((failure, episode, comparison))

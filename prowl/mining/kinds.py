@@ -35,6 +35,19 @@ def kind_of_failure(spec: WorldSpec, episode: Episode, step: int, slot: int, pro
     return f"{name}, alone"
 
 
+def wrong_status(real: Episode, step: int, slot: int) -> str:
+    """Names the mistake of a prediction that has an entity's status wrong after `step`."""
+    before, after = real.alive[step : step + 2, slot]
+    return f"{'invented' if before == after else 'missed'} {'ending' if before else 'appearance'}"
+
+
+def wrong_ending(real: Episode, predicted: Episode) -> str:
+    """Returns "missed" if the prediction lacks a real termination, "invented" if it only adds one, and otherwise ""."""
+    if (real.terminated & ~predicted.terminated).any():
+        return "missed"
+    return "invented" if (predicted.terminated & ~real.terminated).any() else ""
+
+
 def _spacing(positions: np.ndarray) -> float:
     """Returns the median distance between two entities."""
     gaps = np.linalg.norm(positions[:, None] - positions, axis=-1)

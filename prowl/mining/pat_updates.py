@@ -29,7 +29,7 @@ def admit(runtime: HasData, cycle: int, buffer: PatBuffer, mined: Sequence[Failu
     worst = quarantined_episodes(world)[: max(1, int(buffer.settings.capacity * _QUARANTINE_SHARE))]
     episodes = runtime.episodes.some(worst if runtime.config.gate.enabled else [])
     gated = [
-        failures.diagnose(model.spec, episode, comparison, settings.tolerance)
+        failures.diagnose(model.spec, episode, comparison, settings.tolerance, settings.labels)
         for episode, comparison in zip(episodes, scoring.compare(model, episodes, settings), strict=True)
     ]
     return buffer.admit(

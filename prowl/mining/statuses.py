@@ -10,13 +10,14 @@ import sqlalchemy as sql
 
 from infra.registry import versions
 from infra.registry.database import Transaction
-from infra.registry.tables import FailureCase, FailureScore
+from infra.registry.tables import FailureCase, FailureScore, Version
 from prowl.workspace.models import WORLD_MODEL
 
 OPEN, FIXED, REGRESSED = "open", "fixed", "regressed"
 _EPISODES_PER_QUERY = 5000
 
 Scores = dict[int, float]  # A failure's regret under each version of the world model that has scored it.
+FaultsLeft = set[tuple[int, int]]  # Each is a version, and a failure whose faults it still has.
 
 
 def record(tx: Transaction, version: int, regrets: Mapping[int, float]) -> None:
@@ -39,37 +40,48 @@ def follow_latest(tx: Transaction) -> None:
 
 
 def fixed_in_champion(tx: Transaction, cases: Sequence[FailureCase]) -> set[int]:
-    """Returns the episodes that were within their threshold when the champion, or an ancestor, last scored them."""
+    """Returns the episodes that were fixed when the champion, or an ancestor, last scored them."""
     counted, stored = versions.ancestry(tx, WORLD_MODEL, versions.CHAMPION), _stored_scores(tx, cases)
-    fixed = set()
+    fixed, left = set(), _faults_left(tx)
     for case in cases:
         scores = stored[case.episode] or _implied_scores(case)
-        if (newest := max(scores.keys() & counted, default=None)) and scores[newest] <= case.threshold:
+        if (newest := max(scores.keys() & counted, default=None)) and _is_fixed(case, newest, scores[newest], left):
             fixed.add(case.episode)
     return fixed
 
 
 def _update(tx: Transaction, cases: Sequence[FailureCase], new_scores: Mapping[int, Scores]) -> None:
     counted, stored = versions.ancestry(tx, WORLD_MODEL, versions.LATEST), _stored_scores(tx, cases)
-    rows = []
+    rows, left = [], _faults_left(tx)
     for case in cases:
         scores = (stored[case.episode] or _implied_scores(case)) | new_scores.get(case.episode, {})
         for version in scores.keys() - stored[case.episode].keys():
             rows.append(row := FailureScore(episode=case.episode, version=version, regret=scores[version]))
             row.workspace = tx.workspace
-        _set_status(case, scores, counted)
+        _set_status(case, scores, counted, left)
     tx.session.add_all(rows)
 
 
-def _set_status(case: FailureCase, scores: Scores, counted: Collection[int]) -> None:
-    """A failure is fixed while its regret is within the threshold that made it a failure."""
+def _set_status(case: FailureCase, scores: Scores, counted: Collection[int], left: FaultsLeft) -> None:
     case.status, case.fixed_in, case.latest_regret, case.scored_by = OPEN, None, case.regret, 0
     for version in sorted(version for version in scores if version in counted):
         case.latest_regret, case.scored_by = scores[version], version
-        if case.latest_regret <= case.threshold and case.status != FIXED:
+        fixed = _is_fixed(case, version, case.latest_regret, left)
+        if fixed and case.status != FIXED:
             case.status, case.fixed_in = FIXED, version
-        elif case.latest_regret > case.threshold and case.status == FIXED:
+        elif not fixed and case.status == FIXED:
             case.status = REGRESSED
+
+
+def _is_fixed(case: FailureCase, version: int, regret: float, left: FaultsLeft) -> bool:
+    """A failure is fixed while its faults are gone, and its regret is within the threshold that made it a failure."""
+    return regret <= case.threshold and (version, case.episode) not in left
+
+
+def _faults_left(tx: Transaction) -> FaultsLeft:
+    query = sql.select(Version.version, Version.metrics["faults_left"])
+    rows = tx.session.execute(query.filter_by(workspace=tx.workspace, name=WORLD_MODEL))
+    return {(version, episode) for version, episodes in rows for episode in episodes or ()}
 
 
 def _stored_scores(tx: Transaction, cases: Sequence[FailureCase]) -> dict[int, Scores]:

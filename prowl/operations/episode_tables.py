@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from prowl.mining.column_names import exported_names
 from world_model.episode import Episode, pad_last_step
 from world_model.spec import WorldSpec
 
@@ -30,8 +31,7 @@ def table_of(
         return _FORMULA.sub("'", str(value)) if for_spreadsheets else str(value)
 
     count, passive = len(spec.entities), len(spec.entities) - len(spec.participants)
-    has, names = spec.column_mask(), [column.name for column in spec.columns]
-    names = [text(name if names.count(name) == 1 else f"{name}#{index}") for index, name in enumerate(names)]
+    has, names = spec.column_mask(), [text(name) for name in exported_names(spec)]
     tables = []
     for real, predicted in pairs:
         states = len(real) + 1

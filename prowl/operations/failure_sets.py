@@ -1,4 +1,4 @@
-"""This module reads the failure sets that cycles have mined."""
+"""This module reads and exports the failure sets that cycles have mined."""
 
 import json
 from pathlib import Path
@@ -97,7 +97,9 @@ def summary_row(failure: Document) -> Document:
         "kind": failure["kind"],
         "finder": failure["finder"],
         "diverged_at": failure["diverged_at"],
-        "at_fault": ", ".join(f"{fault['entity']} {fault['property']}" for fault in failure["faults"][:3]),
+        "at_fault": ", ".join(
+            f"{fault['entity']} {fault.get('name') or fault['property']}" for fault in failure["faults"][:3]
+        ),
     }
 
 

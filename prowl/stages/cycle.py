@@ -10,7 +10,7 @@ from infra.errors import Refused
 from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
-from prowl.mining import cases, failures, offline, pat_updates, searching
+from prowl.mining import cases, failures, offline, pat_updates, remaining_faults, searching
 from prowl.mining.pat import PatBuffer
 from prowl.mining.start_states import with_start_states
 from prowl.promotion import verdicts, whole_episodes, world_rules
@@ -87,7 +87,7 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> WorldMod
     before = runtime.world(models.newest_sound_world(workspace, parent)).model
     regressed = world_rules.regressed(world_rules.Contest(model, before, runtime.episodes, workspace))
     metrics = common.model_metrics(runtime, model, training) | gate
-    metrics["regressed"] = regressed
+    metrics |= {"regressed": regressed, "faults_left": remaining_faults.faults_left(runtime, model, regrets)}
     base = runtime.world(models.numbered(workspace, WORLD_MODEL, 1)).model
     metrics["base_error"] = common.validation_error(runtime, base, units=model)
     lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=sets if settings.sampling == "buffer" else [])

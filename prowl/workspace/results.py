@@ -163,6 +163,7 @@ class WorldModelResult(_WorldModel):
     stage = "world_model"
     buffer: str
     base_error: float | None = None
+    faults_left: list[int] = field(default_factory=list)  # failures with little regret now, whose faults remain
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

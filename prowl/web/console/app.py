@@ -14,7 +14,7 @@ from fastapi.staticfiles import StaticFiles
 
 from infra.errors import Busy, NotFound, Refused, ServiceError
 from prowl.errors import EXPECTED
-from prowl.web.console import failure_routes, model_routes, play_routes
+from prowl.web.console import failure_routes, model_routes, pattern_routes, play_routes
 from prowl.web.console.guard import Guard
 from prowl.web.console.source import NoWorkspaceYet, Source
 from prowl.web.play.options import MAX_MESSAGE_BYTES, PlayOptions
@@ -39,7 +39,7 @@ def create_app(
     app.add_middleware(Guard, token=token)
     for kind in (*EXPECTED, RequestValidationError):
         app.add_exception_handler(kind, _explain)
-    for routes in (play_routes,) if play_only else (play_routes, failure_routes, model_routes):
+    for routes in (play_routes,) if play_only else (play_routes, failure_routes, pattern_routes, model_routes):
         app.include_router(routes.router)
     app.get("/api/links")(lambda: {"dagster": dagster_url, "play_only": play_only})
     app.add_api_websocket_route("/{path:path}", _no_socket)

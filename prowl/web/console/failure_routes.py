@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from infra.registry import versions
 from infra.registry.tables import Version
-from prowl.mining import cases, failures, scoring
+from prowl.mining import cases, failures, remaining_faults, scoring
 from prowl.operations import episode_tables, failure_sets, suspects
 from prowl.operations.pictures.side_by_side import SideBySide
 from prowl.web import replays
@@ -72,7 +72,8 @@ def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Nu
     case = cases.show(workspace, episode)
     real, comparison, chosen, found_in = _predict(source, episode, version)
     spec, tolerance = source.model(chosen).spec, workspace.plain_config.mining.tolerance
-    diagnosis = failures.diagnose(spec, real, comparison, tolerance)
+    diagnosis = failures.diagnose(spec, real, comparison, tolerance, workspace.plain_config.mining.labels)
+    faults = remaining_faults.named_faults(workspace, [cases.find(workspace, episode)])[episode]
     return JSONResponse(
         {
             "case": case,
@@ -82,6 +83,7 @@ def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Nu
             "withdrawn": _withdrawn(workspace),
             "diagnosis": asdict(diagnosis),
             "fault_values": replays.fault_values(spec, real, comparison.predicted, diagnosis),
+            "faults_remain": remaining_faults.remains(spec, faults, case["diverged_at"], real, comparison, tolerance),
             "diverged": bool(comparison.errors.max() >= tolerance),
             "horizon": regret.HORIZON,
             "error": replays.rounded(comparison.step_error),

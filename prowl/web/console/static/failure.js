@@ -11,14 +11,15 @@ export async function failurePage(query, episode) {
   const { case: failure, diagnosis, version } = replay;
   const remark = (option) => (option === replay.found_in ? ", which failed" : replay.withdrawn.includes(option) ? ", withdrawn" : "");
   const versions = replay.versions.map((option) => [option, `world_model@v${option}${remark(option)}`]);
-  const solved = diagnosis.regret <= failure.threshold;
+  const solved = diagnosis.regret <= failure.threshold && !replay.faults_remain;
   return [
     h("h1", {}, `Episode ${episode}: ${failure.kind}`),
     faint(statusOf(failure), ` Found in cycle ${failure.cycle} ${diagnosis.recording ? `in recording ${diagnosis.recording}` : `by ${failure.finder}`}, with regret ${number(failure.regret)}.`),
     card(null,
       h("div", { class: "row" },
         select("Prediction by", versions, version, (chosen) => go({ version: chosen })),
-        h("span", {}, badge(solved ? "fixed" : "failed"), `Regret ${number(diagnosis.regret)}, against a threshold of ${number(failure.threshold)}.`)),
+        h("span", {}, badge(solved ? "fixed" : "failed"), `Regret ${number(diagnosis.regret)}, against a threshold of ${number(failure.threshold)}.`,
+          diagnosis.regret <= failure.threshold && !solved && " The fault that it was filed under remains.")),
       !replay.versions.includes(replay.found_in) && faint(`The version that failed, world_model@v${replay.found_in}, has been pruned.`),
       player(replay, "Prediction"),
       faint(`The prediction restarts from the real state every ${replay.horizon} steps, and gets the real actions.`)),

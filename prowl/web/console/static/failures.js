@@ -51,7 +51,8 @@ export async function failuresPage(query) {
   const colourOf = (kind) => COLOURS[kinds.findIndex(([name]) => name === kind)] ?? "#aab1bd";
   return [
     title,
-    h("div", { class: "row" }, filters, filtered && link("failures", "Clear")),
+    h("div", { class: "row" }, filters, filtered && link("failures", "Clear"),
+      link(`failures/patterns${query.has("cycle") ? `?cycle=${encodeURIComponent(query.get("cycle"))}` : ""}`, "Explain the patterns")),
     found.total ? [
       h("div", { class: "halves" },
         card("What goes wrong first", bars(kinds, colourOf, query.get("kind"))),

@@ -7,6 +7,7 @@ import { failurePage } from "./failure.js";
 import { failuresPage } from "./failures.js";
 import { modelsPage } from "./models.js";
 import { overviewPage } from "./overview.js";
+import { patternsPage } from "./patterns.js";
 import { playPage } from "./play.js";
 import { versionPage } from "./version.js";
 
@@ -14,6 +15,7 @@ const ROUTES = [
   [/^$/, overviewPage],
   [/^failures$/, failuresPage],
   [/^failures\/(\d+)$/, failurePage],
+  [/^failures\/patterns$/, patternsPage],
   [/^models$/, modelsPage],
   [/^models\/(\w+)\/(\d+)$/, versionPage],
   [/^compiled\/([^/]+)\/(\d+)$/, compiledPage],

@@ -1,0 +1,116 @@
+"""`prowl failures explain` says in plain words what the world model of a failure set gets wrong."""
+
+import numpy as np
+
+from infra.errors import NotFound
+from infra.registry.tables import Document, Version
+from prowl.config.schema import NO_REFERENCE
+from prowl.mining import cases
+from prowl.mining.column_names import unused_labels
+from prowl.mining.patterns import wording
+from prowl.mining.patterns.finding import Analysis
+from prowl.operations import failure_sets
+from prowl.progress import Progress
+from prowl.workspace import Workspace, models
+from prowl.workspace.episode_log import EpisodeLog
+from prowl.workspace.models import WORLD_MODEL
+from world_model.episode import Episode
+from world_model.model import SimulationModel
+
+_LEAST_STEPS, _LEAST_EPISODES = 4000, 8  # Earlier episodes are added to a cycle's own until there are so many.
+_MOST_STEPS, _MOST_ENTITY_STEPS = 20_000, 200_000
+_MOST_VERSIONS = 30
+
+
+def explain(
+    workspace: Workspace, set_id: int | None = None, later_versions: bool = True, progress: Progress | None = None
+) -> Document:
+    """Finds the patterns of a failure set, or of the newest one, worst first.
+
+    Measuring them under `later_versions` runs each of those models, and is most of the cost.
+    """
+    if set_id is None:
+        if not (sets := failure_sets.listing(workspace)):
+            raise NotFound("No failure set has been mined yet. `prowl run` mines one in each cycle.")
+        set_id = int(sets[-1]["id"])
+    manifest, settings = failure_sets.show(workspace, set_id), workspace.plain_config.mining
+    version, *later = _versions_from(workspace, failure_sets.failing_version(workspace, set_id))
+    model = _model(workspace, version)
+    most = min(_MOST_STEPS, _MOST_ENTITY_STEPS // len(model.spec.entities))
+    episodes = _episodes(workspace, set_id, [failure["episode"] for failure in manifest["failures"]], most)
+    report: Document = {
+        "id": set_id,
+        "world_model": f"{WORLD_MODEL}@v{version}",
+        "episodes": len(episodes),
+        "steps": sum(map(len, episodes)),
+        "unused_labels": unused_labels(model.spec, settings.labels),
+    }
+    if not episodes:
+        return report | {"summary": "There is no episode to explain.", "events": {}, "patterns": []}
+
+    analysis = Analysis(model, episodes, settings)
+    patterns, failures = analysis.patterns(), cases.episodes(workspace)
+    errors = [[float(analysis.errors[found.kind].total_R[analysis.rows(found)].mean()) for found in patterns]]
+    later = later if later_versions and patterns else []
+    for done, number in enumerate(later):
+        if progress:
+            progress("Measuring later versions", done, len(later))
+        errors.append(analysis.errors_under(_model(workspace, number), patterns))
+    documents = [wording.document(analysis, pattern) for pattern in patterns]
+    for document, own in zip(documents, zip(*errors, strict=True), strict=True):
+        document["failures"] = [episode for episode in document["episodes"] if episode in failures]
+        document["errors"] = [
+            {"version": number, "error": error} for number, error in zip((version, *later), own, strict=True)
+        ]
+    events = {name.replace(" ", "_"): count for name, count in analysis.events.items()}
+    return report | {"summary": _summary(report, analysis, bool(patterns)), "events": events, "patterns": documents}
+
+
+def _summary(report: Document, analysis: Analysis, has_patterns: bool) -> str:
+    size = f"{wording.counted(report['steps'], 'real step')} of {wording.counted(report['episodes'], 'episode')}"
+    lines = [
+        f"{report['world_model']} was tried on {size}.",
+        wording.events_line(analysis.events, analysis.share_of_drift()),
+    ]
+    if not has_patterns:
+        lines.append("No pattern in its errors holds on episodes that it wasn't fitted on.")
+    if report["unused_labels"]:
+        lines.append(f"These keys of mining.labels fit no column: {', '.join(report['unused_labels'])}.")
+    return " ".join(lines)
+
+
+def _episodes(workspace: Workspace, cycle: int, failures: list[int], most_steps: int) -> list[Episode]:
+    """Returns the episodes that a cycle mined, failures or not, and enough earlier ones to test a pattern on."""
+    log, found = EpisodeLog(workspace), {}
+    left_out = set(cases.marked(workspace, "dismissed"))
+    if workspace.world_name == NO_REFERENCE:
+        own = log.some(failures) + log.imported_sample(0, _LEAST_STEPS, cycle=cycle)
+        groups = iter([own, log.imported_sample(0, _LEAST_STEPS)])
+    else:
+        # The cycle's evaluation comes after its failure set, which must read the same before and after.
+        left_out |= {episode.id for episode in log.read(cycle=cycle, purpose="evaluation")}
+        groups = (log.read(cycle=number) for number in range(cycle, -1, -1))
+    steps, random = 0, np.random.default_rng(0)
+    for age, group in enumerate(groups):
+        for episode in (group[index] for index in random.permutation(len(group))):
+            if steps >= most_steps or (age and steps >= _LEAST_STEPS and len(found) >= _LEAST_EPISODES):
+                return list(found.values())
+            if episode.id not in left_out and episode.id not in found:
+                found[episode.id], steps = episode, steps + len(episode)
+    return list(found.values())
+
+
+def _versions_from(workspace: Workspace, first: int) -> list[int]:
+    """Returns this version and the later ones that still have their weights, thinned evenly if there are many."""
+    with workspace.registry.transaction() as tx:
+        newest = tx.count(Version, name=WORLD_MODEL)
+    whole = sorted(set(range(first, newest + 1)) - models.pruned(workspace, WORLD_MODEL))
+    if not whole:
+        raise NotFound(f"`prowl gc` has removed the weights of {WORLD_MODEL}@v{first} and of every later version.")
+    return [
+        whole[index] for index in np.linspace(0, len(whole) - 1, min(len(whole), _MOST_VERSIONS)).round().astype(int)
+    ]
+
+
+def _model(workspace: Workspace, version: int) -> SimulationModel:
+    return models.load_world(workspace, models.numbered(workspace, WORLD_MODEL, version)).model

@@ -1,0 +1,34 @@
+// What the model gets wrong, in plain words, and whether later versions have mended it.
+
+import { get, go } from "./api.js";
+import { lineChart } from "./charts.js";
+import { card, faint, h, link, number, select } from "./dom.js";
+
+const FAILURES_SHOWN = 12;
+
+export async function patternsPage(query) {
+  const report = await get(`patterns?${query}`);
+  return [
+    h("h1", {}, "Patterns"),
+    h("div", { class: "row" },
+      select("Failure set", report.sets.map((set) => [set, set]), report.id, (cycle) => go({ cycle })),
+      link(`failures?cycle=${report.id}`, "List its failures")),
+    report.changes && card("What changed since the fork", report.changes.lines.map((line) => h("p", {}, line))),
+    card(null, h("p", {}, report.summary)),
+    report.patterns.map(pattern),
+  ];
+}
+
+function pattern({ text, fault, failures, errors }, index) {
+  const more = failures.length - FAILURES_SHOWN;
+  const links = failures.slice(0, FAILURES_SHOWN).map((episode) => [link(`failures/${episode}`, episode), " "]);
+  const series = [{ name: "error", points: errors.map(({ version, error }) => [version, error]) }];
+  return card(`${index + 1}. ${fault[0].toUpperCase()}${fault.slice(1)}`,
+    h("div", { class: "halves" },
+      h("div", {},
+        h("p", {}, text),
+        failures.length ? h("p", {}, "Failures, worst first: ", links, more > 0 && `and ${number(more)} more`) : faint("None of its episodes was mined as a failure.")),
+      errors.length > 1
+        ? h("div", {}, faint("Mean error on these steps"), lineChart("Error by version", series, { xName: "version of the world model", fromZero: true }))
+        : faint("No later version has been trained yet.")));
+}

@@ -1,0 +1,160 @@
+"""Patterns and diagnoses, from models of a plain world that meet the same world with a planted fault."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from harness import SMALL, captures, learned
+
+from prowl.config.layers import Choices
+from prowl.config.reading import read_overrides
+from prowl.config.schema import MiningConfig
+from prowl.mining import column_names, failures, remaining_faults
+from prowl.mining.patterns import slices, wording
+from prowl.mining.patterns.finding import Analysis
+from prowl.operations.episode_tables import table_of
+from world_model import regret
+from world_model.settings import DENSE
+
+FIELD, ROAD = "faulty_worlds:Field", "faulty_worlds:Road"
+TRAINED_ON = 100
+
+
+def model_of(name, size):
+    return learned(*captures(name, TRAINED_ON), steps=250, size=size).model
+
+
+def unseen(name, count=150, **kwargs):
+    episodes = captures(name, TRAINED_ON + count, kwargs=kwargs)[1]
+    return [replace(episode, id=number) for number, episode in enumerate(episodes)][TRAINED_ON:]
+
+
+def explained(model, episodes, **settings):
+    analysis = Analysis(model, episodes, MiningConfig(**settings))
+    return analysis, [wording.document(analysis, pattern) for pattern in analysis.patterns()]
+
+
+def ranges(pattern):
+    return {condition["column"]: (condition["low"], condition["high"]) for condition in pattern["conditions"]}
+
+
+def about(value):
+    return pytest.approx(value, abs=0.06)
+
+
+@pytest.fixture(scope="module", params=[DENSE, "entities"])
+def field(request):
+    return model_of(FIELD, replace(SMALL, architecture=request.param))
+
+
+@pytest.fixture(scope="module")
+def road():
+    return model_of(ROAD, replace(SMALL, architecture=DENSE))
+
+
+def test_a_band_of_wind_is_drift_in_the_right_range(field):
+    episodes = unseen(FIELD, fault="wind")
+    analysis, (pattern,) = explained(field, episodes)
+    assert ranges(pattern) == {"observation.place[1]": (about(0.3), about(0.7))}
+    assert pattern["text"].startswith("The model gets observation.place[0] too low by about 0.2 when")
+    assert not any(count for name, count in analysis.events.items())
+    table = table_of(field.spec, list(zip(episodes, episodes, strict=True))).to_pandas().dropna()
+    in_export = table["real.observation.place[1]"].between(*ranges(pattern)["observation.place[1]"]).mean()
+    assert pattern["share_of_steps"] == pytest.approx(in_export) and pattern["share_of_error"] > 0.5
+
+
+def test_a_toll_in_a_corner_is_a_missed_penalty(field):
+    _, (pattern,) = explained(field, unseen(FIELD, fault="toll"))
+    assert ranges(pattern) == {"observation.place[0]": (None, about(-0.5)), "observation.place[1]": (None, about(0))}
+    assert "misses a penalty of about 4" in pattern["text"]
+
+
+def test_a_crash_is_a_missed_ending_in_the_users_words(road):
+    episodes = unseen(ROAD, 300, crashes=True)
+    crashes = [episode.id for episode in episodes if episode.terminated.any()]
+    analysis, (pattern,) = explained(road, episodes, labels={"action": ["SLOWER", "IDLE", "FASTER"]})
+    assert ranges(pattern) == {"observation[2]": (None, about(0.3)), "action[0]": (2, 2)}
+    assert pattern["text"].startswith("The model misses the ending when observation[1,0] <= 0.")
+    assert "and the action is FASTER: " in pattern["text"] and "report crashed" in pattern["text"]
+    assert set(pattern["episodes"]) <= set(crashes) and len(pattern["episodes"]) > 0.8 * len(crashes)
+    assert analysis.events["missed ending"] == analysis.events["endings"] == len(crashes)
+    assert analysis.events["invented ending"] == 0
+
+
+def test_a_world_without_a_fault_has_no_pattern(field, road):
+    assert explained(field, unseen(FIELD))[1] == explained(road, unseen(ROAD))[1] == []
+
+
+def test_a_fault_of_a_single_episode_is_no_pattern(field):
+    windy = max(unseen(FIELD, fault="wind"), key=lambda episode: regret.compare(field, [episode])[0].regret)
+    assert explained(field, [*unseen(FIELD, 60), windy])[1] == []
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_errors_that_depend_on_nothing_give_no_slice(rare):
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        errors = (random.random(2000) < 0.01) * 1.0 if rare else random.lognormal(0, 1.5, 2000)
+        values = random.normal(size=(2000, 20)).astype(np.float32)
+        assert slices.find(values, errors, np.arange(2000) // 20, np.ones(20)) is None
+
+
+def test_a_later_model_that_has_learned_the_fault_has_less_error_there(road):
+    analysis, _ = explained(road, unseen(ROAD, 300, crashes=True))
+    spec, episodes = captures(ROAD, 400, kwargs={"crashes": True})
+    mended = learned(spec, episodes, steps=600, size=road.size).model
+    (before,), (after,) = (analysis.errors_under(model, analysis.patterns()) for model in (road, mended))
+    assert before > 0.8 and after < 0.6 * before
+
+
+@pytest.mark.parametrize(
+    ("override", "shown"),
+    [
+        ("mining.labels.observation=[[x, v], [gap, w]]", ["x", "v", "gap", "w"]),
+        ("mining.labels.observation[1, 0]=gap", ["observation[0,0]", "observation[0,1]", "gap", "observation[1,1]"]),
+        ("mining.labels.observation[2]=gap", ["observation[0,0]", "observation[0,1]", "gap", "observation[1,1]"]),
+    ],
+)
+def test_labels_name_columns(road, override, shown):
+    labels = Choices().updated(None, read_overrides([override])).resolve().mining.labels
+    names = column_names.state_names(road.spec, road.spec.kinds[0].name, labels).values()
+    assert [name.shown for name in names] == shown and column_names.unused_labels(road.spec, labels) == []
+    assert [name.exported for name in names] == [f"observation[{index}]" for index in range(4)]
+
+
+def test_labels_that_fit_nothing_are_named(field):
+    labels = {"observation": {"place": ["x", "y"], "dial": ["a", "b"]}, "speed": "v", "action": ["east", "north"]}
+    assert column_names.unused_labels(field.spec, labels) == ["observation.dial", "speed"]
+
+
+def shoved(model, shove, fine, at=3):
+    """An episode whose state jumps after step `at`, and which is fined then and again later."""
+    episode = unseen(FIELD, 1)[0]
+    values, rewards = episode.values.copy(), episode.rewards.copy()
+    values[at + 1 :, 0, 2] += shove
+    rewards[[at, 8]] -= fine
+    episode = replace(episode, values=values, rewards=rewards)
+    return episode, regret.compare(model, [episode])[0]
+
+
+def test_a_small_first_cause_is_named_before_its_large_effect(field):
+    episode, comparison = shoved(field, shove=0.4, fine=50)
+    failure = failures.diagnose(field.spec, episode, comparison, tolerance=0.3)
+    assert (failure.diverged_at, failure.kind) == (4, "agent observation.place[1]")
+    assert [fault.property for fault in failure.faults] == ["observation.place", "reward"]
+    assert failure.faults[0].error < 0.2 * failure.faults[1].error
+    assert failures.material(comparison, 0.3) == 0.3
+
+
+def test_a_missed_ending_is_named(road):
+    crash = next(episode for episode in unseen(ROAD, crashes=True) if episode.terminated.any())
+    failure = failures.diagnose(road.spec, crash, regret.compare(road, [crash])[0], tolerance=0.5)
+    assert (failure.kind, failure.ending, failure.diverged_at) == ("agent missed ending", "missed", len(crash))
+
+
+@pytest.mark.parametrize(("shove", "remains"), [(0.8, True), (0.0, False)])
+def test_a_fault_remains_until_it_is_gone_whatever_the_new_scales(field, shove, remains):
+    failure = failures.diagnose(field.spec, *shoved(field, shove=1.0, fine=0), tolerance=0.3)
+    episode, comparison = shoved(field, shove, fine=0)
+    rescaled = replace(comparison, errors=comparison.errors / 100)
+    assert remaining_faults.remains(field.spec, failure.faults, failure.diverged_at, episode, rescaled, 0.3) == remains
