@@ -20,6 +20,7 @@ MISSED_REWARD, INVENTED_REWARD = "missed reward", "invented reward"
 MISSED_APPEARANCE, INVENTED_APPEARANCE = "missed appearance", "invented appearance"
 DRIFT = "drift"
 LARGE_REWARD = 2.0  # A reward that is wrong by this many standard deviations is an event.
+_REWARD_WEIGHT = 0.5  # A wrong state spreads to later steps, and a wrong reward doesn't.
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class RowErrors:
     total_R: np.ndarray
     by_fault: dict[str, np.ndarray]
     columns: list[int]  # the state's columns that can change
-    errors_RC: np.ndarray  # in standard deviations, without the events
+    errors_RC: np.ndarray  # in standard deviations, without the events, and with the reward's weighted
     gaps_RC: np.ndarray  # predicted minus real, in the world's own units
 
 
@@ -78,6 +79,7 @@ class StepErrors:
             DRIFT: np.maximum(total_R * ~wrong_R - reward_R, 0),
         }
         errors_RC[wrong_R] = errors_RC[large_R, -1] = 0
+        errors_RC[:, -1] *= _REWARD_WEIGHT
         gaps_RC = np.column_stack([self._gaps_SNF[rows][:, columns], predicted_R - real_R])
         return RowErrors(total_R, by_fault, columns, errors_RC, gaps_RC)
 

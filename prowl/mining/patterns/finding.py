@@ -15,7 +15,7 @@ from world_model.model import SimulationModel
 
 _MAX_PATTERNS, _MAX_OF_ONE_FAULT = 6, 3
 _LEAST_SHARE = 0.1  # of the error of its own sort, that no earlier pattern has taken
-_LEAST_DRIFT = 1 / 3  # of mining.tolerance, in one step
+_LEAST_DRIFT = 0.5  # of mining.tolerance, in one step
 _CONTEXT_WEIGHT = 0.8  # The step and an episode's infos often stand in for the state, so they must be clearly better.
 
 
