@@ -113,6 +113,8 @@ def check_results(result: Document, names: Sequence[str]) -> list[dg.AssetCheckR
         findings[name] = {"verdict": "passed", "note": f"skipped: {result['skipped']}"}
     findings.setdefault("beats_baseline", {"verdict": "passed", "note": "policies.baseline isn't set"})
     findings.setdefault("holds_against_fixed", {"verdict": "passed", "note": "the world has one team"})
+    for name in ("beats_no_change", "beats_random", "keeps_captures"):
+        findings.setdefault(name, {"verdict": "passed", "note": "a fork inherits its base"})
     findings.setdefault("keeps_pinned", {"verdict": "passed", "note": "no failure is pinned"})
     thrashing = (result.get("adversary") or {}).get("thrashing")
     advice = {"note": "raise adversary.kl_weight"} if thrashing else {}

@@ -1,4 +1,4 @@
-"""This module defines the ablation's arms as settings, and summarises their runs."""
+"""The ablation's arms are settings, and this module also sums up their runs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -31,24 +31,30 @@ EFFORT = (
 _ADVERSARY, _NO_ADVERSARY = "adversary.share=0.5", "adversary.share=0"
 _GATE, _NO_GATE = "gate.enabled=true", "gate.enabled=false"
 _CURRICULUM, _NO_CURRICULUM = "agents.curriculum=0.5", "agents.curriculum=0"
-_MINING = ("mining.source=screens", "finetune.sampling=buffer", _CURRICULUM)
-BASE = (_NO_ADVERSARY, _NO_GATE, _NO_CURRICULUM)
+# Only the screens and the adversary can begin at restored states, which would credit them with what restoring gains.
+_FROM_RESETS = "mining.snapshot_share=0"
+_MINING = ("mining.source=screens", "finetune.sampling=buffer", _FROM_RESETS)
+BASE = (_NO_ADVERSARY, _NO_GATE, _NO_CURRICULUM, _FROM_RESETS)
 ARMS = {
     "passive": (*BASE, "mining.source=captures", "finetune.sampling=uniform"),
     "uniform": (*BASE, "mining.source=agents", "finetune.sampling=uniform"),
     "by_error": (*BASE, "mining.source=agents", "finetune.sampling=error"),
-    "default": (_ADVERSARY, _NO_GATE, _NO_CURRICULUM, "mining.source=screens", "finetune.sampling=buffer"),
-    "no_adversary": (*_MINING, _NO_ADVERSARY, _GATE),
-    "no_gate": (*_MINING, _ADVERSARY, _NO_GATE),
-    "full": (*_MINING, _ADVERSARY, _GATE),
+    "screens": (*_MINING, _NO_ADVERSARY, _NO_GATE, _NO_CURRICULUM),
+    "default": (*_MINING, _ADVERSARY, _NO_GATE, _NO_CURRICULUM),
+    "no_adversary": (*_MINING, _NO_ADVERSARY, _GATE, _CURRICULUM),
+    "no_gate": (*_MINING, _ADVERSARY, _NO_GATE, _CURRICULUM),
+    "full": (*_MINING, _ADVERSARY, _GATE, _CURRICULUM),
 }
+# Each of these adds one thing to the one before it. The others have shown no gain, and run only when they are named.
+DEFAULT_ARMS = ("uniform", "by_error", "screens", "default")
+DEFAULT_SEEDS = (101, 102, 103, 104, 105)  # With fewer, even a win on every seed could well be chance.
 STRANGERS = ARMS["by_error"]
-_STRANGERS_BUDGET = 9000  # at most: their model needs only to be good enough to train in
+_STRANGERS_BUDGET = 9000  # at most: their model needs only to be good enough to practise in
 _CONFIDENCE = 0.9
 
 
 def stronger(config: Config) -> list[str]:
-    """The strangers train for longer than any arm's agents, as those that a user goes on to train would."""
+    """The strangers practise for longer than any arm's agents, as those that a user goes on to train would."""
     scaled = {"base_steps": (config.agents.base_steps, 5 / 3), "steps": (config.agents.steps, 4)}
     real_steps = max(min(3 * budget.total(config), _STRANGERS_BUDGET), budget.minimum(config))
     return [
@@ -58,7 +64,7 @@ def stronger(config: Config) -> list[str]:
 
 
 def require_fair(arms: Sequence[str], overrides: Sequence[str]) -> None:
-    """A setting that the arms or seeds replace would be ignored."""
+    """Refuses an unknown arm, and a setting that the arms or seeds would replace."""
     if unknown := [arm for arm in arms if arm not in ARMS]:
         raise ProwlError(f"There is no arm {unknown[0]!r}. Arms: {', '.join(ARMS)}.")
     own = {"seed", "store.url", "registry.url", *(setting.partition("=")[0] for setting in ARMS["full"])}
@@ -67,16 +73,31 @@ def require_fair(arms: Sequence[str], overrides: Sequence[str]) -> None:
 
 
 def summarise(runs: Mapping[str, Sequence[Mapping[str, float]]]) -> Document:
-    """`runs` has each arm's scores, by seed. Reductions are of the full method's misses, paired by seed."""
-    arms = {arm: {name: _interval([run[name] for run in scores]) for name in scores[0]} for arm, scores in runs.items()}
-    figures = {f"{arm}_miss_rate": summary["miss_rate"]["mean"] for arm, summary in arms.items()}
-    for name, rival in (("miss_reduction", "uniform"), ("miss_reduction_against_by_error", "by_error")):
-        if {"full", rival} <= runs.keys() and (theirs := arms[rival]["miss_rate"]["mean"]):
-            pairs = zip(runs["full"], runs[rival], strict=True)
-            found = _interval([(other["miss_rate"] - own["miss_rate"]) / theirs for own, other in pairs])
-            figures[name] = found["mean"]
+    """Sums up each arm's scores, which are listed by seed. Comparisons between arms are paired by seed.
+
+    They are of the `full` arm if that was run, and otherwise of `default`. The adversary's compares `default` with
+    `screens`.
+    """
+    arms = {arm: {name: _interval([run[name] for run in own]) for name in own[0]} for arm, own in runs.items()}
+    figures = {f"{arm}_miss_rate": scores["miss_rate"]["mean"] for arm, scores in arms.items()}
+    method = "full" if "full" in runs else "default"
+    for pattern, arm, rival in (
+        ("{}", method, "uniform"),
+        ("{}_against_by_error", method, "by_error"),
+        ("adversary_{}", "default", "screens"),
+    ):
+        if not {arm, rival} <= runs.keys():
+            continue
+        pairs, gains = list(zip(runs[arm], runs[rival], strict=True)), {}
+        if theirs := arms[rival]["miss_rate"]["mean"]:
+            gains["miss_reduction"] = [(other["miss_rate"] - own["miss_rate"]) / theirs for own, other in pairs]
+        if "cross_play" in arms[arm]:
+            gains["cross_play_gain"] = [own["cross_play"] - other["cross_play"] for own, other in pairs]
+        for name, values in gains.items():
+            found = _interval(values)
+            figures[pattern.format(name)] = found["mean"]
             if found["margin"] is not None:
-                figures[f"{name}_margin"] = found["margin"]
+                figures[f"{pattern.format(name)}_margin"] = found["margin"]
     return {"figures": figures, "arms": arms, "runs": dict(runs)}
 
 

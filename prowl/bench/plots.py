@@ -27,7 +27,7 @@ def _ablation(figure: Figure, report: Document) -> None:
     arms, runs = report["arms"], report["runs"]
     titles = {"miss_rate": "Miss rate", "error": "10-step error", "captures_error": "Error on captures"}
     for axes, (name, title) in zip(figure.subplots(1, 3, sharey=True), titles.items(), strict=True):
-        colours = [_OURS if arm == "full" else _OTHERS for arm in arms]
+        colours = [_OURS if arm in ("default", "full") else _OTHERS for arm in arms]
         axes.barh(list(arms), [summary[name]["mean"] for summary in arms.values()], color=colours)
         for row, arm in enumerate(arms):
             axes.plot([run[name] for run in runs[arm]], [row] * len(runs[arm]), "k.")

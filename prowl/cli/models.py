@@ -50,7 +50,7 @@ def show(ref: Ref, workspace: WorkspaceOption = None, as_json: JsonOption = Fals
     def print_version(console: Any, version: dict[str, Any]) -> None:
         console.print(f"{version['name']}@v{version['version']}  {cell(version['aliases'] + _notes(version))}")
         for key, value in {"digest": version["digest"], **version["lineage"], **version["metrics"]}.items():
-            if key not in ("config", "curves", "losses", "flagged", "league", "worst_frames"):
+            if key not in ("config", "curves", "losses", "flagged", "league", "worst_frames", "faults_left"):
                 console.print(f"  {key.replace('_', ' ')}: {cell(value) or '-'}")
         if league := version["metrics"].get("league"):
             console.print("\nAgainst the league, in imagined matches")

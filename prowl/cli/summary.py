@@ -1,4 +1,4 @@
-"""This module prints the table of cycles that `prowl run` ends with and `prowl status` shows."""
+"""`prowl run` ends with this summary, and `prowl status` prints it."""
 
 import shlex
 from typing import Any
@@ -56,6 +56,8 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
     if (imported := status["imported"])["steps"]:
         waiting = f", of which {imported['waiting_steps']:,} wait for a cycle" if imported["waiting_steps"] else ""
         console.print(f"Imported captures: {imported['steps']:,} steps{waiting}.")
+    if fork := status.get("fork"):
+        console.print(f"The base is a fork of {cell(fork['source'])}, with {fork['steps']:,} steps outside the budget.")
     console.print(
         "Champions: " + (", ".join(f"{name}@v{number}" for name, number in status["champions"].items()) or "none yet")
     )
@@ -67,13 +69,16 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
         )
         if "baseline_return" in test:
             console.print(f"On the same seeds the baseline got {_inline(test['baseline_return'])}.")
+    if stall := status.get("stall"):
+        console.print(f"\n{stall['finding']}\n{cell(stall['cause'])}\n{stall['advice']}")
     here = (
         "" if status["workspace"] == str(workspace_path(None)) else f" --workspace {shlex.quote(status['workspace'])}"
     )
     mined = [cycle["id"] for cycle in status["cycles"] if cycle["failures"]]
     console.print("\nNext:")
     for command, purpose in (
-        *([(f"failures show {mined[-1]}", "what the model got wrong")] if mined else []),
+        *([("failures explain", "what the model gets wrong")] if mined else []),
+        *([(f"failures show {mined[-1]}", "its worst episodes")] if mined else []),
         *([("suspects list", "what to record next")] if any(cycle["suspects"] for cycle in cycles) else []),
         ("models list", "versions and champions"),
         ("up", "the console and the Dagster UI"),

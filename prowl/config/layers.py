@@ -129,7 +129,8 @@ def refuse_changes(before: Config, after: Config, store: str, begun: bool = True
                 + (
                     "`prowl copy` takes it to another."
                     if key.endswith(".url")
-                    else "For a new experiment, pass --workspace with a new folder."
+                    else "For a new experiment, pass --workspace with a new folder. "
+                    "`prowl fork` takes the models to a changed simulator."
                 )
             )
 

@@ -1,6 +1,7 @@
 """A probe notices that the reference is no longer the one that played the stored episodes."""
 
 import logging
+import shlex
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from prowl.errors import ReferenceFault
 from prowl.execution.context import CanCollect
 from prowl.execution.instances.scheduling import play
-from prowl.workspace import budget, ledger
+from prowl.workspace import budget, forks, ledger
 from prowl.worlds.players import RandomPlayer, by_agent
 from prowl.worlds.recording import Game
 from prowl.worlds.reference import Frame
@@ -26,6 +27,8 @@ def require_unchanged(runtime: CanCollect, cycle: int) -> None:
     steps = runtime.config.world.probe_steps
     if not steps or (stored := runtime.episodes.newest_from_reset()) is None:
         return
+    if stored.id < forks.inherited_episodes(runtime.workspace):  # Mining compares a fork with its source.
+        return
     if not (finding := _reset(runtime, stored) or _replay(runtime, cycle, stored, min(steps, len(stored)))):
         return
     difference, repeats = finding
@@ -33,9 +36,19 @@ def require_unchanged(runtime: CanCollect, cycle: int) -> None:
         return _LOG.info("The reference doesn't repeat by seed, so a change in it can't be noticed.")
     raise ReferenceFault(
         f"World {runtime.reference.name!r} has changed since it played episode {stored.id}: {difference}. "
-        "Restore it, or pass --workspace with a new folder. To train on the old and the new together, "
-        "or if it is random beyond its seed, set world.probe_steps=0."
+        "Restore it, or carry the models and episodes over to a new folder: "
+        f"prowl fork {shlex.quote(str(runtime.workspace.path))} --workspace NEW. "
+        "To train on the old and the new together, or if it is random beyond its seed, set world.probe_steps=0."
     )
+
+
+def repeats(runtime: CanCollect, cycle: int, played: Episode, steps: int) -> bool:
+    """Says whether the reference plays the first `steps` of one of its own episodes again in the same way."""
+    return not (_reset(runtime, played) or _replay(runtime, cycle, played, steps))
+
+
+def same_start(spec: WorldSpec, now: Episode, then: Episode) -> bool:
+    return np.array_equal(now.tiles, then.tiles) and not _in_state(spec, now.values[0], now.alive[0], then, 0)
 
 
 def _reset(runtime: CanCollect, stored: Episode) -> tuple[str, bool] | None:

@@ -8,6 +8,7 @@ from prowl.execution.context import MiningContext
 from prowl.mining import exploits, failures, report_replay, scoring
 from prowl.mining.adversary_yield import adversary_report
 from prowl.mining.failures import Failure
+from prowl.mining.forks import changes
 from prowl.mining.real_rollouts import play_suspects
 from prowl.mining.suspects import recent_episodes
 from prowl.workspace import models
@@ -33,8 +34,10 @@ def search(
     settings = runtime.config.mining
     team = runtime.team(models.numbered(runtime.workspace, models.AGENTS, cycle.plan["parents"][models.AGENTS]))
     reports = report_replay.replay(runtime, cycle, model, team)
-    mined, kl = play_suspects(runtime, cycle, version, model, team, sum(map(len, reports.played.values())))
-    replayed = [*reports.played.values(), *mined]
+    spent = sum(map(len, reports.played.values()))
+    hunt = changes.begin(runtime, cycle, model, team, cycle.plan["steps"]["mining"] - spent)
+    mined, kl = play_suspects(runtime, cycle, version, model, team, spent + (hunt.spent if hunt else 0))
+    replayed = [*reports.played.values(), *(hunt.played if hunt else ()), *mined]
 
     episodes = [episode for episode in replayed if not episode.validation]
     comparisons = scoring.compare(model, episodes, settings)
@@ -48,5 +51,6 @@ def search(
         "replayed": len(replayed),
         "adversary": None if kl is None else adversary_report(runtime.config, kl, comparisons, failed),
         "reports": report_replay.settle(draft, cycle.id, reports, failed),
+        **({"changes": changes.conclude(runtime, cycle.id, draft, hunt)} if hunt else {}),
     }
     return Found(replayed, found, threshold, notes)

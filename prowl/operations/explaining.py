@@ -11,7 +11,7 @@ from prowl.mining.patterns import wording
 from prowl.mining.patterns.finding import Analysis
 from prowl.operations import failure_sets
 from prowl.progress import Progress
-from prowl.workspace import Workspace, models
+from prowl.workspace import Workspace, forks, models
 from prowl.workspace.episode_log import EpisodeLog
 from prowl.workspace.models import WORLD_MODEL
 from world_model.episode import Episode
@@ -44,6 +44,7 @@ def explain(
         "episodes": len(episodes),
         "steps": sum(map(len, episodes)),
         "unused_labels": unused_labels(model.spec, settings.labels),
+        "changes": _changes(workspace),
     }
     if not episodes:
         return report | {"summary": "There is no episode to explain.", "events": {}, "patterns": []}
@@ -64,6 +65,14 @@ def explain(
         ]
     events = {name.replace(" ", "_"): count for name, count in analysis.events.items()}
     return report | {"summary": _summary(report, analysis, bool(patterns)), "events": events, "patterns": documents}
+
+
+def _changes(workspace: Workspace) -> Document | None:
+    """Says how a fork's simulator differs from its source's, by all that its cycles have found."""
+    if not (found := forks.changes(workspace)):
+        return None
+    regions = found["contradiction"]["regions"] if found["changed"] else []
+    return {key: found[key] for key in ("changed", "lines", "contradicted_share")} | {"regions": regions}
 
 
 def _summary(report: Document, analysis: Analysis, has_patterns: bool) -> str:
@@ -89,7 +98,8 @@ def _episodes(workspace: Workspace, cycle: int, failures: list[int], most_steps:
     else:
         # The cycle's evaluation comes after its failure set, which must read the same before and after.
         left_out |= {episode.id for episode in log.read(cycle=cycle, purpose="evaluation")}
-        groups = (log.read(cycle=number) for number in range(cycle, -1, -1))
+        outdated = bool(forks.contradictions(workspace))  # Then the base may be of another simulator.
+        groups = (log.read(cycle=number) for number in range(cycle, 0 if outdated else -1, -1))
     steps, random = 0, np.random.default_rng(0)
     for age, group in enumerate(groups):
         for episode in (group[index] for index in random.permutation(len(group))):

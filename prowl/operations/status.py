@@ -5,7 +5,9 @@ from collections import defaultdict
 from infra.registry.tables import Alias, CaptureImport, Cycle, Document, StageResult
 from prowl.config.schema import NO_REFERENCE
 from prowl.operations.maintenance.verifying import verify
+from prowl.operations.stalling import stall
 from prowl.workspace import Workspace, budget, cycles, ledger
+from prowl.workspace.results import EvaluationResult
 
 __all__ = ["status", "verify"]
 
@@ -26,6 +28,8 @@ def status(workspace: Workspace) -> Document:
     tests = by_purpose.pop(ledger.TEST, 0)
     summaries = [_summary(row, results[row.id], by_cycle[row.id]) for row in rows]
     reports = [results[row.id]["test_report"] | {"cycle": row.id} for row in rows if "test_report" in results[row.id]]
+    evaluated = (results[row.id]["evaluation"] for row in rows if "evaluation" in results[row.id])
+    evaluations = [EvaluationResult.from_document(document) for document in evaluated]
     return {
         "workspace": str(workspace.path),
         "world": workspace.world_name,
@@ -47,6 +51,8 @@ def status(workspace: Workspace) -> Document:
         "store_url": workspace.store_url,
         "champions": {alias.name: alias.version for alias in champions},
         "test": reports[-1] if reports else None,
+        "fork": results[cycles.BASE].get("captures", {}).get("fork"),
+        "stall": stall(evaluations, workspace.plain_config.dense),
     }
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from prowl.config.schema import Config
 from prowl.mining import cases, scoring
 from prowl.promotion.verdicts import Finding, not_worse, paired
-from prowl.workspace import Workspace
+from prowl.workspace import Workspace, forks
 from prowl.workspace.episode_log import EpisodeLog
 from world_model import regret
 from world_model.calibration import no_change_baseline
@@ -64,9 +64,11 @@ def regressed(contest: Contest) -> bool:
     return contest.finding("not_regressed", allowed - candidate).verdict == "failed"
 
 
-def keeps_captures(contest: Contest) -> Finding:
+def keeps_captures(contest: Contest) -> Finding | None:
     """Learning the hard cases mustn't cost the ordinary ones more than the margin, plus what it gains on later play."""
     settings, captures = contest.config.promotion, contest.episodes.captures_validation()
+    if not captures and forks.record_of(contest.workspace):  # They were played in another simulator.
+        return None
     candidate, champion = contest.regrets(captures)
     margin = settings.captures_margin * np.maximum(champion, _NEGLIGIBLE)
     candidate_overall, champion_overall = contest.overall

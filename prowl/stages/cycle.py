@@ -11,6 +11,7 @@ from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
 from prowl.mining import cases, failures, offline, pat_updates, remaining_faults, searching
+from prowl.mining.forks.contradictions import without_contradicted
 from prowl.mining.pat import PatBuffer
 from prowl.mining.start_states import with_start_states
 from prowl.promotion import verdicts, whole_episodes, world_rules
@@ -73,6 +74,7 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> WorldMod
     )
     fresh = {episode.id for episode in new} | runtime.episodes.imported_ids(cycle.id)
     chances = finetuning.chances(runtime, old.model, timeline, episodes, drawn, fresh)
+    chances = without_contradicted(runtime, episodes, chances)
     spec = describing.follow(old.model.spec, [episode for episode in episodes if episode.id in fresh])
     start = finetuning.following(
         finetuning.with_spec(old.model, spec), timeline, whole_episodes.known_time_limit(runtime, cycle.id)

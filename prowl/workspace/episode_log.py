@@ -11,7 +11,7 @@ import numpy as np
 import sqlalchemy as sql
 
 from infra.registry.tables import EpisodeBatch
-from prowl.workspace import Workspace
+from prowl.workspace import Workspace, forks
 from prowl.workspace.inbox import PURPOSE as IMPORTED
 from prowl.workspace.staging import StagedWrites
 from world_model.episode import Episode, episodes_from_parquet, episodes_to_parquet
@@ -88,8 +88,9 @@ class EpisodeLog:
         return self._imported_validation(first) + self._imported_validation(later[::-1]) + played
 
     def validation_steps(self) -> int:
-        """Counts the validation steps. Batches from before the registry counted them are counted now, once."""
-        batches = self._batches()
+        """Counts the validation steps that weren't inherited. Batches that lack their count get it now, once."""
+        inherited = forks.inherited_episodes(self._workspace)
+        batches = [batch for batch in self._batches() if batch.first_episode >= inherited]
         for batch in (batch for batch in batches if batch.validation_steps is None):
             batch.validation_steps = sum(map(len, self._held_out([batch])))
             with self._workspace.registry.transaction() as tx:

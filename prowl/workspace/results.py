@@ -114,6 +114,7 @@ class CapturesResult(Result):
     imported_steps: int = 0
     program: str | None = None
     mean_return: float | None = None
+    fork: Document | None = None  # a `ForkRecord`, if the base was inherited
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -150,6 +151,7 @@ class FailureSetResult(Result):
     replayed: int = 0
     adversary: Document | None = None
     reports: dict[str, int] = field(default_factory=dict)
+    changes: Document | None = None  # in a fork: how its simulator differs from the source's
     # These are given only without one.
     scored: int = 0
     unconfirmed_suspects: int = 0

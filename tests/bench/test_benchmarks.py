@@ -2,11 +2,13 @@ import sys
 import time
 
 import pytest
-from harness import prowl, prowl_json, runtime
+from harness import REPOSITORY, prowl, prowl_json, runtime
 from PIL import Image
 
 from prowl.bench import importing, longevity, overhead, plots
-from prowl.bench.arms import summarise
+from prowl.bench.arms import ARMS, DEFAULT_ARMS, DEFAULT_SEEDS, summarise
+from prowl.bench.cli.experiments import code_digest, code_files
+from prowl.config.reading import read_overrides
 from prowl.stages import base
 
 SHORT = ["cycles=1", "budget.per_cycle=600", "agents.base_steps=1000", "agents.steps=1000", "adversary.steps=500"]
@@ -19,6 +21,27 @@ def test_the_reduction_in_misses_is_paired_by_seed():
     assert found["figures"]["miss_reduction"] == pytest.approx(0.25)
     assert found["figures"]["miss_reduction_margin"] == pytest.approx(0)
     assert found["arms"]["full"]["miss_rate"] == pytest.approx({"mean": 0.3, "margin": 0.337}, abs=1e-3)
+
+
+def test_the_default_arms_test_the_adversary_and_all_begin_at_resets():
+    runs = {
+        arm: [{"miss_rate": 0.4 - 0.1 * rank, "cross_play": seed + rank} for seed in DEFAULT_SEEDS]
+        for rank, arm in enumerate(DEFAULT_ARMS)
+    }
+    figures = summarise(runs)["figures"]
+    assert [
+        figures[name] for name in ("miss_reduction", "adversary_miss_reduction", "cross_play_gain")
+    ] == pytest.approx([0.75, 0.5, 3])
+    assert all(read_overrides(arm)["mining"]["snapshot_share"] == 0 for arm in ARMS.values())
+
+
+def test_stored_runs_are_keyed_by_prowls_code_and_the_worlds(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (world := tmp_path / "my_world.py").write_text("SPEED = 1")
+    files = code_files({"world": {"name": "my_world:make"}})
+    before = code_digest(files)
+    world.write_text("SPEED = 2")
+    assert code_digest(files) != before and REPOSITORY.resolve() / "prowl/mining/screens.py" in files
 
 
 @pytest.mark.slow

@@ -34,7 +34,7 @@ def test_a_changed_reference_stops_a_resumed_run(tmp_path, monkeypatch, method, 
         base.captures(opened, 0)
     monkeypatch.setattr(toy_worlds.Homing, method, change)
     with runtime(tmp_path) as opened:
-        with pytest.raises(ReferenceFault, match=f"has changed.*{cause}.*new folder"):
+        with pytest.raises(ReferenceFault, match=f"has changed.*{cause}.*new folder: prowl fork "):
             base.base_world_model(opened, 0)
         assert models.listing(opened.workspace) == []
     with runtime(tmp_path, "world.probe_steps=0") as opened:

@@ -106,8 +106,10 @@ def skills(
 @app.command()
 def ablation(
     overrides: Overrides = None,
-    seed: Annotated[list[int] | None, typer.Option(min=0, help="Repeat it for each seed. Default: 101 to 103.")] = None,
-    arm: Annotated[list[str] | None, typer.Option(help="Repeat it for each arm. Default: all.")] = None,
+    seed: Annotated[list[int] | None, typer.Option(min=0, help="Repeat it for each seed. Default: 101 to 105.")] = None,
+    arm: Annotated[
+        list[str] | None, typer.Option(help="Repeat it for each arm. Default: uniform, by_error, screens and default.")
+    ] = None,
     test_steps: Annotated[int, typer.Option(min=1, help="Real steps of the strangers' play.")] = 10_000,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
@@ -115,14 +117,14 @@ def ablation(
     plot: PlotOption = None,
 ) -> None:
     """The method against its alternatives, on tag unless told. It resumes from the workspace's bench folder."""
-    from prowl.bench.arms import ARMS, EFFORT, require_fair
+    from prowl.bench.arms import DEFAULT_ARMS, DEFAULT_SEEDS, EFFORT, require_fair
     from prowl.bench.cli.experiments import experiment
 
     require_fair(arm or [], overrides or [])
     with experiment(workspace, "ablation", [*EFFORT, *(overrides or [])]) as (folder, opener):
         from prowl.bench.ablation import measure
 
-        seeds, arms = sorted(set(seed or (101, 102, 103))), list(dict.fromkeys(arm or ARMS))
+        seeds, arms = sorted(set(seed or DEFAULT_SEEDS)), list(dict.fromkeys(arm or DEFAULT_ARMS))
         report = measure(folder, opener, seeds, arms, test_steps, strangers)
     emit_figures("ablation", report.pop("figures"), as_json, plot, **report)
 

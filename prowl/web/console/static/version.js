@@ -96,6 +96,7 @@ function lineage({ name, cycle, digest, lineage, metrics }) {
   return facts([
     ["Cycle", cycle || "base"],
     ["Parent", versionLink(name, lineage.parent)],
+    ...(lineage.forked_from ? [["Forked from", lineage.forked_from]] : []),
     ...(sets ? [["Failure sets", sets.length ? sets : "none"]] : []),
     ...(lineage.world_model ? [["Trained in", ["world_model ", versionLink("world_model", lineage.world_model)]]] : []),
     ...[["error", "10-step error"], ["miss_rate", "Miss rate"], ["rating", "League rating"], ["imagined_steps", "Imagined steps"],
