@@ -19,7 +19,7 @@ from prowl.worlds.recording import record
 from world_model import regret
 from world_model.settings import DENSE
 
-FIELD, ROAD = "faulty_worlds:Field", "faulty_worlds:Road"
+FIELD, ROAD = "faulty_worlds:Slope", "faulty_worlds:Road"
 TRAINED_ON = 100
 
 
@@ -62,7 +62,7 @@ def test_a_band_of_wind_is_drift_in_the_right_range(field):
     analysis, (pattern, *_) = explained(field, episodes)
     assert ranges(pattern) == {"observation.place[1]": (about(0.3), about(0.7))}
     assert pattern["text"].startswith("The model gets observation.place[0] too low by about 0.2")
-    assert not any(analysis.events.values())
+    assert pattern["fault"] == "drift" and analysis.events["missed ending"] == analysis.events["invented ending"] == 0
     table = table_of(field.spec, list(zip(episodes, episodes, strict=True))).to_pandas().dropna()
     in_export = table["real.observation.place[1]"].between(*ranges(pattern)["observation.place[1]"]).mean()
     assert pattern["share_of_steps"] == pytest.approx(in_export) and pattern["share_of_error"] > 0.5

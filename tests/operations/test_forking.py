@@ -142,6 +142,7 @@ def test_only_the_contradicted_old_steps_are_no_longer_trained_on(windy):
         assert all(episode.id >= forks.inherited_episodes(opened.workspace) for episode in opened.episodes.validation())
 
 
+@pytest.mark.slow
 def test_a_fork_of_a_fork_keeps_what_was_contradicted(windy, tmp_path):
     fork(windy[0], tmp_path)
     assert not mined(tmp_path)["changed"]

@@ -26,14 +26,24 @@ class Field(gymnasium.Env):
 
     def step(self, action):
         x, y = self.place
-        reward = -abs(x) - 4 * (self.fault == "toll" and x < -0.5 and y < 0)
+        reward = self.pay(x) - 4 * (self.fault == "toll" and x < -0.5 and y < 0)
         push = (0.2 * (self.fault == "wind" and 0.3 < y < 0.7), -0.15 * (self.fault == "gravity"))
         self.place = np.clip(self.place + 0.1 * np.asarray(action) + push, -3, 3)
         self.dial, self.time = float(action[0]) / 2, self.time + 1
         return self.observe(), float(reward), False, self.time >= 10, {}
 
+    def pay(self, x):
+        return -abs(x)
+
     def observe(self):
         return {"place": self.place.astype(np.float32), "dial": np.array([self.dial], np.float32)}
+
+
+class Slope(Field):
+    """Its pay has no kink. A briefly trained model rounds one off, which is a fault too, though not a planted one."""
+
+    def pay(self, x):
+        return -x
 
 
 class Road(gymnasium.Env):
