@@ -1,12 +1,13 @@
 """Columns have one name in exports, and another for people, which keeps the array's shape and takes their labels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from prowl.worlds.describing import OBSERVATION
+from world_model.properties import Column
 from world_model.spaces import Space
 from world_model.spec import WorldSpec
 
@@ -21,6 +22,7 @@ class ColumnName:
     exported: str
     shown: str
     classes: tuple[str, ...] = ()
+    origin: float = 0.0  # Adding this to a stored number gives the user's own.
 
 
 def exported_names(spec: WorldSpec) -> list[str]:
@@ -38,7 +40,7 @@ def state_names(spec: WorldSpec, kind_name: str, labels: Labels | None = None) -
         group = _group(
             own.name,
             [exported[column] for column in span],
-            [spec.columns[column].classes for column in span],
+            [spec.columns[column] for column in span],
             space if space and space.width == own.size else None,
             labels or {},
         )
@@ -50,8 +52,11 @@ def action_names(spec: WorldSpec, kind_name: str, labels: Labels | None = None) 
     """Returns the names of the columns of a kind's action. A kind that doesn't act has none."""
     if (space := spec.kind(kind_name).actions) is None:
         return []
-    exported = [f"{ACTION}[{index}]" for index in range(space.width)]
-    return _group(ACTION, exported, [column.classes for column in space.columns], space, labels or {})
+    names: list[ColumnName] = []
+    for name, part in _leaves(space, ACTION):
+        exported = [f"{ACTION}[{len(names) + index}]" for index in range(part.width)]
+        names += _group(name, exported, part.columns, part, labels or {})
+    return names
 
 
 def unused_labels(spec: WorldSpec, labels: Labels) -> list[str]:
@@ -67,19 +72,24 @@ def unused_labels(spec: WorldSpec, labels: Labels) -> list[str]:
     return [key for key, label in _flattened(labels).items() if all_names({key: label}) == plain]
 
 
-def _group(name: str, exported: list[str], classes: list[int], space: Space | None, labels: Labels) -> list[ColumnName]:
+def _group(
+    name: str, exported: list[str], columns: Sequence[Column], space: Space | None, labels: Labels
+) -> list[ColumnName]:
     """Names the columns of one property, or of one action."""
     labels, size, found = _flattened(labels), len(exported), []
     for_all = _as_list(labels.get(name))
     for index, place in enumerate(np.ndindex(space.shape if space and space.shape else (size,))):
+        classes = columns[index].classes
         first = int(space.low[index]) if space and space.categorical else 0
         shaped = name if size == 1 else f"{name}[{','.join(map(str, place))}]"
-        column = ColumnName(exported[index], shaped, tuple(str(first + value) for value in range(classes[index])))
+        column = ColumnName(
+            exported[index], shaped, tuple(str(first + value) for value in range(classes)), columns[index].origin
+        )
         label = labels.get(shaped, labels.get(exported[index]))
         if len(for_all) == size:
             column = replace(column, shown=for_all[index])
         if isinstance(label, list):
-            column = replace(column, classes=tuple(_as_list(label))) if len(label) == classes[index] else column
+            column = replace(column, classes=tuple(_as_list(label))) if len(label) == classes else column
         elif label is not None:
             column = replace(column, shown=str(label))
         found.append(column)

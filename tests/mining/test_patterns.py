@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from harness import SMALL, captures, learned, reference
 
 from prowl.config.layers import Choices
@@ -18,6 +19,7 @@ from prowl.worlds.players import RandomPlayer
 from prowl.worlds.recording import record
 from world_model import regret
 from world_model.settings import DENSE
+from world_model.spaces import describe_actions
 
 FIELD, ROAD = "faulty_worlds:Slope", "faulty_worlds:Road"
 TRAINED_ON = 100
@@ -117,6 +119,16 @@ def test_labels_name_columns(road, override, shown):
     names = column_names.state_names(road.spec, road.spec.kinds[0].name, labels).values()
     assert [name.shown for name in names] == shown and column_names.unused_labels(road.spec, labels) == []
     assert [name.exported for name in names] == [f"observation[{index}]" for index in range(4)]
+
+
+def test_the_parts_of_an_action_keep_their_keys(road):
+    actions = spaces.Dict(gear=spaces.Discrete(2, start=1), steer=spaces.Box(-1, 1, (2,)))
+    spec = replace(road.spec, kinds=(replace(road.spec.kinds[0], actions=describe_actions(actions, "agent")),))
+    assert [(name.exported, name.shown, name.classes) for name in column_names.action_names(spec, "agent")] == [
+        ("action[0]", "action.gear", ("1", "2")),
+        ("action[1]", "action.steer[0]", ()),
+        ("action[2]", "action.steer[1]", ()),
+    ]
 
 
 def test_labels_that_fit_nothing_are_named(field):

@@ -9,7 +9,7 @@ from infra.registry.tables import Document
 from prowl.mining.column_names import ColumnName, state_names
 from prowl.mining.patterns import errors as faults
 from prowl.mining.patterns.finding import Analysis, Pattern
-from prowl.mining.patterns.steps import Condition
+from prowl.mining.patterns.steps import Condition, StepTable
 
 _ONE_SIDED = 0.7  # An error has a direction if its mean is at least this share of its mean size.
 _SECOND_COLUMN = 0.5  # A second column is named if it has this share of the first one's error.
@@ -21,12 +21,13 @@ def document(analysis: Analysis, pattern: Pattern) -> Document:
     table, episodes = analysis.tables[pattern.kind], analysis.wrong_episodes(pattern)
     steps, error = analysis.share_of_steps(pattern), analysis.share_of_error(pattern)
     figures = f"{percent(steps)} of steps, {percent(error)} of the error, {counted(len(episodes), 'episode')}"
-    exported = [condition for condition in pattern.conditions if table.index(condition.column) < table.exported]
+    conditions = _in_users_units(table, pattern)
+    exported = [condition for condition in conditions if table.index(condition.column) < table.exported]
     return {
         "text": sentence(analysis, pattern, f"the model {_mistake(analysis, pattern)}", figures)
         + _telling_info(analysis, pattern),
         "conditions": [asdict(condition) for condition in exported],
-        "context": [asdict(condition) for condition in pattern.conditions if condition not in exported],
+        "context": [asdict(condition) for condition in conditions if condition not in exported],
         "share_of_steps": steps,
         "share_of_error": error,
         "kind": pattern.kind,
@@ -39,7 +40,8 @@ def sentence(analysis: Analysis, pattern: Pattern, claim: str, figures: str) -> 
     """Joins a claim, the pattern's conditions and some figures. It names the kind if the world has several."""
     table = analysis.tables[pattern.kind]
     where = " and ".join(
-        _condition(table.features[table.index(condition.column)], condition) for condition in pattern.conditions
+        _condition(table.features[table.index(condition.column)], condition)
+        for condition in _in_users_units(table, pattern)
     )
     opening = f"For {pattern.kind}, {claim}" if len(analysis.model.spec.kinds) > 1 else claim[0].upper() + claim[1:]
     return f"{opening} when {where}: {figures}."
@@ -112,14 +114,23 @@ def _mistake(analysis: Analysis, pattern: Pattern) -> str:
     )
 
 
+def _in_users_units(table: StepTable, pattern: Pattern) -> list[Condition]:
+    found = []
+    for condition in pattern.conditions:
+        origin = table.features[table.index(condition.column)].origin
+        low, high = (None if bound is None else bound + origin for bound in (condition.low, condition.high))
+        found.append(Condition(condition.column, low, high))
+    return found
+
+
 def _condition(name: ColumnName, condition: Condition) -> str:
     shown, low, high = "the action" if name.shown == "action" else name.shown, condition.low, condition.high
     if name.classes and low is not None and high is not None:
         chosen = name.classes[int(low) : int(high) + 1]
         return f"{shown} is " + (" or ".join(chosen) if len(chosen) <= 3 else f"from {chosen[0]} to {chosen[-1]}")
     if low is None or high is None:
-        return f"{shown} <= {high:.7g}" if low is None else f"{shown} >= {low:.7g}"
-    return f"{shown} is {low:.7g}" if low == high else f"{shown} is between {low:.7g} and {high:.7g}"
+        return f"{shown} <= {high:.10g}" if low is None else f"{shown} >= {low:.10g}"
+    return f"{shown} is {low:.10g}" if low == high else f"{shown} is between {low:.10g} and {high:.10g}"
 
 
 def _telling_info(analysis: Analysis, pattern: Pattern) -> str:
