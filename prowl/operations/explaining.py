@@ -23,11 +23,16 @@ _MOST_VERSIONS = 30
 
 
 def explain(
-    workspace: Workspace, set_id: int | None = None, later_versions: bool = True, progress: Progress | None = None
+    workspace: Workspace,
+    set_id: int | None = None,
+    later_versions: bool = True,
+    progress: Progress | None = None,
+    log: EpisodeLog | None = None,
 ) -> Document:
     """Finds the patterns of a failure set, or of the newest one, worst first.
 
-    Measuring them under `later_versions` runs each of those models, and is most of the cost.
+    Measuring them under `later_versions` runs each of those models, and is most of the cost. A run passes its `log`,
+    which has the episodes in memory.
     """
     if set_id is None:
         if not (sets := failure_sets.listing(workspace)):
@@ -37,7 +42,8 @@ def explain(
     version, *later = _versions_from(workspace, failure_sets.failing_version(workspace, set_id))
     model = _model(workspace, version)
     most = min(_MOST_STEPS, _MOST_ENTITY_STEPS // len(model.spec.entities))
-    episodes = _episodes(workspace, set_id, [failure["episode"] for failure in manifest["failures"]], most)
+    mined = [failure["episode"] for failure in manifest["failures"]]
+    episodes = _episodes(workspace, log or EpisodeLog(workspace), set_id, mined, most)
     report: Document = {
         "id": set_id,
         "world_model": f"{WORLD_MODEL}@v{version}",
@@ -88,9 +94,9 @@ def _summary(report: Document, analysis: Analysis, has_patterns: bool) -> str:
     return " ".join(lines)
 
 
-def _episodes(workspace: Workspace, cycle: int, failures: list[int], most_steps: int) -> list[Episode]:
+def _episodes(workspace: Workspace, log: EpisodeLog, cycle: int, failures: list[int], most_steps: int) -> list[Episode]:
     """Returns the episodes that a cycle mined, failures or not, and enough earlier ones to test a pattern on."""
-    log, found = EpisodeLog(workspace), {}
+    found: dict[int, Episode] = {}
     left_out = set(cases.marked(workspace, "dismissed"))
     if workspace.world_name == NO_REFERENCE:
         own = log.some(failures) + log.imported_sample(0, _LEAST_STEPS, cycle=cycle)

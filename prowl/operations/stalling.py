@@ -33,12 +33,14 @@ def stall(evaluations: Sequence[EvaluationResult], dense: bool) -> Document | No
         ]
         if len(returns) <= count:
             return None
-        now, then = fmean(returns[-count:]), fmean(earlier := returns[-2 * count : -count])
-        noise = _noise(returns[-2 * count :]) * math.sqrt(1 / count + 1 / len(earlier))
+        earlier, width = returns[:-count], min(count, len(returns) - count)
+        now = fmean(returns[-count:])
+        then = max(fmean(earlier[first : first + width]) for first in range(len(earlier) - width + 1))
+        noise = _noise(returns[-2 * count :]) * math.sqrt(1 / count + 1 / width)
         if now - then > max(noise, _LEAST_GAIN * _size(returns)):
             return None
         fell = then - now > max(2 * noise, _LARGE_GAP * _size(returns))
-        evidence = f"their real return averaged {_number(now)}, after {_number(then)} in the cycles before"
+        evidence = f"their real return averaged {_number(now)}, against {_number(then)} at their earlier best"
     elif any(result.verdicts[AGENTS] == "passed" for result in recent):
         return None
     else:

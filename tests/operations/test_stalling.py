@@ -42,6 +42,7 @@ def test_agents_that_improve_or_have_had_no_time_to_are_left_alone(evaluations):
         (run([0, 0, 0], [0.1, 0.1, 0.1]), "not found the reward", "policies.captures"),
         (run([20, 20, 20, 20], [5, 5, 5, 5]), "held back", "explain"),
         (run([-900, -300, -150, -160, -148, -155, -158, -151]), "either solved the task", "agents.novelty"),
+        (run([22.2, 22.2, 18.9, 18.3, 22.6, 22.3, 22.4]), "either solved the task", "agents.steps"),
         (run([10, 50, 90, 91, 40, 35]), "unstable", "agents.learning_rate"),
         (run([5, 5, 5], agents="failed", world_model="failed", whole=False), "worse", "finetune.learning_rate"),
         (run([5, 5, 5], agents="inconclusive", whole=False, episodes=3), "only 6 evaluation episodes", "evaluate"),

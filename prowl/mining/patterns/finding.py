@@ -8,7 +8,7 @@ import numpy as np
 
 from prowl.config.schema import MiningConfig
 from prowl.mining.patterns import slices
-from prowl.mining.patterns.errors import DRIFT, INVENTED_ENDING, MISSED_ENDING, RowErrors, StepErrors
+from prowl.mining.patterns.errors import DRIFT, RowErrors, StepErrors
 from prowl.mining.patterns.steps import Condition, StepTable, step_tables
 from world_model.episode import Episode
 from world_model.model import SimulationModel
@@ -94,8 +94,8 @@ class Analysis:
         errors_R, left_R = errors.by_fault[fault], np.ones(len(table.step_R), bool)
         weights_F = np.ones(len(table.features))
         weights_F[table.exported - 1] = _CONTEXT_WEIGHT
-        if table.infos:  # An episode's infos report its ending, so they can't explain it.
-            weights_F[-table.infos :] = 0 if fault in (MISSED_ENDING, INVENTED_ENDING) else _CONTEXT_WEIGHT
+        if table.infos:  # An episode's infos report its events, so they can't explain them.
+            weights_F[-table.infos :] = _CONTEXT_WEIGHT if fault == DRIFT else 0
         for _ in range(_MAX_OF_ONE_FAULT):
             bounds = slices.find(table.values_RF[left_R], errors_R[left_R], table.episode_R[left_R], weights_F)
             if not bounds:
