@@ -51,7 +51,7 @@ def _run_stage(context: dg.AssetExecutionContext, group: str, name: str, checks:
         runtime.watchers.pop()
     return dg.MaterializeResult(
         asset_key=name,
-        metadata=metadata.of_result(runtime.workspace, name, cycle, result),
+        metadata=metadata.of_result(runtime.workspace, name, cycle, result, runtime.episodes),
         check_results=metadata.check_results(result, checks),
         tags={CYCLE_TAG: str(cycle)},
     )

@@ -2,13 +2,16 @@
 
 import base64
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
 from infra.registry.tables import Document
 from prowl.operations import dagster_home, failure_sets
 from prowl.workspace import Workspace, ledger
+
+if TYPE_CHECKING:
+    from prowl.workspace.episode_log import EpisodeLog
 
 CHECKS = {
     "beats_no_change": "The base model is better than predicting that nothing changes.",
@@ -26,7 +29,9 @@ CHECKS = {
 _WORST_SHOWN = 10
 
 
-def of_result(workspace: Workspace, asset: str, cycle: int, result: Document) -> dict[str, Any]:
+def of_result(
+    workspace: Workspace, asset: str, cycle: int, result: Document, log: "EpisodeLog | None" = None
+) -> dict[str, Any]:
     shown: dict[str, Any] = {"cycle": cycle, "real_steps_spent": ledger.spent(workspace)}
     for key, value in result.items():
         if key in (
@@ -52,7 +57,7 @@ def of_result(workspace: Workspace, asset: str, cycle: int, result: Document) ->
     console, page = dagster_home.console_url(workspace.path), ""
     if "failure_set" in result:
         shown |= _worst_failures(workspace, result["failure_set"], console)
-        shown |= _patterns(workspace, result["failure_set"], console)
+        shown |= _patterns(workspace, result["failure_set"], console, log)
         page = f"failures?cycle={cycle}"
     elif "version" in result:
         page = f"models/{asset.removeprefix('base_')}/{result['version']}"
@@ -61,10 +66,10 @@ def of_result(workspace: Workspace, asset: str, cycle: int, result: Document) ->
     return shown | {"console": dg.MetadataValue.url(f"{console}/#/{page}")}
 
 
-def _patterns(workspace: Workspace, set_id: int, console: str) -> dict[str, Any]:
+def _patterns(workspace: Workspace, set_id: int, console: str, log: "EpisodeLog | None") -> dict[str, Any]:
     from prowl.operations.explaining import explain
 
-    report = explain(workspace, set_id, later_versions=False)
+    report = explain(workspace, set_id, later_versions=False, log=log)
     changes = report["changes"]["lines"] if report.get("changes") else []
     shown = {
         "explanation": " ".join([*changes, report["summary"]]),
