@@ -65,10 +65,16 @@ def _start_private(temp_folder: str) -> str:
     """Starts Ray on this machine, and returns its session folder. Ray sizes its object store by the free memory."""
     import ray
 
-    with without_dashboard_process():
-        context = ray.init(
-            address="local", include_dashboard=False, logging_level=logging.WARNING, _temp_dir=temp_folder
-        )
+    try:
+        with without_dashboard_process():
+            context = ray.init(
+                address="local", include_dashboard=False, logging_level=logging.WARNING, _temp_dir=temp_folder
+            )
+    except Exception as error:  # On a busy machine, Ray gives up with a bare Exception.
+        if not isinstance(error, TimeoutError) and "timed out" not in str(error).lower():
+            raise
+        ray.shutdown()
+        raise Interrupted(f"Ray was too slow to start: {_gist(error)}") from error
     return os.path.realpath(context.address_info["session_dir"])
 
 

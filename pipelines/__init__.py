@@ -1,4 +1,4 @@
-"""Dagster definitions. Each asset calls one stage of `prowl.stages`."""
+"""This package holds the Dagster definitions. Each asset calls one stage of `prowl.stages`."""
 
 from prowl import moves
 

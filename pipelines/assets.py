@@ -1,84 +1,108 @@
 """Each stage in `prowl.stages.order` is an asset. They aren't partitioned: a cycle materialises each one once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import dagster as dg
 
-from pipelines import metadata
-from pipelines.resources import CYCLE_TAG, CycleRun, close_dead_runs, noting_outages
+from pipelines import checks, metadata, runs
+from pipelines.resources import CycleRun
 from prowl.progress import ProgressLines
 from prowl.stages import order
 from prowl.stages.order import StageSpec
-from prowl.workspace import cycles
+from prowl.workspace import Workspace, cycles
+from prowl.workspace.results import required_document
+
+Events = Iterator[dg.MaterializeResult | dg.AssetCheckResult]
+
+
+def pending_assets(instance: dg.DagsterInstance, workspace: Workspace, cycle: int) -> list[dg.AssetKey]:
+    """Returns the assets of the job `cycle` that this cycle has yet to materialise."""
+    stages = [*order.BASE, *order.CYCLE, *([order.RENDERER] if workspace.plain_config.renderer.enabled else [])]
+    return [
+        dg.AssetKey(stage.name)
+        for stage in stages
+        if not _is_materialised(instance, workspace, stage, cycles.BASE if stage in order.BASE else cycle)
+    ]
 
 
 def _asset(stage: StageSpec) -> dg.AssetsDefinition:
-    """Builds the asset that runs a stage."""
-
-    @dg.asset(
+    @dg.multi_asset(
         name=stage.name,
-        group_name=stage.group,
-        deps=list(filter(None, [order.stage_before(stage.name)])),
-        description=stage.description,
-        check_specs=_check_specs(stage),
+        specs=[
+            dg.AssetSpec(
+                stage.name,
+                deps=list(filter(None, [order.stage_before(stage.name)])),
+                group_name=stage.group,
+                description=stage.description,
+                skippable=True,
+            )
+        ],
+        check_specs=checks.specs(stage),
+        can_subset=True,  # Otherwise a check that didn't run would still need a result.
         required_resource_keys={"settings"},
     )
-    def materialise(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
-        return _run_stage(context, stage.group, stage.name, stage.checks)
+    def materialise(context: dg.AssetExecutionContext) -> Events:
+        with runs.explaining_errors(context.run), runs.noting_outages(context.instance, context.run.run_id):
+            events = list(_events(context, stage))
+        yield from events
 
     return materialise
 
 
-def _check_specs(stage: StageSpec) -> list[dg.AssetCheckSpec]:
-    return [dg.AssetCheckSpec(check, asset=stage.name, description=metadata.CHECKS[check]) for check in stage.checks]
-
-
-def _run_stage(context: dg.AssetExecutionContext, group: str, name: str, checks: Sequence[str]) -> dg.MaterializeResult:
-    from prowl.stages import sequence  # This imports torch, which the Dagster UI doesn't need.
-
+def _events(context: dg.AssetExecutionContext, stage: StageSpec) -> Events:
     run: CycleRun = context.resources.settings
-    runtime, cycle = run.runtime, cycles.BASE if group == "base" else run.cycle
-    if group in ("report", "render"):
-        cycle = cycles.completed(runtime.workspace)
-    context.instance.add_run_tags(context.run.run_id, {CYCLE_TAG: str(cycle or run.cycle)})
-    close_dead_runs(context.instance, context.run.run_id)
-    runtime.dagster_run = context.run.run_id
-    runtime.watchers.append(ProgressLines(context.log.info))
-    try:
-        with noting_outages(context.instance, context.run.run_id):
-            result = sequence.run_stage(runtime, name, cycle)
-    finally:
-        runtime.watchers.pop()
-    return dg.MaterializeResult(
-        asset_key=name,
-        metadata=metadata.of_result(runtime.workspace, name, cycle, result, runtime.episodes),
-        check_results=metadata.check_results(result, checks),
-        tags={CYCLE_TAG: str(cycle)},
+    workspace, selected_checks = run.runtime.workspace, {key.name for key in context.selected_asset_check_keys}
+    follows_cycles = stage in (order.RENDERER, order.TEST_REPORT)
+    cycle = cycles.BASE if stage in order.BASE else cycles.completed(workspace) if follows_cycles else run.cycle
+    if not context.selected_asset_keys:  # Only checks were launched, so they are read off the newest result.
+        newest = cycles.result_of(workspace, cycle, stage.name) or cycles.result_of(workspace, cycle - 1, stage.name)
+        yield from checks.results(stage, newest or {}, selected_checks)
+        return
+    if stage == order.RENDERER and not run.runtime.config.renderer.enabled and context.job_name != "render":
+        context.log.info("The renderer is off. Set renderer.enabled, or launch the job render.")
+        return
+    if stage in order.CYCLE[1:]:  # A launch out of order is refused before it can open a cycle.
+        required_document(workspace, cycle, str(order.stage_before(stage.name)))
+
+    repeated = _is_materialised(context.instance, workspace, stage, cycle)
+    result = _run_stage(context, stage, cycle)
+    if repeated:
+        shown = metadata.of_repeat(workspace, stage.name, cycle, result)
+    else:
+        more_to_come = runs.LAUNCHER_TAG in context.run.tags and cycle < run.runtime.config.cycles
+        shown = metadata.of_result(workspace, stage.name, cycle, result, run.runtime.episodes, with_picture=not more_to_come)
+    yield dg.MaterializeResult(
+        asset_key=stage.name,
+        metadata=shown | checks.not_run(stage, result),
+        check_results=checks.results(stage, result, selected_checks),
+        tags={runs.CYCLE_TAG: str(cycle)},
     )
 
 
-@dg.multi_asset(
-    specs=[
-        dg.AssetSpec(
-            order.RENDERER.name,
-            deps=[order.STAGES[-1]],
-            group_name=order.RENDERER.group,
-            description=order.RENDERER.description,
-            skippable=True,
-        )
-    ],
-    check_specs=_check_specs(order.RENDERER),
-    can_subset=True,  # or its check couldn't be skipped with it
-    required_resource_keys={"settings"},
-)
-def renderer(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult]:
-    if context.resources.settings.runtime.config.renderer.enabled or context.job_name == "render":
-        checks = order.RENDERER.checks if context.selected_asset_check_keys else ()
-        yield _run_stage(context, order.RENDERER.group, order.RENDERER.name, checks)
-    else:
-        context.log.info("The renderer is off. Set renderer.enabled, or launch the job render.")
+def _run_stage(context: dg.AssetExecutionContext, stage: StageSpec, cycle: int) -> dict[str, object]:
+    from prowl.stages import sequence  # This imports torch, which the Dagster UI doesn't need.
+
+    run: CycleRun = context.resources.settings
+    if context.run.tags.get(runs.CYCLE_TAG) != (tag := str(cycle or run.cycle)):
+        context.instance.add_run_tags(context.run.run_id, {runs.CYCLE_TAG: tag})
+    run.runtime.dagster_run = context.run.run_id
+    run.runtime.watchers.append(ProgressLines(context.log.info))
+    try:
+        return sequence.run_stage(run.runtime, stage.name, cycle)
+    finally:
+        run.runtime.watchers.pop()
+
+
+def _is_materialised(instance: dg.DagsterInstance, workspace: Workspace, stage: StageSpec, cycle: int) -> bool:
+    """Says whether the registry has the stage's result, and Dagster has recorded it too."""
+    if cycles.result_of(workspace, cycle, stage.name) is None:
+        return False
+    event = instance.get_latest_materialization_event(dg.AssetKey(stage.name))
+    recorded = event and event.asset_materialization and (event.asset_materialization.tags or {}).get(runs.CYCLE_TAG)
+    return bool(recorded and int(recorded) >= cycle)
 
 
 BASE = [_asset(stage) for stage in order.BASE]
 CYCLE = [_asset(stage) for stage in order.CYCLE]
 REPORT = [_asset(order.TEST_REPORT)]
+renderer = _asset(order.RENDERER)

@@ -1,4 +1,4 @@
-"""What Dagster loads."""
+"""Dagster loads its definitions from here."""
 
 import dagster as dg
 

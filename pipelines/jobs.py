@@ -1,4 +1,4 @@
-"""The jobs that people launch."""
+"""People launch these jobs."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
+from pipelines import runs
 from pipelines.assets import BASE, CYCLE, REPORT, renderer
 from prowl.operations import dagster_home, decisions
 from prowl.paths import workspace_path
@@ -43,9 +44,10 @@ class Compilation(dg.Config):
 def write_and_check(context: dg.OpExecutionContext, config: Compilation) -> None:
     from prowl.compiling import loop, requests
 
-    check, captures = (Path(each) if each else None for each in (config.check, config.captures))
+    check, captures = (Path(text) if text else None for text in (config.check, config.captures))
     request = requests.Request(config.name, config.description, [*map(Path, config.documents)], check, None, captures)
-    version = requests.run_request(path := workspace_path(None), request, [], context.log.info, context.run.run_id)
+    with runs.explaining_errors(context.run):
+        version = requests.run_request(path := workspace_path(None), request, [], context.log.info, context.run.run_id)
     kept, page = version["trail"][version["best"]], f"compiled/{request.name}/{version['version']}"
     shown: dict[str, Any] = {
         "version": f"{version['name']}@v{version['version']}",
@@ -59,7 +61,7 @@ def write_and_check(context: dg.OpExecutionContext, config: Compilation) -> None
 
 @dg.op
 def promote_version(context: dg.OpExecutionContext, config: Promotion) -> None:
-    with open_workspace(None) as workspace:
+    with runs.explaining_errors(context.run), open_workspace(None) as workspace:
         context.add_output_metadata(
             decisions.promote(workspace, config.ref, force=config.force, reason=config.reason, via=_VIA)
         )
@@ -67,7 +69,7 @@ def promote_version(context: dg.OpExecutionContext, config: Promotion) -> None:
 
 @dg.op
 def restore_champion(context: dg.OpExecutionContext, config: Rollback) -> None:
-    with open_workspace(None) as workspace:
+    with runs.explaining_errors(context.run), open_workspace(None) as workspace:
         context.add_output_metadata(decisions.roll_back(workspace, config.name, config.reason, via=_VIA))
 
 

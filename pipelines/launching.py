@@ -1,28 +1,39 @@
-"""Running a job in this process, recorded in the workspace's Dagster instance."""
+"""Executes a job in this process, and records the run in the workspace's Dagster instance."""
 
+import uuid
 from collections.abc import Sequence
+from functools import cache
 
 import dagster as dg
 
+from pipelines import runs
+from pipelines.assets import pending_assets
 from pipelines.definitions import defs
-from pipelines.resources import CYCLE_TAG, CycleRun, close_dead_runs
+from pipelines.resources import CycleRun
 from prowl.operations import dagster_home
 from prowl.stages.runtime import Runtime
 
-_FROM_CLI = {"prowl/launched_by": "prowl run"}
-
 
 def execute(job: str, runtime: Runtime, cycle: int, stages: Sequence[str] | None = None) -> None:
-    definition = defs.resolve_job_def(job)
-    if stages:
-        definition = definition.get_subset(asset_selection={dg.AssetKey(each) for each in stages})
-    with dg.DagsterInstance.from_config(str(dagster_home.prepare(runtime.workspace.path))) as instance:
-        close_dead_runs(instance, "")
+    """Executes the job, or only the given stages of it. A cycle leaves out what it has materialised already."""
+    workspace, run_id = runtime.workspace, str(uuid.uuid4())
+    with dg.DagsterInstance.from_config(str(dagster_home.prepare(workspace.path))) as instance:
+        runs.close_dead_runs(instance, run_id, workspace.path)
+        selected = frozenset(map(dg.AssetKey, stages or ()))
+        if job == "cycle":
+            pending = frozenset(pending_assets(instance, workspace, cycle))
+            if not (selected := pending & (selected or pending)):
+                return
+        tags = {runs.LAUNCHER_TAG: "prowl run", runs.CYCLE_TAG: str(cycle)} | runs.process_tags(workspace.path, run_id)
         try:
-            definition.execute_in_process(
-                instance=instance,
-                resources={"settings": CycleRun(runtime, cycle)},
-                tags=_FROM_CLI | {CYCLE_TAG: str(cycle)},
+            _definition(job, selected).execute_in_process(
+                instance=instance, resources={"settings": CycleRun(runtime, cycle)}, tags=tags, run_id=run_id
             )
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
+
+
+@cache
+def _definition(job: str, selected: frozenset[dg.AssetKey]) -> dg.JobDefinition:
+    definition = defs.resolve_job_def(job)
+    return definition.get_subset(asset_selection=selected) if selected else definition

@@ -1,7 +1,6 @@
-"""A stage's result as Dagster metadata and check results. Dagster plots each number across cycles."""
+"""Turns a stage's result into Dagster metadata. Dagster plots each number across cycles."""
 
 import base64
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -13,63 +12,69 @@ from prowl.workspace import Workspace, ledger
 if TYPE_CHECKING:
     from prowl.workspace.episode_log import EpisodeLog
 
-CHECKS = {
-    "beats_no_change": "The base model is better than predicting that nothing changes.",
-    "beats_random": "The base agents beat random play in the reference or, without one, in imagination.",
-    "not_thrashing": "The adversary, if it played, stayed near ordinary play or gained regret by leaving it.",
-    "not_regressed": "The new model isn't worse on validation episodes than the one that it replaces in self-play.",
-    "better_overall": "The world model has less regret than the champion on validation episodes.",
-    "keeps_captures": "On ordinary captures the world model is within the margin of the champion.",
-    "keeps_pinned": "On no pinned failure is the world model both wrong and worse than the champion.",
-    "holds_against_fixed": "In a competitive world, the agents do no worse than the champion against fixed opponents.",
-    "beats_champion": "The agents beat the champion in paired play: in the reference or, without one, in imagination.",
-    "beats_baseline": "The agents beat policies.baseline in paired play in the reference.",
-    "sharp_enough": "The renderer passes its promotion rules. The first must beat repeating the last frame.",
-}
+_GROUPS = (
+    *("real_return", "imagined_return", "baseline_return", "infos"),
+    *("by_finder", "adversary", "reports", "verdicts", "outcomes"),
+)
 _WORST_SHOWN = 10
 
 
 def of_result(
-    workspace: Workspace, asset: str, cycle: int, result: Document, log: "EpisodeLog | None" = None
+    workspace: Workspace, asset: str, cycle: int, result: Document, log: "EpisodeLog | None" = None, *, with_picture: bool = True
 ) -> dict[str, Any]:
-    shown: dict[str, Any] = {"cycle": cycle, "real_steps_spent": ledger.spent(workspace)}
-    for key, value in result.items():
-        if key in (
-            "real_return",
-            "imagined_return",
-            "baseline_return",
-            "by_finder",
-            "adversary",
-            "reports",
-            "infos",
-            "verdicts",
-            "outcomes",
-        ):
-            shown |= {f"{key}/{name}": each for name, each in (value or {}).items() if each is not None}
-        elif key == "curves":
-            shown |= {f"{name}/{kind}": points[-1] for kind, curve in value.items() for name, points in curve.items()}
-        elif key == "losses":
-            shown["loss"] = value[-1]
-        elif key in ("buffer", "recorded"):
-            shown[key] = workspace.store.uri(value)
-        elif isinstance(value, int | float | str):
-            shown[key] = value
-    console, page = dagster_home.console_url(workspace.path), ""
+    """Returns the metadata of a stage's first materialisation in a cycle."""
+    spent = sum(row.steps for row in ledger.entries(workspace) if row.cycle <= cycle and row.purpose != ledger.TEST)
+    shown = {"cycle": cycle, "real_steps_spent": spent, **_figures(workspace, result)}
     if "failure_set" in result:
-        shown |= _worst_failures(workspace, result["failure_set"], console)
-        shown |= _patterns(workspace, result["failure_set"], console, log)
+        shown |= _worst_failures(workspace, result["failure_set"], with_picture)
+        shown |= _patterns(workspace, result["failure_set"], log)
+    return shown | {"console": _console_link(workspace, asset, cycle, result)}
+
+
+def of_repeat(workspace: Workspace, asset: str, cycle: int, result: Document) -> dict[str, Any]:
+    """Returns the metadata of a stage that an earlier run finished. Its figures are in a form that isn't plotted."""
+    return {
+        "note": f"An earlier run finished this stage of {f'cycle {cycle}' if cycle else 'the base'}.",
+        "result": dg.MetadataValue.json(_figures(workspace, result)),
+        "console": _console_link(workspace, asset, cycle, result),
+    }
+
+
+def _figures(workspace: Workspace, result: Document) -> dict[str, Any]:
+    figures: dict[str, Any] = {}
+    for key, value in result.items():
+        if not value and not isinstance(value, int | float):
+            continue
+        if key in _GROUPS:
+            figures |= {f"{key}/{name}": figure for name, figure in value.items() if figure is not None}
+        elif key == "curves":
+            for kind, curves in value.items():
+                figures |= {f"{name}/{kind}": points[-1] for name, points in curves.items() if points}
+        elif key == "losses":
+            figures["loss"] = value[-1]
+        elif key in ("buffer", "recorded"):
+            figures[key] = workspace.store.uri(value)
+        elif isinstance(value, int | float | str):
+            figures[key] = value
+    return figures
+
+
+def _console_link(workspace: Workspace, asset: str, cycle: int, result: Document) -> dg.UrlMetadataValue:
+    page = ""
+    if "failure_set" in result:
         page = f"failures?cycle={cycle}"
     elif "version" in result:
         page = f"models/{asset.removeprefix('base_')}/{result['version']}"
     elif asset in ("evaluation", "promotion"):
         page = "models"
-    return shown | {"console": dg.MetadataValue.url(f"{console}/#/{page}")}
+    return dg.MetadataValue.url(f"{dagster_home.console_url(workspace.path)}/#/{page}")
 
 
-def _patterns(workspace: Workspace, set_id: int, console: str, log: "EpisodeLog | None") -> dict[str, Any]:
+def _patterns(workspace: Workspace, set_id: int, log: "EpisodeLog | None") -> dict[str, Any]:
     from prowl.operations.explaining import explain
 
     report = explain(workspace, set_id, later_versions=False, log=log)
+    console = dagster_home.console_url(workspace.path)
     changes = report["changes"]["lines"] if report.get("changes") else []
     shown = {
         "explanation": " ".join([*changes, report["summary"]]),
@@ -81,60 +86,27 @@ def _patterns(workspace: Workspace, set_id: int, console: str, log: "EpisodeLog 
     return shown | ({"patterns": dg.MetadataValue.table(rows)} if rows else {})
 
 
-def _worst_failures(workspace: Workspace, set_id: int, console: str) -> dict[str, Any]:
+def _worst_failures(workspace: Workspace, set_id: int, with_picture: bool) -> dict[str, Any]:
+    found = failure_sets.show(workspace, set_id)
+    shown: dict[str, Any] = {"uri": found["uri"]}
+    if worst := found["failures"][:_WORST_SHOWN]:
+        shown["worst_failures"] = dg.MetadataValue.table([*map(dg.TableRecord, map(failure_sets.summary_row, worst))])
+        link = (
+            f"[Replay it in the console]({dagster_home.console_url(workspace.path)}/#/failures/{worst[0]['episode']})"
+        )
+        shown["worst_failure"] = dg.MetadataValue.md(
+            f"{_picture(workspace, found)}\n\n{link}" if with_picture else link
+        )
+    return shown
+
+
+def _picture(workspace: Workspace, found: Document) -> str:
+    """Draws the set's worst failure where it diverges, as a Markdown image."""
     from prowl.operations.pictures.side_by_side import SideBySide
     from world_model.spec import WorldSpec
 
-    found = failure_sets.show(workspace, set_id)
-    if not found["failures"]:
-        return {"uri": found["uri"]}
     worst, (real, predicted) = found["failures"][0], failure_sets.episode_pairs(workspace, found)[0]
-    picture = SideBySide(
-        workspace.world_name, WorldSpec.from_json(found["spec"]), real, predicted, found["world_model"]
-    )
-    png = picture.png(
-        worst["diverged_at"] - 1, f"Episode {worst['episode']}, step {worst['diverged_at']}: {worst['kind']}"
-    )
-    link = f"[Replay it in the console]({console}/#/failures/{worst['episode']})"
-    return {
-        "uri": found["uri"],
-        "worst_failures": dg.MetadataValue.table(
-            [dg.TableRecord(failure_sets.summary_row(each)) for each in found["failures"][:_WORST_SHOWN]]
-        ),
-        "worst_failure": dg.MetadataValue.md(
-            f"![The worst failure](data:image/png;base64,{base64.b64encode(png).decode()})\n\n{link}"
-        ),
-    }
-
-
-def check_results(result: Document, names: Sequence[str]) -> list[dg.AssetCheckResult]:
-    """A failed check warns and doesn't block: the registry enforces the rules, and training goes on."""
-    findings = {
-        each["rule"].removesuffix("_in_imagination"): each
-        for key in ("world_model_findings", "agents_findings")
-        for each in result.get(key, ())
-    }
-    for name in ("beats_random", "beats_champion") if result.get("skipped") else ():
-        findings[name] = {"verdict": "passed", "note": f"skipped: {result['skipped']}"}
-    findings.setdefault("beats_baseline", {"verdict": "passed", "note": "policies.baseline isn't set"})
-    findings.setdefault("holds_against_fixed", {"verdict": "passed", "note": "the world has one team"})
-    for name in ("beats_no_change", "beats_random", "keeps_captures"):
-        findings.setdefault(name, {"verdict": "passed", "note": "a fork inherits its base"})
-    findings.setdefault("keeps_pinned", {"verdict": "passed", "note": "no failure is pinned"})
-    thrashing = (result.get("adversary") or {}).get("thrashing")
-    advice = {"note": "raise adversary.kl_weight"} if thrashing else {}
-    findings["not_thrashing"] = {"verdict": "failed" if thrashing else "passed", **advice}
-    if "renderer_findings" in result:
-        verdicts = {each["rule"]: each["verdict"] for each in result["renderer_findings"]}
-        findings["sharp_enough"] = {"verdict": min(verdicts.values()), **verdicts}  # the worst sorts first
-    findings["not_regressed"] = {"verdict": "failed" if result.get("regressed") else "passed"}
-    return [
-        dg.AssetCheckResult(
-            check_name=name,
-            passed=findings[name]["verdict"] == "passed",
-            severity=dg.AssetCheckSeverity.WARN,
-            description=findings[name].get("note") or f"{findings[name].get('rule', name)} {findings[name]['verdict']}",
-            metadata={key: value for key, value in findings[name].items() if isinstance(value, int | float | str)},
-        )
-        for name in names
-    ]
+    spec, step = WorldSpec.from_json(found["spec"]), worst["diverged_at"]
+    picture = SideBySide(workspace.world_name, spec, real, predicted, found["world_model"])
+    png = picture.png(step - 1, f"Episode {worst['episode']}, step {step}: {worst['kind']}")
+    return f"![The worst failure](data:image/png;base64,{base64.b64encode(png).decode()})"

@@ -1,68 +1,81 @@
-"""The runtime that a run's assets share."""
+"""The assets of a run share one runtime, which holds the workspace."""
 
+import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from infra.errors import Interrupted, Unavailable
-from pipelines import launchpad
-from prowl.paths import workspace_path
+from infra.errors import Busy
+from pipelines import launchpad, runs
+from prowl.paths import make_folder, workspace_path
+from prowl.stages import order
 from prowl.workspace import cycles, preparing
 
 if TYPE_CHECKING:
     from prowl.stages.runtime import Runtime
 
-
-CYCLE_TAG, OUTAGE_TAG = "prowl/cycle", "prowl/outage"
-STARTUP_S = 600  # a run that has reached no stage by then is dead
-_LOCKING_JOBS = ("cycle", "render", "report")
+_POLL_S = 0.5
 
 
 @dataclass(frozen=True)
 class CycleRun:
+    """The assets get the runtime, and the number of the cycle that their run works on."""
+
     runtime: "Runtime"
     cycle: int
 
 
-def close_dead_runs(instance: dg.DagsterInstance, own_id: str) -> None:
-    """A run gets its cycle tag under the workspace's lock. The caller has that, so any other such run is dead.
-
-    Each would otherwise hold one of the run queue's slots for ever.
-    """
-    status = dg.DagsterRunStatus
-    for record in instance.get_run_records(
-        dg.RunsFilter(statuses=[status.NOT_STARTED, status.STARTED, status.CANCELING])
-    ):
-        run = record.dagster_run
-        stillborn = run.job_name in _LOCKING_JOBS and time.time() - (record.start_time or time.time()) > STARTUP_S
-        if (CYCLE_TAG in run.tags or stillborn) and run.run_id != own_id:
-            instance.report_run_failed(run, "Its process ended before it finished.")
-
-
-@contextmanager
-def noting_outages(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    """Tags a run that failed through no fault of the settings, the reference or the data."""
-    try:
-        yield
-    except (Unavailable, Interrupted):
-        instance.add_run_tags(run_id, {OUTAGE_TAG: "true"})
-        raise
-
-
 @dg.resource(
-    config_schema=launchpad.schema(),
+    config_schema=launchpad.schema(empty_sections=True),
     description="Changes to the workspace's settings. As with `prowl run`, the workspace remembers them.",
 )
 def settings(context: dg.InitResourceContext) -> Iterator[CycleRun]:
-    """Holds the lock of the workspace in PROWL_WORKSPACE, and works on its open or next cycle."""
-    from prowl.stages.runtime import open_runtime
+    """Waits for the workspace in PROWL_WORKSPACE, holds it, and works on its open or next cycle."""
+    path, instance, run, log = workspace_path(None), context.instance, context.run, context.log
+    assert instance and run and log
+    with runs.explaining_errors(run), runs.noting_outages(instance, run.run_id):
+        make_folder(path)
+        inherited = {runs.OUTAGE_TAG: "false"} if runs.OUTAGE_TAG in run.tags else {}
+        instance.add_run_tags(run.run_id, runs.process_tags(path, run.run_id) | inherited)
+        preset, changes = launchpad.read(context.resource_config or {})
+        preparing.choose(path, preset, changes)  # A bad setting is refused before the wait.
 
-    path = workspace_path(None)
-    assert context.log and context.instance and context.run
-    choices = preparing.choose(path, *launchpad.read(context.resource_config or {}))
-    with noting_outages(context.instance, context.run.run_id), open_runtime(path, choices, context.log.info) as runtime:
-        yield CycleRun(runtime, cycles.next_id(runtime.workspace))
+        from prowl.stages.runtime import open_runtime
+
+        with (
+            _locked_in_turn(path, log),
+            open_runtime(path, preparing.choose(path, preset, changes), log.info) as runtime,
+        ):
+            runs.close_dead_runs(instance, run.run_id, path)
+            yield CycleRun(runtime, _cycle_of(run, cycles.next_id(runtime.workspace)))
+
+
+@contextmanager
+def _locked_in_turn(path: Path, log: logging.Logger) -> Iterator[None]:
+    with ExitStack() as stack:
+        told = False
+        while True:
+            try:
+                stack.enter_context(preparing.locked(path))
+                break
+            except Busy as busy:
+                if not told:
+                    log.info(f"{busy} This run waits for its turn.")
+                told = True
+                time.sleep(_POLL_S)
+        yield
+
+
+def _cycle_of(run: dg.DagsterRun, next_id: int) -> int:
+    """A run that is meant for one cycle keeps to it, and has nothing to do if another run has finished that."""
+    if runs.CYCLE_TAG not in run.tags:
+        meant = run.tags.get(runs.REQUESTED_TAG, "")
+    else:  # It has its tags from an earlier run.
+        steps = run.step_keys_to_execute
+        meant = run.tags[runs.CYCLE_TAG] if steps and order.CYCLE[0].name not in steps and run.parent_run_id else ""
+    return min(int(meant), next_id) if meant.isdecimal() and int(meant) else next_id

@@ -137,7 +137,8 @@ class PromotionConfig:
 
 @dataclass
 class AutomationConfig:
-    cron: str = setting("0 * * * *", "When the Dagster schedule starts a cycle: five cron fields, in UTC.")
+    cron: str = setting("0 * * * *", "When the Dagster schedule starts a cycle: five cron fields.")
+    timezone: str = setting("UTC", "The time zone of automation.cron, such as Europe/Berlin.")
     patience: int = setting(
         5, "Automation stops after this many cycles in which nothing passed the promotion rules.", 1, 100_000
     )

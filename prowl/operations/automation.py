@@ -27,6 +27,15 @@ def reason_to_wait(path: Path, for_captures: bool = False) -> str | None:
         return f"Waiting for a server. {outage}"
 
 
+def next_cycle(path: Path) -> tuple[int, bool]:
+    """Returns the registry's open or next cycle, and whether that has begun. The first begins with the base."""
+    if Record.read(path) is None:
+        return 1, True
+    with open_workspace(path) as workspace:
+        number = cycles.next_id(workspace)
+        return number, number == 1 or len(cycles.all_cycles(workspace)) == number
+
+
 def _reason_in(path: Path, for_captures: bool) -> str | None:
     with open_workspace(path) as workspace:
         if not (fresh := inbox.untrained(workspace)) and for_captures:
@@ -37,7 +46,7 @@ def _reason_in(path: Path, for_captures: bool) -> str | None:
             require_answer(address)
         config, number = workspace.plain_config, cycles.next_id(workspace)
         if len(cycles.all_cycles(workspace)) == number:
-            return None  # an open cycle is always worth finishing
+            return None  # An open cycle is always worth finishing.
         try:
             budget.allowances(config, number, ledger.spent(workspace))
         except BudgetSpent as spent:

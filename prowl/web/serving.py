@@ -1,35 +1,34 @@
-"""`prowl up`: the Dagster UI and daemon, the console and the workspace's MinIO."""
+"""`prowl up` serves the Dagster UI and daemon, the console and the workspace's MinIO."""
 
-import fcntl
 import os
 import secrets
 import socket
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from infra import services
 from infra.conda import find_program
-from infra.locks import exclusive, open_lock
+from infra.locks import exclusive
 from infra.minio_server import local_minio
 from infra.ports import LOOPBACK
 from prowl import paths
 from prowl.errors import ProwlError
-from prowl.imports import ROOT
 from prowl.operations import dagster_home
+from prowl.web import dagster_services
 from prowl.web.console.guard import is_loopback
 from prowl.workspace import Record
 
 TOKEN_VARIABLE = "PROWL_CONSOLE_TOKEN"
-HOST_VARIABLE = "PROWL_PUBLIC_HOST"  # for links to a server that listens everywhere
+HOST_VARIABLE = "PROWL_PUBLIC_HOST"  # This names a server that listens everywhere, in links.
 _EVERYWHERE = ("0.0.0.0", "::")
 
 
 @dataclass(frozen=True)
 class Served:
+    """`dagster` is the web server's process, which ends if any part of Dagster does."""
+
     addresses: dict[str, str]
     dagster: subprocess.Popen[bytes]
     log: Path
@@ -50,43 +49,20 @@ def serve(path: Path, port: int, console_host: str, console_port: int, host: str
         if record.store == "minio" if record else find_program("minio"):
             addresses["MinIO (S3)"] = stack.enter_context(local_minio(path / "minio")).endpoint
         dagster_home.remember_console(path, console_url)
-        dagster = stack.enter_context(_dagster(path, home, host, port, log))
 
         from prowl.web.console.app import create_app, serving
 
         token, fragment = token_for(console_host)
         addresses["Console"] += f"/{fragment}" if fragment else ""
-        stack.enter_context(
-            serving(create_app(path, stack.enter_context(ExitStack()), token, addresses["Dagster UI"]), listener)
-        )
-        own = url_of(LOOPBACK if host in _EVERYWHERE else host, port)
-        services.wait_until_ready("Dagster", f"{own}/server_info", dagster, log, timeout_s=180)
+        app = create_app(path, stack.enter_context(ExitStack()), token, addresses["Dagster UI"])
+        stack.enter_context(serving(app, listener))
+        own_url = url_of(LOOPBACK if host in _EVERYWHERE else host, port)
+        dagster = stack.enter_context(dagster_services.running(path, home, host, port, own_url, log))
         yield Served(addresses, dagster, log)
 
 
-@contextmanager
-def _dagster(path: Path, home: Path, host: str, port: int, log: Path) -> Iterator[subprocess.Popen[bytes]]:
-    env = os.environ | {
-        "DAGSTER_HOME": str(home),
-        paths.ENVIRONMENT_VARIABLE: str(path),
-        paths.CODE_VARIABLE: str(Path.cwd()),
-    }
-    env["PYTHONPATH"] = os.pathsep.join(
-        os.path.abspath(each) for each in env.get("PYTHONPATH", "").split(os.pathsep) if each
-    )
-    command = [sys.executable, "-m", "dagster", "dev", "--host", host, "--port", str(port)]
-    command += ["--module-name", "pipelines.definitions", "--working-directory", str(ROOT)]
-    with open_lock(home / "users.lock", fcntl.LOCK_SH) as needed:
-        process = services.start_supervised(command, home / "users.lock", log, env)
-        try:
-            yield process
-        finally:
-            needed.close()
-            process.wait()
-
-
 def token_for(host: str, variable: str = TOKEN_VARIABLE) -> tuple[str | None, str]:
-    """The token, and the fragment of a link that carries it. The user's own token is never printed."""
+    """Returns the token, and the fragment of a link that carries it. The user's own token is never printed."""
     if (token := os.environ.get(variable) or None) or is_loopback(host):
         return token, ""
     token = secrets.token_urlsafe(24)

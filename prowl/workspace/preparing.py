@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from zoneinfo import available_timezones
 
 from infra.conda import find_program
 from infra.errors import Damaged
@@ -40,6 +41,8 @@ def choose(path: Path, preset: str | None, *layers: Settings) -> Choices:
     config = choices.resolve()
     if config.automation.cron != AutomationConfig().cron:
         _require_cron(config.automation.cron)
+    if (zone := config.automation.timezone) != AutomationConfig().timezone and zone not in available_timezones():
+        raise ConfigError(f"automation.timezone must name a time zone such as Europe/Berlin, and {zone!r} doesn't.")
     if record:
         refuse_changes(record.choices.resolve(), config, record.store, has_begun(record.settings))
         if config.registry.url:  # A run reads the registry at the saved URL, which has no password.

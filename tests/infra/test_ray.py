@@ -10,6 +10,9 @@ import psutil
 import pytest
 from harness import REPOSITORY, survivors, wait_for
 
+from infra import ray_cluster
+from infra.errors import Interrupted
+
 # Python runs this in each of Ray's processes. It writes down any other host that one asks for, and stops the call.
 LOOPBACK_ONLY = """
 import os, socket, sys
@@ -91,3 +94,14 @@ def test_what_was_started_just_before_a_kill_is_ended():
         started = psutil.Process(int(pid))
         owner.kill()
     wait_for(lambda: not survivors([started]) and not os.path.exists(folder), 30)
+
+
+def test_a_slow_start_is_an_outage(monkeypatch):
+    def time_out(**options):
+        raise Exception("The current node timed out during startup.")
+
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("ray.init", time_out)
+    monkeypatch.setattr("ray.shutdown", lambda: None)  # Other tests may share this process's Ray.
+    with pytest.raises(Interrupted, match="too slow to start"), ray_cluster.connected(None):
+        pass

@@ -27,7 +27,11 @@ def test_a_cli_run_is_recorded_in_the_workspaces_instance(smoke):
         assert len(mined["worst_failures"].records) == min(10, mined["failures"].value)
         assert "data:image/png" in mined["worst_failure"].md_str and mined["console"].url.endswith("cycle=1")
         checks = instance.all_logs(cycle.run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION)
-        assert len(checks) == 10
+        ran = {check.dagster_event.event_specific_data.check_name for check in checks}
+        assert ran == {
+            *("beats_no_change", "beats_random", "not_regressed", "better_overall"),
+            *("keeps_captures", "beats_champion", "holds_against_fixed"),
+        }
 
 
 def test_the_launchpad_describes_every_setting_and_reads_exponents():

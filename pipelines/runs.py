@@ -1,0 +1,123 @@
+"""Tags each Dagster run with its workspace, cycle and process, and tells a live run from one that was killed."""
+
+import fcntl
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import IO
+
+import dagster as dg
+
+from infra.errors import Interrupted, Unavailable
+from infra.locks import is_held, open_lock
+from prowl.errors import EXPECTED
+from prowl.paths import workspace_path
+
+CYCLE_TAG = "prowl/cycle"  # The run has worked on this cycle.
+REQUESTED_TAG = "prowl/requested_cycle"  # A sensor or the schedule asked for this cycle.
+LAUNCHER_TAG = "prowl/launched_by"
+OUTAGE_TAG = "prowl/outage"
+WORKSPACE_TAG = "prowl/workspace"
+PROCESS_TAG = "prowl/process"  # This names the run too, because a re-execution inherits every tag.
+STARTUP_S = 600  # A run that hasn't named its process by then is dead.
+CYCLE_JOBS = ("cycle", "__ASSET_JOB")  # Dagster uses the second when assets are materialised outside a job.
+_LOCKING_JOBS = (*CYCLE_JOBS, "render", "report")
+_Status = dg.DagsterRunStatus
+_UNFINISHED = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
+
+
+def process_tags(path: Path, run_id: str) -> dict[str, str]:
+    """Returns the tags which say that this process is executing the run."""
+    return {WORKSPACE_TAG: str(path), PROCESS_TAG: f"{run_id[:8]}/{Path(_process_lock(path).name).name}"}
+
+
+def belongs_to(path: Path, run: dg.DagsterRun, instance: dg.DagsterInstance) -> bool:
+    """Workspaces may share a Dagster instance. A workspace's own instance holds only its runs, wherever it is moved."""
+    return run.tags.get(WORKSPACE_TAG, str(path)) == str(path) or _is_own_instance(path, instance)
+
+
+def unfinished_runs(instance: dg.DagsterInstance, path: Path) -> list[dg.RunRecord]:
+    """Returns the runs that hold the workspace, wait for it, or were killed before Dagster could record their end."""
+    return [
+        record
+        for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED))
+        if record.dagster_run.job_name in _LOCKING_JOBS and belongs_to(path, record.dagster_run, instance)
+    ]
+
+
+def is_alive(path: Path, record: dg.RunRecord) -> bool:
+    """Says whether an unfinished run still has a process, or may yet get one."""
+    run = record.dagster_run
+    if lock_name := _lock_name(run):
+        return is_held(_locks_folder(path) / lock_name)
+    if CYCLE_TAG in run.tags and PROCESS_TAG not in run.tags and not run.parent_run_id:
+        return False  # It is from a release that didn't tag processes.
+    since = record.start_time or record.update_timestamp.timestamp()
+    return run.status == _Status.QUEUED or time.time() - since < STARTUP_S
+
+
+def close_dead_runs(instance: dg.DagsterInstance, own_id: str, path: Path | None = None) -> None:
+    """Records the end of the workspace's killed runs, each of which would hold a slot of the run queue for ever."""
+    path = workspace_path(path)
+    for record in unfinished_runs(instance, path):
+        run = record.dagster_run
+        known_as_ours = WORKSPACE_TAG in run.tags or _is_own_instance(path, instance)
+        if run.run_id == own_id or not known_as_ours or is_alive(path, record):
+            continue
+        if (now := instance.get_run_by_id(run.run_id)) and now.status == _Status.CANCELING:
+            instance.report_run_canceled(run)
+        elif now and not now.is_finished:
+            instance.add_run_tags(run.run_id, {OUTAGE_TAG: "true"})
+            instance.report_run_failed(run, "Its process ended before it finished.")
+    for lock in _locks_folder(path).glob("*"):
+        with suppress(FileNotFoundError):
+            if time.time() - lock.stat().st_mtime > STARTUP_S and not is_held(lock):
+                lock.unlink()
+
+
+@contextmanager
+def noting_outages(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    """Tags a run that stopped through no fault of the settings, the reference or the data."""
+    try:
+        yield
+    except (Unavailable, Interrupted, dg.DagsterExecutionInterruptedError):
+        instance.add_run_tags(run_id, {OUTAGE_TAG: "true"})
+        raise
+
+
+@contextmanager
+def explaining_errors(run: dg.DagsterRun) -> Iterator[None]:
+    """Ends a run that the UI launched with the message of an expected error, and no stack trace.
+
+    A program that executes a job in its own process gets the error itself.
+    """
+    try:
+        yield
+    except EXPECTED as error:
+        if not run.remote_job_origin:
+            raise
+        sys.tracebacklimit = 0  # The run has this process to itself.
+        raise dg.Failure(" ".join([str(error), *getattr(error, "__notes__", ())])) from None
+
+
+@cache
+def _process_lock(path: Path) -> IO[str]:
+    """Takes a lock that lasts as long as this process, and so outlasts the last event of each of its runs."""
+    return open_lock(_locks_folder(path) / uuid.uuid4().hex[:12], fcntl.LOCK_EX)
+
+
+def _lock_name(run: dg.DagsterRun) -> str | None:
+    owner, _, name = run.tags.get(PROCESS_TAG, "").partition("/")
+    return name if owner == run.run_id[:8] and name.isalnum() else None
+
+
+def _locks_folder(path: Path) -> Path:
+    return path / "dagster" / "processes"
+
+
+def _is_own_instance(path: Path, instance: dg.DagsterInstance) -> bool:
+    return Path(instance.root_directory).resolve() == (path / "dagster").resolve()
