@@ -12,25 +12,37 @@ from pipelines.definitions import defs
 from pipelines.resources import CycleRun
 from prowl.operations import dagster_home
 from prowl.stages.runtime import Runtime
+from prowl.workspace import Workspace
+
+_INSTANCES: dict[Workspace, dg.DagsterInstance] = {}
 
 
 def execute(job: str, runtime: Runtime, cycle: int, stages: Sequence[str] | None = None) -> None:
     """Executes the job, or only the given stages of it. A cycle leaves out what it has materialised already."""
     workspace, run_id = runtime.workspace, str(uuid.uuid4())
-    with dg.DagsterInstance.from_config(str(dagster_home.prepare(workspace.path))) as instance:
-        runs.close_dead_runs(instance, run_id, workspace.path)
-        selected = frozenset(map(dg.AssetKey, stages or ()))
-        if job == "cycle":
-            pending = frozenset(pending_assets(instance, workspace, cycle))
-            if not (selected := pending & (selected or pending)):
-                return
-        tags = {runs.LAUNCHER_TAG: "prowl run", runs.CYCLE_TAG: str(cycle)} | runs.process_tags(workspace.path, run_id)
-        try:
-            _definition(job, selected).execute_in_process(
-                instance=instance, resources={"settings": CycleRun(runtime, cycle)}, tags=tags, run_id=run_id
-            )
-        except dg.DagsterExecutionInterruptedError:
-            raise KeyboardInterrupt from None
+    instance = _instance_of(workspace)
+    runs.close_dead_runs(instance, run_id, workspace.path)
+    selected = frozenset(map(dg.AssetKey, stages or ()))
+    if job == "cycle":
+        pending = frozenset(pending_assets(instance, workspace, cycle))
+        if not (selected := pending & (selected or pending)):
+            return
+    tags = {runs.LAUNCHER_TAG: "prowl run", runs.CYCLE_TAG: str(cycle)} | runs.process_tags(workspace.path, run_id)
+    try:
+        _definition(job, selected).execute_in_process(
+            instance=instance, resources={"settings": CycleRun(runtime, cycle)}, tags=tags, run_id=run_id
+        )
+    except dg.DagsterExecutionInterruptedError:
+        raise KeyboardInterrupt from None
+
+
+def _instance_of(workspace: Workspace) -> dg.DagsterInstance:
+    """Opening an instance is slow, so it stays open for as long as the workspace does."""
+    if workspace not in _INSTANCES:
+        home = dagster_home.prepare(workspace.path)
+        _INSTANCES[workspace] = workspace.stack.enter_context(dg.DagsterInstance.from_config(str(home)))
+        workspace.stack.callback(_INSTANCES.pop, workspace)
+    return _INSTANCES[workspace]
 
 
 @cache

@@ -37,8 +37,9 @@ def aliased(tx: Transaction, name: str, alias: str) -> int | None:
 
 def ancestry(tx: Transaction, name: str, alias: str) -> set[int]:
     """Returns the version that has the alias, and every version that it was trained from."""
-    query = sql.select(Version.version, Version.lineage["parent"].as_integer())
-    parents = dict(tx.session.execute(query.filter_by(workspace=tx.workspace, name=name)).all())
+    query = sql.select(Version.version, Version.lineage["parent"].as_integer().label("parent"))
+    rows = tx.session.execute(query.filter_by(workspace=tx.workspace, name=name))
+    parents = {row.version: row.parent for row in rows}
     found, number = set(), aliased(tx, name, alias)
     while number and number not in found:
         found.add(number)

@@ -90,6 +90,7 @@ def test_a_broken_pin_is_named(page, address, workspace):
     expect(page.get_by_text("keeps_pinned failed on")).to_contain_text(f"episode {case['episode']}")
 
 
+@pytest.mark.slow
 def test_no_page_is_wider_than_a_phone(page, address, episodes):
     page.set_viewport_size({"width": 360, "height": 740})
     for path in ("", "failures", f"failures/{episodes[0]}", "models", "models/agents/2", "play"):

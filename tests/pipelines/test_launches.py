@@ -30,6 +30,10 @@ def with_settings(**settings):
     return {"resources": {"settings": {"config": settings}}}
 
 
+def add_run(instance, **fields):
+    return instance.add_run(dg.DagsterRun(job_name="cycle", **fields))
+
+
 def tick(instance):
     return on_schedule(dg.build_schedule_context(instance))
 
@@ -64,10 +68,10 @@ def test_a_cancel_pauses_automation_and_a_re_execution_is_not_taken_for_killed(i
     with open_workspace(smoke_copy) as workspace:
         cycles.claim(workspace, 2)
     tags = {runs.CYCLE_TAG: "2", runs.PROCESS_TAG: "earlier/gone"}
-    first = instance.create_run_for_job(cycle_job(), status=Status.CANCELED, tags=tags)
+    first = add_run(instance, status=Status.CANCELED, tags=tags)
     assert "launch the job cycle by hand" in tick(instance).skip_message
     lineage = {"parent_run_id": first.run_id, "root_run_id": first.run_id}
-    again = instance.create_run_for_job(cycle_job(), status=Status.STARTED, tags=tags, **lineage)
+    again = add_run(instance, status=Status.STARTED, tags=tags, **lineage)
     runs.close_dead_runs(instance, "")
     assert tick(instance).skip_message == "A cycle is about to start."
     assert instance.get_run_by_id(again.run_id).status == Status.STARTED
@@ -75,7 +79,7 @@ def test_a_cancel_pauses_automation_and_a_re_execution_is_not_taken_for_killed(i
 
 def test_only_the_workspaces_own_dead_runs_are_closed(tmp_path):
     with dg.instance_for_test() as shared:
-        ids = [shared.create_run_for_job(cycle_job(), status=Status.STARTED).run_id for _ in range(3)]
+        ids = [add_run(shared, status=Status.STARTED).run_id for _ in range(3)]
         shared.add_run_tags(ids[0], runs.process_tags(tmp_path, ids[0]))
         for run_id, path in ((ids[1], tmp_path), (ids[2], tmp_path / "other")):
             shared.add_run_tags(run_id, {runs.WORKSPACE_TAG: str(path), runs.PROCESS_TAG: f"{run_id[:8]}/gone"})

@@ -23,7 +23,7 @@ class Dagster:
         self.url = url
 
     def ask(self, query, value):
-        time.sleep(0.5)
+        time.sleep(1.5)  # Asking more often would slow the runs.
         body = {"query": query, "variables": {"x": value}}
         answer = httpx.post(f"{self.url}/graphql", json=body, timeout=120, trust_env=False).json()
         assert not answer.get("errors"), answer
