@@ -1,29 +1,20 @@
 """Shows Prowl's settings in Dagster's launchpad, and reads them back."""
 
-import json
 import types
 from collections.abc import Mapping
 from dataclasses import Field
 from typing import Any, get_args, get_origin
 
 import dagster as dg
+import yaml
 
 from prowl.config.layers import FIXED, Choices, has_begun
 from prowl.config.presets import PRESETS
 from prowl.config.reading import FIELDS, Settings, read_values
 
-_HEADER = """\
-# The workspace remembers what you launch with. To change a setting, take away its "#".
-resources:
-  settings:
-    config:"""
 
-
-def schema(*, empty_sections: bool = False) -> dict[str, Any]:
-    """Every field is optional, and what is left out keeps the workspace's value.
-
-    With `empty_sections`, a section may also be named with nothing under it.
-    """
+def schema() -> dict[str, Any]:
+    """Every field is optional, and what is left out keeps the workspace's value."""
     preset = dg.Enum("Preset", [dg.EnumValue(name) for name in PRESETS])
     top: dict[str, Any] = {"preset": dg.Field(preset, is_required=False, description="Sizes and effort.")}
     sections: dict[str, dict[str, dg.Field]] = {}
@@ -33,10 +24,7 @@ def schema(*, empty_sections: bool = False) -> dict[str, Any]:
         bounds = f" A number from {about['low']:,} to {about['high']:,}." if about["low"] is not None else ""
         holder = sections.setdefault(section, {}) if section else top
         holder[name] = dg.Field(_config_type(key, field), is_required=False, description=about["help"] + bounds)
-    return top | {
-        section: dg.Field(dg.Noneable(fields) if empty_sections else fields, is_required=False)
-        for section, fields in sections.items()
-    }
+    return top | {section: dg.Field(fields, is_required=False) for section, fields in sections.items()}
 
 
 def read(values: Mapping[str, Any]) -> tuple[str | None, Settings]:
@@ -45,26 +33,18 @@ def read(values: Mapping[str, Any]) -> tuple[str | None, Settings]:
 
 
 def opening_text(choices: Choices) -> str:
-    """Returns the YAML that the launchpad opens with. It has the value of every setting that can still be changed.
+    """Returns the YAML that the launchpad opens with: the preset, the world, and what else someone has chosen.
 
-    Only what someone has chosen is live. The rest are comments, so that launching saves no default as a choice.
+    Defaults are left out, because launching would save them as choices, and some of them depend on the world.
     """
-    saved = choices.settings or {}
-    begun = has_begun(saved)
-    sections: dict[str, list[str]] = {"": [f"{'' if saved else '# '}preset: {choices.preset}"]}
+    saved, config = choices.settings or {}, dict[str, Any](preset=choices.preset)
     for key, value in choices.shown().items():
-        if begun and key in FIXED and key != "world.name":
-            continue
         section, _, name = key.rpartition(".")
-        chosen = name in (saved.get(section, {}) if section else saved)
-        interpolated = "${" in str(value)  # Dagster would refuse that text in place of a number.
-        line = f"{name}: {json.dumps(value, ensure_ascii=False)}"
-        sections.setdefault(section, []).append(line if chosen and not interpolated else f"# {line}")
-    lines = [_HEADER, *(f"      {line}" for line in sections.pop(""))]
-    # The sections in which something is chosen come first.
-    for section in sorted(sections, key=lambda name: all(line.startswith("#") for line in sections[name])):
-        lines += [f"      {section}:", *(f"        {line}" for line in sections[section])]
-    return "\n".join(lines) + "\n"
+        chosen = name in (saved.get(section, {}) if section else saved) and not (has_begun(saved) and key in FIXED)
+        # Dagster would refuse an interpolation in place of a number.
+        if (chosen or key == "world.name") and "${" not in str(value):
+            (config.setdefault(section, {}) if section else config)[name] = value
+    return yaml.safe_dump({"resources": {"settings": {"config": config}}}, sort_keys=False, allow_unicode=True)
 
 
 def _config_type(key: str, field: Field[Any]) -> Any:

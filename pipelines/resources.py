@@ -31,7 +31,7 @@ class CycleRun:
 
 
 @dg.resource(
-    config_schema=launchpad.schema(empty_sections=True),
+    config_schema=launchpad.schema(),
     description="Changes to the workspace's settings. As with `prowl run`, the workspace remembers them.",
 )
 def settings(context: dg.InitResourceContext) -> Iterator[CycleRun]:

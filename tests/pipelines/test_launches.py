@@ -108,7 +108,8 @@ def test_the_launchpad_opens_with_the_workspaces_values_and_saves_none_of_them(s
         text = launchpad.opening_text(opened)
         given = dg.validate_run_config(cycle_job(), yaml.safe_load(text))["resources"]["settings"]["config"]
         assert opened.updated(*launchpad.read(given)).to_save() == opened.to_save()
-    assert {'mode: "manual"', "# steps: 100"} <= set(map(str.strip, launchpad.opening_text(choices).splitlines()))
+    shown = yaml.safe_load(launchpad.opening_text(choices))["resources"]["settings"]["config"]
+    assert shown == {"preset": "smoke", "world": {"name": "mpe2.simple_tag_v4"}, "promotion": {"mode": "manual"}}
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_the_launchpad_opens_with_the_workspaces_values_and_saves_none_of_them(s
         ({"promotion": {"mode": "manul"}}, "manul"),
         ({"finetune": {"learning_rate": "fast"}}, "must be a number"),
         ({"automation": {"timezone": "Europe/Berlim"}}, "time zone"),
-        ({"budget": {"real_steps": None}, "finetune": {"learning_rate": "1e-4"}, "agents": None}, None),
+        ({"budget": {"real_steps": None}, "finetune": {"learning_rate": "1e-4"}}, None),
     ],
 )
 def test_the_launchpad_refuses_what_a_run_would(settings, refusal, tmp_path, monkeypatch):

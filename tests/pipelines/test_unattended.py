@@ -35,6 +35,15 @@ class Dagster:
         answer = self.ask(f"mutation($x: ExecutionParams!) {{launchRun(executionParams: $x) {LAUNCHED}}}", parameters)
         return answer["run"]["id"] if "run" in answer else answer["__typename"]
 
+    def launchpad(self, **settings):
+        """Returns the text that it opens with, and its errors for these settings."""
+        config = json.dumps(json.dumps({"resources": {"settings": {"config": settings}}}))
+        errors = "... on RunConfigValidationInvalid {errors {message path stack {entries {__typename}}}}"
+        fields = f"... on RunConfigSchema {{rootDefaultYaml isRunConfigValid(runConfigData: {config}) {{{errors}}}}}"
+        query = f"query($x: PipelineSelector!) {{runConfigSchemaOrError(selector: $x) {{{fields}}}}}"
+        answer = self.ask(query, PLACE | {"pipelineName": "cycle"})
+        return answer["rootDefaultYaml"], answer["isRunConfigValid"]["errors"]
+
     def re_execute(self, run_id):
         query = f"mutation($x: ReexecutionParams!) {{launchRunReexecution(reexecutionParams: $x) {LAUNCHED}}}"
         return self.ask(query, {"parentRunId": run_id, "strategy": "FROM_FAILURE"})["run"]["id"]
@@ -112,6 +121,8 @@ def test_ten_cycles_complete_through_a_double_launch_a_refusal_a_cancel_and_a_fa
         assert ui.ending(ui.re_execute(failed)) == "SUCCESS"
 
         wait_for(lambda: completed() >= 10, 900)
+        text, (error,) = ui.launchpad(finetune={"steps": -5})
+        assert "timezone: Europe/Berlin" in text and error["path"][-2:] == ["finetune", "steps"]
         assert ui.schedule() == ["0 2 * * *", "Europe/Berlin"]
         assert sum(run["status"] == "FAILURE" for run in ui.runs().values()) == 2
         assert (ui.points("base_agents"), ui.points("world_model")[:10]) == ([0], list(range(1, 11)))

@@ -43,7 +43,7 @@ class Guard:
 
         refusal = self._refusal(scope) if scope["type"] in ("http", "websocket") else None
         if refusal and scope["type"] == "websocket":
-            return await send({"type": "websocket.close"})  # before the handshake, so it is a 403
+            return await send({"type": "websocket.close"})  # Before the handshake, this is a 403.
         app = JSONResponse({"error": refusal[1]}, refusal[0]) if refusal else self._app
         await app(scope, receive, send_with_headers)
 

@@ -52,7 +52,7 @@ class Connection:
                 task.cancel()
 
     def _wake_sender(self) -> None:
-        with suppress(RuntimeError):  # the server has stopped
+        with suppress(RuntimeError):  # The server has stopped.
             self._loop.call_soon_threadsafe(self._wake.set)
 
     async def _send(self) -> None:
@@ -104,5 +104,5 @@ class Connection:
 
 
 async def refuse(socket: WebSocket, reason: str) -> None:
-    with suppress(RuntimeError, WebSocketDisconnect):  # it has gone already
+    with suppress(RuntimeError, WebSocketDisconnect):  # The client has gone already.
         await socket.close(POLICY, reason.encode()[:_MAX_REASON_BYTES].decode(errors="ignore"))

@@ -24,7 +24,7 @@ class _Message(BaseModel):
 
 class Input(_Message):
     type: Literal["input"]
-    held: Annotated[list[_Count], Field(max_length=16)]  # buttons, in the order pressed
+    held: Annotated[list[_Count], Field(max_length=16)]  # The buttons come in the order pressed.
     serial: _Count
 
 

@@ -9,7 +9,7 @@ MAX_MESSAGE_BYTES, MAX_MESSAGES_PER_S = 1024, 150
 
 @dataclass(frozen=True)
 class PlayOptions:
-    rate: float = 10.0  # ticks a second
+    rate: float = 10.0  # This is in ticks a second.
     round_steps: int | None = None
     agents: str = "agents@champion"
-    diagram: bool = False  # even where there is a renderer
+    diagram: bool = False  # This shows the state even where there is a renderer.

@@ -43,11 +43,11 @@ class Client:
 
     outlet: FrameSink
     slot: int
-    plays: bool  # or else watches that slot
-    key: str  # whoever has it may take over from this connection
+    plays: bool
+    key: str  # Whoever has this may take over from the connection.
     held: list[int] = field(default_factory=list)
-    tapped: list[int] = field(default_factory=list)  # pressed since the last tick, however briefly
-    serial: int = 0  # of its last input
+    tapped: list[int] = field(default_factory=list)  # These were pressed since the last tick, however briefly.
+    serial: int = 0  # This numbers its last input.
 
 
 class Room:
@@ -62,7 +62,7 @@ class Room:
         self._generator.seed()
         self._clients: list[Client] = []
         self._changed, self._playing, self._closed = threading.Condition(), threading.Lock(), False
-        self._ticks: deque[tuple[float, float]] = deque(maxlen=_MEASURED_TICKS)  # when each began, and its seconds
+        self._ticks: deque[tuple[float, float]] = deque(maxlen=_MEASURED_TICKS)  # Each is a start and a duration.
         self._ended: Game | None = None
         self._begin(models)
         self._thread = threading.Thread(target=self._run, name="play", daemon=True)
@@ -156,7 +156,7 @@ class Room:
                 for guest in inputs:
                     guest.tapped = []
             began, period = time.monotonic(), 1 / self.options.rate
-            due = due + period if began - due < period else began + period  # it never hurries to make up lost ticks
+            due = due + period if began - due < period else began + period  # Lost ticks are never made up.
             try:
                 self._tick(inputs, began)
             except Exception as error:

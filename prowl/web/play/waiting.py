@@ -7,7 +7,7 @@ from prowl.workspace import budget, cycles
 
 # Seconds on two cores, for each unit of work with the default model sizes.
 _GRADIENT_STEP, _AGENT_STEP, _REAL_AGENT_STEP, _RENDERED_FRAME = 0.035, 1e-4, 6.5e-4, 4.5e-3
-_SLOWEST = 2.5  # times those, on an old processor
+_SLOWEST = 2.5  # An old processor takes this many times as long.
 
 
 def seconds_left(runtime: Runtime, renderer: bool) -> float:

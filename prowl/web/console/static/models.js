@@ -21,10 +21,10 @@ export async function modelsPage() {
   const title = h("h1", {}, "Models");
   if (!versions.length) return [title, card(null, "No model has been trained yet.")];
   const lists = Object.entries(NAMES).filter(([name]) => versions.some((version) => version.name === name)).map(([name, heading]) => card(heading, longTable(
-    ["Version", "Cycle", "Parent", "Rules", "Labels"],
+    ["Version", "Labels", "Rules", "Cycle", "Parent"],
     versions.filter((version) => version.name === name).toReversed().map((version) => [
-      link(`models/${name}/${version.version}`, `${name}@v${version.version}`), version.cycle || "base",
-      versionLink(name, version.parent), version.parent && version.verdict && badge(version.verdict), labels(version),
+      link(`models/${name}/${version.version}`, `${name}@v${version.version}`), labels(version),
+      version.parent && version.verdict && badge(version.verdict), version.cycle || "base", versionLink(name, version.parent),
     ]))));
   const compiled = versions.filter((version) => version.name.startsWith("compiled:")).toReversed();
   if (compiled.length) {
