@@ -33,6 +33,8 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
         self.agents: list[AgentId] = []
         self.observation_spaces = {name: role.observations.to_gymnasium() for name, role in spec.role_of.items()}
         self.action_spaces = {name: role.actions.to_gymnasium() for name, role in spec.role_of.items()}
+        dtype = np.float64 if any(column.origin for column in spec.columns) else np.float32
+        self.state_space = spaces.Box(-np.inf, np.inf, (len(spec.entities), len(spec.columns)), dtype)
         self._slot = {name: slot for slot, name in enumerate(self.possible_agents)}
         self._server, self._views, self._resets = WorldServer(world.model), views_of(spec), world.resets
         self._state = self._resets[:1]

@@ -37,7 +37,7 @@ class LinearPrior(nn.Module):
 
     def forward(self, features_BND: Tensor) -> Tensor:
         inputs_NBD = self._inputs(features_BND).transpose(0, 1)
-        with torch.autocast(inputs_NBD.device.type, enabled=False):  # bf16 would undo its exactness
+        with torch.autocast("cuda" if inputs_NBD.is_cuda else "cpu", enabled=False):  # bf16 would undo its exactness
             return torch.baddbmm(self.bias[self.kind_N, None], inputs_NBD.float(), self.weight[self.kind_N]).transpose(
                 0, 1
             )

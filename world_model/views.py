@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from world_model.attention import pick
 from world_model.declarations import Nearest, Others, Own, Surroundings
+from world_model.devices import is_free_to_read
 from world_model.encoding import columns_at, constant, indices
 from world_model.errors import SpecError
 from world_model.geometry import LineOfSight, Shown, square, square_index, tiles_around
@@ -20,7 +21,7 @@ class View(nn.Module):
 
     def __init__(self, spec: WorldSpec, role: Role) -> None:
         super().__init__()
-        self.role, self.position_columns = role, spec.position_columns
+        self.role, self.position_columns = role, constant(indices(spec.position_columns))
         self.slots = constant(indices(role.slots))
         self.mask_columns = constant(indices(spec.span(role.name, role.mask) if role.mask else ()))
         declared = spec.kind(role.name).view
@@ -74,7 +75,9 @@ class _Lookup(nn.Module):
             return _at(flat, self.cell_GO)
         seen_BGO = _at(flat, self.cell_GO).addcmul_(_at(flat, self.origin_GO), self.relative_GO, value=-1)
         absent_BN = state.status_BN == ABSENT
-        return seen_BGO.masked_fill_(_at(absent_BN, self.entity_GO), 0) if absent_BN.any() else seen_BGO
+        if is_free_to_read(absent_BN) and not absent_BN.any():
+            return seen_BGO
+        return seen_BGO.masked_fill_(_at(absent_BN, self.entity_GO), 0)
 
 
 def _at(values_BD: Tensor, index_GO: Tensor) -> Tensor:
@@ -98,7 +101,8 @@ class _NearestRows(nn.Module):
 
     def __init__(self, spec: WorldSpec, role: Role, term: Nearest, sight_radius: int) -> None:
         super().__init__()
-        self.term, self.sight_radius, self.position_columns = term, sight_radius, spec.position_columns
+        self.term, self.sight_radius = term, sight_radius
+        self.position_columns = constant(indices(spec.position_columns))
         self.shown = Shown(spec)
         self.observers, self.subjects = constant(indices(role.slots)), constant(indices(spec.slots(*term.kinds)))
         self.other_GS = constant(self.observers[:, None] != self.subjects)
@@ -134,7 +138,8 @@ class _Tiles(nn.Module):
         super().__init__()
         if spec.grid is None:
             raise SpecError(f"The view of {role.name!r} has Surroundings, and the world has no grid.")
-        self.radius, self.unseen, self.position_columns = term.radius, len(spec.grid.tiles), spec.position_columns
+        self.radius, self.unseen = term.radius, len(spec.grid.tiles)
+        self.position_columns = constant(indices(spec.position_columns))
         self.observers = constant(indices(role.slots))
         self.in_sight = constant(square_index(square(term.radius), sight_radius))
 
