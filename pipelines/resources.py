@@ -12,6 +12,7 @@ import dagster as dg
 
 from infra.errors import Busy
 from pipelines import launchpad, runs
+from prowl.operations import tracking
 from prowl.paths import make_folder, workspace_path
 from prowl.stages import order
 from prowl.workspace import cycles, preparing
@@ -52,6 +53,7 @@ def settings(context: dg.InitResourceContext) -> Iterator[CycleRun]:
             open_runtime(path, preparing.choose(path, preset, changes), log.info) as runtime,
         ):
             runs.close_dead_runs(instance, run.run_id, path)
+            tracking.attach(runtime)
             yield CycleRun(runtime, _cycle_of(run, cycles.next_id(runtime.workspace)))
 
 

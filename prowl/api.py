@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,12 +12,18 @@ from typing import TYPE_CHECKING
 from prowl.imports import own_packages
 
 if TYPE_CHECKING:
+    import torch
+    from stable_baselines3.common.vec_env import VecEnv
+
     from agents.team import Team
+    from world_model.batch import WorldBatch
     from world_model.checkpoint import Checkpoint
     from world_model.env import LearnedEnv
+    from world_model.gymnasium_envs import LearnedGymEnv, LearnedVectorEnv
     from world_model.renderer.streams import Screens
 
 Place = str | PathLike[str]
+MAX_WORLDS = 2**22
 
 
 def load_world(ref: Place = "world_model@champion", workspace: Place | None = None) -> LearnedEnv:
@@ -24,6 +33,81 @@ def load_world(ref: Place = "world_model@champion", workspace: Place | None = No
         from world_model.env import LearnedEnv
 
         return LearnedEnv(LearnedWorld.from_checkpoint(_checkpoint("world_model", ref, workspace)))
+
+
+def load_env(ref: Place = "world_model@champion", workspace: Place | None = None) -> LearnedGymEnv:
+    """Loads a learned world of one agent as a Gymnasium environment."""
+    with _mistakes_named():
+        from world_model.gymnasium_envs import LearnedGymEnv
+
+        world = load_world(ref, workspace)
+        _require_one_agent(world.possible_agents, "load_world")
+        return LearnedGymEnv(world)
+
+
+def load_vector_env(
+    ref: Place = "world_model@champion",
+    workspace: Place | None = None,
+    num_envs: int = 256,
+    *,
+    device: torch.device | str = "cpu",
+    uncertainty: bool = False,
+) -> LearnedVectorEnv:
+    """Loads copies of a learned world of one agent as a Gymnasium vector environment. See `load_batch` for the rest."""
+    with _mistakes_named():
+        from world_model.gymnasium_envs import LearnedVectorEnv
+
+        batch = load_batch(ref, workspace, num_envs, device, uncertainty=uncertainty)
+        _require_one_agent(batch.possible_agents, "load_batch")
+        return LearnedVectorEnv(batch)
+
+
+def load_sb3_env(
+    ref: Place = "world_model@champion",
+    workspace: Place | None = None,
+    num_envs: int = 256,
+    *,
+    device: torch.device | str = "cpu",
+) -> VecEnv:
+    """Loads what `load_vector_env` does, as a `VecEnv` of Stable-Baselines3 that records each episode's return."""
+    with _mistakes_named():
+        from prowl.extras import require_extra
+
+        require_extra("sb3", "load_sb3_env", "stable_baselines3")
+        from stable_baselines3.common.vec_env import VecMonitor
+
+        from world_model.sb3_env import LearnedVecEnv
+
+        return VecMonitor(LearnedVecEnv(load_vector_env(ref, workspace, num_envs, device=device)))
+
+
+def load_batch(
+    ref: Place = "world_model@champion",
+    workspace: Place | None = None,
+    worlds: int = 4096,
+    device: torch.device | str = "cpu",
+    *,
+    uncertainty: bool = False,
+) -> WorldBatch:
+    """Loads copies of any learned world, which step together as tensors on `device`.
+
+    With `uncertainty`, each step's infos have the same figure as those of `load_world`, which takes more time.
+    """
+    with _mistakes_named():
+        import torch
+
+        from prowl.errors import ProwlError
+        from world_model.batch import WorldBatch
+        from world_model.checkpoint import LearnedWorld
+
+        if not isinstance(worlds, Integral) or not 1 <= worlds <= MAX_WORLDS:
+            raise ProwlError(f"The number of worlds must be a whole number from 1 to {MAX_WORLDS:,}, not {worlds!r}.")
+        try:
+            torch.empty(0, device=device)
+        except (RuntimeError, AssertionError, TypeError) as error:
+            raise ProwlError(f"The device {device!r} can't be used: {str(error).splitlines()[0]}") from None
+        world = LearnedWorld.from_checkpoint(_checkpoint("world_model", ref, workspace))
+        return WorldBatch(world, int(worlds), device, uncertainty)
 
 
 def load_agents(ref: Place = "agents@champion", workspace: Place | None = None) -> Team:
@@ -41,6 +125,22 @@ def load_renderer(ref: Place = "renderer@champion", workspace: Place | None = No
         from world_model.renderer.streams import Screens
 
         return Screens(Renderer.from_checkpoint(_checkpoint("renderer", ref, workspace)))
+
+
+@contextmanager
+def _mistakes_named() -> Iterator[None]:
+    with own_packages():
+        from prowl.errors import mistakes_as_prowl_errors
+
+        with mistakes_as_prowl_errors():
+            yield
+
+
+def _require_one_agent(agents: list[str | int], loader: str) -> None:
+    from prowl.errors import ProwlError
+
+    if len(agents) != 1:
+        raise ProwlError(f"Gymnasium's interface is for one agent, and this world has {len(agents)}. Use {loader}.")
 
 
 def _checkpoint(name: str, ref: Place, workspace: Place | None) -> Checkpoint:

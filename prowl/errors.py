@@ -1,6 +1,8 @@
 """A user can act on these errors. The CLI prints each as one message, with no traceback."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from infra.errors import InfraError, ServiceError
 from world_model.errors import NotFinite, WorldModelError
@@ -33,6 +35,17 @@ EXPECTED = (ProwlError, InfraError, WorldModelError)
 def exit_code(error: BaseException) -> int:
     """Returns 2 for a user's mistake, and 1 for work that was asked for correctly and failed."""
     return 1 if isinstance(error, ServiceError | NotFinite) else 2
+
+
+@contextmanager
+def mistakes_as_prowl_errors() -> Iterator[None]:
+    """Raises a user's mistake as a `ProwlError`, whichever package noticed it. Failed work keeps its own error."""
+    try:
+        yield
+    except (InfraError, WorldModelError) as error:
+        if exit_code(error) == 1:
+            raise
+        raise ProwlError(" ".join([str(error), *getattr(error, "__notes__", ())])) from error
 
 
 def is_out_of_space(error: BaseException | None) -> bool:

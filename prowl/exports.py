@@ -11,11 +11,16 @@ from prowl.errors import ProwlError
 
 def write_export(folder: Path, files: dict[str, bytes]) -> list[Path]:
     """Writes the files into a folder, and overwrites nothing."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ProwlError(f"{folder} already exists and isn't an empty folder. Name a new one.")
+    require_empty(folder)
     for name, data in files.items():
         write_file(folder / name, data)
     return [folder / name for name in files]
+
+
+def require_empty(folder: Path) -> None:
+    """Refuses anything but a new or empty folder."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ProwlError(f"{folder} already exists and isn't an empty folder. Name a new one.")
 
 
 def write_file(path: Path, data: bytes) -> None:

@@ -30,7 +30,7 @@ def no_real_aws():
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to the same worker."""
     for item in items:
-        shared = (each for each in ("smoke_run", "lit_run") if each in item.fixturenames)
+        shared = (each for each in ("smoke_run", "lit_run", "page") if each in item.fixturenames)
         item.add_marker(pytest.mark.xdist_group(next(shared, item.path.stem)))
 
 

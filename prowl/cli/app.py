@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from prowl import paths
-from prowl.cli import captures, checking, compiling, failures, forking, maintenance, models, playing
+from prowl.cli import captures, checking, comparing, compiling, failures, forking, maintenance, models, playing
 from prowl.cli.maintenance import verify
 from prowl.cli.options import ConfigOption, JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
@@ -36,6 +36,7 @@ app.add_typer(captures.app, name="captures")
 app.add_typer(captures.suspects, name="suspects")
 app.command()(checking.check)
 app.command()(forking.fork)
+app.command()(comparing.compare)
 app.command("compile")(compiling.compile_world)
 app.command()(playing.play)
 for command in (maintenance.init, verify, maintenance.gc, maintenance.doctor, maintenance.backup, maintenance.copy):

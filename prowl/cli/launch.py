@@ -1,7 +1,7 @@
 """This module takes a command line to a finished run."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from prowl.config.layers import Choices
 from prowl.config.reading import read_layers
 from prowl.config.schema import NO_REFERENCE
 from prowl.errors import ProwlError
+from prowl.operations import tracking
 from prowl.operations.status import status
 from prowl.stages import order
 from prowl.workspace import models, open_workspace, preparing
@@ -33,10 +34,19 @@ def require_arena(chosen: Choices, command: str) -> None:
 def watched_runtime(
     path: Path, chosen: Choices, advice: str = "A bare `prowl run` resumes."
 ) -> Iterator[tuple["Runtime", Terminal]]:
-    """Opens a runtime with progress on the terminal. A refused first run leaves no folder behind."""
+    """Opens a runtime with progress on the terminal."""
+    with interruptible(advice), shown_runtime(path, chosen, quiet) as opened:
+        yield opened
+
+
+@contextmanager
+def shown_runtime(
+    path: Path, chosen: Choices, display: Callable[[Path], AbstractContextManager[Terminal]]
+) -> Iterator[tuple["Runtime", Terminal]]:
+    """Opens a runtime whose progress `display` shows. A refused first run leaves no folder behind."""
     log, is_new = paths.log_path(path, "run"), not path.exists()
     try:
-        with interruptible(advice), preparing.locked(path), quiet(log) as terminal:
+        with preparing.locked(path), display(log) as terminal:
             from prowl.stages.runtime import open_runtime
 
             with open_runtime(path, chosen) as runtime:
@@ -44,6 +54,7 @@ def watched_runtime(
                 terminal.tell(
                     f"World {runtime.config.world.name}, preset {chosen.preset}. Library output goes to {log}"
                 )
+                tracking.attach(runtime)
                 yield runtime, terminal
     finally:
         if is_new and not (path / paths.MARKER).exists():

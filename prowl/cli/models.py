@@ -102,15 +102,18 @@ def export(
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
+    onnx: Annotated[
+        bool, typer.Option("--onnx", help="Also write agents as ONNX files. README.md shows how to call them.")
+    ] = False,
 ) -> None:
     """Write a folder that load_world, load_agents or load_renderer opens with no workspace."""
     from prowl.cli.output import emit_files
     from prowl.workspace import catalogue, models, open_workspace
 
     with open_workspace(workspace) as opened:
-        if ref.startswith(COMPILED):
+        if ref.startswith(COMPILED) and not onnx:
             return emit_files(catalogue.export(opened, models.find(opened, ref), folder), as_json)
-        emit_files(models.export(opened, ref, folder), as_json)
+        emit_files(models.export(opened, ref, folder, onnx=onnx), as_json)
 
 
 @app.command()

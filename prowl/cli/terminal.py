@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -67,13 +67,13 @@ def interruptible(advice: str) -> Iterator[None]:
 
 
 @contextmanager
-def quiet(log: Path) -> Iterator[Terminal]:
+def quiet(log: Path, make: Callable[[Console], Terminal] = Terminal) -> Iterator[Terminal]:
     """Redirects the file descriptors, to catch native code and child processes too."""
     log.parent.mkdir(parents=True, exist_ok=True)
     saved = os.dup(1), os.dup(2)
     with log.open("a") as file, open(saved[1], "w", closefd=False, errors="replace") as screen:
         _redirect(file.fileno(), file.fileno())
-        terminal = Terminal(output.console(file=screen))
+        terminal = make(output.console(file=screen, force_jupyter=False))
         try:
             with terminal.bars, speaking_to(saved[1]), telling(terminal.tell):
                 yield terminal
@@ -86,6 +86,19 @@ def quiet(log: Path) -> Iterator[Terminal]:
             _redirect(*saved)
     for descriptor in saved:
         os.close(descriptor)
+
+
+@contextmanager
+def writing_to(stdout: int, stderr: int) -> Iterator[None]:
+    """Inside the block, the process's output goes to these file descriptors."""
+    saved = os.dup(1), os.dup(2)
+    _redirect(stdout, stderr)
+    try:
+        yield
+    finally:
+        _redirect(*saved)
+        for descriptor in saved:
+            os.close(descriptor)
 
 
 def _redirect(stdout: int, stderr: int) -> None:

@@ -182,5 +182,14 @@ def _check(config: Config) -> None:
         raise ConfigError(f"store.url must be auto, minio, folder or s3://bucket/prefix, not {store.url!r}.")
     if re.match(r"sqlite[^:]*:(?!////)", config.registry.url or ""):
         raise ConfigError("An SQLite registry.url needs an absolute path, as in sqlite:////data/registry.db.")
+    if re.search(r"://.*(@|password=)", config.logging.mlflow or ""):
+        raise ConfigError(
+            "logging.mlflow is saved, so it can't hold credentials. Set it to true, and use MLFLOW_TRACKING_URI."
+        )
+    for key, target in config.extensions.targets.items():
+        if not re.fullmatch(r"\w{1,40}", key.split(".", 2)[2], re.ASCII):
+            raise ConfigError(f"{key} needs a name of at most 40 letters, digits and underscores.")
+        if not isinstance(target, str) or not re.fullmatch(r"\w[\w.]*:\w[\w.]*", target):
+            raise ConfigError(f"{key} must be module:callable, not {target!r}.")
     if empty := [team for team, members in config.world.teams.items() if not members]:
         raise ConfigError(f"world.teams.{empty[0]} has no members.")

@@ -8,6 +8,7 @@ from world_model.settings import DENSE, FinetuneConfig, GateConfig, ModelSize, R
 
 NO_REFERENCE = "captures"  # as world.name
 COMPILED = "compiled:"  # begins the name of a compiled world, as world.name and in the registry
+IN_MEMORY = "callable:"  # begins the name of a callable that was given to prowl.train, and can't be imported
 
 
 @dataclass
@@ -195,6 +196,34 @@ class CompileConfig:
 
 
 @dataclass
+class LoggingConfig:
+    tensorboard: str | None = setting(None, "A folder for TensorBoard's event files, or true for one in the workspace.")
+    mlflow: str | None = setting(
+        None, "MLflow's tracking URI or a folder. true means MLFLOW_TRACKING_URI, or else a folder in the workspace."
+    )
+    wandb: str | None = setting(None, "A Weights & Biases project, as PROJECT or ENTITY/PROJECT. true means prowl.")
+
+
+@dataclass
+class ExtensionsConfig:
+    screens: dict[str, Any] = setting({}, "Your own screens for the miner, as NAME: module:callable.")
+    world_rules: dict[str, Any] = setting({}, "Your own promotion rules for world models, in the same form.")
+    agent_rules: dict[str, Any] = setting({}, "Your own promotion rules for agents, in the same form.")
+    metrics: dict[str, Any] = setting({}, "Your own figures for the agents' real episodes, in the same form.")
+
+    @property
+    def targets(self) -> dict[str, Any]:
+        """Returns each `module:callable` by its setting's key. One that is set to null is off."""
+        tables = vars(self).items()
+        return {
+            f"extensions.{kind}.{name}": target
+            for kind, table in tables
+            for name, target in table.items()
+            if target is not None
+        }
+
+
+@dataclass
 class Config:
     cycles: int = setting(3, "Cycles to complete. With a dense model, they follow from budget.real_steps.", 1, 100_000)
     seed: int = setting(0, "Seeds everything.", 0, 2**32 - 1)
@@ -219,6 +248,8 @@ class Config:
     captures: CapturesConfig = field(default_factory=CapturesConfig)
     llm: LlmConfig = field(default_factory=LlmConfig)
     compile: CompileConfig = field(default_factory=CompileConfig)
+    logging: LoggingConfig = field(default_factory=LoggingConfig)
+    extensions: ExtensionsConfig = field(default_factory=ExtensionsConfig)
 
     @property
     def offline(self) -> bool:

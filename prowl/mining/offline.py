@@ -11,7 +11,7 @@ from agents.team import Team
 from infra.registry.tables import Cycle, Document, Version
 from prowl.execution.context import HasData
 from prowl.mining import cases, failures, scoring
-from prowl.mining.screens import SCREENS, Evidence
+from prowl.mining.screens import Evidence, all_screens
 from prowl.mining.searching import Found
 from prowl.workspace import models
 from prowl.workspace.staging import StagedWrites
@@ -58,7 +58,8 @@ def _suspects(
     rows_B = timeline.transitions[torch.randperm(len(timeline.transitions), generator=generator)[: count * _CANDIDATES]]
     steps = min(_STEPS, model.spec.max_steps)
     rollout = Imagination(model).play(team.networks, timeline.states(rows_B), steps, generator, uncertainty=True)
-    scored = ((screen.__name__, screen(Evidence(model.spec, rollout, recorded))) for screen in SCREENS)
+    evidence = Evidence(model.spec, rollout, recorded)
+    scored = ((name, screen(evidence)) for name, screen in all_screens(runtime.workspace).items())
     scores = {name: score for name, score in scored if score is not None and score.max() > score.min()}
     imagined, taken, found = rollout.episodes(), torch.zeros(len(rows_B), dtype=torch.bool), {}
     for number, screen in enumerate(itertools.islice(itertools.cycle(scores), min(count, len(rows_B))), 1):

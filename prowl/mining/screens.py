@@ -6,12 +6,15 @@ To add a screen, write a function like these and list it in `SCREENS`. Its name 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from agents.imagination import Rollout
 from prowl.mining.exploits import returns_over
+from prowl.workspace import Workspace
+from prowl.worlds import extensions
 from world_model import invariants
 from world_model.episode import Episode
 from world_model.spec import WorldSpec
@@ -63,3 +66,19 @@ SCREENS: tuple[Callable[[Evidence], Tensor | None], ...] = (
 )
 # What these look for is a property of each step, so an episode can be steered toward more of it as it is played.
 STEERING = (disagreement, uncertainty)
+
+
+def all_screens(workspace: Workspace) -> dict[str, Callable[[Evidence], Tensor | None]]:
+    """Returns the built-in screens and those in `extensions.screens`, by the names that they have as finders."""
+    own = {screen.own_name: partial(_own_scores, screen) for screen in extensions.load(workspace, "screens")}
+    return {**{screen.__name__: screen for screen in SCREENS}, **own}
+
+
+def _own_scores(screen: extensions.Extension, evidence: Evidence) -> Tensor | None:
+    with screen.blamed():
+        if (scores := screen.function(evidence)) is None:
+            return None
+        scores_B, count = torch.as_tensor(scores).float(), len(evidence.imagined.start)
+        if scores_B.shape != (count,) or not scores_B.isfinite().all():
+            raise ValueError(f"it must give one finite score for each of {count} episodes, and gave {scores_B}")
+    return scores_B

@@ -14,7 +14,7 @@ from infra.registry.tables import Cycle
 from prowl.execution.context import HasData, HasReference
 from prowl.mining.origins import Origin, Resets, offers_snapshots
 from prowl.mining.replay import ReplayPlayer
-from prowl.mining.screens import SCREENS, STEERING, Evidence, uncertainty
+from prowl.mining.screens import STEERING, Evidence, all_screens, uncertainty
 from prowl.mining.steering import SteeringPlayer
 from prowl.worlds.players import TeamPlayer
 from prowl.worlds.recording import Game
@@ -40,7 +40,7 @@ def suspects(
 
     The supply ends only if the reference refuses a whole round of starts.
     """
-    screens, origin = {screen.__name__: screen for screen in SCREENS}, origin or Resets(runtime)
+    screens, origin = all_screens(runtime.workspace), origin or Resets(runtime)
     if not isinstance(origin, Resets):
         return _picked(runtime, cycle, model, team, allowance, "snapshots", screens, 0.0, origin)
     return _picked(

@@ -6,6 +6,7 @@ from infra.errors import Unavailable
 from infra.locks import is_held
 from infra.ray_cluster import require_answer
 from prowl import paths
+from prowl.config.schema import IN_MEMORY
 from prowl.errors import BudgetSpent
 from prowl.workspace import Record, budget, cycles, inbox, ledger, open_workspace
 
@@ -38,6 +39,8 @@ def next_cycle(path: Path) -> tuple[int, bool]:
 
 def _reason_in(path: Path, for_captures: bool) -> str | None:
     with open_workspace(path) as workspace:
+        if workspace.world_name.startswith(IN_MEMORY):
+            return "The world is a callable that can't be imported, so only prowl.train can run its cycles."
         if not (fresh := inbox.untrained(workspace)) and for_captures:
             return _NOTHING_NEW
         if workspace.record.store == "s3":

@@ -122,6 +122,7 @@ def _fresh_findings(workspace: Workspace, candidate: Version, champion: Version,
     if not may_play or _recorded(workspace, candidate, champion):
         return []
 
+    from prowl.promotion import own_rules
     from prowl.promotion.agent_rules import against_champion
     from prowl.stages.runtime import open_runtime
 
@@ -129,7 +130,8 @@ def _fresh_findings(workspace: Workspace, candidate: Version, champion: Version,
         with open_runtime(workspace.path, workspace.record.choices, lambda message: None) as runtime:
             cycle = cycles.claim(runtime.workspace, cycles.completed(runtime.workspace))
             purpose = f"evaluation of v{candidate.version} against v{champion.version}"
-            findings = against_champion(runtime, cycle, runtime.team(candidate), champion, purpose).findings
+            played = against_champion(runtime, cycle, runtime.team(candidate), champion, purpose)
+            findings = own_rules.for_agents(runtime, played).findings
     except Busy:
         raise Refused(
             f"{candidate.ref} must first play the new champion, and a cycle is running. Try again when it ends."

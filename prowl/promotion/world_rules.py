@@ -12,6 +12,7 @@ import numpy as np
 
 from prowl.config.schema import Config
 from prowl.mining import cases, scoring
+from prowl.promotion import own_rules
 from prowl.promotion.verdicts import Finding, not_worse, paired
 from prowl.workspace import Workspace, forks
 from prowl.workspace.episode_log import EpisodeLog
@@ -103,7 +104,7 @@ RULES: tuple[Callable[[Contest], Finding | None], ...] = (better_overall, keeps_
 
 def judge(contest: Contest) -> list[Finding]:
     """Applies every rule in `RULES`. A rule that returns None doesn't apply."""
-    return [finding for rule in RULES if (finding := rule(contest))]
+    return [finding for rule in RULES if (finding := rule(contest))] + own_rules.for_world(contest.workspace, contest)
 
 
 def beats_no_change(model: SimulationModel, episodes: EpisodeLog, workspace: Workspace) -> Finding:

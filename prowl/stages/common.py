@@ -17,6 +17,7 @@ from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, models
 from prowl.workspace.results import required_document
 from prowl.workspace.staging import StagedWrites
+from prowl.worlds import extensions
 from prowl.worlds.failures import whole_if_any
 from world_model import regret
 from world_model.episode import Episode
@@ -79,6 +80,7 @@ def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Ma
         "real_return": team_returns(runtime, duel.own_play),
         "imagined_return": imagined,
         "infos": {name: float(np.mean([episode.infos.get(name, 0) for episode in duel.own_play])) for name in fields},
+        "own_metrics": extensions.measure(runtime.workspace, duel.own_play, runtime.spec),
         "agents_findings": [
             asdict(finding) for finding in dict.fromkeys(filter(None, (*duel.findings, duel.baseline)))
         ],

@@ -14,7 +14,7 @@ from prowl.mining import cases, failures, offline, pat_updates, remaining_faults
 from prowl.mining.forks.contradictions import without_contradicted
 from prowl.mining.pat import PatBuffer
 from prowl.mining.start_states import with_start_states
-from prowl.promotion import verdicts, whole_episodes, world_rules
+from prowl.promotion import own_rules, verdicts, whole_episodes, world_rules
 from prowl.promotion.agent_rules import against_champion
 from prowl.stages import common
 from prowl.stages.once import stage
@@ -137,6 +137,7 @@ def evaluation(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> Evaluatio
             unseen = played.own_play
         else:
             played = against_champion(runtime, cycle, team, champions[AGENTS])
+        played = own_rules.for_agents(runtime, played)
         judgements.append(verdicts.judgement(AGENTS, trained.version, champions[AGENTS].version, played.findings))
         result = record | common.returns(
             runtime, cycle, team, models.numbered(workspace, WORLD_MODEL, trained.world_model), played

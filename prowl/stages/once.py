@@ -58,6 +58,8 @@ def stage(body: Callable[[Runtime, Cycle, StagedWrites], R | Callable[[], R]]) -
         draft.on_commit(record)
         draft.commit()
         runtime.training_states.release()
+        for listener in runtime.listeners:
+            listener(number, result_type.from_document(document))
         return result_type.from_document(document)
 
     @functools.wraps(body)

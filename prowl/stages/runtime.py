@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,9 +25,9 @@ from prowl.execution.instances.shipping import code_of
 from prowl.progress import Progress, Tell, telling
 from prowl.workspace import Record, Workspace, cycles, inbox, models, open_workspace, preparing
 from prowl.workspace.episode_log import EpisodeLog
-from prowl.workspace.results import CapturesResult
+from prowl.workspace.results import CapturesResult, Result
 from prowl.workspace.training_states import TrainingStates
-from prowl.worlds import failures, policies
+from prowl.worlds import extensions, failures, policies
 from prowl.worlds.drawn_frames import require_camera
 from prowl.worlds.loading import NO_REFERENCE_MESSAGE
 from prowl.worlds.opening import open_world
@@ -62,6 +62,7 @@ class Runtime:
         self.training_length = training_length(self.config, self.declared_spec)
         self.episodes = EpisodeLog(workspace)
         self.watchers: list[Progress] = []
+        self.listeners: list[Callable[[int, Result], None]] = []  # Each is told of a stage that has just finished.
         self.dagster_run: str | None = None
         self.training_states = TrainingStates(workspace)
         self.probed = False
@@ -133,6 +134,7 @@ def open_runtime(path: Path, choices: Choices, tell: Tell | None = None) -> Iter
     config = choices.resolve()
     preparing.require_hardware(config)
     folder = preparing.code_folder(path, config)
+    extensions.require_loadable(config.extensions, folder)
     with ExitStack() as stack:
         stack.enter_context(telling(tell))
         stack.enter_context(preparing.locked(path))

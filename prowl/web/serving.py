@@ -14,8 +14,10 @@ from infra.locks import exclusive
 from infra.minio_server import local_minio
 from infra.ports import LOOPBACK
 from prowl import paths
+from prowl.config.schema import IN_MEMORY
 from prowl.errors import ProwlError
 from prowl.operations import dagster_home
+from prowl.progress import to_stderr
 from prowl.web import dagster_services
 from prowl.web.console.guard import is_loopback
 from prowl.workspace import Record
@@ -39,6 +41,8 @@ def serve(path: Path, port: int, console_host: str, console_port: int, host: str
     """Everything stops when this ends, or when its process is killed."""
     paths.make_folder(path)
     record, home, log = Record.read(path), dagster_home.prepare(path), paths.log_path(path, "dagster")
+    if record and record.settings["world"]["name"].startswith(IN_MEMORY):
+        to_stderr("This world can't be imported, so Dagster will refuse to run its cycles. Use prowl.train for those.")
     with ExitStack() as stack:
         stack.enter_context(exclusive(home / "up.lock", f"`prowl up` is already serving {path}"))
         listener = stack.enter_context(listen(console_host, console_port, "--console-port"))

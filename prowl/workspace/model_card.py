@@ -1,9 +1,14 @@
 """An exported model comes with a README."""
 
 import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from infra.registry.tables import Document
 from prowl.config.schema import NO_REFERENCE
+
+if TYPE_CHECKING:
+    from agents.onnx_policies import OnnxPolicy
 
 _LIMITS = {
     "world_model": "It knows only the situations in its training episodes, so check results in the reference. "
@@ -19,7 +24,7 @@ _LOADERS = {
 }
 
 
-def model_card(version: Document) -> str:
+def model_card(version: Document, policies: "Sequence[OnnxPolicy]" = ()) -> str:
     """Writes the README. `version` is what `models.show` returns."""
     name, lineage = version["name"], version["lineage"]
     offline = name == "agents" and lineage["config"]["world"]["name"] == NO_REFERENCE
@@ -46,11 +51,45 @@ def model_card(version: Document) -> str:
         f"# {name}@v{version['version']}\n\nTrained by Prowl. {_OFFLINE if offline else _LIMITS[name]}\n",
         f"```python\nimport prowl\n\n{_LOADERS[name]}\n```\n",
         *(f"- {key}: `{_text(value)}`" for key, value in facts.items()),
+        *(_onnx_section(policies) if policies else ()),
         "\n## Promotion rules\n\n| Against | Rule | Verdict | Gain | Pairs |\n|---|---|---|---|---|",
         *rules,
         f"\n## Settings\n\n```json\n{json.dumps(lineage['config'], indent=2)}\n```\n",
     ]
     return "\n".join(lines)
+
+
+def _onnx_section(policies: "Sequence[OnnxPolicy]") -> list[str]:
+    """Describes each file's inputs and outputs, and gives code that calls it."""
+    lines = [
+        "\n## Running the agents with ONNX Runtime\n",
+        "These files need only `onnxruntime` and NumPy. Each is the policy of one kind of agent, with its "
+        "normalisation inside. The first axis of every array is a batch of any size. ONNX Runtime sends usage data "
+        "to its makers unless `ORT_DISABLE_TELEMETRY=1` is set.",
+    ]
+    for policy in policies:
+        feeds = "".join(
+            f"    {port.name!r}: np.{'ones' if port.is_mask else 'zeros'}({(1, *port.shape)}, {port.dtype!r}),\n"
+            for port in policy.inputs
+        )
+        remembers = any(port.name == "memory" for port in policy.inputs)
+        lines += [
+            f"\n### {policy.file}\n\nIt plays {', '.join(f'`{_text(agent)}`' for agent in policy.agents)}.\n",
+            "| | Name | Type | Shape | Meaning |\n|---|---|---|---|---|",
+            *(
+                f"| {side} | `{_text(port.name)}` | {port.dtype} | {', '.join(map(str, ('batch', *port.shape)))} "
+                f"| {port.meaning} |"
+                for side, ports in (("Input", policy.inputs), ("Output", policy.outputs))
+                for port in ports
+            ),
+            "\n```python\nimport numpy as np\nimport onnxruntime\n",
+            f"session = onnxruntime.InferenceSession({policy.file!r})",
+            f"inputs = {{  # Put your own values here.\n{feeds}}}",
+            "outputs = dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs)))",
+            *(["inputs['memory'] = outputs['next_memory']  # for this agent's next step"] if remembers else []),
+            f"print({', '.join(f'outputs[{name!r}][0]' for name in policy.played)})\n```",
+        ]
+    return lines
 
 
 def _rival(against: int | None) -> str:

@@ -13,7 +13,8 @@ from infra.registry.tables import Alias, Document, Judgement, LogEntry, Pruned, 
 from infra.store.base import digest_of
 from prowl.config.schema import COMPILED
 from prowl.errors import ProwlError
-from prowl.exports import write_export
+from prowl.exports import require_empty, write_export
+from prowl.extras import require_extra
 from prowl.workspace import Workspace
 from prowl.workspace.model_card import model_card
 from prowl.workspace.staging import StagedWrites
@@ -155,17 +156,27 @@ def log_document(entry: LogEntry) -> Document:
     return fields | {"time": entry.created.replace(tzinfo=entry.created.tzinfo or UTC).isoformat(timespec="seconds")}
 
 
-def export(workspace: Workspace, ref: str, folder: Path) -> list[Path]:
+def export(workspace: Workspace, ref: str, folder: Path, *, onnx: bool = False) -> list[Path]:
     """Writes a folder that `load_world`, `load_agents` or `load_renderer` opens with no workspace."""
     from world_model.checkpoint import TRAINING
 
     version = find(workspace, ref)
+    if onnx and version.name != AGENTS:
+        raise ProwlError(f"--onnx exports agents, and {version.ref} isn't a version of them.")
     checkpoint = checkpoint_of(workspace, version)
     checkpoint.files.pop(TRAINING, None)
     files = {f"{name}.safetensors": data for name, data in checkpoint.files.items()}
     digests = {name: digest_of(data) for name, data in checkpoint.files.items()}
     manifest = {"name": version.name, "version": version.version, "files": digests, **checkpoint.manifest}
-    files["README.md"] = model_card(show(workspace, version.ref)).encode()
+    policies = []
+    if onnx:
+        require_empty(folder)  # before the slow part
+        require_extra("onnx", "--onnx", "onnx", "onnxscript")
+        from agents.onnx_policies import export_policies
+
+        policies = export_policies(load_team(workspace, version))
+    files |= {policy.file: policy.data for policy in policies}
+    files["README.md"] = model_card(show(workspace, version.ref), policies).encode()
     return write_export(folder, files | {MANIFEST: json.dumps(manifest, indent=2).encode()})
 
 

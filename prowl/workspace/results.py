@@ -100,6 +100,7 @@ class _Returns(Result):
     imagined_return: dict[str, float] | None = None
     baseline_return: dict[str, float] | None = None
     infos: dict[str, float] = field(default_factory=dict)
+    own_metrics: dict[str, float] = field(default_factory=dict)  # from extensions.metrics
     agents_findings: list[Document] = field(default_factory=list)
 
 

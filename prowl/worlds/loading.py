@@ -16,10 +16,10 @@ import pettingzoo
 from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 from pettingzoo.utils.conversions import aec_to_parallel
 
-from prowl.config.schema import COMPILED, NO_REFERENCE
+from prowl.config.schema import COMPILED, IN_MEMORY, NO_REFERENCE
 from prowl.errors import ReferenceFault
 from prowl.imports import user_folder
-from prowl.worlds import registries, rllib_env, tag
+from prowl.worlds import in_memory, registries, rllib_env, tag
 from prowl.worlds.adapter import EntityAdapter
 from prowl.worlds.single_agent import SingleAgentEnv
 from prowl.worlds.tuple_agents import TupleAgentsEnv, has_tuple_agents
@@ -178,6 +178,8 @@ def _import(module: str) -> Any:
 
 
 def attribute(target: str) -> Any:
+    if target.startswith(IN_MEMORY):
+        return in_memory.find(target)
     module, _, path = target.partition(":")
     found = _import(module)
     for part in path.split("."):

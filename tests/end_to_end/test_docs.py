@@ -23,11 +23,12 @@ PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
 TUTORIAL = REPOSITORY / "docs/recordings.md"
+LIBRARY = REPOSITORY / "docs/library.md"  # tests/library/conftest.py runs its blocks in order.
 
 
 def blocks(language):
     pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
-    pages = [each for each in PAGES if each != TUTORIAL]
+    pages = [each for each in PAGES if each not in (TUTORIAL, LIBRARY)]
     return [pytest.param(code, id=page.name) for page in pages for code in pattern.findall(page.read_text())]
 
 

@@ -4,6 +4,7 @@ import fnmatch
 import importlib.util
 import io
 import os
+import pickle
 import re
 import sys
 import sysconfig
@@ -11,7 +12,7 @@ import tarfile
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prowl.config.schema import COMPILED, WorldConfig
@@ -19,6 +20,7 @@ from prowl.config.text_files import read_text
 from prowl.errors import ConfigError
 from prowl.imports import PACKAGES, ROOT, user_folder
 from prowl.paths import MARKER
+from prowl.worlds import in_memory
 
 IGNORE_FILE = ".prowlignore"
 MAX_MEGABYTES, MAX_FILES = 100, 20_000
@@ -31,6 +33,7 @@ class Code:
     folders: list[Path]  # that hold the world's and the adapter's modules, unless those are installed
     current: Path
     archives: list[bytes] | None  # of the folders, for a worker that can't see them
+    callables: bytes = pickle.dumps({})  # those that were given to prowl.train, and can't be imported
 
     @contextmanager
     def installed(self) -> Iterator[Path]:
@@ -45,7 +48,8 @@ class Code:
                         opened.extractall(folder, filter="data")
             sys.path += map(str, folders)
             os.chdir(current)
-            yield next(iter(folders), current)
+            with in_memory.offering(pickle.loads(self.callables)):
+                yield next(iter(folders), current)
 
 
 def code_of(config: WorldConfig, folder: Path, *, shared_files: bool, policies: Sequence[str] = ()) -> Code:
@@ -58,7 +62,13 @@ def code_of(config: WorldConfig, folder: Path, *, shared_files: bool, policies: 
     modules = [re.split(r"[:.]", name)[0] for name in (*names, *policies) if name not in checkpoints]
     beside = [folder.resolve() for checkpoint in checkpoints if not Path(checkpoint).expanduser().is_absolute()]
     folders = list(dict.fromkeys(filter(None, (*beside, *(_home(module, folder) for module in modules)))))
-    return Code(folders, Path.cwd().resolve(), None if shared_files else [_archive(home) for home in folders])
+    code = Code(folders, Path.cwd().resolve(), None if shared_files else [_archive(home) for home in folders])
+    if callables := in_memory.pickled([*names, *policies], shared_files=shared_files):
+        # They may use any module that this process can import.
+        return replace(
+            code, folders=[*folders, folder, *(Path(entry).resolve() for entry in sys.path)], callables=callables
+        )
+    return code
 
 
 def _home(module: str, folder: Path) -> Path | None:
