@@ -70,7 +70,9 @@ def _events(context: dg.AssetExecutionContext, stage: StageSpec) -> Events:
         shown = metadata.of_repeat(workspace, stage.name, cycle, result)
     else:
         more_to_come = runs.LAUNCHER_TAG in context.run.tags and cycle < run.runtime.config.cycles
-        shown = metadata.of_result(workspace, stage.name, cycle, result, run.runtime.episodes, with_picture=not more_to_come)
+        shown = metadata.of_result(
+            workspace, stage.name, cycle, result, run.runtime.episodes, with_picture=not more_to_come
+        )
     yield dg.MaterializeResult(
         asset_key=stage.name,
         metadata=shown | checks.not_run(stage, result),

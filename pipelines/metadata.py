@@ -20,7 +20,13 @@ _WORST_SHOWN = 10
 
 
 def of_result(
-    workspace: Workspace, asset: str, cycle: int, result: Document, log: "EpisodeLog | None" = None, *, with_picture: bool = True
+    workspace: Workspace,
+    asset: str,
+    cycle: int,
+    result: Document,
+    log: "EpisodeLog | None" = None,
+    *,
+    with_picture: bool = True,
 ) -> dict[str, Any]:
     """Returns the metadata of a stage's first materialisation in a cycle."""
     spent = sum(row.steps for row in ledger.entries(workspace) if row.cycle <= cycle and row.purpose != ledger.TEST)
