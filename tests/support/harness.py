@@ -95,7 +95,8 @@ def cycle_job():
 
 
 def environment(workspace, **extra):
-    return os.environ | {"PROWL_WORKSPACE": str(workspace), "PYTHONPATH": str(SUPPORT)} | extra
+    folders = os.pathsep.join(filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PROWL_WORKSPACE": str(workspace), "PYTHONPATH": folders} | extra
 
 
 def prowl(workspace, *arguments, code=0, **extra):
