@@ -84,7 +84,7 @@ class _EpisodeBuilder:
         if not acting_TP.any():
             if self._segment.is_whole:
                 raise self._error(self._records["row"][0], "has no step: it needs an action, and a row after it.")
-            self._warn(
+            self._spill.warn(
                 "alone", self._records["row"][0], "it is in a part of the recording with no step, and is left out."
             )
             return None
@@ -98,7 +98,8 @@ class _EpisodeBuilder:
         left_TP = acting_TP & ~alive_TN[1:, :count] & ~truncated_TP & ~terminated_TP
         for step, slot in np.argwhere(left_TP)[:1] if self._spec.terminated else ():
             row = self._rows_TN[step, slot]
-            self._warn("left", row, f"{self._who(row)} has no later step and no ending. It is taken as terminated.")
+            cause = f"{self._who(row)} has no later step and no ending. It is taken as terminated."
+            self._spill.warn("left", row, cause)
         terminated_TP |= left_TP
         truncated_TP[-1] |= alive_TN[-1, :count]
         rewards_TP = self._marks("reward", required=acting_TP)[:steps, :count]
@@ -232,12 +233,9 @@ class _EpisodeBuilder:
             )
         for slot in np.flatnonzero(paid_TP[steps] & acting_TP[steps] & (not self._segment.continues))[:1]:
             advice = "To keep it, add a row with the last state, or mark it in a `terminated` or `truncated` column."
-            self._warn(
+            self._spill.warn(
                 "dropped", self._rows_TN[steps, slot], f"a last step has no result, and goes with its reward. {advice}"
             )
-
-    def _warn(self, kind: str, row: int, cause: str) -> None:
-        self._spill.warnings.setdefault(kind, f"Row {row}, and any like it: {cause}")
 
     def _routed(self, route: ColumnMap, noun: str) -> np.ndarray:
         taken, unknown = route.take(self._cells_TNC)

@@ -12,7 +12,7 @@ from prowl.captures import names
 from prowl.captures.deriving import POSITION
 from prowl.captures.profiles import Profile
 from prowl.captures.slots import take_turns
-from prowl.captures.spec import OUTCOMES, Field, TableSpec
+from prowl.captures.spec import Arrival, Field, TableSpec
 from prowl.captures.spill import SpilledTable
 from prowl.captures.splitting import segments
 from prowl.captures.tables.base import Table
@@ -30,17 +30,22 @@ _ROLES = {  # the likeliest first
     "terminated": "terminated terminateds termination terminations terminal terminals done dones "
     "isterminal isdone ended episodeend gameover",
     "truncated": "truncated truncateds truncation truncations timeout timeouts",
+    "start": "episodestart episodestarts isfirst newepisode",
 }
 _ENDINGS = ("", "id", "index", "idx", "number", "no", "nr", "num", "name", "s")
 _ACTION = re.compile(r"(actions?|act|move|command|cmd|control)([\W_\d].*)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.+?)[\s_.\[]*(\d+)\]?")
 _AXIS = re.compile(r"(pos|position)?\.?([xyz])")
 _TIME = re.compile(
-    r".*(timestamp|datetime).*|((wall|unix|sim|log|elapsed|system|utc|local)?(time|clock)|date|ts|stamp|createdat)"
-    r"([mun]?s|sec|seconds|utc)?"
+    r".*(timestamp|datetime).*|((wall|unix|sim|log|elapsed|system|utc|local)?(time|clock)|date|ts|stamp|when|"
+    r"elapsed|(created|logged|recorded|received|updated)(at|on)?)([mun]?s|sec|seconds|utc)?"
 )
 _END = re.compile(r"(is|ep|episode)?(end|last|final|finished|over|done|terminal)(flag|step|ofepisode)?")
+_START = re.compile(r"(is|ep|episode)?(start|first|begin|reset|new)(flag|step|ofepisode)?")
+_NEXT = re.compile(r"^(next|new)|(next|prime|')(?=[\d\[.]|$)")
 _NOT_STATE = re.compile(r"index|unnamed:0|indexlevel0|details|(remark|note|comment)s?|description")
+_LATE: tuple[Arrival, ...] = ("reward", "actions")
+_LATE_WITH_THE_REWARD: tuple[Arrival, ...] = ("terminated", "truncated")
 _WINDOW, _LONG, _FEW_EPISODES = 100, 300, 13
 
 
@@ -53,9 +58,9 @@ def guess(table: Table, progress: Progress) -> tuple[TableSpec, list[str]]:
         progress(f"Looking at {table.path.name}, in percent", int(100 * batch.done), 100)
         for column, profile in profiles.items():
             profile.add(table, batch, column)
-    for column, profile in profiles.items() if "terminated" not in roles and "episode" not in roles else ():
-        if _END.fullmatch(_bare(column)) and profile.whole and (profile.low, profile.high) == (0, 1):
-            roles["terminated"] = column
+    for column, profile in profiles.items():
+        if role := _flag_role(column, profile, roles):
+            roles[role] = column
     times = [column for column, profile in profiles.items() if profile.is_time or _TIME.fullmatch(_bare(column))]
     if "step" not in roles:
         roles |= _guess_step(columns, roles, profiles, times, notes)
@@ -74,7 +79,9 @@ def guess(table: Table, progress: Progress) -> tuple[TableSpec, list[str]]:
         if field.labels and not field.has_ids and (other := profiles[column].values - set(field.labels))
     ]
     actions = _grouped({column: field for column, field in kept.items() if column in acts})
-    properties = _grouped({column: field for column, field in kept.items() if column not in acts})
+    state = {column: field for column, field in kept.items() if column not in acts}
+    following = _next_states(state, profiles, notes)
+    properties = _grouped(state)
     if any(field.labels and not field.has_ids for field in actions.values()):
         notes.append("With a reference, list each action's values in the order of the simulator's numbers.")
     notes += [
@@ -83,20 +90,55 @@ def guess(table: Table, progress: Progress) -> tuple[TableSpec, list[str]]:
         if field.labels and field.has_ids
     ]
     chosen: dict[str, Any] = roles
-    return TableSpec(**chosen, properties=properties, actions=actions), notes
+    return TableSpec(**chosen, properties=properties, actions=actions, next=following), notes
+
+
+def _flag_role(column: str, profile: Profile, roles: dict[str, str]) -> str | None:
+    """Returns the role of a column of flags whose header suggests that it marks an episode's start or end."""
+    if not (profile.readable and profile.whole and (profile.low, profile.high) == (0, 1)):
+        return None
+    if _START.fullmatch(_bare(column)) and not roles.keys() & {"episode", "start", "terminated", "truncated"}:
+        return "start"
+    if not _END.fullmatch(_bare(column)):
+        return None
+    if "terminated" in roles:  # RLDS has both is_terminal and is_last.
+        return None if "truncated" in roles else "truncated"
+    return None if "episode" in roles else "terminated"
+
+
+def _next_states(state: dict[str, Field], profiles: dict[str, Profile], notes: list[str]) -> dict[str, str]:
+    """Takes columns such as next_x out of `state`, where they would give the model its answer, and pairs them up."""
+    by_key = {names.key(column): column for column in state}
+    pairs = {
+        by_key[own]: column
+        for key, column in by_key.items()
+        if (own := _NEXT.sub("", key, count=1)) != key and own in by_key
+    }
+    for column in pairs.values():
+        del state[column]
+    if pairs and pairs.keys() != state.keys():
+        notes.append(f"Left out, as the next state of only some columns: {names.listed(pairs.values())}.")
+        return {}
+    for column, following in pairs.items():
+        if state[column].labels:  # Some values may be seen only at an episode's end.
+            both = Profile(profiles[column].values | profiles[following].values)
+            state[column] = replace(state[column], values=both.labels)
+    notes += ["Each row is a whole step, and `next` names the columns of its next state."] * bool(pairs)
+    return pairs
 
 
 def _guess_step(
     columns: list[str], roles: dict[str, str], profiles: dict[str, Profile], times: list[str], notes: list[str]
 ) -> dict[str, str]:
     """Returns roles for the first columns of a table in which no header names the step."""
-    has_flag = "terminated" in roles or "truncated" in roles
+    has_flag = roles.keys() & {"start", "terminated", "truncated"}
     free = [column for column in columns[:3] if column in profiles and not _ACTION.fullmatch(column)]
     guessed = dict(zip((role for role in ("episode", "step", "entity") if role not in roles), free, strict=False))
     step = profiles.get(guessed.get("step", ""))
     counts = step and step.whole and step.readable and not _AXIS.fullmatch(names.key(guessed["step"]))
     if has_flag or ("episode" in roles and not counts and guessed.get("step") not in times):
-        ends = "" if "episode" in roles else " An episode ends at each end flag."
+        parted = " An episode begins at each start flag." if "start" in roles else " An episode ends at each end flag."
+        ends = "" if "episode" in roles else parted
         notes.append(f"No header names the step, so each row is one step, in the order of the file.{ends}")
         return {}
     notes.append(f"The headers don't say which column is the {', '.join(guessed) or 'step'}. Check the guess.")
@@ -131,7 +173,8 @@ def refine(spill: SpilledTable, notes: list[str] | None = None) -> TableSpec:
         for name, field in spec.properties.items()
         if (columns := tuple(column for column in field.columns if column not in sparse))
     }
-    spec = replace(spec, arrival=arrival, properties=kept or spec.properties)
+    following = {column: spec.next[column] for column in spec.next if column not in sparse or not kept}
+    spec = replace(spec, arrival=() if following else arrival, properties=kept or spec.properties, next=following)
     if not spec.episode and len(lengths) < _FEW_EPISODES:
         spec = replace(spec, window=_WINDOW if max(lengths) > _LONG else None)
         notes.append(
@@ -144,7 +187,7 @@ def refine(spill: SpilledTable, notes: list[str] | None = None) -> TableSpec:
     return replace(spec, slots=dict(sorted(slots.items())) if changing else {}, team=None if changing else spec.team)
 
 
-def _survey(spill: SpilledTable, spec: TableSpec) -> tuple[list[int], tuple[str, ...], list[str]]:
+def _survey(spill: SpilledTable, spec: TableSpec) -> tuple[list[int], tuple[Arrival, ...], list[str]]:
     """Returns the episodes' lengths, what describes the step into its row, and the properties that are mostly empty."""
     lengths, first, last = [], set(), set()
     filled, expected = np.zeros((2, len(spill.columns)))
@@ -161,8 +204,8 @@ def _survey(spill: SpilledTable, spec: TableSpec) -> tuple[list[int], tuple[str,
         groups, counts = np.unique(records["group"][present], return_counts=True)
         filled += has[present].sum(0)
         expected += sum(count * ~np.isnan(spill.groups[code].low) for code, count in zip(groups, counts, strict=True))
-    arrival = [name for name in ("reward", "actions") if name in last - first]
-    arrival += [name for name in OUTCOMES[1:] if getattr(spec, name) and "reward" in arrival]
+    arrival = [name for name in _LATE if name in last - first]
+    arrival += [name for name in _LATE_WITH_THE_REWARD if getattr(spec, name) and "reward" in arrival]
     is_sparse = dict(zip(spill.columns, 2 * filled < expected, strict=True))
     sparse = [column for field in spec.properties.values() for column in field.columns if is_sparse[column]]
     return lengths, tuple(arrival), sparse
@@ -203,7 +246,7 @@ def _grouped(fields: dict[str, Field]) -> dict[str, Field]:
     groups: dict[str, list[tuple[int, str]]] = {}
     for column, drafted in fields.items():
         name, place = column, 0
-        if (axis := _AXIS.fullmatch(names.key(column))) and drafted == Field((column,)):
+        if (axis := _AXIS.fullmatch(_bare(column))) and drafted == Field((column,)):
             name, place = POSITION, "xyz".index(axis[2])
         elif (numbered := _NUMBERED.fullmatch(column)) and numbered[1] not in fields:
             name, place = POSITION if names.key(numbered[1]) in ("pos", POSITION) else numbered[1], int(numbered[2])

@@ -20,7 +20,11 @@ _NUMBER = (
     r"([-)%°\p{Sc}]| [\pL°/]{1,4})?\s*$"
 )
 _FAULT = re.compile(r"#.+|[-+]?(inf(inity)?|∞|1\.#\w+)|err(or|:\d+)?|\?+|-+|\.", re.IGNORECASE)
-_CLOCK = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d|\d\d?:\d\d)\b.*|\d{4}-.*T.*")
+_SPREADSHEET_ERROR = re.compile(r"#\w[\w/]*[!?]|Err:\d+")
+_CLOCK = re.compile(
+    r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d)\b.*|\d{4}-.*T.*|(.*\s)?\d\d?:\d\d\b.*|"
+    r"(\d\d?[ .-]+[^\W\d]{3,9}[ .,-]+|[^\W\d]{3,9}\.? \d\d?, )\d{4}"
+)
 
 
 @dataclass
@@ -76,7 +80,8 @@ class Profile:
         spellings = sorted(
             self.values, key=lambda value: (value == names.fold(value), value.isascii(), -len(value), value)
         )
-        words = {names.fold(value) if len(value) > 2 else value: value for value in spellings}
+        sound = (value for value in spellings if not _SPREADSHEET_ERROR.fullmatch(value))  # The import names an error.
+        words = {names.fold(value) if len(value) > 2 else value: value for value in sound}
         return tuple(sorted(words.values(), key=names.natural))
 
     def as_field(self, column: str, *, action: bool) -> Field | None:

@@ -28,6 +28,7 @@ _WANTED = {  # This is what a message asks for, by the first word of pydantic's 
     "float": "a number, with a decimal point if any",
     "int": "a whole number",
     "bool": "true or false",
+    "dict": "a group, as in {x: next_x}",
 }
 
 
@@ -123,12 +124,13 @@ def _world(text: Any) -> WorldSpec:
 
 
 _LOWER = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_AS_FLOAT = BeforeValidator(pydantic.TypeAdapter(float).validate_python)  # so that 1e2 is a whole number
 _Fields = Annotated[dict[str, Annotated[Field, AfterValidator(_checked)]], BeforeValidator(_spelt_out)]
-_Arrival = Annotated[Literal["actions", "reward", "terminated", "truncated"], _LOWER]
+Arrival = Annotated[Literal["actions", "reward", "terminated", "truncated"], _LOWER]
 _Slots = Annotated[
     dict[
         Annotated[str, AfterValidator(names.normalize)],
-        Annotated[float, pydantic.Field(ge=1, le=MAX_ENTITIES), AfterValidator(int)],
+        Annotated[int, pydantic.Field(ge=1, le=MAX_ENTITIES), _AS_FLOAT],
     ],
     BeforeValidator(lambda value: value if isinstance(value, dict) else {"agent": value}),
 ]
@@ -152,7 +154,7 @@ class TableSpec:
     terminated: str | None = None
     truncated: str | None = None
     # These describe the step into a row, and not the step from it.
-    arrival: Annotated[tuple[_Arrival, ...], BeforeValidator(_as_list)] = ()
+    arrival: Annotated[tuple[Arrival, ...], BeforeValidator(_as_list)] = ()
     stride: Annotated[pydantic.FiniteFloat, pydantic.Field(gt=0)] = 1
     slots: _Slots = field(default_factory=dict)  # They are counted by kind, where names change between episodes.
     rows: Annotated[Literal["consecutive", "complete", "any"], _LOWER] = "consecutive"
@@ -164,11 +166,13 @@ class TableSpec:
     escaped: bool = False
     world: Annotated[WorldSpec | None, PlainValidator(_world)] = None
     window: Annotated[int, pydantic.Field(ge=1, le=limits.EPISODE_STEPS)] | None = None
+    start: str | None = None
+    next: dict[str, str] = field(default_factory=dict)  # It maps each column of the state to that of the next state.
 
     @property
     def is_complete(self) -> bool:
         """Says whether it names enough. Rows can stand for steps only if something shows where episodes end."""
-        return bool(self.properties and (self.step or self.episode or self.terminated or self.truncated))
+        return bool(self.properties and (self.step or self.episode or self.start or self.terminated or self.truncated))
 
     def to_yaml(self) -> str:
         plain = TableSpec()
@@ -190,8 +194,8 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True))
 
 
-def _written(value: Field | int) -> Any:
-    if isinstance(value, int):
+def _written(value: Field | int | str) -> Any:
+    if not isinstance(value, Field):
         return value
     plain = Field(value.columns)
     columns = value.columns if len(value.columns) > 1 else value.columns[0]
@@ -220,6 +224,11 @@ def read_spec(path: Path) -> TableSpec:
             raise ConfigError(
                 "It must name the `step` column and some `properties`. `prowl captures inspect` drafts it."
             )
+        state = [column for given_field in spec.properties.values() for column in given_field.columns]
+        if spec.next and spec.next.keys() != set(state):
+            raise ConfigError(f"`next` must give one column for each column of the state: {names.listed(state)}.")
+        if spec.next and spec.arrival:
+            raise ConfigError("With `next`, each row is a whole step, so `arrival` can't apply. Remove one of them.")
     return spec
 
 

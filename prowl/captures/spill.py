@@ -40,7 +40,8 @@ class SpilledTable:
         self.table, self.spec, self._folder, self._progress = table, spec, folder, progress
         fields = [*spec.properties.values(), *spec.actions.values()]
         self.fields = {column: field for field in fields for column in field.columns}
-        marks = (getattr(spec, name) for name in ("alive", *OUTCOMES))
+        self.fields |= {following: self.fields[column] for column, following in spec.next.items()}
+        marks = (getattr(spec, name) for name in ("alive", "start", *OUTCOMES))
         self.columns = list(dict.fromkeys([*self.fields, *filter(None, marks)]))
         self.record = np.dtype(
             [("row", "i8"), ("step", "f8")]
@@ -82,6 +83,10 @@ class SpilledTable:
         with (self._folder / "details").open("rb") as file:
             file.seek(start)
             return row, file.read(size).decode()
+
+    def warn(self, kind: str, row: int, cause: str) -> None:
+        """Keeps the first warning of each kind."""
+        self.warnings.setdefault(kind, f"Row {row}, and any like it: {cause}")
 
     def has_action(self, records: np.ndarray) -> np.ndarray:
         """Returns a mask of the records in which any action column has a value."""

@@ -10,7 +10,7 @@ from recordings import assert_same, drafted, quietly, read, rows, saved, text_of
 from prowl.captures import inspecting
 from prowl.captures.exporting import write_captures
 from prowl.captures.spec import read_spec, spec_path
-from prowl.errors import BadCaptures
+from prowl.errors import BadCaptures, ConfigError
 
 
 @pytest.fixture
@@ -56,11 +56,15 @@ def test_actions_keep_their_ids(ids, log):
         "step,x,action,reward,done\n2,5,1,0,0\n3,6,0,1,1\n0,1,1,0,0\n1,2,0,1,1\n",
         "x,action,reward,terminals,timeouts\n1,1,0,0,0\n2,0,1,0,1\n5,1,0,0,0\n6,0,1,1,0\n",
         "episode,x,action,reward,done\n0,1,1,0,0\n0,2,0,1,1\n1,5,1,0,0\n1,6,0,1,1\n",
+        "x,action,reward,is_first\n1,1,0,1\n2,0,1,0\n2,,,0\n5,1,0,1\n6,0,1,0\n6,,,0\n",
+        "is_first,x,action,reward,is_last,is_terminal\n1,1,1,0,0,0\n0,2,0,1,1,0\n1,5,1,0,0,0\n0,6,0,1,1,1\n",
+        "x,action,reward,is_last,is_terminal\n1,1,0,0,0\n2,0,1,1,0\n5,1,0,0,0\n6,0,1,1,1\n",
+        "step,x,action,reward\n0,1,1,0\n1,2,0,1\n2,2,,\n0,5,1,0\n1,6,0,1\n2,6,,\n",
         "agent,x,action,reward,done\na,1,1,0,0\nb,0,1,0,0\na,2,0,1,1\nb,0,1,0,1\n"
         "a,5,1,0,0\nb,0,1,0,0\na,6,0,1,1\nb,0,1,0,1\n",
     ],
 )
-def test_end_flags_part_episodes(content, log):
+def test_flags_and_restarting_steps_part_episodes(content, log):
     episodes = drafted(log, content)[1]
     assert first_column(episodes) == [[1, 2, 2], [5, 6, 6]]
     for episode in episodes:
@@ -72,13 +76,59 @@ def test_row_order_is_not_guessed_for_entities_with_unequal_rows(log):
         drafted(log, "agent,x,action,done\na,1,1,0\na,2,0,1\nb,0,1,1\n")
 
 
-def test_an_empty_scene_parts_episodes_and_lost_frames_do_not(log):
+def test_an_empty_scene_parts_episodes(log):
     content = "frame,pedestrian,x\n5,1,0\n10,1,1\n15,1,2\n40,3,9\n70,2,5\n75,2,6\n"
     episodes = drafted(log, content)[1]
     assert [episode.values[episode.alive].ravel().tolist() for episode in episodes] == [[0, 1, 2], [5, 6]]
     assert "Row 5, and any like it: it is in a part of the recording with no step" in spec_path(log).read_text()
+
+
+def test_a_pause_parts_a_recording_with_a_warning_and_is_refused_inside_a_named_episode(log):
+    lines = ["0.0,1", "0.1,2", "0.2,3", "5.0,7", "5.1,8"]
+    assert first_column(drafted(log, "\n".join(["time,x", *lines]))[1]) == [[1, 2, 3], [7, 8]]
+    assert "Row 5, and any like it: steps are missing before it" in spec_path(log).read_text()
     with pytest.raises(BadCaptures, match="gap in its steps"):
-        drafted(log, content.replace(",2,5\n75,2", ",1,5\n75,1"))
+        drafted(log, "\n".join(["time,x,episode", *(f"{line},a" for line in lines)]))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "obs,action,reward,next_obs,done\n1,1,0,2,0\n2,0,1,3,1\n5,1,0,6,0\n6,0,1,7,1\n",
+        "obs[0],action,reward,obs_next[0],done\n1,1,0,2,0\n2,0,1,3,0\n5,1,0,6,0\n6,0,1,7,1\n",
+        "episode,t,x,action,reward,x'\n1,1,6,0,1,7\n0,0,1,1,0,2\n0,1,2,0,1,3\n1,0,5,1,0,6\n",
+        "episode,t,agent,x,action,reward,next_x\n0,0,a,1,1,0,2\n0,0,b,0,1,0,9\n0,1,a,2,0,1,3\n"
+        "1,0,a,5,1,0,6\n1,1,a,6,0,1,7\n",
+    ],
+)
+def test_a_table_of_transitions_keeps_its_last_states_and_hides_the_answer_from_the_model(content, log):
+    schema, episodes = drafted(log, content)
+    assert len(schema.world.columns) == 1 and first_column(episodes) == [[1, 2, 3], [5, 6, 7]]
+    assert all(episode.rewards[:, 0].tolist() == [0, 1] and not episode.unobserved for episode in episodes)
+    exported(log, schema, episodes)
+
+
+def test_a_next_state_of_only_some_columns_is_left_out(log):
+    schema, _ = drafted(log, "t,x,speed,next_x\n0,1,1,2\n1,2,0,2\n")
+    assert [column.name for column in schema.world.columns] == ["position", "speed"]
+    with pytest.raises(ConfigError, match="one column for each column of the state: x, speed"):
+        read(saved(log, log.read_text(), "step: t\nproperties: [x, speed]\nnext: {x: next_x}"))
+
+
+@pytest.mark.parametrize("others", [("left", "right"), ("true", "false"), ("#REF!", "#REF!")])
+def test_a_spreadsheets_error_never_becomes_a_category(others, log):
+    with pytest.raises(BadCaptures, match="row 2: mode is '#REF!'"):
+        drafted(log, "t,x,mode\n0,1,#REF!\n1,2,{}\n2,3,{}\n".format(*others))
+
+
+@pytest.mark.parametrize("form", ["{} Jan 2026", '"March {}, 2026"', "Mon Jan 5 10:00:0{} 2026", "{}-Feb-2026"])
+def test_dates_in_words_are_not_state(form, log):
+    drafted(log, "t,seen,x\n" + "".join(f"{step},{form.format(step + 1)},{step}\n" for step in range(3)))
+    assert list(read_spec(spec_path(log)).properties) == ["position"]
+
+
+def test_units_in_words_are_not_taken_for_the_header(log):
+    assert first_column(drafted(log, "t,x,v\nsec,metres east,m per s\n0,1,2\n1,2,3\n")[1]) == [[1, 2]]
 
 
 def test_a_long_recording_is_cut_into_windows_that_lose_no_step(log):

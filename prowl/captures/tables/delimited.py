@@ -174,4 +174,9 @@ def _is_units(cells: list[str], header: list[str], below: list[str], least: floa
         return False
     # A row that is sparse, or that repeats a word, can't be the header itself.
     no_header = len(over_numbers) > 1 and (len(words) < least or len(set(words)) < len(words))
-    return no_header or 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) > len(words)
+    return no_header or 2 * sum(map(_is_unit, words)) > len(words)
+
+
+def _is_unit(cell: str) -> bool:
+    """Says whether a cell is a unit, or begins with one, as "metres east" does."""
+    return any(_UNIT.fullmatch(text) for text in (cell, cell.partition(" ")[0]))
