@@ -60,4 +60,5 @@ def judgement(name: str, version: int, champion: int | None, findings: Sequence[
 
 def _in_words(finding: Finding) -> str:
     where = " and".join(f" on episode {episode}" for episode in finding.episodes)
-    return f"{finding.rule} {finding.verdict}{where}"
+    too_few = finding.verdict == "inconclusive" and finding.low is None
+    return f"{finding.rule} {finding.verdict}{where}" + f" on too few samples ({finding.pairs})" * too_few

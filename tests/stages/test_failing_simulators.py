@@ -8,6 +8,7 @@ from harness import runtime
 
 from prowl.errors import ReferenceFault
 from prowl.execution.collecting import collect
+from prowl.promotion import verdicts
 from prowl.promotion.agent_rules import paired_matches
 from prowl.stages import base
 from prowl.workspace import budget, cycles, ledger
@@ -88,3 +89,8 @@ def test_steps_that_an_interruption_loses_do_not_take_the_verdict_away(purpose, 
         played = paired_matches(opened, cycle, "beats_champion", player, RandomPlayer(opened.spec))
         assert len(played.own_play) >= opened.config.promotion.min_pairs
         assert ledger.spent(opened.workspace) <= 1500
+
+
+def test_a_verdict_on_too_few_samples_says_so():
+    judged = verdicts.judgement("agents", 2, 1, [verdicts.paired("beats_champion", [], 0.9, 3)])
+    assert judged.evidence["summary"] == "beats_champion inconclusive on too few samples (0)"
