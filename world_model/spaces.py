@@ -124,7 +124,8 @@ class Space:
         if self.categorical:
             low, high = self._bounds
             if np.count_nonzero((row < low) | (row > high)):
-                raise ValueError(f"{row.tolist()} is outside its {self.type}")
+                cause = ", whose few whole numbers are taken for classes. Widen its bounds" * (self.type == "Box")
+                raise ValueError(f"{row.tolist()} is outside its {self.type}{cause}")
             row = row - low
         return (row - self.origin if self.origin else row).astype(dtype)
 

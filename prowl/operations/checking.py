@@ -5,7 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +20,14 @@ from prowl.operations import forecast
 from prowl.progress import Progress, telling
 from prowl.workspace import Record, budget, cycles, ledger, open_workspace, preparing
 from prowl.worlds import describing, policies
-from prowl.worlds.failures import FailedEpisode, FailureLog
+from prowl.worlds.failures import FailedEpisode, FailureLog, is_cut
 from prowl.worlds.opening import open_world
 from prowl.worlds.players import Player
 from prowl.worlds.ranges import broken_bounds
 from prowl.worlds.recording import Attempt, Game
 from world_model.episode import Episode
 from world_model.spec import WorldSpec
+from world_model.threads import one_thread
 
 _EPISODES = 4  # at least
 _PATIENCE_S = 30  # after which a slow reference plays no further episode
@@ -64,9 +65,16 @@ def check(path: Path, config: Config, steps: int, progress: Progress, choices: C
             return outcome.sound if isinstance(outcome, FailedEpisode) else outcome
 
         episodes: list[Episode] = []
+        ended: list[Episode] = []
         started, seeds = time.perf_counter(), itertools.count()
         while len(episodes) < 2 or (taken + 2 * limit <= steps and time.perf_counter() - started < _PATIENCE_S):
-            episodes += filter(None, [play(player, next(seeds), limit)])
+            longest = limit
+            if episodes:  # Only the first is played twice. The others may use all that is left, to show where they end.
+                in_time = int(_PATIENCE_S * taken / (time.perf_counter() - started))
+                longest = min(reference.spec.max_steps, max(limit, min(steps - taken - limit, in_time)))
+            if episode := play(player, next(seeds), longest):
+                episodes.append(episode)
+                ended += [episode] if len(episode) < longest and not is_cut(episode) else []
         step_s, first = (time.perf_counter() - started) / taken, episodes[0]
         with tempfile.TemporaryFile("w+") as printed:
             with stdout_to(printed.fileno(), printed):
@@ -76,10 +84,11 @@ def check(path: Path, config: Config, steps: int, progress: Progress, choices: C
         started = time.perf_counter()
         reference.sound_resets(itertools.count(reference.first_seed), 1)
         reset_s = time.perf_counter() - started
-        spec = describing.complete(reference.spec, episodes, limit)
+        spec = describing.complete(reference.spec, episodes, longest)
     real_steps = max(0, budget.total(config) - done["spent"]) if done["cycles"] < config.cycles else 0
-    seconds = forecast.seconds(config, spec, episodes, done["cycles"], progress)
-    length = forecast.episode_steps(episodes, limit, spec.max_steps)
+    with one_thread() if config.dense else nullcontext():  # as in a run
+        seconds = forecast.seconds(config, spec, episodes, done["cycles"], progress)
+    length = forecast.episode_steps(episodes, ended, spec.max_steps)
     tests = config.test.episodes * length * (1 + bool(config.policies.baseline))
     seconds["reference"] = (real_steps + tests) * step_s / config.world.workers
     return {

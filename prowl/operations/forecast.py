@@ -16,31 +16,34 @@ from prowl.config.schema import Config
 from prowl.config.training_length import training_length
 from prowl.progress import Progress
 from prowl.workspace import budget
-from prowl.worlds.failures import is_cut
 from world_model.calibration import calibrate
 from world_model.checkpoint import new_model
 from world_model.episode import Episode
 from world_model.loss import MultiStepLoss
+from world_model.optimizer import Soap
 from world_model.spec import WorldSpec
 from world_model.state import State
 from world_model.timeline import Timeline
 
-# What whole stages take, over the parts that are timed here. They were fitted to runs on spread and a compiled world.
-_OPTIMIZER, _PPO = 1.2, 2.6
-_VALUE_GRADIENTS = 2.0  # this one is an estimate: the critic and the optimizer take about as long as the unroll
+# What whole stages take, over the parts that are timed here. They were fitted to runs on spread and highway-env.
+_PPO, _VALUE_GRADIENTS = 2.6, 2.0
+_ENGINE_S = 0.003  # DeepSpeed adds this to a gradient step.
+_OPTIMIZER_STEPS = 20  # These are timed together, since SOAP refreshes its bases once in so many.
 _START_S, _CYCLE_S = 20, 3
 _MOST_ENTITIES, _HORIZON = 2048, 4  # in a timed pass
 
 
-def episode_steps(episodes: Sequence[Episode], cut_at: int, most: int) -> int:
-    """Estimates the length of a trained team's episode from those seen, which were cut off at `cut_at` steps.
+def episode_steps(episodes: Sequence[Episode], ended: Sequence[Episode], most: int) -> int:
+    """Estimates the length of a trained team's episode from those seen. Those in `ended` came to their own end.
 
     Trained agents tend to last longer than random ones, so it is at least the longest that was seen.
     """
-    ended = sum(len(episode) < cut_at and not is_cut(episode) for episode in episodes)
     if not ended:
         return most
-    return min(most, max(*map(len, episodes), math.ceil(sum(map(len, episodes)) / ended)))
+    longest = max(map(len, episodes))
+    if any(len(episode) == longest and episode.truncated[-1].any() for episode in ended):
+        return longest  # This is the simulator's own time limit.
+    return min(most, max(longest, math.ceil(sum(map(len, episodes)) / len(ended))))
 
 
 def seconds(
@@ -70,8 +73,9 @@ def seconds(
         )
 
     batch = min(config.finetune.batch_size, _MOST_ENTITIES)
-    windows = timeline.windows(rows(math.ceil(batch / entities)), 1)
+    windows = timeline.windows(rows(batch if config.dense else math.ceil(batch / entities)), 1)
     gradient_step = _time(lambda: MultiStepLoss(model)(windows).backward()) * config.finetune.batch_size / batch
+    gradient_step += _optimizer_seconds(model) + _ENGINE_S
     agent_step = imagined_step(config.agents.worlds(seats)) / config.agents.seats
     if config.agents.learner != PPO and can_differentiate(model, episodes):
         starts = timeline.states(rows(config.agents.worlds(seats)))
@@ -86,13 +90,21 @@ def seconds(
     adversary = config.adversary.steps * bool(config.adversary.share) * left
     return {
         "start": _START_S + _CYCLE_S * left,
-        "world_model": _OPTIMIZER
-        * gradient_step
-        * (work.base_gradient_steps * base_models + work.gradient_steps * left),
+        "world_model": gradient_step * (work.base_gradient_steps * base_models + work.gradient_steps * left),
         "agents": learning_step * (work.base_agent_steps * base + work.agent_steps * left),
         "mining": _PPO * agent_step * adversary
         + mined * imagined_step(8) * bool(config.mining.lookahead or not config.dense),
     }
+
+
+def _optimizer_seconds(model: torch.nn.Module) -> float:
+    """Returns the mean time of an optimizer's step on the model's gradients. The weights stay as they are."""
+    optimizer = Soap(model.parameters(), lr=0.0)
+    optimizer.step()
+    started = time.perf_counter()
+    for _ in range(_OPTIMIZER_STEPS):
+        optimizer.step()
+    return (time.perf_counter() - started) / _OPTIMIZER_STEPS
 
 
 def _unroll_seconds(config: Config, model: Any, starts: State) -> float:

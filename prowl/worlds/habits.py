@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from prowl.worlds.masks import unread_masks
 from prowl.worlds.ranges import LARGE
 from prowl.worlds.reading import Frame
 from prowl.worlds.tuple_agents import TupleAgentsEnv
@@ -17,8 +18,8 @@ STAYS_LISTED = (
 )
 
 
-def from_spaces(env: Any, spec: WorldSpec, adapted: Frame | None, has_mask_method: bool) -> Iterator[str]:
-    """Yields a note for each habit that shows before any step. `adapted` is a first frame that an adapter read."""
+def from_spaces(env: Any, spec: WorldSpec, first: Frame, has_adapter: bool, has_mask_method: bool) -> Iterator[str]:
+    """Yields a note for each habit that shows in the spaces or in the frame of a reset."""
     if isinstance(env, TupleAgentsEnv):
         yield (
             f"The parts of the world's Tuple spaces are taken for {len(env.possible_agents)} agents. "
@@ -28,6 +29,12 @@ def from_spaces(env: Any, spec: WorldSpec, adapted: Frame | None, has_mask_metho
         yield f"The world's observations hold text, which is left out, so the agents can't read it: {', '.join(text)}."
     if has_mask_method:
         yield "The world's masks come from a method. Pass them to a loaded team as infos[agent]['action_mask']."
+    unmasked = not any(role.mask for role in spec.roles) and any(role.actions.choices for role in spec.roles)
+    if unmasked and (unread := unread_masks(env, [*first.observations.values(), *first.infos.values()])):
+        yield (
+            f"The world has {', '.join(unread)}, which Prowl doesn't read, so agents may take any action. To mask "
+            "actions, give it a method action_masks(), or put `action_mask` in the info."
+        )
     if any(role.actions.without_huge_bounds() != role.actions for role in spec.roles):
         yield "The world's huge action bounds are taken to mean no bounds. Agents begin by trying values near 1."
     if shifted := [column for column in spec.columns if column.origin]:
@@ -35,8 +42,10 @@ def from_spaces(env: Any, spec: WorldSpec, adapted: Frame | None, has_mask_metho
             f"The world's large numbers, such as {shifted[0].name}, are stored from an origin ({shifted[0].origin:,}), "
             "so that their small steps survive in float32."
         )
-    if adapted and np.abs(adapted.values).max() >= 100 * LARGE:
+    sizes = np.abs(first.values).max(0)
+    if sizes.max() >= 10 * LARGE:
+        cause = "Subtract an origin in the simulator." if has_adapter else "It varies too much for an origin."
         yield (
-            f"The adapter reads {spec.columns[int(np.abs(adapted.values).max(0).argmax())].name} as a million or more, "
-            "where small steps vanish in float32. Subtract an origin in the simulator, or set world.adapter=none."
+            f"The world's {spec.columns[int(sizes.argmax())].name} is so large that changes under "
+            f"{np.spacing(sizes.max()):.1g} vanish in float32. {cause}"
         )

@@ -28,6 +28,7 @@ _FORMS = (
     "arena, an environment module (mpe2.simple_tag_v4), a PettingZoo or Gymnasium id (CartPole-v1), "
     "package:Id for an id that importing a package registers (my_package:MyWorld-v0), or module:callable"
 )
+_MODULES = ("gymnasium_robotics.mamujoco_v1",)  # These are suggested, though no registry lists them.
 
 NO_REFERENCE_MESSAGE = "This needs a reference, and with world.name=captures there are only recordings."
 
@@ -49,13 +50,17 @@ def build_env(name: str, kwargs: Mapping[str, Any], folder: Path, tuples: str = 
     if isinstance(made, pettingzoo.AECEnv):
         if not getattr(made, "metadata", {}).get("is_parallelizable"):
             made.close()
-            raise ReferenceFault(f"World {name!r} is turn-based (an AECEnv). Prowl needs a parallel environment.")
+            raise _turn_based(name)
         return aec_to_parallel(made)
     if not all(hasattr(made, method) for method in ("reset", "step", "observation_space", "action_space", "close")):
         raise ReferenceFault(
             f"World {name!r} gave a {type(made).__name__}, not a PettingZoo, Gymnasium or RLlib environment."
         )
     return made
+
+
+def _turn_based(name: str) -> ReferenceFault:
+    return ReferenceFault(f"World {name!r} is turn-based (an AECEnv). Prowl needs a parallel environment.")
 
 
 def described(error: BaseException) -> str:
@@ -134,6 +139,8 @@ def _factory(name: str) -> Callable[..., Any]:
     try:
         pettingzoo.spec("parallel", name)
     except (PettingZooRegistryError, ValueError):
+        if name in pettingzoo.aec_registry:
+            raise _turn_based(name) from None
         if "." not in name and registries.register(name):
             return lambda **kwargs: gymnasium.make(name, **kwargs)
         raise ReferenceFault(f"There is no world {name!r}.{_suggestion(name)} world.name takes {_FORMS}.") from None
@@ -154,13 +161,15 @@ def _module(name: str) -> ModuleType | None:
 def _suggestion(name: str) -> str:
     if missing := registries.likely_package(name):
         return f" It looks like an id of the package {missing}, which isn't installed."
-    known = ["arena", *gymnasium.registry, *pettingzoo.parallel_registry]
-    package = name.rpartition(".")[0]
-    if package and _exists(package):
-        known += [
-            f"{package}.{module.name}" for module in pkgutil.iter_modules(getattr(_import(package), "__path__", []))
-        ]
-    close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
+    known = ["arena", *gymnasium.registry, *pettingzoo.parallel_registry, *_MODULES]
+    package, _, last = name.rpartition(".")
+    if package and _exists(package) and callable(getattr(_import(package), last, None)):
+        return f" Did you mean {package}:{last}?"
+    for searched in filter(_exists, [package or "mpe2"]):
+        modules = pkgutil.iter_modules(getattr(_import(searched), "__path__", []))
+        known += [f"{searched}.{module.name}" for module in modules]
+    prefixed = [world for world in known if re.fullmatch(rf".+[./]{re.escape(name)}([-_]v\d+)?", world)]
+    close = prefixed or difflib.get_close_matches(name, known, n=1, cutoff=0.75)
     return f" Did you mean {close[0]}?" if close else ""
 
 
@@ -173,7 +182,9 @@ def _exists(module: str) -> bool:
 
 def _import(module: str) -> Any:
     if not _exists(module):
-        raise ReferenceFault(f"There is no module {module!r} in the current folder, on PYTHONPATH or installed.")
+        dotted = module.removeprefix("./").removesuffix(".py").replace("/", ".")
+        hint = f" Name it as a module, and not as a file: {dotted}." * (dotted != module)
+        raise ReferenceFault(f"There is no module {module!r} in the current folder, on PYTHONPATH or installed.{hint}")
     return importlib.import_module(module)
 
 

@@ -1,13 +1,15 @@
 """An environment may give its action masks through a method, as Stable-Baselines3's MaskablePPO expects."""
 
 import inspect
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from prowl.worlds.loading import as_built, innermost
 from world_model.spec import AgentId
 
 _NAMES = ("action_masks", "action_mask")
+_LOOKALIKE = re.compile(r"(get_)?((\w+_)?action_?masks?|(avail|available|legal|valid)_(agent_)?(actions|moves))")
 
 
 def mask_method(env: Any) -> Callable[[AgentId], Any] | None:
@@ -26,9 +28,15 @@ def mask_method(env: Any) -> Callable[[AgentId], Any] | None:
     agents = list(env.possible_agents)
 
     def mask_of(agent: AgentId) -> Any:
-        masks = method()
+        masks: Any = method()
         if isinstance(masks, Mapping) and (agent in masks or len(agents) > 1):
             return masks.get(agent)
         return masks if len(agents) == 1 else masks[agents.index(agent)]
 
     return mask_of
+
+
+def unread_masks(env: Any, holders: Iterable[Any]) -> list[str]:
+    """Returns the names that suggest an action mask, among the environment's attributes and the holders' keys."""
+    keys = [str(key) for holder in holders if isinstance(holder, Mapping) for key in holder]
+    return sorted({name for name in (*dir(innermost(env)), *keys) if _LOOKALIKE.fullmatch(name)})

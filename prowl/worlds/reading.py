@@ -43,6 +43,7 @@ class StateReader:
             kind: [column for key, span in spans.items() if key != MASK for column in span]
             for kind, spans in self._spans.items()
         }
+        self._discrete = np.flatnonzero([column.classes for column in spec.columns])
         self._map_shape: tuple[int, ...] | None = None
 
     def first(self, observations: Any, infos: Any, acting: list[AgentId]) -> Frame:
@@ -66,6 +67,9 @@ class StateReader:
             slot, column = np.argwhere(~usable)[0]
             what = f"{spec.columns[column].name} of {spec.entities[slot].name!r}"
             raise ValueError(unusable(what, values[slot, column]))
+        for slot, column in np.argwhere(values[:, self._discrete] % 1)[:1]:
+            what = f"{spec.columns[self._discrete[column]].name} of {spec.entities[slot].name!r}"
+            raise ValueError(f"{what} is declared as discrete, and isn't a whole number. Declare it as floats")
         if missing := [name for name in acting if name not in observations]:
             raise ValueError(f"the agents {missing} are present but have no observation")
         alive[[self._slot[name] for name in acting]] = True
@@ -109,12 +113,15 @@ class StateReader:
 
 def read_reward(name: AgentId, reward: Any) -> float:
     """Returns an agent's reward as one usable number."""
-    if np.size(reward) != 1:
+    if reward is None:
+        raise ValueError(f"the reward of {name!r} is None, and must be a number")
+    numbers = np.asarray([*reward.values()] if isinstance(reward, Mapping) else reward)
+    if numbers.size != 1:
         raise ReferenceFault(
-            f"The reward of {name!r} has {np.size(reward)} numbers, and Prowl needs one. If they are several "
+            f"The reward of {name!r} has {numbers.size} numbers, and Prowl needs one. If they are several "
             "objectives, add them up in a wrapper. If they are several agents' rewards, set world.tuples=agents."
         )
-    if not abs(number := float(np.asarray(reward).item())) <= LARGEST:
+    if not abs(number := float(numbers.item())) <= LARGEST:
         raise ValueError(unusable(f"the reward of {name!r}", number))
     return number
 

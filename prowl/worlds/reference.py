@@ -24,7 +24,7 @@ from prowl.worlds.loading import as_built, build_adapter, build_env, described, 
 from prowl.worlds.masks import mask_method
 from prowl.worlds.reading import Frame as Frame
 from prowl.worlds.reading import StateReader, read_reward
-from prowl.worlds.single_agent import reset_env
+from prowl.worlds.single_agent import reset_env, step_env
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import State
 from world_model.threads import one_thread
@@ -87,6 +87,8 @@ def _timed(dog: Watchdog, config: WorldConfig, doing: str) -> Iterator[None]:
 class Reference:
     """A reference is one running instance of the simulator, with the spec that describes it."""
 
+    _frame: Frame  # the latest
+
     def __init__(self, env: Any, config: WorldConfig, folder: Path, dog: Watchdog | None = None) -> None:
         self.env, self.name, self.folder = env, config.name, folder
         self.config, self._dog = config, dog or Watchdog()
@@ -110,7 +112,7 @@ class Reference:
         if not any(actions.choices and name not in self._masked for name, (_, actions) in self._declared.items()):
             self._mask_of = None
         self._describe(self._declared if self.adapter else self._with_origins(observations))
-        for note in habits.from_spaces(env, self.spec, self._frame if self.adapter else None, bool(self._mask_of)):
+        for note in habits.from_spaces(env, self.spec, self._frame, bool(self.adapter), bool(self._mask_of)):
             self._note(note)
 
     def adopt(self, stored: WorldSpec) -> None:
@@ -164,7 +166,7 @@ class Reference:
 
     def _plain_reset(self, seed: int) -> tuple[Any, Any]:
         with self.blamed("reset"):
-            observations, infos = self.env.reset(seed=seed)
+            observations, infos = reset_env(self.env, seed, None)
             return deepcopy(dict(observations)), dict(infos)
 
     def _with_origins(self, first: ranges.Observations) -> describing.Spaces:
@@ -285,7 +287,7 @@ class Reference:
 
     def _step_once(self, actions: Mapping[AgentId, Any]) -> Outcome:
         with self.blamed("step"):
-            observations, rewards, terminations, truncations, infos = self.env.step(deepcopy(dict(actions)))
+            observations, rewards, terminations, truncations, infos = step_env(self.env, deepcopy(dict(actions)))
             names = [entity.name for entity in self.spec.participants]
             acted = np.array([name in actions for name in names])
             terminated = acted & np.array([bool(terminations.get(name)) for name in names])

@@ -7,7 +7,7 @@ from typing import Any
 from pettingzoo import ParallelEnv
 
 from prowl.errors import ReferenceFault
-from prowl.worlds.single_agent import reset_env
+from prowl.worlds.single_agent import reset_env, step_env
 
 _ALL = "__all__"
 _CONFIG_NAMES = ("config", "env_config", "cfg", "ctx", "_")
@@ -67,7 +67,7 @@ class RllibEnv(ParallelEnv[Any, Any, Any]):
         An agent that has ended comes back when it gets an observation without an ending. If its observations never
         stopped, the environment's `agents` must list it as well.
         """
-        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        observations, rewards, terminated, truncated, infos = step_env(self.env, actions)
         gone = self._lingering - set(self.env.agents or ())
         involved = [name for name in dict.fromkeys([*self.agents, *observations]) if name not in gone]
         ends = {

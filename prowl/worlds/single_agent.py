@@ -5,12 +5,25 @@ from typing import Any
 import gymnasium
 from pettingzoo import ParallelEnv
 
+from prowl.errors import ReferenceFault
+
 AGENT = "agent_0"
+_OLD_API = "That is the old Gym API. Port it to Gymnasium's, or wrap it in Shimmy's GymV21CompatibilityV0."
 
 
 def reset_env(env: Any, seed: int | None, options: dict[str, Any] | None) -> Any:
     """Resets an environment. It passes `options` only if there are some, as many a `reset` has no such argument."""
-    return env.reset(seed=seed, options=options) if options else env.reset(seed=seed)
+    result = env.reset(seed=seed, options=options) if options else env.reset(seed=seed)
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        raise ReferenceFault(f"The world's reset doesn't return an observation and an info. {_OLD_API}")
+    return result
+
+
+def step_env(env: Any, actions: Any) -> Any:
+    """Steps an environment, and refuses a result in the form of the old Gym API."""
+    if len(result := env.step(actions)) == 4:
+        raise ReferenceFault(f"The world's step returns four values, with one flag for both endings. {_OLD_API}")
+    return result
 
 
 class SingleAgentEnv(ParallelEnv[str, Any, Any]):
@@ -33,7 +46,7 @@ class SingleAgentEnv(ParallelEnv[str, Any, Any]):
         return tuple({AGENT: part} for part in reset_env(self.env, seed, options))
 
     def step(self, actions: dict[str, Any]) -> Any:
-        parts = self.env.step(actions[AGENT])
+        parts = step_env(self.env, actions[AGENT])
         if parts[2] or parts[3]:
             self.agents = []
         return tuple({AGENT: part} for part in parts)

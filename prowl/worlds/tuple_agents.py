@@ -8,7 +8,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from prowl.errors import ReferenceFault
-from prowl.worlds.single_agent import reset_env
+from prowl.worlds.single_agent import reset_env, step_env
 
 
 def has_tuple_agents(env: gymnasium.Env[Any, Any], choice: str) -> bool:
@@ -48,7 +48,7 @@ class TupleAgentsEnv(ParallelEnv[str, Any, Any]):
     def step(self, actions: dict[str, Any]) -> Any:
         """The environment needs an action for everyone, so an agent that has ended repeats its last."""
         self._latest |= actions
-        seen, *outcomes, info = self.env.step(tuple(self._latest[name] for name in self.possible_agents))
+        seen, *outcomes, info = step_env(self.env, tuple(self._latest[name] for name in self.possible_agents))
         rewards, terminated, truncated = (
             self._by_agent(what, [value] * len(self.possible_agents) if np.ndim(value) == 0 else value)
             for what, value in zip(("reward", "termination", "truncation"), outcomes, strict=True)

@@ -210,3 +210,54 @@ def respawning(away=2):
             return {name: np.array([self.time], np.float32) for name in names}
 
     return Respawning()
+
+
+class NamedObjectives(Bead):
+    def reward(self):
+        return {"distance": -abs(self.at), "time": -1}
+
+
+class OldReset(Bead):
+    def reset(self, *, seed=None, options=None):
+        return np.repeat(super().reset(seed=seed)[0], 2)
+
+
+class OldStep(Bead):
+    def step(self, action):
+        seen, reward, _, over, info = super().step(action)
+        return seen, reward, over, info
+
+
+class Fractional(Bead):
+    observation_space = spaces.Box(-7, 7, (1,), np.int64)
+
+
+class Outgrown(Bead):
+    observation_space = spaces.Box(0, 3, (1,), np.int64)
+
+    def observe(self):
+        return np.array([self.time])
+
+
+class Tensors(Bead):
+    def step(self, action):
+        import torch
+
+        *parts, info = super().step(action)
+        return *map(torch.tensor, parts), info
+
+
+class Scattered(Mapped):
+    """Its starts lie so far apart that no origin is near them all."""
+
+    def reset(self, *, seed=None, options=None):
+        self.east = 1e6 * (1 + seed % 4)
+        return super().reset(seed=seed)
+
+
+class OtherwiseMasked(Bead):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"avail_actions": [1, 1, 0]}
+
+    def legal_moves(self):
+        return [0, 1]

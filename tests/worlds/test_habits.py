@@ -17,7 +17,7 @@ from prowl.errors import ReferenceFault
 from prowl.operations import checking, forecast
 from prowl.stages import base, sequence
 from prowl.workspace import cycles
-from prowl.worlds import describing
+from prowl.worlds import describing, registries
 from prowl.worlds.players import RandomPlayer, TeamPlayer
 from prowl.worlds.recording import record
 from world_model.env import LearnedEnv
@@ -150,11 +150,37 @@ def test_tuples_are_several_agents_with_their_own_rewards_and_endings():
         ("Astronomical", r"observation of 'agent_0' is \S+e\+(19|20).*larger units"),
         ("TwoObjectives", "reward of 'agent_0' has 2 numbers"),
         ("Turns", "turn-based"),
+        ("NamedObjectives", "reward of 'agent_0' has 2 numbers"),
+        ("OldReset", "reset doesn't return an observation and an info. That is the old Gym API"),
+        ("OldStep", "step returns four values.*old Gym API"),
+        ("Fractional", "observation of 'agent_0' is declared as discrete, and isn't a whole number"),
+        ("Outgrown", "outside its Box.*Widen its bounds"),
     ],
 )
 def test_what_cannot_be_taken_is_refused_by_its_cause(name, message):
     with pytest.raises(ReferenceFault, match=message):
         captures(world(name), 1)
+
+
+def test_a_simulator_may_give_tensors():
+    (tensors,), (arrays,) = (captures(world(name), 1)[1] for name in ("Tensors", "Bead"))
+    np.testing.assert_allclose(tensors.rewards, arrays.rewards)
+    np.testing.assert_array_equal(tensors.values, arrays.values)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("simple_spread_v4", r"Did you mean mpe2\.simple_spread_v4"),
+        ("habit_worlds.Bead", "Did you mean habit_worlds:Bead"),
+        ("habit_worlds.py:Bead", r"not as a file: habit_worlds\.$"),
+        ("classic/tictactoe-v3", "turn-based"),
+    ],
+)
+def test_a_name_that_is_nearly_right_gets_the_one_that_works(name, message, monkeypatch):
+    monkeypatch.setattr(registries, "PACKAGES", {})  # Importing them all takes seconds.
+    with pytest.raises(ReferenceFault, match=message):
+        captures(name, 1)
 
 
 def checked(tmp_path, name):
@@ -174,6 +200,8 @@ def checked(tmp_path, name):
         ("Lingering", "stays in `agents`"),
         ("Unreliable", "the solver diverged"),
         ("Chatty", "prints"),
+        ("Scattered", "vanish in float32"),
+        ("OtherwiseMasked", "has avail_actions, legal_moves, which Prowl doesn't read"),
     ],
 )
 def test_check_reports_each_habit(name, words, tmp_path):
@@ -185,7 +213,7 @@ def test_check_forecasts_a_continuous_world_with_the_defaults_that_a_run_would_t
     run = checking.check(tmp_path, choices.resolve(), 50, lambda *_: None, choices)["run"]
     with reference("Pendulum-v1") as opened:
         assert run["cycles"] == choices.for_world(opened.spec).resolve().cycles != choices.resolve().cycles
-    assert run["seconds_by_work"]["agents"] > 0
+    assert run["seconds_by_work"]["agents"] > 0 and (run["real_steps"], run["test_steps"]) == (20_000, 10 * 200)
 
 
 def test_native_prints_stay_out_of_a_commands_output(capfd):
@@ -195,13 +223,19 @@ def test_native_prints_stay_out_of_a_commands_output(capfd):
     assert capfd.readouterr() == ("{}\n", "converged\nbuffered\n")
 
 
+def test_check_finds_a_time_limit_that_is_longer_than_its_first_episode(tmp_path):
+    choices = Choices().updated("smoke", {"world": {"name": world("Bead")}})
+    report = checking.check(tmp_path, choices.resolve(), 50, lambda *_: None, choices)
+    assert report["episode_steps"] == 15 and report["real_steps_taken"] <= 50
+
+
 def test_the_forecast_goes_by_the_episodes_that_it_saw(tmp_path):
     report = checked(tmp_path, "Bead")
     assert (report["run"]["test_steps"], report["warnings"]) == (4 * 15, [])
     assert report["run"]["seconds_by_work"]["agents"] > 0
     _, falls = captures("CartPole-v1", 8)
-    assert forecast.episode_steps(falls, 100, 1000) == max(map(len, falls))
-    assert forecast.episode_steps(captures("Pendulum-v1", 2)[1], 100, 200) == 200
+    assert forecast.episode_steps(falls, falls, 1000) == max(map(len, falls))
+    assert forecast.episode_steps(captures("Pendulum-v1", 2)[1], [], 200) == 200
 
 
 @pytest.mark.slow
