@@ -15,7 +15,7 @@ from prowl.config.text_files import Scalar, parse_yaml, read_text, to_data, yaml
 from prowl.errors import ConfigError
 
 Settings = dict[str, Any]
-_TYPES: dict[type, tuple[str, TypeAdapter[Any]]] = {
+_TYPES: dict[Any, tuple[str, TypeAdapter[Any]]] = {
     # A whole number is read as a float first, so that 2.5e4 is one.
     int: ("a whole number", TypeAdapter(Annotated[FiniteFloat, AfterValidator(TypeAdapter(int).validate_python)])),
     float: ("a number", TypeAdapter(FiniteFloat)),

@@ -33,7 +33,8 @@ def exported_names(spec: WorldSpec) -> list[str]:
 
 def state_names(spec: WorldSpec, kind_name: str, labels: Labels | None = None) -> dict[int, ColumnName]:
     """Returns the names of a kind's columns, by their index in the state."""
-    kind, exported, names = spec.kind(kind_name), exported_names(spec), {}
+    kind, exported = spec.kind(kind_name), exported_names(spec)
+    names: dict[int, ColumnName] = {}
     spaces = dict(_leaves(kind.observations, OBSERVATION)) if kind.observations else {}
     for own in kind.properties:
         span, space = spec.span(kind_name, own.name), spaces.get(own.name)
@@ -105,7 +106,7 @@ def _leaves(space: Space, name: str) -> Iterator[tuple[str, Space]]:
 
 def _flattened(labels: Labels, prefix: str = "") -> dict[str, Any]:
     """Settings nest at each dot of a key, and this joins the key up again."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, label in labels.items():
         name = prefix + str(key).replace(", ", ",")
         found |= _flattened(label, f"{name}.") if isinstance(label, Mapping) else {name: label}

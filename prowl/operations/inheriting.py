@@ -130,11 +130,12 @@ def _base(source: Workspace, record: ForkRecord, program: str | None, chosen: di
 def _register(tx: Transaction, inherited: Sequence[Version], record: ForkRecord, fork: Workspace) -> None:
     """Registers a model's versions, and makes the first the champion."""
     name, parent = inherited[0].name, None
+    trained_on: dict[str, Document] = {WORLD_MODEL: {"failure_sets": []}, AGENTS: {"world_model": record.world_model}}
     for row in inherited:
-        lineage = {
+        lineage: Document = {
             "parent": parent,
             "forked_from": f"{row.ref} of {record.source}",
-            **{WORLD_MODEL: {"failure_sets": []}, AGENTS: {"world_model": record.world_model}}.get(name, {}),
+            **trained_on.get(name, {}),
             "config": {"preset": fork.record.preset, **fork.record.settings},
             "dagster_run": None,
         }
@@ -146,5 +147,5 @@ def _register(tx: Transaction, inherited: Sequence[Version], record: ForkRecord,
 
 def _metrics(row: Version) -> Document:
     """The fork has no earlier version to fall back on, so an inherited one never counts as regressed."""
-    metrics = {key: [] if key in _EMPTIED else value for key, value in row.metrics.items()}
+    metrics: Document = {key: [] if key in _EMPTIED else value for key, value in row.metrics.items()}
     return metrics | ({"regressed": False} if row.name == WORLD_MODEL else {})

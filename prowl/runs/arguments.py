@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -69,5 +68,7 @@ def _importable_name(function: Callable[..., Any]) -> str | None:
     # Importing a script again would run it, and during a run the names in PACKAGES mean Prowl's own.
     if module.partition(".")[0] in ("__main__", *PACKAGES) or not getattr(sys.modules.get(module), "__file__", None):
         return None
-    found = reduce(lambda holder, name: getattr(holder, name, None), path.split("."), sys.modules[module])
+    found: object = sys.modules[module]
+    for name in path.split("."):
+        found = getattr(found, name, None)
     return f"{module}:{path}" if found == function else None

@@ -186,4 +186,4 @@ def _old_episodes(runtime: HasData, fork: ForkRecord) -> list[Episode]:
 
 def _first(episodes: Sequence[Episode], steps: int) -> list[Episode]:
     """Returns as many of the first episodes as it takes to reach `steps`."""
-    return list(episodes[: np.searchsorted(np.cumsum([len(episode) for episode in episodes]), steps) + 1])
+    return list(episodes[: int(np.searchsorted(np.cumsum([len(episode) for episode in episodes]), steps)) + 1])
