@@ -17,7 +17,7 @@ from prowl.errors import BadCaptures
 from prowl.workspace.inbox import PURPOSE as IMPORTED
 from world_model.episode import Episode
 
-_JITTER = 0.3  # of a stride
+JITTER = 0.3  # of a stride
 
 
 def episodes(spill: SpilledTable, schema: Schema, task: str) -> Iterator[Episode]:
@@ -117,7 +117,7 @@ class _EpisodeBuilder:
     def _steps(self) -> np.ndarray:
         rows, exact = self._records["row"], (self._records["step"] - self._start) / self._spec.stride
         steps = np.rint(exact)
-        for index in np.flatnonzero(np.abs(exact - steps) > _JITTER)[:1]:
+        for index in np.flatnonzero(np.abs(exact - steps) > JITTER)[:1]:
             cause = (
                 f"has step {self._step(exact[index])}, which isn't a multiple of {self._spec.stride:g} after its first."
             )

@@ -14,6 +14,7 @@ from prowl.captures.tables.base import Batch, Table
 from prowl.errors import BadCaptures
 
 EMPTY = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "\\n")
+SPREADSHEET_ERROR = re.compile(r"#[^\W\d][\w/]*[!?]|#N/A|Err:\d+")
 _TRUE = ("true", "yes", "wahr", "vrai", "verdadero", "vero", "waar", "истина")
 _FALSE = ("false", "no", "falsch", "faux", "falso", "onwaar", "ложь")
 _WORDS = pa.array([*EMPTY, *_TRUE, *_FALSE])
@@ -118,12 +119,15 @@ class Numbers:
                 read.append(None if text is None else self._number(text, dates))
             except ValueError:
                 shown = batch.cells[column][index].as_py()[:60]
-                raise self._table.error(batch.rows[index], f"{column} is {shown!r}, which isn't a number.") from None
+                wanted = "a number" + ", or a time such as 2026-01-05 10:00:01" * dates
+                raise self._table.error(batch.rows[index], f"{column} is {shown!r}, which isn't {wanted}.") from None
         return pa.array(read, pa.float64())
 
     def _number(self, text: str, dates: bool) -> float:
-        if dates and re.match(r"\d{4}-\d\d-\d\d", text):
-            moment = datetime.fromisoformat(text.upper())
+        if dates and re.match(r"\d\d?:\d\d:\d\d", text):
+            text = f"1970-01-01 {'0' * (text[1] == ':')}{text}"
+        if dates and re.match(r"\d{4}[-/]\d\d[-/]\d\d", text):
+            moment = datetime.fromisoformat(text.upper().replace("/", "-"))
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         if "_" in text or (self._decimal and ("." if self._decimal == "," else ",") in text):
             raise ValueError(text)
@@ -141,6 +145,8 @@ class Names:
         return by_name(self._table, batch, self._column, self._code, -1, self._escaped).astype(np.int32)
 
     def _code(self, name: str) -> int:
+        if SPREADSHEET_ERROR.fullmatch(name) and not self._escaped:
+            raise ValueError("which is a spreadsheet's error, and not a name.")
         if name not in self.codes and len(self.codes) == self._most:
             raise ValueError(f"which brings its names past the limit of {self._most:,}.{self._advice}")
         return self.codes.setdefault(name, len(self.codes))

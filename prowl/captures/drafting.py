@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from prowl.captures import names
+from prowl.captures import headers, names
+from prowl.captures.assembling import JITTER
 from prowl.captures.deriving import POSITION
+from prowl.captures.headers import ACTION, AXIS, TIME, bare
 from prowl.captures.profiles import Profile
 from prowl.captures.slots import take_turns
 from prowl.captures.spec import Arrival, Field, TableSpec
@@ -19,27 +21,7 @@ from prowl.captures.tables.base import Table
 from prowl.progress import Progress
 from world_model.spec import MAX_ENTITIES
 
-_ROLES = {  # the likeliest first
-    "episode": "episode eps ep match game rollout trajectory trial run session scene scenario trip round",
-    "step": "step timestep tick frame turn t time timestamp",
-    "entity": "entity agent player unit vehicle robot car bot pedestrian person track object name id",
-    "kind": "kind type role class agenttype entitytype objecttype",
-    "team": "team side",
-    "alive": "alive",
-    "reward": "reward rewards rew r payoff score points",
-    "terminated": "terminated terminateds termination terminations terminal terminals done dones "
-    "isterminal isdone ended episodeend gameover",
-    "truncated": "truncated truncateds truncation truncations timeout timeouts",
-    "start": "episodestart episodestarts isfirst newepisode",
-}
-_ENDINGS = ("", "id", "index", "idx", "number", "no", "nr", "num", "name", "s")
-_ACTION = re.compile(r"(actions?|act|move|command|cmd|control)([\W_\d].*)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.+?)[\s_.\[]*(\d+)\]?")
-_AXIS = re.compile(r"(pos|position)?\.?([xyz])")
-_TIME = re.compile(
-    r".*(timestamp|datetime).*|((wall|unix|sim|log|elapsed|system|utc|local)?(time|clock)|date|ts|stamp|when|"
-    r"elapsed|(created|logged|recorded|received|updated)(at|on)?)([mun]?s|sec|seconds|utc)?"
-)
 _END = re.compile(r"(is|ep|episode)?(end|last|final|finished|over|done|terminal)(flag|step|ofepisode)?")
 _START = re.compile(r"(is|ep|episode)?(start|first|begin|reset|new)(flag|step|ofepisode)?")
 _NEXT = re.compile(r"^(next|new)|(next|prime|')(?=[\d\[.]|$)")
@@ -52,7 +34,9 @@ _WINDOW, _LONG, _FEW_EPISODES = 100, 300, 13
 def guess(table: Table, progress: Progress) -> tuple[TableSpec, list[str]]:
     """Returns a first spec, with notes on what a person should check."""
     columns = [column for column in dict.fromkeys(table.columns) if column.strip()]
-    roles, notes = _roles(columns)
+    roles, notes = headers.roles(columns), []
+    if names.key(roles.get("reward", "")) in ("score", "points"):
+        notes.append(f"{roles['reward']} is taken as each step's reward. If it is a running total, it is a property.")
     profiles = {column: Profile() for column in columns if column not in roles.values()}
     for batch in table.batches(list(profiles)) if profiles else ():
         progress(f"Looking at {table.path.name}, in percent", int(100 * batch.done), 100)
@@ -61,13 +45,13 @@ def guess(table: Table, progress: Progress) -> tuple[TableSpec, list[str]]:
     for column, profile in profiles.items():
         if role := _flag_role(column, profile, roles):
             roles[role] = column
-    times = [column for column, profile in profiles.items() if profile.is_time or _TIME.fullmatch(_bare(column))]
+    times = [column for column, profile in profiles.items() if profile.is_time or TIME.fullmatch(bare(column))]
     if "step" not in roles:
         roles |= _guess_step(columns, roles, profiles, times, notes)
     if times := [column for column in times if column not in roles.values()]:
         notes.append(f"Left out, as times, which aren't state: {names.listed(times)}.")
     profiles = {column: profiles[column] for column in profiles if column not in (*roles.values(), *times)}
-    acts = [column for column in profiles if _ACTION.fullmatch(column)]
+    acts = [column for column in profiles if ACTION.fullmatch(column)]
     discrete = all((made := profiles[column].as_field(column, action=True)) is None or made.values for column in acts)
     fields = {column: profiles[column].as_field(column, action=column in acts and discrete) for column in profiles}
     kept = {column: field for column, field in fields.items() if field and not _NOT_STATE.fullmatch(names.key(column))}
@@ -97,9 +81,9 @@ def _flag_role(column: str, profile: Profile, roles: dict[str, str]) -> str | No
     """Returns the role of a column of flags whose header suggests that it marks an episode's start or end."""
     if not (profile.readable and profile.whole and (profile.low, profile.high) == (0, 1)):
         return None
-    if _START.fullmatch(_bare(column)) and not roles.keys() & {"episode", "start", "terminated", "truncated"}:
+    if _START.fullmatch(bare(column)) and not roles.keys() & {"episode", "start", "terminated", "truncated"}:
         return "start"
-    if not _END.fullmatch(_bare(column)):
+    if not _END.fullmatch(bare(column)):
         return None
     if "terminated" in roles:  # RLDS has both is_terminal and is_last.
         return None if "truncated" in roles else "truncated"
@@ -132,15 +116,20 @@ def _guess_step(
 ) -> dict[str, str]:
     """Returns roles for the first columns of a table in which no header names the step."""
     has_flag = roles.keys() & {"start", "terminated", "truncated"}
-    free = [column for column in columns[:3] if column in profiles and not _ACTION.fullmatch(column)]
+    free = [column for column in columns[:3] if column in profiles and not ACTION.fullmatch(column)]
     guessed = dict(zip((role for role in ("episode", "step", "entity") if role not in roles), free, strict=False))
     step = profiles.get(guessed.get("step", ""))
-    counts = step and step.whole and step.readable and not _AXIS.fullmatch(names.key(guessed["step"]))
+    counts = step and step.whole and step.readable and not AXIS.fullmatch(names.key(guessed["step"]))
     if has_flag or ("episode" in roles and not counts and guessed.get("step") not in times):
         parted = " An episode begins at each start flag." if "start" in roles else " An episode ends at each end flag."
         ends = "" if "episode" in roles else parted
         notes.append(f"No header names the step, so each row is one step, in the order of the file.{ends}")
         return {}
+    has_next = {_NEXT.sub("", key, count=1) for key in map(names.key, columns) if _NEXT.search(key)}
+    for role, column in guessed.items():
+        is_part = AXIS.fullmatch(bare(column)) or bare(column).endswith("]") or names.key(column) in has_next
+        if is_part or (role != "step" and not profiles[column].whole):
+            return {}  # It is state, and not a name or a count.
     notes.append(f"The headers don't say which column is the {', '.join(guessed) or 'step'}. Check the guess.")
     return guessed
 
@@ -165,6 +154,9 @@ def refine(spill: SpilledTable, notes: list[str] | None = None) -> TableSpec:
         strides.update(float(f"{difference:.4g}") for difference in np.diff(np.unique(records["step"])[:50]))
     stride = strides.most_common(1)[0][0] if strides else 1
     spec = replace(spill.spec, stride=int(stride) if stride % 1 == 0 else stride, window=None)
+    if _is_uneven_clock(spill, spec):
+        notes.append(f"The times in {spec.step} are uneven, so each row is one step, in the order of the file.")
+        spec = replace(spec, step=None, stride=1)
     lengths, arrival, sparse = _survey(spill, spec)
     if sparse:
         notes.append(f"Left out, as mostly empty: {names.listed(sparse)}.")
@@ -185,6 +177,18 @@ def refine(spill: SpilledTable, notes: list[str] | None = None) -> TableSpec:
     slots = _slots_needed(spill, spec)
     changing = spec.slots or len(spill.entities) > 2 * slots.total() + 8
     return replace(spec, slots=dict(sorted(slots.items())) if changing else {}, team=None if changing else spec.team)
+
+
+def _is_uneven_clock(spill: SpilledTable, spec: TableSpec) -> bool:
+    """Says whether the step is the time at which a lone entity's rows were logged, one after another and unevenly."""
+    has_episodes = spec.episode or spec.start or spec.terminated or spec.truncated
+    if not (spec.step and TIME.fullmatch(bare(spec.step)) and has_episodes and len(spill.entities) == 1):
+        return False
+    if not all((np.diff(records["step"]) > 0).all() for records in spill.by_episode("Looking at times")):
+        return False
+    times = (segment.records["step"] for segment in segments(spill, spec, "Looking at times"))
+    steps = ((time - time.min()) / spec.stride for time in times)
+    return any((np.abs(exact - np.rint(exact)) > JITTER).any() for exact in steps)
 
 
 def _survey(spill: SpilledTable, spec: TableSpec) -> tuple[list[int], tuple[Arrival, ...], list[str]]:
@@ -224,29 +228,12 @@ def _slots_needed(spill: SpilledTable, spec: TableSpec) -> Counter[str]:
     return slots
 
 
-def _bare(header: str) -> str:
-    """Returns a header's key, without a unit in brackets."""
-    return names.key(re.sub(r"\(.*\)|\[\D*\]|#", "", header))
-
-
-def _roles(columns: list[str]) -> tuple[dict[str, str], list[str]]:
-    by_key = {_bare(column): column for column in reversed(columns)}
-    roles, notes = {}, []
-    for role, words in _ROLES.items():
-        endings = _ENDINGS if role in ("episode", "step", "entity") else ("", "id")
-        if found := next((key for word in words.split() for end in endings if (key := word + end) in by_key), None):
-            roles[role] = by_key.pop(found)
-    if names.key(roles.get("reward", "")) in ("score", "points"):
-        notes.append(f"{roles['reward']} is taken as each step's reward. If it is a running total, it is a property.")
-    return roles, notes
-
-
 def _grouped(fields: dict[str, Field]) -> dict[str, Field]:
     """Joins x and y as the position, and obs_0, obs_1 and so on as one property."""
     groups: dict[str, list[tuple[int, str]]] = {}
     for column, drafted in fields.items():
         name, place = column, 0
-        if (axis := _AXIS.fullmatch(_bare(column))) and drafted == Field((column,)):
+        if (axis := AXIS.fullmatch(bare(column))) and drafted == Field((column,)):
             name, place = POSITION, "xyz".index(axis[2])
         elif (numbered := _NUMBERED.fullmatch(column)) and numbered[1] not in fields:
             name, place = POSITION if names.key(numbered[1]) in ("pos", POSITION) else numbered[1], int(numbered[2])

@@ -32,8 +32,9 @@ def inspect(path: Path, given: TableSpec | None, progress: Progress) -> Document
             if not any(len(batch.rows) for batch in table.batches(table.columns[:1])):
                 raise BadCaptures(f"{path} has no rows below its header.")
             raise BadCaptures(
-                f"{path} needs a column of steps, and one of some property. Name them in the spec. "
-                f"It was read as {table.form}, with the columns {names.listed(table.columns, 6)}."
+                f"{path} needs a column of steps, of episodes or of end flags, and one of some property. "
+                f"Name them in the spec. It was read as {table.form}, "
+                f"with the columns {names.listed(table.columns, 6)}."
             )
         if not given:
             trial = replace(spec, slots={"agent": 1}, team=None) if drafting.names_may_change(table, spec) else spec

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from decimal import Decimal
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
 _NEEDS_QUOTE = re.compile(r"^(?=[=+\-@\t\r'])")
@@ -17,6 +18,13 @@ def normalize(text: str) -> str:
 def fold(value: str) -> str:
     """Returns a value without the letter case, letter width and full stop that people type in different ways."""
     return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
+
+
+def whole_number(value: str) -> str:
+    """Returns the plain spelling of a whole number such as 02, +2 or 2.00e+00, and an empty text for anything else."""
+    if not re.fullmatch(r"[-+]?\d{1,18}(\.\d*(e[-+]?\d\d?)?)?", value, re.IGNORECASE | re.ASCII):
+        return ""
+    return str(int(number)) if (number := Decimal(value)) == int(number) else ""
 
 
 def key(header: str) -> str:

@@ -8,19 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prowl.captures import names
-from prowl.captures.cells import EMPTY, Numbers, is_text
+from prowl.captures.cells import EMPTY, SPREADSHEET_ERROR, Numbers, is_text
 from prowl.captures.spec import Field
 from prowl.captures.tables.base import Batch, Table
 from prowl.errors import BadCaptures
 
-_MOST_VALUES, _MOST_SPREAD_IDS = 64, 16
-# This takes in numbers that the import refuses, such as (5), 5-, 5% and 5 m, so that they don't become categories.
+_MOST_VALUES, _FEW_IDS = 64, 16
+# This takes in numbers that the import refuses, such as (5), 5% and [5 6], so that they don't become categories.
 _NUMBER = (
     r"(?i)^\s*[-+\x{2212}(<>~]?\p{Sc}?\s?\.?\p{Nd}[\p{Nd}.,'\x{2019}\x{a0}\x{202f}\x{ff0e} ]*(e[-+]?\d+)?"
-    r"([-)%°\p{Sc}]| [\pL°/]{1,4})?\s*$"
+    r"([-)%°\p{Sc}]| [\pL°/]{1,4})?\s*$|^\s*([\w.]*(array|tensor|float\d*)\(|\[)[\s\[]*-?\d*\.\d"
 )
 _FAULT = re.compile(r"#.+|[-+]?(inf(inity)?|∞|1\.#\w+)|err(or|:\d+)?|\?+|-+|\.", re.IGNORECASE)
-_SPREADSHEET_ERROR = re.compile(r"#\w[\w/]*[!?]|Err:\d+")
 _CLOCK = re.compile(
     r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d)\b.*|\d{4}-.*T.*|(.*\s)?\d\d?:\d\d\b.*|"
     r"(\d\d?[ .-]+[^\W\d]{3,9}[ .,-]+|[^\W\d]{3,9}\.? \d\d?, )\d{4}"
@@ -80,7 +79,7 @@ class Profile:
         spellings = sorted(
             self.values, key=lambda value: (value == names.fold(value), value.isascii(), -len(value), value)
         )
-        sound = (value for value in spellings if not _SPREADSHEET_ERROR.fullmatch(value))  # The import names an error.
+        sound = (value for value in spellings if not SPREADSHEET_ERROR.fullmatch(value))  # The import names an error.
         words = {names.fold(value) if len(value) > 2 else value: value for value in sound}
         return tuple(sorted(words.values(), key=names.natural))
 
@@ -92,13 +91,15 @@ class Profile:
             words = [value for value in self.values if not re.match(r"[-+.]?\d[\d.,eE+-]*$", value)]
             if 2 * self.numbers > self.filled or (self.numbers and all(map(_is_fault, words))):
                 return Field((column,))  # These are numbers with a bad cell, which the import will name.
+            if {"true", "false"} < set(map(names.fold, self.values)):
+                return Field((column,), flag=True)  # So are these flags.
             return Field((column,), self.labels) if len(self.values) <= _MOST_VALUES else None
         has_words = any(value[-1].isalpha() and value.lower() != "none" for value in self.values)
         if self.whole and action:
-            ids = [value for value in self.values if re.fullmatch(r"0|-?[1-9]\d*", value)]
-            repeats = len(ids) <= _MOST_SPREAD_IDS and self.filled >= 3 * len(ids)
-            if len(ids) == len(self.values) and (self.high - self.low < _MOST_VALUES or repeats):
-                return Field((column,), tuple(sorted(ids, key=int)))
+            ids = [names.whole_number(value) for value in self.values]
+            repeats = len(ids) <= _FEW_IDS or (len(ids) <= _MOST_VALUES and self.filled >= 10 * len(ids))
+            if all(ids) and (self.high - self.low < _MOST_VALUES or repeats):
+                return Field((column,), tuple(sorted(set(ids), key=int)))
             if self.high - self.low < _MOST_VALUES:
                 return Field((column,), tuple(map(str, range(int(self.low), int(self.high) + 1))))
         return Field((column,), flag=self.whole and has_words and (self.low, self.high) in ((0, 0), (0, 1), (1, 1)))

@@ -172,7 +172,8 @@ class TableSpec:
     @property
     def is_complete(self) -> bool:
         """Says whether it names enough. Rows can stand for steps only if something shows where episodes end."""
-        return bool(self.properties and (self.step or self.episode or self.start or self.terminated or self.truncated))
+        parts_episodes = self.episode or self.start or self.terminated or self.truncated or self.next
+        return bool(self.properties and (self.step or parts_episodes))
 
     def to_yaml(self) -> str:
         plain = TableSpec()

@@ -155,6 +155,8 @@ class SpilledTable:
         return numbers
 
     def _index(self, field: Field, column: str, name: str) -> float:
+        if field.has_ids:
+            name = names.whole_number(name) or name
         if name in field.labels:
             return field.labels.index(name)
         same = [index for index, label in enumerate(field.labels) if names.fold(label) == names.fold(name)]

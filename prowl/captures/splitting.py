@@ -78,6 +78,8 @@ def _cut_at_endings(spill: SpilledTable, records: np.ndarray) -> list[np.ndarray
     spec = spill.spec
     flags = [spill.columns.index(column) for column in (spec.terminated, spec.truncated) if column]
     if not (records["cells"][:, flags] == 1).any():
+        if flags and not spec.step:
+            spill.warn("unflagged", records["row"][0], "no row has an end flag, so they are all one episode.")
         return [records]
     restarts, records = _steps_restart(records), _in_order(records)
     flagged, acted = (records["cells"][:, flags] == 1).any(1), spill.has_action(records)

@@ -39,11 +39,12 @@ def test_one_bad_cell_stops_the_draft_by_name(cell, column, log):
 
 
 @pytest.mark.parametrize("ids", [(0, 2, 5), (-1, 1, 10), (100, 200, 900)])
-def test_actions_keep_their_ids(ids, log):
-    lines = [f"{step},{step / 4},{ids[step % 3]},0" for step in range(9)]
-    schema, episodes = drafted(log, "\n".join(["step,x,action,reward", *lines, "9,3,,"]))
+@pytest.mark.parametrize("form", ["d", "+03d", ".1f", ".18e"])
+def test_actions_keep_their_ids(ids, form, log):
+    lines = [f"{step},{step / 4},{ids[step % 3]:{form}},0" for step in range(3)]
+    schema, episodes = drafted(log, "\n".join(["step,x,action,reward", *lines, "3,3,,"]))
     assert schema.world.roles[0].actions.to_gymnasium().n == 3
-    assert [row["action"] for row in exported(log, schema, episodes)] == [*map(str, ids * 3), ""]
+    assert [row["action"] for row in exported(log, schema, episodes)] == [*map(str, ids), ""]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +56,9 @@ def test_actions_keep_their_ids(ids, log):
         "step,x,action,reward,done\n0,1,1,0,0\n1,2,0,1,1\n0,5,1,0,0\n1,6,0,1,1\n",
         "step,x,action,reward,done\n2,5,1,0,0\n3,6,0,1,1\n0,1,1,0,0\n1,2,0,1,1\n",
         "x,action,reward,terminals,timeouts\n1,1,0,0,0\n2,0,1,0,1\n5,1,0,0,0\n6,0,1,1,0\n",
+        "x,action,reward,is_terminated,is_truncated\n1,1,0,0,0\n2,0,1,0,1\n5,1,0,0,0\n6,0,1,1,0\n",
+        "x,action,reward,done\n[1.],[1],[0.],[False]\n[2.],[0],[1.],[ True]\n"
+        "[5.],[1],[0.],[False]\n[6.],[0],[1.],[ True]\n",
         "episode,x,action,reward,done\n0,1,1,0,0\n0,2,0,1,1\n1,5,1,0,0\n1,6,0,1,1\n",
         "x,action,reward,is_first\n1,1,0,1\n2,0,1,0\n2,,,0\n5,1,0,1\n6,0,1,0\n6,,,0\n",
         "is_first,x,action,reward,is_last,is_terminal\n1,1,1,0,0,0\n0,2,0,1,1,0\n1,5,1,0,0,0\n0,6,0,1,1,1\n",
@@ -69,6 +73,31 @@ def test_flags_and_restarting_steps_part_episodes(content, log):
     assert first_column(episodes) == [[1, 2, 2], [5, 6, 6]]
     for episode in episodes:
         assert (episode.actions[:, 0, 0].tolist(), episode.rewards[:, 0].tolist()) == ([1, 0], [0, 1])
+
+
+def test_a_timestamp_that_is_uneven_is_neither_the_step_nor_state(log):
+    times = (0.0, 0.1, 0.2, 0.25, 9.0, 9.1, 9.6)
+    lines = [f"{1767600000 + time},{row},{row % 2},1,{int(row in (3, 6))}" for row, time in enumerate(times)]
+    schema, episodes = drafted(log, "\n".join(["timestamp,x,action,reward,done", *lines]))
+    assert len(schema.world.columns) == 1 and first_column(episodes) == [[0, 1, 2, 3, 3], [4, 5, 6, 6]]
+
+
+@pytest.mark.parametrize("form", ["9:00:0{}.5", "2026/03/04 10:00:0{}", "2026-03-04T10:00:0{}Z"])
+def test_times_may_be_the_steps(form, log):
+    content = "time,x\n" + "".join(f"{form.format(step)},{step}\n" for step in (1, 0, 2))
+    assert first_column(drafted(log, content)[1]) == [[0, 1, 2]]
+
+
+@pytest.mark.parametrize("header", ["x,y,fuel,heat", "angle,gear,fuel,heat"])
+def test_state_is_never_guessed_to_be_the_episode_and_the_step(header, log):
+    start = 1 if header.startswith("x") else 0.5
+    log.write_text(f"{header},action\n{start},0,5,9,1\n{start},1,5,8,0\n")
+    assert "needs a column of steps" in inspecting.inspect(log, None, quietly)["problem"]
+
+
+def test_an_end_flag_that_is_never_set_gives_a_warning(log):
+    assert first_column(drafted(log, "x,action,done\n1,0,\n2,1,\n3,0,\n")[1]) == [[1, 2, 3]]
+    assert "no row has an end flag" in spec_path(log).read_text()
 
 
 def test_row_order_is_not_guessed_for_entities_with_unequal_rows(log):
@@ -96,6 +125,7 @@ def test_a_pause_parts_a_recording_with_a_warning_and_is_refused_inside_a_named_
     [
         "obs,action,reward,next_obs,done\n1,1,0,2,0\n2,0,1,3,1\n5,1,0,6,0\n6,0,1,7,1\n",
         "obs[0],action,reward,obs_next[0],done\n1,1,0,2,0\n2,0,1,3,0\n5,1,0,6,0\n6,0,1,7,1\n",
+        "obs,action,reward,next_obs\n[1.],1,0,[2.]\n[2.],0,1,[3.]\n[5.],1,0,[6.]\n[6.],0,1,[7.]\n",
         "episode,t,x,action,reward,x'\n1,1,6,0,1,7\n0,0,1,1,0,2\n0,1,2,0,1,3\n1,0,5,1,0,6\n",
         "episode,t,agent,x,action,reward,next_x\n0,0,a,1,1,0,2\n0,0,b,0,1,0,9\n0,1,a,2,0,1,3\n"
         "1,0,a,5,1,0,6\n1,1,a,6,0,1,7\n",
@@ -113,6 +143,62 @@ def test_a_next_state_of_only_some_columns_is_left_out(log):
     assert [column.name for column in schema.world.columns] == ["position", "speed"]
     with pytest.raises(ConfigError, match="one column for each column of the state: x, speed"):
         read(saved(log, log.read_text(), "step: t\nproperties: [x, speed]\nnext: {x: next_x}"))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "[{}, {}]",
+        "[ {}\n {} ]",
+        "[[{:e} {:e}]]",
+        "({}, {})",
+        "array([{}, {}], dtype=float32)",
+        "tensor([{}, {}], device='cuda:0')",
+        "[np.float32({}), np.float32({})]",
+    ],
+)
+def test_a_vector_in_a_cell_is_read_as_its_numbers(form, log):
+    states, actions = [(0.5, -1.0), (0.25, 2.0), (1.5, 3.0)], [(0.5, 0.25), (-0.5, 1.0)]
+    cells = [form.format(*pair) for pair in (*states, *actions)]
+    content = 'step,obs,action\n0,"{0}","{3}"\n1,"{1}","{4}"\n2,"{2}",\n'.format(*cells)
+    (episode,) = drafted(log, content)[1]
+    np.testing.assert_array_equal(episode.values[:, 0], states)
+    np.testing.assert_array_equal(episode.actions[:, 0], actions)
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [("[3.5]", "its first rows hold 2 numbers"), ("[3.5 ... 4]", "hold 2 numbers"), ("[3.5 inf]", "is infinite")],
+)
+def test_a_bad_vector_is_named(cell, message, log):
+    with pytest.raises(BadCaptures, match=f"row 4: obs.*{message}"):
+        drafted(log, f"step,obs\n0,[1.5 2]\n1,[2.5 3]\n2,{cell}\n")
+
+
+def test_cells_that_only_look_like_vectors_stay_names(log):
+    content = 't,x,action\n0,1,"(0, 1)"\n1,2,"(1, 0)"\n2,3,\n'
+    spec = 'step: t\nproperties: [x]\nactions: {action: {values: ["(1, 0)", "(0, 1)"]}}'
+    assert read(saved(log, content, spec))[1][0].actions.ravel().tolist() == [1, 0]
+    assert drafted(log, "t,x,action\n0,1,turn(1)\n1,2,move(1)\n2,3,\n")[1][0].actions.ravel().tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("t,unit,x\n0,a,1\n1,a,2\n2,#REF!,3\n", "row 4: unit is '#REF!', which is a spreadsheet's error"),
+        ("t,x,lit\n0,1,true\n1,2,oops\n2,3,false\n", "row 3: lit is 'oops'"),
+        ('{"t": 0, "x": 1, "v": "[0.5 1]"}\n{"t": 1, "x": 2, "v": "[0.7 1]"}\n', r"row 1: v is '\[0.5 1\]'"),
+        ("// exported\n" + '{"t": 0, "x": 1}\n' * 3, "row 1: it isn't valid JSON"),
+    ],
+)
+def test_a_bad_cell_never_becomes_an_entity_a_category_or_a_header(content, message, log):
+    with pytest.raises(BadCaptures, match=message):
+        drafted(log, content)
+
+
+def test_decimal_commas_are_not_taken_for_the_separator(log):
+    content = "x;y;done\n1 200,5;-1,5;0\n1 201,5;-1,25;1\n0,5;2,5;0\n1,5;2,5;1\n"
+    assert first_column(drafted(log, content)[1]) == [[1200.5, 1201.5], [0.5, 1.5]]
 
 
 @pytest.mark.parametrize("others", [("left", "right"), ("true", "false"), ("#REF!", "#REF!")])
@@ -142,7 +228,15 @@ def test_a_long_recording_is_cut_into_windows_that_lose_no_step(log):
 
 @pytest.mark.parametrize(
     "units",
-    [",-,,m,J,,points", "-,s,-,m,kWh,-,1", "[-],[s],[-],[m],[%],[-],[-]", ",,,metres,,,", ",,,furlong,ergs,,"],
+    [
+        ",-,,m,J,,points",
+        "-,s,-,m,kWh,-,1",
+        "[-],[s],[-],[m],[%],[-],[-]",
+        ",,,metres,,,",
+        ",,,furlong,ergs,,",
+        "text,count,name,furlong,ergs,code,EUR",
+        "which match,when,who,how far east,what is left,the choice,the pay\n,,,m,J,,",
+    ],
 )
 def test_a_row_of_units_changes_nothing(units, log):
     schema, episodes = drafted(log, rows())

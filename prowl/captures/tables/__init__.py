@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from prowl.captures.tables import vectors
 from prowl.captures.tables.base import Table, open_bytes
 from prowl.captures.tables.delimited import DelimitedTable
 from prowl.captures.tables.json_lines import JsonLinesTable
@@ -29,4 +30,9 @@ def open_table(path: Path, encoding: str | None = None) -> Table:
         raise BadCaptures(f"{path} isn't CSV, JSON Lines or Parquet.")
     if head.startswith("[") and head[1:].lstrip().startswith("{"):
         raise BadCaptures(f"{path} is one JSON list. Save it as JSON Lines, with an object on each line.")
-    return JsonLinesTable(path, encoding) if head.startswith("{") else DelimitedTable(path, encoding)
+    below = head.split("\n")[1:-2]  # A stray first line of a JSON Lines file is then named.
+    if head.startswith("{") or (below and all(line.startswith('{"') and line.endswith("}") for line in below)):
+        return JsonLinesTable(path, encoding)
+    table = DelimitedTable(path, encoding)
+    lengths = vectors.sizes(table.columns, table.first_rows)
+    return vectors.VectorTable(table, lengths) if lengths else table

@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from prowl.captures import limits
-from prowl.captures.tables import text
+from prowl.captures import headers, limits
+from prowl.captures.tables import text, vectors
 from prowl.captures.tables.base import Batch, Table
 from prowl.errors import BadCaptures
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
-_HEAD_LINES = 60
+_HEAD_LINES, _MOST_UNIT_ROWS = 60, 3
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 _SYMBOL = (
     r"(?:[kcmµμun]?(?:m|s|g|n|w|v|pa|hz)|mm?hg|h|hr|min|sec|rad|deg|°[cf]?|ft|in|px|mph|kph|kts?|rpm|psi|bar|nm|k?wh|"
@@ -39,7 +39,7 @@ class _Header:
     lines: int  # up to and with it
     rows: int  # the same, where a quoted cell may span lines
     cells: list[str]
-    units: tuple[str, ...] = ()  # A row of units may lie under it.
+    units: tuple[list[str], ...] = ()  # Rows of units or descriptions may lie under it.
 
 
 class DelimitedTable(Table):
@@ -52,7 +52,9 @@ class DelimitedTable(Table):
             raise BadCaptures(
                 f"{path} has no header in its first {_HEAD_LINES} lines. Add a row that names the columns."
             )
-        self._header = max(found, key=lambda candidate: (candidate.separator != " ", len(candidate.cells)))
+        self._header = max(found, key=_likelihood)
+        below = _rows(head, self._header.separator)[self._header.rows :]
+        self.first_rows = [row.cells for row in below if row.cells not in (self._header.cells, *self._header.units)]
         self._encoding, self.points_may_group = encoding, self._header.separator == ";"
         form = f"CSV in {encoding.removesuffix('-sig')}, with {_SEPARATORS[self._header.separator]}"
         units = ", above a row of units" if self._header.units else ""
@@ -114,7 +116,7 @@ class DelimitedTable(Table):
                     raise self.error(first + len(rows), "a quote is left open, and takes in the rows after it.")
                 if (
                     not filled
-                    or filled in (self.columns, list(self._header.units))
+                    or filled in (self.columns, *self._header.units)
                     or (filled[0].startswith(("#", "```")) and len(cells) < min(3, width))
                 ):
                     cells = [""] * width
@@ -138,22 +140,32 @@ def _without_padding(cells: list[str]) -> list[str]:
     return cells
 
 
-def _header(head: Sequence[str], separator: str) -> _Header | None:
-    """Finds the last full row of names before the first row with a number. Titles and notes may come before it."""
+def _rows(head: Sequence[str], separator: str) -> list[_Header]:
     reader = _reader(head, separator)
     rows: list[_Header] = []
     with suppress(csv.Error):
         for cells in reader:
             rows.append(_Header(separator, reader.line_num, len(rows) + 1, _without_padding(cells)))
+    return rows
+
+
+def _likelihood(header: _Header) -> tuple[bool, int, int]:
+    """Ranks the headers that different separators give. Decimal commas part a row of data, but not into names."""
+    return header.separator != " ", sum(cell[:1].isalpha() for cell in header.cells), len(header.cells)
+
+
+def _header(head: Sequence[str], separator: str) -> _Header | None:
+    """Finds the last full row of names before the first row with a number. Titles and notes may come before it."""
+    rows = _rows(head, separator)
     widths = sorted(width for row in rows if (width := sum(map(bool, row.cells))))
     least, header = max(2, 0.7 * widths[len(widths) // 2]) if widths else 2, None
     filled = [row for row in rows if any(row.cells)]
-    for above, row, below in zip([None, *filled], filled, [*filled[1:], None], strict=False):
-        if header and above is header and below and _is_units(row.cells, header.cells, below.cells, least):
-            return replace(header, units=tuple(row.cells))
+    for index, row in enumerate(filled):
+        if header and filled[index - 1] is header and (units := _units(header.cells, filled[index:], least)):
+            return replace(header, units=units)
         if sum(map(bool, row.cells)) < least:
             continue
-        numbers = [index for index, cell in enumerate(row.cells) if _NUMBER.fullmatch(cell)]
+        numbers = [index for index, cell in enumerate(row.cells) if _NUMBER.fullmatch(cell) or vectors.length(cell)]
         if header and numbers and len(row.cells) <= len(header.cells):
             return header
         # A data frame's columns are often numbered, after some that are named.
@@ -162,8 +174,17 @@ def _header(head: Sequence[str], separator: str) -> _Header | None:
     return header
 
 
+def _units(header: list[str], below: list[_Header], least: float) -> tuple[list[str], ...]:
+    """Returns the rows of units or descriptions that lie between a header and its data."""
+    for count in range(1, min(_MOST_UNIT_ROWS + 1, len(below))):
+        rows = tuple(row.cells for row in below[:count])
+        if all(_is_units(cells, header, below[count].cells, least) for cells in rows):
+            return rows
+    return ()
+
+
 def _is_units(cells: list[str], header: list[str], below: list[str], least: float) -> bool:
-    """Says whether a row under the header gives units: it has words where the next row has numbers."""
+    """Says whether a row under the header gives units: it has words where the data have numbers."""
     words = [cell for cell in cells if cell and cell != "1"]
     over_numbers = [
         cell
@@ -174,7 +195,10 @@ def _is_units(cells: list[str], header: list[str], below: list[str], least: floa
         return False
     # A row that is sparse, or that repeats a word, can't be the header itself.
     no_header = len(over_numbers) > 1 and (len(words) < least or len(set(words)) < len(words))
-    return no_header or 2 * sum(map(_is_unit, words)) > len(words)
+    # Nor is it the header if the row above has more of the usual names, nor data if it shares no cell with the data.
+    outranked = headers.count_familiar(header) > headers.count_familiar(cells) and not set(words) & set(below)
+    is_all_words = len(over_numbers) == sum(bool(_NUMBER.fullmatch(cell)) for cell in below) > 1
+    return no_header or (outranked and is_all_words) or 2 * sum(map(_is_unit, words)) > len(words)
 
 
 def _is_unit(cell: str) -> bool:
