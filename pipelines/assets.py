@@ -1,11 +1,13 @@
 """Each stage in `prowl.stages.order` is an asset. They aren't partitioned: a cycle materialises each one once."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import dagster as dg
 
 from pipelines import checks, metadata, runs
 from pipelines.resources import CycleRun
+from pipelines.scope import DEFAULT, Scope
 from prowl.progress import ProgressLines
 from prowl.stages import order
 from prowl.stages.order import StageSpec
@@ -15,42 +17,50 @@ from prowl.workspace.results import required_document
 Events = Iterator[dg.MaterializeResult | dg.AssetCheckResult]
 
 
-def pending_assets(instance: dg.DagsterInstance, workspace: Workspace, cycle: int) -> list[dg.AssetKey]:
+def pending_assets(scope: Scope, instance: dg.DagsterInstance, workspace: Workspace, cycle: int) -> list[dg.AssetKey]:
     """Returns the assets of the job `cycle` that this cycle has yet to materialise."""
     stages = [*order.BASE, *order.CYCLE, *([order.RENDERER] if workspace.plain_config.renderer.enabled else [])]
     return [
-        dg.AssetKey(stage.name)
+        scope.key(stage.name)
         for stage in stages
-        if not _is_materialised(instance, workspace, stage, cycles.BASE if stage in order.BASE else cycle)
+        if not _is_materialised(scope, instance, workspace, stage, cycles.BASE if stage in order.BASE else cycle)
     ]
 
 
-def _asset(stage: StageSpec) -> dg.AssetsDefinition:
+@cache
+def build(scope: Scope) -> dict[str, dg.AssetsDefinition]:
+    """Returns the assets of a workspace, by the names of their stages."""
+    return {name: _asset(scope, stage) for name, stage in order.BY_NAME.items()}
+
+
+def _asset(scope: Scope, stage: StageSpec) -> dg.AssetsDefinition:
+    before = order.stage_before(stage.name)
+
     @dg.multi_asset(
-        name=stage.name,
+        name=scope.name(stage.name),
         specs=[
             dg.AssetSpec(
-                stage.name,
-                deps=list(filter(None, [order.stage_before(stage.name)])),
-                group_name=stage.group,
+                scope.key(stage.name),
+                deps=[scope.key(before)] if before else [],
+                group_name=scope.name(stage.group),
                 description=stage.description,
                 skippable=True,
             )
         ],
-        check_specs=checks.specs(stage),
+        check_specs=checks.specs(stage, scope.key(stage.name)),
         can_subset=True,  # Otherwise a check that didn't run would still need a result.
-        required_resource_keys={"settings"},
+        required_resource_keys={scope.name("settings")},
     )
     def materialise(context: dg.AssetExecutionContext) -> Events:
         with runs.explaining_errors(context.run), runs.noting_outages(context.instance, context.run.run_id):
-            events = list(_events(context, stage))
+            events = list(_events(scope, context, stage))
         yield from events
 
     return materialise
 
 
-def _events(context: dg.AssetExecutionContext, stage: StageSpec) -> Events:
-    run: CycleRun = context.resources.settings
+def _events(scope: Scope, context: dg.AssetExecutionContext, stage: StageSpec) -> Events:
+    run: CycleRun = getattr(context.resources, scope.name("settings"))
     workspace, selected_checks = run.runtime.workspace, {key.name for key in context.selected_asset_check_keys}
     follows_cycles = stage in (order.RENDERER, order.TEST_REPORT)
     cycle = cycles.BASE if stage in order.BASE else cycles.completed(workspace) if follows_cycles else run.cycle
@@ -58,14 +68,14 @@ def _events(context: dg.AssetExecutionContext, stage: StageSpec) -> Events:
         newest = cycles.result_of(workspace, cycle, stage.name) or cycles.result_of(workspace, cycle - 1, stage.name)
         yield from checks.results(stage, newest or {}, selected_checks)
         return
-    if stage == order.RENDERER and not run.runtime.config.renderer.enabled and context.job_name != "render":
-        context.log.info("The renderer is off. Set renderer.enabled, or launch the job render.")
+    if stage == order.RENDERER and not run.runtime.config.renderer.enabled and context.job_name != scope.name("render"):
+        context.log.info(f"The renderer is off. Set renderer.enabled, or launch the job {scope.name('render')}.")
         return
     if stage in order.CYCLE[1:]:  # A launch out of order is refused before it can open a cycle.
         required_document(workspace, cycle, str(order.stage_before(stage.name)))
 
-    repeated = _is_materialised(context.instance, workspace, stage, cycle)
-    result = _run_stage(context, stage, cycle)
+    repeated = _is_materialised(scope, context.instance, workspace, stage, cycle)
+    result = _run_stage(context, run, stage, cycle)
     if repeated:
         shown = metadata.of_repeat(workspace, stage.name, cycle, result)
     else:
@@ -74,17 +84,16 @@ def _events(context: dg.AssetExecutionContext, stage: StageSpec) -> Events:
             workspace, stage.name, cycle, result, run.runtime.episodes, with_picture=not more_to_come
         )
     yield dg.MaterializeResult(
-        asset_key=stage.name,
+        asset_key=scope.key(stage.name),
         metadata=shown | checks.not_run(stage, result),
         check_results=checks.results(stage, result, selected_checks),
         tags={runs.CYCLE_TAG: str(cycle)},
     )
 
 
-def _run_stage(context: dg.AssetExecutionContext, stage: StageSpec, cycle: int) -> dict[str, object]:
+def _run_stage(context: dg.AssetExecutionContext, run: CycleRun, stage: StageSpec, cycle: int) -> dict[str, object]:
     from prowl.stages import sequence  # This imports torch, which the Dagster UI doesn't need.
 
-    run: CycleRun = context.resources.settings
     if context.run.tags.get(runs.CYCLE_TAG) != (tag := str(cycle or run.cycle)):
         context.instance.add_run_tags(context.run.run_id, {runs.CYCLE_TAG: tag})
     run.runtime.dagster_run = context.run.run_id
@@ -95,16 +104,18 @@ def _run_stage(context: dg.AssetExecutionContext, stage: StageSpec, cycle: int) 
         run.runtime.watchers.pop()
 
 
-def _is_materialised(instance: dg.DagsterInstance, workspace: Workspace, stage: StageSpec, cycle: int) -> bool:
+def _is_materialised(
+    scope: Scope, instance: dg.DagsterInstance, workspace: Workspace, stage: StageSpec, cycle: int
+) -> bool:
     """Says whether the registry has the stage's result, and Dagster has recorded it too."""
     if cycles.result_of(workspace, cycle, stage.name) is None:
         return False
-    event = instance.get_latest_materialization_event(dg.AssetKey(stage.name))
+    event = instance.get_latest_materialization_event(scope.key(stage.name))
     recorded = event and event.asset_materialization and (event.asset_materialization.tags or {}).get(runs.CYCLE_TAG)
     return bool(recorded and int(recorded) >= cycle)
 
 
-BASE = [_asset(stage) for stage in order.BASE]
-CYCLE = [_asset(stage) for stage in order.CYCLE]
-REPORT = [_asset(order.TEST_REPORT)]
-renderer = _asset(order.RENDERER)
+BASE, CYCLE, REPORT, (renderer,) = (
+    [build(DEFAULT)[stage.name] for stage in stages]
+    for stages in (order.BASE, order.CYCLE, [order.TEST_REPORT], [order.RENDERER])
+)

@@ -29,8 +29,8 @@ _WHY_NOT_RUN = {
 }
 
 
-def specs(stage: StageSpec) -> list[dg.AssetCheckSpec]:
-    return [dg.AssetCheckSpec(check, asset=stage.name, description=CHECKS[check]) for check in stage.checks]
+def specs(stage: StageSpec, asset: dg.AssetKey) -> list[dg.AssetCheckSpec]:
+    return [dg.AssetCheckSpec(check, asset=asset, description=CHECKS[check]) for check in stage.checks]
 
 
 def results(stage: StageSpec, result: Document, selected: Collection[str]) -> list[dg.AssetCheckResult]:

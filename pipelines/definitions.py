@@ -1,18 +1,22 @@
-"""Dagster loads its definitions from here."""
+"""`prowl up` loads its definitions from here."""
 
 import dagster as dg
 
-from pipelines import jobs
-from pipelines.assets import BASE, CYCLE, REPORT, renderer
-from pipelines.automation import back_to_back, new_captures, on_schedule
-from pipelines.resources import settings
+from pipelines import assets, automation, jobs, resources
+from pipelines.scope import DEFAULT, Scope
 
-defs = dg.Definitions(
-    assets=[*BASE, *CYCLE, *REPORT, renderer],
-    jobs=[jobs.cycle, jobs.render, jobs.report, jobs.promote, jobs.rollback, jobs.compile_world],
-    schedules=[on_schedule],
-    sensors=[back_to_back, new_captures],
-    resources={"settings": settings},
-    # The default executor would repeat the imports and Ray's start for each asset.
-    executor=dg.in_process_executor,
-)
+
+def build(scope: Scope) -> dg.Definitions:
+    """Returns all the definitions of one workspace."""
+    schedule, *sensors = automation.build(scope)
+    return dg.Definitions(
+        assets=assets.build(scope).values(),
+        jobs=jobs.build(scope),
+        schedules=[schedule],
+        sensors=sensors,
+        resources={scope.name("settings"): resources.build(scope)},
+    )
+
+
+# The executor is for assets that are materialised outside a job.
+defs = dg.Definitions.merge(build(DEFAULT), dg.Definitions(executor=dg.in_process_executor))

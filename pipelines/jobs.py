@@ -1,24 +1,21 @@
 """People launch these jobs."""
 
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dagster as dg
+from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 from pydantic import Field
 
 from pipelines import runs
-from pipelines.assets import BASE, CYCLE, REPORT, renderer
+from pipelines.scope import DEFAULT, Scope
 from prowl.operations import dagster_home, decisions
 from prowl.paths import workspace_path
+from prowl.stages import order
 from prowl.workspace import open_workspace
 
 _VIA = "Dagster"
-
-cycle = dg.define_asset_job(
-    "cycle", [*BASE, *CYCLE, renderer], description="Runs the next cycle, or resumes the open one."
-)
-render = dg.define_asset_job("render", [renderer], description="Trains a renderer, if the last cycle has none.")
-report = dg.define_asset_job("report", REPORT, description="Tests the champions in the reference.")
 
 
 class Promotion(dg.Config):
@@ -47,7 +44,9 @@ def write_and_check(context: dg.OpExecutionContext, config: Compilation) -> None
     check, captures = (Path(text) if text else None for text in (config.check, config.captures))
     request = requests.Request(config.name, config.description, [*map(Path, config.documents)], check, None, captures)
     with runs.explaining_errors(context.run):
-        version = requests.run_request(path := workspace_path(None), request, [], context.log.info, context.run.run_id)
+        version = requests.run_request(
+            path := _workspace_of(context), request, [], context.log.info, context.run.run_id
+        )
     kept, page = version["trail"][version["best"]], f"compiled/{request.name}/{version['version']}"
     shown: dict[str, Any] = {
         "version": f"{version['name']}@v{version['version']}",
@@ -61,7 +60,7 @@ def write_and_check(context: dg.OpExecutionContext, config: Compilation) -> None
 
 @dg.op
 def promote_version(context: dg.OpExecutionContext, config: Promotion) -> None:
-    with runs.explaining_errors(context.run), open_workspace(None) as workspace:
+    with runs.explaining_errors(context.run), open_workspace(_workspace_of(context)) as workspace:
         context.add_output_metadata(
             decisions.promote(workspace, config.ref, force=config.force, reason=config.reason, via=_VIA)
         )
@@ -69,20 +68,46 @@ def promote_version(context: dg.OpExecutionContext, config: Promotion) -> None:
 
 @dg.op
 def restore_champion(context: dg.OpExecutionContext, config: Rollback) -> None:
-    with runs.explaining_errors(context.run), open_workspace(None) as workspace:
+    with runs.explaining_errors(context.run), open_workspace(_workspace_of(context)) as workspace:
         context.add_output_metadata(decisions.roll_back(workspace, config.name, config.reason, via=_VIA))
 
 
-@dg.job(description="Makes a version the champion, if it passes the promotion rules or is forced.")
-def promote() -> None:
-    promote_version()
+def _workspace_of(context: dg.OpExecutionContext) -> Path:
+    return workspace_path(context.job_def.run_tags.get(runs.WORKSPACE_TAG))
 
 
-@dg.job(description="Withdraws the champion and restores the one before.")
-def rollback() -> None:
-    restore_champion()
+class Jobs(NamedTuple):
+    cycle: UnresolvedAssetJobDefinition
+    render: UnresolvedAssetJobDefinition
+    report: UnresolvedAssetJobDefinition
+    promote: dg.JobDefinition
+    rollback: dg.JobDefinition
+    compile_world: dg.JobDefinition
 
 
-@dg.job(name="compile", description="Writes a reference from a description, tests it and repairs it.")
-def compile_world() -> None:
-    write_and_check()
+@cache
+def build(scope: Scope) -> Jobs:
+    """Returns the jobs of a workspace."""
+    shared: dict[str, Any] = {
+        "run_tags": {runs.WORKSPACE_TAG: str(scope.workspace)} if scope.workspace else {},
+        "executor_def": dg.in_process_executor,  # The default would repeat the imports and Ray's start for each step.
+    }
+
+    def of_stages(name: str, description: str, *stages: order.StageSpec) -> UnresolvedAssetJobDefinition:
+        keys = [scope.key(stage.name) for stage in stages]
+        return dg.define_asset_job(scope.name(name), keys, description=description, **shared)
+
+    def of_op(name: str, description: str, op: dg.OpDefinition) -> dg.JobDefinition:
+        return dg.GraphDefinition(scope.name(name), node_defs=[op]).to_job(description=description, **shared)
+
+    return Jobs(
+        of_stages("cycle", "Runs the next cycle, or resumes the open one.", *order.BASE, *order.CYCLE, order.RENDERER),
+        of_stages("render", "Trains a renderer, if the last cycle has none.", order.RENDERER),
+        of_stages("report", "Tests the champions in the reference.", order.TEST_REPORT),
+        of_op("promote", "Makes a version the champion, if it passes the rules or is forced.", promote_version),
+        of_op("rollback", "Withdraws the champion and restores the one before.", restore_champion),
+        of_op("compile", "Writes a reference from a description, tests it and repairs it.", write_and_check),
+    )
+
+
+cycle, render, report, promote, rollback, compile_world = build(DEFAULT)

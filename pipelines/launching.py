@@ -10,6 +10,7 @@ from pipelines import runs
 from pipelines.assets import pending_assets
 from pipelines.definitions import defs
 from pipelines.resources import CycleRun
+from pipelines.scope import DEFAULT, Scope
 from prowl.operations import dagster_home
 from prowl.stages.runtime import Runtime
 from prowl.workspace import Workspace
@@ -21,10 +22,10 @@ def execute(job: str, runtime: Runtime, cycle: int, stages: Sequence[str] | None
     """Executes the job, or only the given stages of it. A cycle leaves out what it has materialised already."""
     workspace, run_id = runtime.workspace, str(uuid.uuid4())
     instance = _instance_of(workspace)
-    runs.close_dead_runs(instance, run_id, workspace.path)
+    runs.close_dead_runs(instance, run_id, Scope(workspace.path))
     selected = frozenset(map(dg.AssetKey, stages or ()))
     if job == "cycle":
-        pending = frozenset(pending_assets(instance, workspace, cycle))
+        pending = frozenset(pending_assets(DEFAULT, instance, workspace, cycle))
         if not (selected := pending & (selected or pending)):
             return
     tags = {runs.LAUNCHER_TAG: "prowl run", runs.CYCLE_TAG: str(cycle)} | runs.process_tags(workspace.path, run_id)

@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from prowl.workspace.episode_log import EpisodeLog
 
 _GROUPS = (
-    *("real_return", "imagined_return", "baseline_return", "infos"),
+    *("real_return", "imagined_return", "baseline_return", "infos", "own_metrics"),
     *("by_finder", "adversary", "reports", "verdicts", "outcomes"),
 )
+_RULE_COLUMNS = ("rule", "verdict", "gain", "low", "high", "pairs")  # A user's own rules have no check, only a row.
 _WORST_SHOWN = 10
 
 
@@ -34,6 +35,8 @@ def of_result(
     if "failure_set" in result:
         shown |= _worst_failures(workspace, result["failure_set"], with_picture)
         shown |= _patterns(workspace, result["failure_set"], log)
+    if findings := [*result.get("world_model_findings", ()), *result.get("agents_findings", ())]:
+        shown["rules"] = _table([{key: finding.get(key) for key in _RULE_COLUMNS} for finding in findings])
     return shown | {"console": _console_link(workspace, asset, cycle, result)}
 
 
@@ -63,6 +66,10 @@ def _figures(workspace: Workspace, result: Document) -> dict[str, Any]:
         elif isinstance(value, int | float | str):
             figures[key] = value
     return figures
+
+
+def _table(rows: list[dict[str, Any]]) -> dg.TableMetadataValue:
+    return dg.MetadataValue.table([*map(dg.TableRecord, rows)])
 
 
 def _console_link(workspace: Workspace, asset: str, cycle: int, result: Document) -> dg.UrlMetadataValue:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,9 @@ import dagster as dg
 
 from infra.errors import Busy
 from pipelines import launchpad, runs
+from pipelines.scope import DEFAULT, Scope
 from prowl.operations import tracking
-from prowl.paths import make_folder, workspace_path
+from prowl.paths import make_folder
 from prowl.stages import order
 from prowl.workspace import cycles, preparing
 
@@ -31,13 +33,26 @@ class CycleRun:
     cycle: int
 
 
-@dg.resource(
-    config_schema=launchpad.schema(),
-    description="Changes to the workspace's settings. As with `prowl run`, the workspace remembers them.",
-)
-def settings(context: dg.InitResourceContext) -> Iterator[CycleRun]:
-    """Waits for the workspace in PROWL_WORKSPACE, holds it, and works on its open or next cycle."""
-    path, instance, run, log = workspace_path(None), context.instance, context.run, context.log
+@cache
+def build(scope: Scope) -> dg.ResourceDefinition:
+    """Returns the resource that gives a workspace's assets their `CycleRun`."""
+
+    @dg.resource(
+        config_schema=launchpad.schema(),
+        description="Changes to the workspace's settings. As with `prowl run`, the workspace remembers them.",
+    )
+    def settings(context: dg.InitResourceContext) -> Iterator[CycleRun]:
+        yield from _hold_workspace(scope, context)
+
+    return settings
+
+
+settings = build(DEFAULT)
+
+
+def _hold_workspace(scope: Scope, context: dg.InitResourceContext) -> Iterator[CycleRun]:
+    """Waits for the workspace, holds it, and works on its open or next cycle."""
+    path, instance, run, log = scope.path, context.instance, context.run, context.log
     assert instance and run and log
     with runs.explaining_errors(run), runs.noting_outages(instance, run.run_id):
         make_folder(path)
@@ -52,9 +67,9 @@ def settings(context: dg.InitResourceContext) -> Iterator[CycleRun]:
             _locked_in_turn(path, log),
             open_runtime(path, preparing.choose(path, preset, changes), log.info) as runtime,
         ):
-            runs.close_dead_runs(instance, run.run_id, path)
+            runs.close_dead_runs(instance, run.run_id, scope)
             tracking.attach(runtime)
-            yield CycleRun(runtime, _cycle_of(run, cycles.next_id(runtime.workspace)))
+            yield CycleRun(runtime, _cycle_of(scope, run, cycles.next_id(runtime.workspace)))
 
 
 @contextmanager
@@ -73,11 +88,11 @@ def _locked_in_turn(path: Path, log: logging.Logger) -> Iterator[None]:
         yield
 
 
-def _cycle_of(run: dg.DagsterRun, next_id: int) -> int:
+def _cycle_of(scope: Scope, run: dg.DagsterRun, next_id: int) -> int:
     """A run that is meant for one cycle keeps to it, and has nothing to do if another run has finished that."""
     if runs.CYCLE_TAG not in run.tags:
         meant = run.tags.get(runs.REQUESTED_TAG, "")
     else:  # It has its tags from an earlier run.
-        steps = run.step_keys_to_execute
-        meant = run.tags[runs.CYCLE_TAG] if steps and order.CYCLE[0].name not in steps and run.parent_run_id else ""
+        steps, first = run.step_keys_to_execute, scope.name(order.CYCLE[0].name)
+        meant = run.tags[runs.CYCLE_TAG] if steps and first not in steps and run.parent_run_id else ""
     return min(int(meant), next_id) if meant.isdecimal() and int(meant) else next_id

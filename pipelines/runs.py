@@ -4,7 +4,7 @@ import fcntl
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -14,8 +14,8 @@ import dagster as dg
 
 from infra.errors import Interrupted, Unavailable
 from infra.locks import is_held, open_lock
+from pipelines.scope import DEFAULT, Scope
 from prowl.errors import EXPECTED
-from prowl.paths import workspace_path
 
 CYCLE_TAG = "prowl/cycle"  # The run has worked on this cycle.
 REQUESTED_TAG = "prowl/requested_cycle"  # A sensor or the schedule asked for this cycle.
@@ -24,8 +24,8 @@ OUTAGE_TAG = "prowl/outage"
 WORKSPACE_TAG = "prowl/workspace"
 PROCESS_TAG = "prowl/process"  # This names the run too, because a re-execution inherits every tag.
 STARTUP_S = 600  # A run that hasn't named its process by then is dead.
-CYCLE_JOBS = ("cycle", "__ASSET_JOB")  # Dagster uses the second when assets are materialised outside a job.
-_LOCKING_JOBS = (*CYCLE_JOBS, "render", "report")
+_NO_JOB = "__ASSET_JOB"  # Dagster uses this name when assets are materialised outside a job.
+_LOCKING_JOBS = ("cycle", "render", "report")
 _Status = dg.DagsterRunStatus
 _UNFINISHED = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
 
@@ -35,17 +35,30 @@ def process_tags(path: Path, run_id: str) -> dict[str, str]:
     return {WORKSPACE_TAG: str(path), PROCESS_TAG: f"{run_id[:8]}/{Path(_process_lock(path).name).name}"}
 
 
-def belongs_to(path: Path, run: dg.DagsterRun, instance: dg.DagsterInstance) -> bool:
-    """Workspaces may share a Dagster instance. A workspace's own instance holds only its runs, wherever it is moved."""
-    return run.tags.get(WORKSPACE_TAG, str(path)) == str(path) or _is_own_instance(path, instance)
+def _belongs_to(scope: Scope, run: dg.DagsterRun, instance: dg.DagsterInstance, jobs: Sequence[str]) -> bool:
+    """Says whether the run is of one of these jobs of the workspace.
+
+    A workspace's own instance holds only its runs, wherever it is moved. In a shared instance, a run outside a job may
+    be of anyone's assets and have any number of processes, so only the workspace's lock keeps it apart from ours.
+    """
+    path, names = scope.path, [*map(scope.name, jobs)]
+    if _is_own_instance(path, instance):
+        return run.job_name in (*names, _NO_JOB)
+    return run.job_name in names and run.tags.get(WORKSPACE_TAG, str(path)) == str(path)
 
 
-def unfinished_runs(instance: dg.DagsterInstance, path: Path) -> list[dg.RunRecord]:
+def recent_runs(instance: dg.DagsterInstance, scope: Scope, job: str, limit: int) -> list[dg.DagsterRun]:
+    """Returns the newest runs of one of the workspace's jobs, however many others a shared instance has had since."""
+    only = None if _is_own_instance(scope.path, instance) else dg.RunsFilter(job_name=scope.name(job))
+    return [run for run in instance.get_runs(only, limit=limit) if _belongs_to(scope, run, instance, [job])]
+
+
+def unfinished_runs(instance: dg.DagsterInstance, scope: Scope) -> list[dg.RunRecord]:
     """Returns the runs that hold the workspace, wait for it, or were killed before Dagster could record their end."""
     return [
         record
         for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED))
-        if record.dagster_run.job_name in _LOCKING_JOBS and belongs_to(path, record.dagster_run, instance)
+        if _belongs_to(scope, record.dagster_run, instance, _LOCKING_JOBS)
     ]
 
 
@@ -60,10 +73,10 @@ def is_alive(path: Path, record: dg.RunRecord) -> bool:
     return run.status == _Status.QUEUED or time.time() - since < STARTUP_S
 
 
-def close_dead_runs(instance: dg.DagsterInstance, own_id: str, path: Path | None = None) -> None:
+def close_dead_runs(instance: dg.DagsterInstance, own_id: str, scope: Scope = DEFAULT) -> None:
     """Records the end of the workspace's killed runs, each of which would hold a slot of the run queue for ever."""
-    path = workspace_path(path)
-    for record in unfinished_runs(instance, path):
+    path = scope.path
+    for record in unfinished_runs(instance, scope):
         run = record.dagster_run
         known_as_ours = WORKSPACE_TAG in run.tags or _is_own_instance(path, instance)
         if run.run_id == own_id or not known_as_ours or is_alive(path, record):

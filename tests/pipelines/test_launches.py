@@ -11,6 +11,7 @@ from harness import cycle_job, wait_for
 from infra.locks import exclusive
 from pipelines import checks, launchpad, runs, webserver
 from pipelines.automation import on_schedule
+from pipelines.scope import Scope
 from prowl import paths
 from prowl.config.layers import Choices
 from prowl.stages import order
@@ -83,7 +84,7 @@ def test_only_the_workspaces_own_dead_runs_are_closed(tmp_path):
         shared.add_run_tags(ids[0], runs.process_tags(tmp_path, ids[0]))
         for run_id, path in ((ids[1], tmp_path), (ids[2], tmp_path / "other")):
             shared.add_run_tags(run_id, {runs.WORKSPACE_TAG: str(path), runs.PROCESS_TAG: f"{run_id[:8]}/gone"})
-        runs.close_dead_runs(shared, "", tmp_path)
+        runs.close_dead_runs(shared, "", Scope(tmp_path))
         assert [shared.get_run_by_id(run_id).status for run_id in ids] == [
             Status.STARTED,
             Status.FAILURE,

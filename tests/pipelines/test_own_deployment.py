@@ -1,0 +1,68 @@
+"""Workspaces in a team's own Dagster deployment, beside assets that aren't Prowl's."""
+
+import dagster as dg
+import pytest
+from harness import runtime
+
+from pipelines import build_definitions, runs
+from prowl.errors import ProwlError
+from prowl.workspace import cycles, models, open_workspace
+
+
+@dg.asset(deps=[dg.AssetKey(["north", "promotion"])])
+def agents():
+    """The team's own asset has the name of one of Prowl's."""
+
+
+def deployment(north, south):
+    own = dg.Definitions(assets=[agents], resources={"settings": {}}, executor=dg.multiprocess_executor)
+    return dg.Definitions.merge(own, build_definitions(north, "north"), build_definitions(south, ["rl", "south"]))
+
+
+def tick(defs, name, instance):
+    return defs.resolve_sensor_def(name)(dg.build_sensor_context(instance=instance))
+
+
+def test_each_workspace_runs_its_own_cycles_and_decisions(tmp_path, monkeypatch, ray_session):
+    monkeypatch.setenv("PROWL_WORKSPACE", str(tmp_path / "neither"))
+    with runtime(north := tmp_path / "north", "world.name=toy_worlds:Homing", "promotion.mode=manual"):
+        pass
+    defs = deployment(north, tmp_path / "south")
+    dg.Definitions.validate_loadable(defs)
+    with dg.instance_for_test() as instance:
+        request = tick(defs, "north_back_to_back", instance)
+        defs.resolve_job_def("north_cycle").execute_in_process(
+            {"resources": {"north_settings": {"config": {"finetune": {"steps": 10}}}}},
+            instance=instance,
+            asset_selection=request.asset_selection,
+            tags=request.tags,
+        )
+        assert {key.path[0] for key in instance.all_asset_keys()} == {"north"}
+        following = tick(defs, "north_back_to_back", instance)
+        assert (following.tags[runs.REQUESTED_TAG], following.asset_selection[0].path) == (
+            "2",
+            ["north", "failure_set"],
+        )
+    promotion = {"ref": "agents@v2", "force": True, "reason": "why not"}
+    defs.resolve_job_def("north_promote").execute_in_process({"ops": {"promote_version": {"config": promotion}}})
+    with open_workspace(north) as workspace:
+        assert (cycles.completed(workspace), workspace.config.finetune.steps) == (1, 10)
+        assert models.aliased(workspace, "agents", "champion").version == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["north"]
+
+
+def test_other_runs_neither_hold_up_automation_nor_hide_its_failure(tmp_path):
+    defs = deployment(tmp_path / "north", tmp_path / "south")
+    with dg.instance_for_test() as instance:
+        south = defs.resolve_job_def("rl_south_cycle")
+        assert south.executor_def.name == "in_process"
+        instance.create_run_for_job(south, status=dg.DagsterRunStatus.FAILURE, tags={runs.REQUESTED_TAG: "1"})
+        for name in ["__ASSET_JOB", "cycle"] * 61:
+            instance.run_storage.add_run(dg.DagsterRun(job_name=name, status=dg.DagsterRunStatus.STARTED))
+        assert isinstance(tick(defs, "north_back_to_back", instance), dg.RunRequest)
+        assert "launch the job rl_south_cycle" in tick(defs, "rl_south_back_to_back", instance).skip_message
+
+
+def test_a_prefix_that_dagster_cannot_use_is_refused(tmp_path):
+    with pytest.raises(ProwlError, match="'my-robot' can't lead them"):
+        build_definitions(tmp_path, "my-robot")
