@@ -5,16 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from prowl.mining.failures import Failure
+from prowl.mining.column_names import ColumnName, Labels, state_names
+from prowl.mining.failures import REWARD, Failure
 from world_model.episode import Episode
+from world_model.regret import Comparison
 from world_model.spec import WorldSpec
 
-
-def scene(spec: WorldSpec, real: Episode) -> dict[str, Any]:
-    return scene_on(spec, real.tiles)
+_COLUMNS_OF_A_FAULT = 4
 
 
-def scene_on(spec: WorldSpec, tiles: np.ndarray) -> dict[str, Any]:
+def scene(spec: WorldSpec, real: Episode, labels: Labels | None = None) -> dict[str, Any]:
+    return scene_on(spec, real.tiles, labels)
+
+
+def scene_on(spec: WorldSpec, tiles: np.ndarray, labels: Labels | None = None) -> dict[str, Any]:
     """Returns what doesn't change during an episode."""
     has, dynamic = spec.column_mask(), spec.column_mask(dynamic=True)
     entities = []
@@ -32,7 +36,13 @@ def scene_on(spec: WorldSpec, tiles: np.ndarray) -> dict[str, Any]:
         )
     return {
         "entities": entities,
-        "columns": [{"name": column.name, "property": column.property} for column in spec.columns],
+        "columns": [
+            {"name": column.name, "property": column.property, "origin": column.origin} for column in spec.columns
+        ],
+        "names": {
+            kind.name: {column: name.shown for column, name in state_names(spec, kind.name, labels).items()}
+            for kind in spec.kinds
+        },
         "position": spec.position_columns[:2] if len(spec.position_columns) >= 2 else None,
         "map": {"names": spec.grid.tiles, "tiles": tiles.tolist()} if spec.grid else None,
     }
@@ -46,28 +56,47 @@ def track(episode: Episode) -> dict[str, Any]:
     }
 
 
-def fault_values(spec: WorldSpec, real: Episode, predicted: Episode, diagnosis: Failure) -> list[dict[str, Any]]:
-    """Returns the real and the predicted value of each of the diagnosis's faults, in the state where they diverge."""
+def fault_values(
+    spec: WorldSpec, real: Episode, comparison: Comparison, diagnosis: Failure, tolerance: float, labels: Labels
+) -> list[dict[str, Any]]:
+    """Returns the real and the predicted value of whatever is wrong in the state where the two diverge.
+
+    A fault in an array gives a row for each of its worst columns.
+    """
     slots, step = {entity.name: slot for slot, entity in enumerate(spec.entities)}, diagnosis.diverged_at
+    pair, rows = {"real": real, "predicted": comparison.predicted}, []
+    for fault in diagnosis.faults:
+        slot = slots[fault.entity]
+        if all(declared.name != fault.property for declared in spec.kind(fault.kind).properties):
+            values = {
+                side: float(episode.rewards[step - 1, slot])
+                if fault.property == REWARD
+                else _status(spec, episode, step, slot)
+                for side, episode in pair.items()
+            }
+            rows.append({"entity": fault.entity, "name": fault.property, "error": fault.error, **values})
+            continue
+        errors_F, names = comparison.errors[step - 1, slot], state_names(spec, fault.kind, labels)
+        wrong = [
+            column
+            for column in spec.span(fault.kind, fault.property)
+            if errors_F[column] >= min(tolerance, fault.error)
+        ]
+        for column in sorted(wrong, key=lambda column: -errors_F[column])[:_COLUMNS_OF_A_FAULT]:
+            name = names[column]
+            values = {side: _as_known(name, episode.values[step, slot, column]) for side, episode in pair.items()}
+            rows.append({"entity": fault.entity, "name": name.shown, "error": float(errors_F[column]), **values})
+    return rows
 
-    def value(episode: Episode, slot: int, name: str) -> list[float] | str:
-        kind = spec.kind(spec.entities[slot].kind)
-        if any(declared.name == name for declared in kind.properties):
-            return episode.values[step, slot, spec.span(kind.name, name)].tolist()
-        acts = slot < len(spec.participants)
-        if name == "reward":
-            return [float(episode.rewards[step - 1, slot])]
-        if acts and (episode.terminated[step - 1, slot] or episode.truncated[step - 1, slot]):
-            return "terminated" if episode.terminated[step - 1, slot] else "truncated"
-        return "present" if episode.alive[step, slot] else "absent"
 
-    return [
-        {
-            "real": value(real, slots[fault.entity], fault.property),
-            "predicted": value(predicted, slots[fault.entity], fault.property),
-        }
-        for fault in diagnosis.faults
-    ]
+def _as_known(name: ColumnName, stored: float) -> float | str:
+    return name.classes[int(stored)] if name.classes else float(stored) + name.origin
+
+
+def _status(spec: WorldSpec, episode: Episode, step: int, slot: int) -> str:
+    if slot < len(spec.participants) and (episode.terminated[step - 1, slot] or episode.truncated[step - 1, slot]):
+        return "terminated" if episode.terminated[step - 1, slot] else "truncated"
+    return "present" if episode.alive[step, slot] else "absent"
 
 
 def rounded(array: np.ndarray) -> list[Any]:

@@ -71,8 +71,9 @@ def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Nu
     """Returns a failure as `version` of the world model predicts it. The default is the version that failed."""
     case = cases.show(workspace, episode)
     real, comparison, chosen, found_in = _predict(source, episode, version)
-    spec, tolerance = source.model(chosen).spec, workspace.plain_config.mining.tolerance
-    diagnosis = failures.diagnose(spec, real, comparison, tolerance, workspace.plain_config.mining.labels)
+    model, settings = source.model(chosen), workspace.plain_config.mining
+    spec, tolerance, labels = model.spec, settings.tolerance, settings.labels
+    diagnosis = failures.diagnose(spec, real, comparison, tolerance, labels)
     faults = remaining_faults.named_faults(workspace, [cases.find(workspace, episode)])[episode]
     return JSONResponse(
         {
@@ -82,7 +83,7 @@ def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Nu
             "versions": sorted({chosen, *_versions_from(workspace, found_in)}),
             "withdrawn": _withdrawn(workspace),
             "diagnosis": asdict(diagnosis),
-            "fault_values": replays.fault_values(spec, real, comparison.predicted, diagnosis),
+            "fault_values": replays.fault_values(spec, real, comparison, diagnosis, tolerance, labels),
             "faults_remain": remaining_faults.remains(spec, faults, case["diverged_at"], real, comparison, tolerance),
             "diverged": bool(comparison.errors.max() >= tolerance),
             "horizon": regret.HORIZON,
@@ -91,9 +92,11 @@ def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Nu
                 row.nonzero()[0].tolist()
                 for row in comparison.errors.max(-1) >= failures.material(comparison, tolerance)
             ],
-            "scene": replays.scene(spec, real),
+            "scene": replays.scene(spec, real, labels),
             "real": replays.track(real),
             "predicted": replays.track(comparison.predicted),
+            # The prediction above takes the real value of whatever was put down to chance. This one doesn't.
+            "unaided": replays.track(regret.compare(model, [real])[0].predicted) if comparison.chance else None,
         }
     )
 

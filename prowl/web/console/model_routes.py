@@ -101,7 +101,8 @@ def watch(source: SourceArg, number: int, episode: int) -> Response:
     agents, pairs = _games(source, number)
     for real, imagined in pairs:
         if real.id == episode:
-            scene = replays.scene(source.model(agents.lineage["world_model"]).spec, real)
+            labels = source.workspace().plain_config.mining.labels
+            scene = replays.scene(source.model(agents.lineage["world_model"]).spec, real, labels)
             return JSONResponse({"scene": scene, "real": replays.track(real), "predicted": replays.track(imagined)})
     raise NotFound(f"{agents.ref} didn't play episode {episode}.")
 

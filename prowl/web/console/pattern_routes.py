@@ -18,6 +18,8 @@ router = APIRouter(prefix="/api")
 def patterns(workspace: WorkspaceArg, cycle: Number = None) -> Document:
     """Explains the failure set of a cycle, or the newest one. `sets` lists the others."""
     sets = [row["id"] for row in failure_sets.listing(workspace)]
+    if not sets:
+        return {"sets": []}
     state = len(sets), len(models.listing(workspace)), frozenset(cases.marked(workspace, "dismissed"))
     return _explained(workspace, cycle, state) | {"sets": sets}
 

@@ -8,6 +8,7 @@ from agents.team import Team
 from infra.registry.tables import Version
 from infra.registry.versions import CHAMPION
 from prowl.errors import ProwlError
+from prowl.mining.column_names import Labels
 from prowl.web.play.controls import Pad, pad_for
 from prowl.web.play.options import MAX_SEATS, PlayOptions
 from prowl.workspace import Workspace, cycles, models
@@ -29,6 +30,7 @@ class Rules:
     restores: bool  # This says whether the reference can begin in the middle of play.
     has_frames: bool
     goals: Mapping[str, str] = field(default_factory=dict)  # A seat's goal is a line of text, which may be empty.
+    labels: Labels = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -79,4 +81,4 @@ def load_rules(workspace: Workspace, spec: WorldSpec) -> Rules:
     except ProwlError as error:
         _LOG.warning("Playing without the reference's controls. %s", error)
     pads = [pad_for(spec.role_of[name].actions, controls) for name, controls in zip(names, declared, strict=True)]
-    return Rules(pads, restores and not spec.clock, has_frames, goals)
+    return Rules(pads, restores and not spec.clock, has_frames, goals, workspace.plain_config.mining.labels)

@@ -45,7 +45,7 @@ def round_message(game: Game, rules: Rules, number: int) -> str:
     """Describes what holds for a whole round, including whether its frames are generated."""
     models, spec = game.models, game.spec
     places = models.world.starts.values_BNF[models.world.starts.alive_BN][:, spec.position_columns[:2]]
-    scene = replays.scene_on(spec, game.state.tiles_BXY[0].numpy())
+    scene = replays.scene_on(spec, game.state.tiles_BXY[0].numpy(), rules.labels)
     bounds = [float(places.min()), float(places.max())] if places.numel() and places.max() > places.min() else [-1, 1]
     return json.dumps(
         {

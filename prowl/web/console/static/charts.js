@@ -25,7 +25,7 @@ function logTicks([low, high]) {
 }
 
 // A series is {name, points: [[x, y]], colour, dashed}. The chart's `moveCursor(x)` moves a vertical line.
-export function lineChart(title, series, { xName, fromZero = false, mayBeLog = false, marks = [], width = 380, height = 190 }) {
+export function lineChart(title, series, { xName, fromZero = false, mayBeLog = false, marks = [], withLegend = true, width = 380, height = 190 }) {
   const lines = series
     .map((line, index) => ({ colour: COLOURS[index % COLOURS.length], ...line, points: line.points.filter(([, y]) => y != null) }))
     .filter((line) => line.points.length);
@@ -64,7 +64,7 @@ export function lineChart(title, series, { xName, fromZero = false, mayBeLog = f
     ]),
     drawn, cursor);
   const names = lines.map((line) => [line.dashed ? `${line.name} (dashed)` : line.name, line.colour]);
-  const chart = h("div", {}, picture, lines.length > 1 && legend(names));
+  const chart = h("div", {}, picture, withLegend && lines.length > 1 && legend(names));
   chart.moveCursor = (x) => {
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, across(x));
     cursor.setAttribute("visibility", "visible");

@@ -21,7 +21,7 @@ export const faint = (...children) => h("p", { class: "faint" }, children);
 export const card = (title, ...children) => h("section", { class: "card" }, title && h("h2", {}, title), children);
 export const swatch = (colour) => h("span", { class: "swatch", style: { background: colour } });
 export const legend = (items) =>
-  h("div", { class: "legend" }, items.map(([name, colour]) => h("span", {}, swatch(colour), name)));
+  h("div", { class: "legend" }, items.map(([name, colour]) => h("span", {}, colour && swatch(colour), name)));
 
 export function number(value, digits = 3) {
   if (value == null) return "–";

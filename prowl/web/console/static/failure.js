@@ -12,9 +12,7 @@ export async function failurePage(query, episode) {
   const remark = (option) => (option === replay.found_in ? ", which failed" : replay.withdrawn.includes(option) ? ", withdrawn" : "");
   const versions = replay.versions.map((option) => [option, `world_model@v${option}${remark(option)}`]);
   const solved = diagnosis.regret <= failure.threshold && !replay.faults_remain;
-  return [
-    h("h1", {}, `Episode ${episode}: ${failure.kind}`),
-    faint(statusOf(failure), ` Found in cycle ${failure.cycle} ${diagnosis.recording ? `in recording ${diagnosis.recording}` : `by ${failure.finder}`}, with regret ${number(failure.regret)}.`),
+  const cards = [
     card(null,
       h("div", { class: "row" },
         select("Prediction by", versions, version, (chosen) => go({ version: chosen })),
@@ -22,20 +20,26 @@ export async function failurePage(query, episode) {
           diagnosis.regret <= failure.threshold && !solved && " The fault that it was filed under remains.")),
       !replay.versions.includes(replay.found_in) && faint(`The version that failed, world_model@v${replay.found_in}, has been pruned.`),
       player(replay, "Prediction"),
-      faint(`The prediction restarts from the real state every ${replay.horizon} steps, and gets the real actions.`)),
+      faint(`The prediction restarts from the real state every ${replay.horizon} steps, and gets the real actions.`,
+        replay.unaided && " Wherever the model's error is put down to chance, it takes the real value too. The traces also show it without that help.")),
     h("div", { class: "halves" },
       card(replay.diverged ? `At fault in step ${diagnosis.diverged_at}` : "Nothing passes the tolerance. The largest error:",
         faults(replay),
         exports(episode, version)),
       marks(failure)),
   ];
+  return [
+    h("h1", {}, `Episode ${episode}: ${failure.kind}`),
+    faint(statusOf(failure), ` Found in cycle ${failure.cycle} ${diagnosis.recording ? `in recording ${diagnosis.recording}` : `by ${failure.finder}`}, with regret ${number(failure.regret)}.`),
+    replay.scene.position ? cards : cards.toReversed(), // Without a picture, the traces would push the rest out of sight.
+  ];
 }
 
-function faults({ diagnosis, fault_values: values }) {
-  const shown = (value) => (Array.isArray(value) ? value.map((part) => number(part, 4)).join(", ") : value);
+function faults({ diagnosis, fault_values: rows }) {
+  const shown = (value) => (typeof value === "number" ? number(value, 4) : value);
   return [
-    table(["Entity", "Property", diagnosis.recording ? "Recorded" : "Real", "Predicted", "Error"], diagnosis.faults.map((fault, index) =>
-      [fault.entity, fault.property, shown(values[index].real), shown(values[index].predicted), number(fault.error)])),
+    table(["Entity", "Property", diagnosis.recording ? "Recorded" : "Real", "Predicted", "Error"], rows.map((row) =>
+      [row.entity, row.name, shown(row.real), shown(row.predicted), number(row.error)])),
     faint("Errors are in standard deviations of the property. A wrong class or status counts as 1."),
   ];
 }

@@ -95,11 +95,11 @@ function listing(found, query) {
     content: h("a", { id: `sort-${key}`, href: address({ sort: key, descending: key !== sort || !descending, page: null }) },
       text, key === sort && (descending ? " ↓" : " ↑")),
   }));
-  return table([...headers, "Note"], found.rows.map((failure) => [
+  return h("div", { class: "failures" }, table([...headers, "Note"], found.rows.map((failure) => [
     link(`failures/${failure.episode}`, failure.episode), failure.cycle, failure.kind, failure.finder,
     number(failure.regret), number(failure.latest_regret), statusOf(failure),
     failure.note.length > NOTE_SHOWN ? `${failure.note.slice(0, NOTE_SHOWN)}…` : failure.note,
-  ]));
+  ])));
 }
 
 function pager(found, query) {

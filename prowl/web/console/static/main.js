@@ -67,8 +67,10 @@ async function show({ message, tone } = {}) {
   const turn = ++newest;
   const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
   const focused = document.activeElement.id;
-  for (const tab of document.querySelectorAll("nav a")) {
-    if (tab.hash.slice(2) === path.split("/")[0].replace("compiled", "models")) tab.setAttribute("aria-current", "page");
+  const tabs = [...document.querySelectorAll("nav a")];
+  const current = tabs.findLast((tab) => path.replace("compiled", "models").startsWith(tab.hash.slice(2)));
+  for (const tab of tabs) {
+    if (tab === current) tab.setAttribute("aria-current", "page");
     else tab.removeAttribute("aria-current");
   }
   main.setAttribute("aria-busy", "true");

@@ -1,12 +1,13 @@
 // Every version, and the promotion log.
 
 import { get } from "./api.js";
-import { badge, card, faint, h, link, longTable } from "./dom.js";
+import { badge, card, faint, h, link, longTable, number } from "./dom.js";
 
 export const NAMES = { world_model: "World model", agents: "Agents", renderer: "Renderer" };
 export const pageOf = (name, version) => `${name.startsWith("compiled:") ? name.replace(":", "/") : `models/${name}`}/${version}`;
 export const versionLink = (name, version) => (version ? link(pageOf(name, version), `v${version}`) : "–");
 export const labels = (version) => [...version.aliases, ...["failed", "flagged", "withdrawn", "pruned"].filter((label) => version[label])].map(badge);
+export const byTeam = (returns) => Object.entries(returns ?? { all: null }).map(([team, value]) => `${team === "all" ? "" : `${team} `}${number(value)}`).join(", ");
 
 export function logTable(entries) {
   return longTable(["When", "Model", "Change", "By", "Reason"], entries.map((entry) => [
@@ -17,14 +18,17 @@ export function logTable(entries) {
 }
 
 export async function modelsPage() {
-  const { versions, log, mode } = await get("models");
+  const [{ versions, log, mode }, status] = await Promise.all([get("models"), get("overview")]);
+  const returns = new Map([status.base, ...status.cycles].map((cycle) => [cycle?.versions.agents, cycle?.real_return]));
+  const played = (name) => name === "agents" && status.has_reference;
   const title = h("h1", {}, "Models");
   if (!versions.length) return [title, card(null, "No model has been trained yet.")];
   const lists = Object.entries(NAMES).filter(([name]) => versions.some((version) => version.name === name)).map(([name, heading]) => card(heading, longTable(
-    ["Version", "Labels", "Rules", "Cycle", "Parent"],
+    ["Version", "Labels", "Rules", ...(played(name) ? ["Real return"] : []), "Cycle", "Parent"],
     versions.filter((version) => version.name === name).toReversed().map((version) => [
       link(`models/${name}/${version.version}`, `${name}@v${version.version}`), labels(version),
-      version.parent && version.verdict && badge(version.verdict), version.cycle || "base", versionLink(name, version.parent),
+      version.parent && version.verdict && badge(version.verdict), ...(played(name) ? [byTeam(returns.get(version.version))] : []),
+      version.cycle || "base", versionLink(name, version.parent),
     ]))));
   const compiled = versions.filter((version) => version.name.startsWith("compiled:")).toReversed();
   if (compiled.length) {

@@ -3,7 +3,7 @@
 import { get, go } from "./api.js";
 import { lineChart } from "./charts.js";
 import { COLOURS, badge, card, faint, h, link, longTable, number, select } from "./dom.js";
-import { pageOf } from "./models.js";
+import { byTeam, pageOf } from "./models.js";
 
 export async function overviewPage(query) {
   const status = await get("overview");
@@ -15,9 +15,13 @@ export async function overviewPage(query) {
 
   const sides = ["real", "imagined", "baseline"].filter((side) => keys(`${side}_return`).length);
   const real = status.has_reference;
-  const returns = keys("imagined_return").flatMap((team, index) => sides.map((side) =>
+  const teams = keys("imagined_return");
+  const colourOf = (side, team) => (side === "baseline" ? COLOURS.length - 1 - team : team + (side === "imagined" && teams.length === 1));
+  const returns = teams.flatMap((team, index) => sides.map((side) =>
     series(team === "all" ? side : `${team}, ${side}`, (cycle) => cycle[`${side}_return`]?.[team],
-      { colour: COLOURS[(side === "baseline" ? COLOURS.length - 1 - index : index) % COLOURS.length], dashed: side === "imagined" })));
+      { colour: COLOURS[colourOf(side, index) % COLOURS.length], dashed: side === "imagined" })));
+  const limits = [...new Set(cycles.map((cycle) => cycle.episode_limit).filter(Boolean))].sort((a, b) => a - b);
+  const over = limits.length ? `, over at most ${[...new Set([limits[0], limits.at(-1)])].map((limit) => number(limit)).join(" to ")} steps` : "";
   const fields = keys("infos");
   const field = fields.includes(query.get("info")) ? query.get("info") : fields[0];
   let spent = 0;
@@ -32,13 +36,16 @@ export async function overviewPage(query) {
       status.imported.steps > 0 && `${number(status.imported.steps)} steps imported${waiting}. `,
       "Champions:", champions.length ? champions : " none yet."),
     status.base?.skipped && faint(status.base.skipped),
+    status.test?.real_return && faint(`On ${number(status.test.episodes)} test episodes, agents@v${status.test.agents} got a return of ${byTeam(status.test.real_return)}.`),
+    status.stall && h("p", { class: "notice unsure" }, [status.stall.finding, status.stall.cause, status.stall.advice].join(" ").split("`")
+      .map((part, index) => (index % 2 ? h("code", {}, part) : part))),
     h("div", { class: "grid" },
+      !real && returns.length > 0 && chart("Imagined return", returns, faint("Per agent, in the learned world. Nothing has confirmed it."), { fromZero: false }),
+      real && chart("Imagined and real return", returns, faint(`Per agent${over}. Imagined far above real means that the agents exploit the model.`), { fromZero: false }),
       chart("Model error", [series("this cycle's model", (cycle) => cycle.model_error), series("base model", (cycle) => cycle.base_error)],
         faint("After 10 open-loop steps.", real && " Validation episodes grow harder as the agents improve."), { mayBeLog: true }),
       chart("Miss rate", [series("miss rate", (cycle) => cycle.miss_rate)],
         faint("The share of 10-step windows that end with some entity wrong.")),
-      !real && returns.length > 0 && chart("Imagined return", returns, faint("Per agent, in the learned world. Nothing has confirmed it."), { fromZero: false }),
-      real && chart("Imagined and real return", returns, faint("Per agent. Imagined far above real means that the agents exploit the model."), { fromZero: false }),
       cycles.some((cycle) => cycle.rating) && chart("League rating", [series("rating", (cycle) => cycle.rating)],
         faint("Elo of each cycle's agents, from imagined matches."), { fromZero: false }),
       cycles.some((cycle) => cycle.adversary) && chart("Failures in 1,000 real steps",
@@ -49,7 +56,7 @@ export async function overviewPage(query) {
       real && chart("Real steps spent", [series("real steps", (cycle) => (spent += cycle.real_steps))]),
       field && chart("Info field, per episode", [series(field, (cycle) => cycle.infos[field])],
         select("Field", fields.map((name) => [name, name]), field, (info) => go({ info })))),
-    card("Cycles", longTable(["Cycle", ...(real ? ["Real steps"] : []), "Model error", "Failures", "World model", "Agents"],
+    card("Cycles", longTable(["Cycle", ...(real ? ["Real steps", "Real return"] : []), "Model error", "Failures", "World model", "Agents"],
       cycles.toReversed().map((cycle) => row(cycle, real, status.champions)))),
   ];
 }
@@ -61,5 +68,5 @@ function row(cycle, real, champions) {
     return [link(`models/${name}/${version}`, `v${version}`), " ", badge(cycle.promotion[name] ?? "unfinished"), version === champions[name] && badge("champion")];
   };
   const failures = cycle.failures ? link(`failures?cycle=${cycle.id}`, number(cycle.failures)) : number(cycle.failures);
-  return [cycle.id || "base", ...(real ? [number(cycle.real_steps)] : []), number(cycle.model_error), failures, outcome("world_model"), outcome("agents")];
+  return [cycle.id || "base", ...(real ? [number(cycle.real_steps), byTeam(cycle.real_return)] : []), number(cycle.model_error), failures, outcome("world_model"), outcome("agents")];
 }

@@ -8,10 +8,13 @@ const FAILURES_SHOWN = 12;
 
 export async function patternsPage(query) {
   const report = await get(`patterns?${query}`);
+  const title = h("h1", {}, "Patterns");
+  if (!report.sets.length) return [title, card(null, "No failure set has been mined yet. Each cycle mines one.")];
   return [
-    h("h1", {}, "Patterns"),
+    title,
+    faint("What the learned world gets wrong, worst first. Each pattern also holds on episodes that it wasn't fitted on."),
     h("div", { class: "row" },
-      select("Failure set", report.sets.map((set) => [set, set]), report.id, (cycle) => go({ cycle })),
+      select("Failure set of cycle", report.sets.map((set) => [set, set]), report.id, (cycle) => go({ cycle })),
       link(`failures?cycle=${report.id}`, "List its failures")),
     report.changes && card("What changed since the fork", report.changes.lines.map((line) => h("p", {}, line))),
     card(null, h("p", {}, report.summary)),
@@ -29,6 +32,6 @@ function pattern({ text, fault, failures, errors }, index) {
         h("p", {}, text),
         failures.length ? h("p", {}, "Failures, worst first: ", links, more > 0 && `and ${number(more)} more`) : faint("None of its episodes was mined as a failure.")),
       errors.length > 1
-        ? h("div", {}, faint("Mean error on these steps"), lineChart("Error by version", series, { xName: "version of the world model", fromZero: true }))
+        ? h("figure", {}, faint("Mean error on these steps"), lineChart("Error by version", series, { xName: "version of the world model", fromZero: true, height: 130 }))
         : faint("No later version has been trained yet.")));
 }

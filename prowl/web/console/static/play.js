@@ -43,6 +43,7 @@ export async function playPage(query) {
       news.follow(header);
       shown["Predicted score"].value = header.score.toFixed(1);
       shown.Health.value = header.present ? number(header.health) : "out";
+      shown.Health.parentElement.hidden = shown.Health.parentElement.previousElementSibling.hidden = header.health == null;
       shown.Round.value = `${round.round}, step ${header.step} of ${round.steps}`;
       shown["Ticks a second"].value = `${header.ticks_per_s ?? "–"} of ${lobby.rate}`;
       if (delay != null) shown.Delay.value = `${Math.round(delay)} ms from key to frame`;

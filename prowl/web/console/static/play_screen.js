@@ -39,7 +39,7 @@ function diagram(scene, slot, caption) {
   const { canvasOf, kinds } = stage(scene, [track]);
   const { canvas, draw } = canvasOf(caption, track);
   return {
-    element: [canvas, legend(kinds), faint(`${scene.entities[slot].name} is boxed.`)],
+    element: [canvas, legend([...kinds, [`${scene.entities[slot].name} is boxed`]])],
     draw(picture) {
       const { values, alive } = stateIn(picture);
       Object.assign(track, { values: [values], alive: [alive] });
@@ -51,10 +51,11 @@ function diagram(scene, slot, caption) {
 // A world without positions shows the seat's own properties.
 function numbers(scene, slot) {
   const element = h("div", {});
-  const columns = scene.entities[slot].columns.slice(0, MOST_NUMBERS);
+  const { kind, columns } = scene.entities[slot];
+  const fact = (row, column) => [scene.names[kind][column], number(row[column] + scene.columns[column].origin)];
   const draw = (picture) => {
     const row = stateIn(picture).values[slot];
-    element.replaceChildren(facts(columns.map((column) => [scene.columns[column].name, number(row[column])])));
+    element.replaceChildren(facts(columns.slice(0, MOST_NUMBERS).map((column) => fact(row, column))));
   };
   return { element, draw };
 }

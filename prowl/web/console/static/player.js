@@ -1,7 +1,7 @@
 // Plays a real episode beside a predicted or imagined one, with a scrubber.
 
 import { lineChart } from "./charts.js";
-import { faint, h, legend, number, select } from "./dom.js";
+import { COLOURS, faint, h, legend, number, select } from "./dom.js";
 import { stage } from "./stage.js";
 
 const STEP_MS = 220;
@@ -78,7 +78,8 @@ export function player(replay, otherName) {
 const MOST_TRACES = 12;
 
 // One entity's reward and the columns in which the two episodes differ most.
-function traces({ scene, real, predicted, diagnosis }, otherName, marks, currentStep) {
+function traces({ scene, real, predicted, unaided, diagnosis }, otherName, marks, currentStep) {
+  const tracks = [[realName(diagnosis), real], [otherName, predicted], ["Without the help for chance", unaided]].filter(([, track]) => track);
   const charts = h("div", { class: "grid" });
   let drawn = [];
   const follow = (step) => drawn.forEach(({ chart, value, describe }) => {
@@ -88,14 +89,15 @@ function traces({ scene, real, predicted, diagnosis }, otherName, marks, current
 
   function choose(slot) {
     const entity = scene.entities[slot];
-    const readers = entity.changing.map((column) => [scene.columns[column].name, (track, step) =>
-      (track.alive[step]?.[slot] || track.alive[step - 1]?.[slot] ? track.values[step]?.[slot][column] : null)]);
+    const present = (track, step) => track.values[step] && (track.alive[step][slot] || track.alive[step - 1]?.[slot]);
+    const readers = entity.changing.map((column) => [scene.names[entity.kind][column], (track, step) =>
+      (present(track, step) ? track.values[step][slot][column] + scene.columns[column].origin : undefined)]);
     const gap = ([, read]) => Math.max(...real.values.map((_, step) => Math.abs(read(real, step) - read(predicted, step)) || 0));
     const shown = readers.map((reader) => [gap(reader), reader]).sort((a, b) => b[0] - a[0]).slice(0, MOST_TRACES).map(([, reader]) => reader);
     if (entity.acts) shown.push(["reward", (track, step) => track.rewards[step - 1]?.[slot]]);
     drawn = shown.map(([name, read]) => {
-      const line = (label, track, dashed) => ({ name: label, dashed, points: track.values.map((_, step) => [step, read(track, step)]) });
-      const chart = lineChart(name, [line(realName(diagnosis), real), line(otherName, predicted, true)], { xName: "step", marks, height: 150 });
+      const lines = tracks.map(([label, track]) => ({ name: label, dashed: track !== real, points: track.values.map((_, step) => [step, read(track, step)]) }));
+      const chart = lineChart(name, lines, { xName: "step", marks, height: 150, withLegend: false });
       const describe = (step) => ` ${number(read(real, step))} against ${number(read(predicted, step))}`;
       return { name, chart, describe, value: h("span", { class: "faint" }) };
     });
@@ -106,5 +108,6 @@ function traces({ scene, real, predicted, diagnosis }, otherName, marks, current
   const first = Math.max(0, scene.entities.findIndex((entity) => entity.name === String(diagnosis?.faults[0].entity)));
   const options = scene.entities.map((entity, slot) => [slot, entity.name]).filter(([slot]) => scene.entities[slot].changing.length);
   choose(first);
-  return { follow, element: [h("div", { class: "row" }, select("Entity", options, first, (slot) => choose(Number(slot)))), charts] };
+  const chooser = options.length > 1 && select("Entity", options, first, (slot) => choose(Number(slot)));
+  return { follow, element: [h("div", { class: "row" }, chooser, legend(tracks.map(([label], index) => [label, COLOURS[index]]))), charts] };
 }

@@ -56,10 +56,16 @@ function decide(version, label, buttons) {
   return [h("label", {}, label, reason.element), h("div", { class: "row" }, made), place];
 }
 
-function evidence({ comparison: { findings, reverse }, has_reference, champion }) {
+function evidence({ name, judgements, comparison: { findings, reverse }, has_reference, champion }) {
   if (findings.length) return rules(findings);
   const cost = has_reference ? "in the reference, which costs real steps" : "in imagination";
-  if (!reverse) return faint(`These two haven't met. Promoting first plays them ${cost}.`);
+  const earlier = judgements.findLast((judgement) => judgement.against);
+  if (!reverse) {
+    return [
+      faint(`These two haven't met. Promoting first plays them ${cost}.`),
+      earlier && [faint("It was judged against an earlier champion, ", versionLink(name, earlier.against), ":"), rules(earlier.findings)],
+    ];
+  }
   return [
     faint(`The champion, v${champion}, has played this version as its challenger, with these results:`),
     rules(reverse.findings, "the champion"),
@@ -111,8 +117,9 @@ function lineage({ name, cycle, digest, lineage, metrics }) {
 function curves({ losses, curves }) {
   const line = (name, values = []) => ({ name, points: values.map((value, index) => [index + 1, value]) });
   if (losses) return card("Training loss", lineChart("Training loss", [line("loss", losses)], { xName: "gradient steps, in fifties", fromZero: true, mayBeLog: true }));
-  return Object.entries(CURVES).map(([key, title]) =>
-    card(title, lineChart(title, Object.entries(curves ?? {}).map(([kind, byName]) => line(kind, byName[key])), { xName: "PPO iteration" })));
+  const measured = ([key]) => Object.values(curves ?? {}).some((byName) => byName[key]?.some((value) => value != null));
+  return Object.entries(CURVES).filter(measured).map(([key, title]) =>
+    card(title, lineChart(title, Object.entries(curves).map(([kind, byName]) => line(kind, byName[key])), { xName: "training iteration" })));
 }
 
 async function worstFrames(which) {
