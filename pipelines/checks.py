@@ -16,7 +16,7 @@ CHECKS = {
     "keeps_captures": "On ordinary captures the world model is within the margin of the champion.",
     "keeps_pinned": "On no pinned failure is the world model both wrong and worse than the champion.",
     "holds_against_fixed": "In a competitive world, the agents do no worse than the champion against fixed opponents.",
-    "beats_champion": "The agents beat the champion in paired play: in the reference or, without one, in imagination.",
+    "beats_champion": "The agents earn more than the champion: in the reference or, without one, in imagination.",
     "beats_baseline": "The agents beat policies.baseline in paired play in the reference.",
     "sharp_enough": "The renderer passes its promotion rules. The first must beat repeating the last frame.",
 }
@@ -25,7 +25,7 @@ _WHY_NOT_RUN = {
     "not_regressed": "There are no validation episodes.",
     "keeps_pinned": "No failure is pinned.",
     "holds_against_fixed": "It needs a reference with several teams.",
-    "beats_baseline": "It needs policies.baseline, and promotion.evidence=paired.",
+    "beats_baseline": "It needs policies.baseline.",
 }
 
 

@@ -1,6 +1,7 @@
 """Turns a stage's result into Dagster metadata. Dagster plots each number across cycles."""
 
 import base64
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -18,6 +19,7 @@ _GROUPS = (
 )
 _RULE_COLUMNS = ("rule", "verdict", "gain", "low", "high", "pairs")  # A user's own rules have no check, only a row.
 _WORST_SHOWN = 10
+_LINE_WIDTH = 42  # The UI shows about so many characters of a value, and wraps only at the width of the longest URL.
 
 
 def of_result(
@@ -33,10 +35,10 @@ def of_result(
     spent = sum(row.steps for row in ledger.entries(workspace) if row.cycle <= cycle and row.purpose != ledger.TEST)
     shown = {"cycle": cycle, "real_steps_spent": spent, **_figures(workspace, result)}
     if "failure_set" in result:
-        shown |= _worst_failures(workspace, result["failure_set"], with_picture)
-        shown |= _patterns(workspace, result["failure_set"], log)
+        set_id = result["failure_set"]
+        shown = _patterns(workspace, set_id, log) | _worst_failures(workspace, set_id, with_picture) | shown
     if findings := [*result.get("world_model_findings", ()), *result.get("agents_findings", ())]:
-        shown["rules"] = _table([{key: finding.get(key) for key in _RULE_COLUMNS} for finding in findings])
+        shown["rules"] = _table([{key: _short(finding.get(key)) for key in _RULE_COLUMNS} for finding in findings])
     return shown | {"console": _console_link(workspace, asset, cycle, result)}
 
 
@@ -72,6 +74,10 @@ def _table(rows: list[dict[str, Any]]) -> dg.TableMetadataValue:
     return dg.MetadataValue.table([*map(dg.TableRecord, rows)])
 
 
+def _short(value: Any) -> Any:
+    return float(f"{value:.3g}") if isinstance(value, float) else value
+
+
 def _console_link(workspace: Workspace, asset: str, cycle: int, result: Document) -> dg.UrlMetadataValue:
     page = ""
     if "failure_set" in result:
@@ -89,21 +95,21 @@ def _patterns(workspace: Workspace, set_id: int, log: "EpisodeLog | None") -> di
     report = explain(workspace, set_id, later_versions=False, log=log)
     console = dagster_home.console_url(workspace.path)
     changes = report["changes"]["lines"] if report.get("changes") else []
-    shown = {
-        "explanation": " ".join([*changes, report["summary"]]),
-        "patterns_page": dg.MetadataValue.url(f"{console}/#/failures/patterns?cycle={set_id}"),
+    texts = {"explanation": " ".join([*changes, report["summary"]])}
+    for number, found in enumerate(report["patterns"], 1):
+        episodes = ", ".join(map(str, found["failures"][:_WORST_SHOWN]))
+        texts[f"pattern_{number}"] = found["text"] + (f" Worst failures: {episodes}." if episodes else "")
+    shown: dict[str, Any] = {
+        key: textwrap.fill(text, _LINE_WIDTH, break_on_hyphens=False) for key, text in texts.items()
     }
-    rows = [
-        dg.TableRecord({"pattern": found["text"], "failures": len(found["failures"])}) for found in report["patterns"]
-    ]
-    return shown | ({"patterns": dg.MetadataValue.table(rows)} if rows else {})
+    return shown | {"patterns_page": dg.MetadataValue.url(f"{console}/#/failures/patterns?cycle={set_id}")}
 
 
 def _worst_failures(workspace: Workspace, set_id: int, with_picture: bool) -> dict[str, Any]:
     found = failure_sets.show(workspace, set_id)
     shown: dict[str, Any] = {"uri": found["uri"]}
     if worst := found["failures"][:_WORST_SHOWN]:
-        shown["worst_failures"] = dg.MetadataValue.table([*map(dg.TableRecord, map(failure_sets.summary_row, worst))])
+        shown["worst_failures"] = _table([*map(failure_sets.summary_row, worst)])
         link = (
             f"[Replay it in the console]({dagster_home.console_url(workspace.path)}/#/failures/{worst[0]['episode']})"
         )

@@ -21,8 +21,9 @@ CYCLE_TAG = "prowl/cycle"  # The run has worked on this cycle.
 REQUESTED_TAG = "prowl/requested_cycle"  # A sensor or the schedule asked for this cycle.
 LAUNCHER_TAG = "prowl/launched_by"
 OUTAGE_TAG = "prowl/outage"
-WORKSPACE_TAG = "prowl/workspace"
-PROCESS_TAG = "prowl/process"  # This names the run too, because a re-execution inherits every tag.
+# The UI hides tags with this prefix, which keeps its list of runs short.
+WORKSPACE_TAG = ".dagster/prowl_workspace"
+PROCESS_TAG = ".dagster/prowl_process"  # This names the run too, because a re-execution inherits every tag.
 STARTUP_S = 600  # A run that hasn't named its process by then is dead.
 _NO_JOB = "__ASSET_JOB"  # Dagster uses this name when assets are materialised outside a job.
 _LOCKING_JOBS = ("cycle", "render", "report")
@@ -67,7 +68,7 @@ def is_alive(path: Path, record: dg.RunRecord) -> bool:
     run = record.dagster_run
     if lock_name := _lock_name(run):
         return is_held(_locks_folder(path) / lock_name)
-    if CYCLE_TAG in run.tags and PROCESS_TAG not in run.tags and not run.parent_run_id:
+    if run.status == _Status.STARTED and CYCLE_TAG in run.tags and not (PROCESS_TAG in run.tags or run.parent_run_id):
         return False  # It is from a release that didn't tag processes.
     since = record.start_time or record.update_timestamp.timestamp()
     return run.status == _Status.QUEUED or time.time() - since < STARTUP_S

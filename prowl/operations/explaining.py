@@ -108,10 +108,11 @@ def _episodes(workspace: Workspace, log: EpisodeLog, cycle: int, failures: list[
         groups = (log.read(cycle=number) for number in range(cycle, 0 if outdated else -1, -1))
     steps, random = 0, np.random.default_rng(0)
     for age, group in enumerate(groups):
-        for episode in (group[index] for index in random.permutation(len(group))):
+        kept = [episode for episode in group if episode.id not in left_out]
+        for episode in (kept[index] for index in random.permutation(len(kept))):
             if steps >= most_steps or (age and steps >= _LEAST_STEPS and len(found) >= _LEAST_EPISODES):
                 return list(found.values())
-            if episode.id not in left_out and episode.id not in found:
+            if episode.id not in found:
                 found[episode.id], steps = episode, steps + len(episode)
     return list(found.values())
 

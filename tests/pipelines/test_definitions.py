@@ -26,6 +26,9 @@ def test_a_cli_run_is_recorded_in_the_workspaces_instance(smoke):
         mined = instance.get_latest_materialization_event(dg.AssetKey("failure_set")).asset_materialization.metadata
         assert len(mined["worst_failures"].records) == min(10, mined["failures"].value)
         assert "data:image/png" in mined["worst_failure"].md_str and mined["console"].url.endswith("cycle=1")
+        assert next(iter(mined)) == "explanation" and "was tried on" in mined["explanation"].value
+        judged = instance.get_latest_materialization_event(dg.AssetKey("evaluation")).asset_materialization.metadata
+        assert {"better_overall", "beats_champion"} <= {row.data["rule"] for row in judged["rules"].records}
         checks = instance.all_logs(cycle.run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION)
         ran = {check.dagster_event.event_specific_data.check_name for check in checks}
         assert ran == {

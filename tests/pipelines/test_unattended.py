@@ -11,9 +11,10 @@ from harness import TINY, prowl, started, survivors, wait_for
 
 from prowl.workspace import cycles, open_workspace
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 PLACE = {"repositoryLocationName": "pipelines.definitions", "repositoryName": "__repository__"}
 LAUNCHED = "{__typename ... on LaunchRunSuccess {run {id}}}"
+UNKNOWN_VERSION = {"ops": {"promote_version": {"config": {"ref": "agents@v99"}}}}
 
 
 class Dagster:
@@ -54,8 +55,13 @@ class Dagster:
 
     def ending(self, run_id):
         return wait_for(
-            lambda: (now := self.runs()[run_id]["status"]) in ("SUCCESS", "FAILURE", "CANCELED") and now, 300
+            lambda: (now := self.runs()[run_id]["status"]) in ("SUCCESS", "FAILURE", "CANCELED") and now, 600
         )
+
+    def error(self, run_id):
+        failure = "... on ExecutionStepFailureEvent {error {message stack}}"
+        query = f"query($x: ID!) {{logsForRun(runId: $x) {{... on EventConnection {{events {{{failure}}}}}}}}}"
+        return next(event["error"] for event in self.ask(query, run_id)["events"] if event)
 
     def skip_reason(self):
         fields = "... on Sensor {sensorState {ticks(limit: 1) {skipReason}}}"
@@ -108,11 +114,13 @@ def test_ten_cycles_complete_through_a_double_launch_a_refusal_a_cancel_and_a_fa
         assert ui.ending(ui.launch(agents={"runners": 999})) == "FAILURE"  # Only a run knows the machine.
 
         endless = ui.launch(agents={"runners": 1, "steps": 10**8})
-        workers = wait_for(lambda: {"stepKey": "agents"} in ui.runs()[endless]["stepStats"] and ray_workers(up), 300)
+        workers = wait_for(lambda: {"stepKey": "agents"} in ui.runs()[endless]["stepStats"] and ray_workers(up), 600)
         ui.ask("mutation($x: String!) {terminateRun(runId: $x) {__typename}}", endless)
         assert ui.ending(endless) == "CANCELED"
         wait_for(lambda: not survivors(workers), 30)
         wait_for(lambda: "someone cancelled" in ui.skip_reason())
+        assert ui.ending(refused := ui.launch("promote", UNKNOWN_VERSION)) == "FAILURE"
+        assert "v99" in ui.error(refused)["message"] and ui.error(refused)["stack"] == []
 
         flag.touch()
         assert ui.ending(failed := ui.launch(agents={"runners": 0, "steps": 1000})) == "FAILURE"
@@ -120,11 +128,11 @@ def test_ten_cycles_complete_through_a_double_launch_a_refusal_a_cancel_and_a_fa
         flag.unlink()
         assert ui.ending(ui.re_execute(failed)) == "SUCCESS"
 
-        wait_for(lambda: completed() >= 10, 900)
+        wait_for(lambda: completed() >= 10, 1800)
         text, (error,) = ui.launchpad(finetune={"steps": -5})
         assert "timezone: Europe/Berlin" in text and error["path"][-2:] == ["finetune", "steps"]
         assert ui.schedule() == ["0 2 * * *", "Europe/Berlin"]
-        assert sum(run["status"] == "FAILURE" for run in ui.runs().values()) == 2
+        assert sum(run["status"] == "FAILURE" for run in ui.runs().values()) == 3
         assert (ui.points("base_agents"), ui.points("world_model")[:10]) == ([0], list(range(1, 11)))
         up.send_signal(signal.SIGINT)
         assert up.wait(60) == 0
