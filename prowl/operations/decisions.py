@@ -11,7 +11,7 @@ from infra.registry.tables import Document, Judgement, LogEntry, Version
 from prowl.config.schema import COMPILED
 from prowl.errors import ProwlError
 from prowl.mining import statuses
-from prowl.workspace import Workspace, catalogue, cycles, models
+from prowl.workspace import Workspace, budget, catalogue, cycles, ledger, models
 
 if TYPE_CHECKING:
     from prowl.promotion.verdicts import Finding
@@ -119,9 +119,17 @@ def _fresh_findings(workspace: Workspace, candidate: Version, champion: Version,
         with open_for_tests(workspace) as runtime:
             own, rival = (models.load_renderer(workspace, version) for version in (candidate, champion))
             return renderer_rules.judge(runtime, own, rival)[0]
-    if not may_play or _recorded(workspace, candidate, champion):
+    if _recorded(workspace, candidate, champion):
         return []
 
+    from prowl.promotion import past_play
+
+    findings = past_play.judge(workspace, candidate, champion)
+    return findings or (_play(workspace, candidate, champion) if may_play else [])
+
+
+def _play(workspace: Workspace, candidate: Version, champion: Version) -> "list[Finding]":
+    """Plays a whole evaluation or none, because the first few steps of each episode would give a false verdict."""
     from prowl.promotion import own_rules
     from prowl.promotion.agent_rules import against_champion
     from prowl.stages.runtime import open_runtime
@@ -129,19 +137,21 @@ def _fresh_findings(workspace: Workspace, candidate: Version, champion: Version,
     try:
         with open_runtime(workspace.path, workspace.record.choices, lambda message: None) as runtime:
             cycle = cycles.claim(runtime.workspace, cycles.completed(runtime.workspace))
+            lacking = (
+                ledger.spent(workspace) + cycle.plan["steps"]["evaluation"] - budget.total(runtime.config, cycle.id)
+            )
+            if lacking > 0 and not runtime.config.offline:
+                raise Refused(
+                    f"{candidate.ref} must first play the new champion, and the budget is spent. "
+                    f"Raise budget.real_steps by {lacking:,}, or force it with a reason."
+                )
             purpose = f"evaluation of v{candidate.version} against v{champion.version}"
             played = against_champion(runtime, cycle, runtime.team(candidate), champion, purpose)
-            findings = own_rules.for_agents(runtime, played).findings
+            return own_rules.for_agents(runtime, played).findings
     except Busy:
         raise Refused(
             f"{candidate.ref} must first play the new champion, and a cycle is running. Try again when it ends."
         ) from None
-    if not findings[0].pairs:
-        raise Refused(
-            f"{candidate.ref} must first play the new champion, and the budget is spent. "
-            "Raise budget.real_steps, or force it with a reason."
-        )
-    return findings
 
 
 def _judgement(candidate: Version, champion: Version, findings: "Sequence[Finding]") -> Judgement:

@@ -11,6 +11,8 @@ from prowl.promotion.agent_rules import MatchResult
 from prowl.promotion.verdicts import Finding, Verdict
 from prowl.workspace import Workspace
 from prowl.worlds import extensions
+from world_model.episode import Episode
+from world_model.spec import WorldSpec
 
 
 def for_world(workspace: Workspace, contest: object) -> list[Finding]:
@@ -20,13 +22,17 @@ def for_world(workspace: Workspace, contest: object) -> list[Finding]:
 
 
 def for_agents(runtime: HasData, match: MatchResult) -> MatchResult:
-    """Applies `extensions.agent_rules` to the candidate's real episodes. With none, every rule is inconclusive."""
-    episodes = match.own_play
+    """Adds the findings of `extensions.agent_rules` to those of a match."""
+    return replace(match, findings=[*match.findings, *for_episodes(runtime.workspace, match.own_play, runtime.spec)])
+
+
+def for_episodes(workspace: Workspace, episodes: Sequence[Episode], spec: WorldSpec) -> list[Finding]:
+    """Applies `extensions.agent_rules` to a candidate's real episodes. With none, every rule is inconclusive."""
     findings = (
-        _apply(rule, [episodes, runtime.spec], len(episodes)) if episodes else Finding(rule.own_name, "inconclusive", 0)
-        for rule in extensions.load(runtime.workspace, "agent_rules")
+        _apply(rule, [episodes, spec], len(episodes)) if episodes else Finding(rule.own_name, "inconclusive", 0)
+        for rule in extensions.load(workspace, "agent_rules")
     )
-    return replace(match, findings=[*match.findings, *filter(None, findings)])
+    return [finding for finding in findings if finding]
 
 
 def _apply(rule: extensions.Extension, arguments: Sequence[object], samples: int) -> Finding | None:

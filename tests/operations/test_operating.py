@@ -3,6 +3,7 @@
 import pytest
 from harness import runtime
 
+from infra.errors import Refused
 from prowl.errors import ProwlError
 from prowl.mining import cases
 from prowl.operations import decisions
@@ -60,9 +61,14 @@ def test_held_agents_play_the_new_champion_before_promotion(tmp_path):
         tmp_path, "budget.per_cycle=2000", "cycles=2", "agents.learning_rate=0.01", "agents.steps=30000"
     ) as opened:
         run_all(opened)
-    with runtime(tmp_path, "budget.real_steps=5000") as opened:
         decisions.promote(opened.workspace, "agents@v2", force=True, reason="to move the champion")
         before = ledger.spent(opened.workspace)
+    with (
+        runtime(tmp_path, f"budget.real_steps={before + 30}") as opened,
+        pytest.raises(Refused, match="budget is spent"),
+    ):
+        decisions.promote(opened.workspace, "agents@v3")  # Episodes of a few steps would give a false verdict.
+    with runtime(tmp_path, "budget.real_steps=5000") as opened:
         assert decisions.promote(opened.workspace, "agents@v3")["action"] == "promote"
         assert [each["against"] for each in models.show(opened.workspace, "agents@v3")["judgements"]] == [1, 2]
         assert ledger.spent(opened.workspace) > before

@@ -33,7 +33,7 @@ function standing(version) {
 
 function rules(findings, favoured = "this version") {
   return [
-    table(["Rule", "Verdict", "Gain", "Interval", "Pairs"], findings.map(({ rule, verdict, gain, low, high, pairs }) =>
+    table(["Rule", "Verdict", "Gain", "Interval", "Samples"], findings.map(({ rule, verdict, gain, low, high, pairs }) =>
       [rule, badge(verdict), number(gain), low == null ? "–" : `${number(low)} to ${number(high)}`, number(pairs)])),
     findings.filter((finding) => finding.episodes?.length).map(({ rule, episodes }) =>
       h("p", {}, `${rule} failed on `, episodes.map((episode, index) => [index ? ", " : "", link(`failures/${episode}`, `episode ${episode}`)]), ".")),
