@@ -59,6 +59,8 @@ def test_a_failure_shows_its_values_scrubs_from_anywhere_and_keeps_a_draft(page,
     visit(page, address, f"failures/{episodes[1]}")
     _, _, real, predicted, _ = page.locator("tbody tr").first.inner_text().split("\t")
     assert real != predicted and re.search(r"\d", real)
+    summary = page.get_by_text(f"was {real}, and the model predicted {predicted}.")
+    expect(summary).to_be_in_viewport(ratio=1)
     scrubber = page.get_by_role("slider", name="Step")
     step = int(scrubber.input_value())
     page.keyboard.press("ArrowLeft")
@@ -93,7 +95,7 @@ def test_a_broken_pin_is_named(page, address, workspace):
 @pytest.mark.slow
 def test_no_page_is_wider_than_a_phone(page, address, episodes):
     page.set_viewport_size({"width": 360, "height": 740})
-    for path in ("", "failures", f"failures/{episodes[0]}", "models", "models/agents/2", "play"):
+    for path in ("", "failures", "failures/patterns", f"failures/{episodes[0]}", "models", "models/agents/2", "play"):
         page.goto("about:blank")
         expect(visit(page, address, path).locator(".card").first).to_be_visible()
         assert not overflows(page), path

@@ -4,6 +4,7 @@ import re
 import signal
 
 import numpy as np
+from console_server import console_at, visit
 from harness import started, wait_for
 from lit_world import CAMERA, place_of
 from playwright.sync_api import expect
@@ -34,9 +35,21 @@ def test_one_players_move_appears_in_the_others_view(browser, page, lit):
 
         page.keyboard.press("x")
         expect(page.get_by_text("Report 1 is saved")).to_be_visible()
+        page.set_viewport_size({"width": 360, "height": 740})
+        for part in (page.locator("canvas"), page.get_by_role("button", name="That looked wrong")):
+            expect(part).to_be_in_viewport(ratio=1)
         page.goto("about:blank")
         expect(other.get_by_role("link", name="Take red_0")).to_be_visible()
         server.send_signal(signal.SIGINT)
         expect(other.get_by_role("button", name="Rejoin")).to_be_visible()
         other.close()
         assert (server.wait(60), errors) == (0, [])
+
+
+def test_a_renderers_page_shows_its_rules_and_worst_frames(page, lit):
+    with console_at(lit) as address:
+        visit(page, address, "models/renderer/1")
+        expect(page.get_by_text("As judged against a trivial baseline")).to_be_visible()
+        frame = page.get_by_role("img", name=re.compile("seen by")).first
+        expect(frame).to_have_js_property("complete", True)
+        assert frame.evaluate("image => image.naturalWidth") >= 2 * CAMERA.size

@@ -14,7 +14,7 @@ from prowl.operations import episode_tables
 from prowl.operations.pictures.side_by_side import SideBySide
 from prowl.web.console.app import create_app
 from prowl.web.console.guard import MAX_BODY_BYTES
-from prowl.workspace import open_workspace
+from prowl.workspace import open_workspace, preparing
 
 MARKS = {"pinned": False, "dismissed": False, "note": ""}
 
@@ -153,6 +153,16 @@ def test_the_loser_of_a_race_is_told(client):
     assert client.post("/api/models/world_model/2/promote", json=decision).status_code == 200
     late = client.post("/api/models/world_model/rollback", json=decision)
     assert (late.status_code, "Someone else" in late.json()["error"]) == (409, True)
+
+
+def test_during_a_cycle_only_a_promotion_that_needs_real_steps_is_refused(smoke_copy):
+    forced = {"seen_champion": 1, "force": True, "reason": "it can't wait"}
+    with ExitStack() as stack, preparing.locked(smoke_copy):
+        client = TestClient(create_app(smoke_copy, stack), base_url="http://localhost:3001")
+        for name in ("world_model", "agents"):
+            assert client.post(f"/api/models/{name}/2/promote", json=forced).json()["version"] == 2
+        unjudged = client.post("/api/models/agents/1/promote", json={"seen_champion": 2})
+        assert (unjudged.status_code, "a cycle is running" in unjudged.json()["error"]) == (409, True)
 
 
 def test_the_benchmark_serves_the_history_that_it_claims(smoke_copy):

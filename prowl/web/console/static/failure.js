@@ -19,6 +19,7 @@ export async function failurePage(query, episode) {
         h("span", {}, badge(solved ? "fixed" : "failed"), `Regret ${number(diagnosis.regret)}, against a threshold of ${number(failure.threshold)}.`,
           diagnosis.regret <= failure.threshold && !solved && " The fault that it was filed under remains.")),
       !replay.versions.includes(replay.found_in) && faint(`The version that failed, world_model@v${replay.found_in}, has been pruned.`),
+      replay.scene.position && replay.diverged && firstFault(replay),
       player(replay, "Prediction"),
       faint(`The prediction restarts from the real state every ${replay.horizon} steps, and gets the real actions.`,
         replay.unaided && " Wherever the model's error is put down to chance, it takes the real value too. The traces also show it without that help.")),
@@ -35,8 +36,15 @@ export async function failurePage(query, episode) {
   ];
 }
 
+const shown = (value) => (typeof value === "number" ? number(value, 4) : value);
+
+// The pictures push the table of faults out of sight, so its first row is told above them.
+function firstFault({ diagnosis, fault_values: [row] }) {
+  return row && h("p", {}, `First wrong in step ${diagnosis.diverged_at}: ${row.entity}'s ${row.name} was `,
+    h("strong", {}, shown(row.real)), ", and the model predicted ", h("strong", {}, shown(row.predicted)), ".");
+}
+
 function faults({ diagnosis, fault_values: rows }) {
-  const shown = (value) => (typeof value === "number" ? number(value, 4) : value);
   return [
     table(["Entity", "Property", diagnosis.recording ? "Recorded" : "Real", "Predicted", "Error"], rows.map((row) =>
       [row.entity, row.name, shown(row.real), shown(row.predicted), number(row.error)])),

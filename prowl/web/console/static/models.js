@@ -9,6 +9,12 @@ export const versionLink = (name, version) => (version ? link(pageOf(name, versi
 export const labels = (version) => [...version.aliases, ...["failed", "flagged", "withdrawn", "pruned"].filter((label) => version[label])].map(badge);
 export const byTeam = (returns) => Object.entries(returns ?? { all: null }).map(([team, value]) => `${team === "all" ? "" : `${team} `}${number(value)}`).join(", ");
 
+// Returns over different numbers of steps can't be compared, so each one that was cut shorter than the rest says so.
+export function realReturn(cycle, cycles) {
+  const shorter = cycle?.real_return && cycle.episode_limit && cycles.some((other) => other?.episode_limit > cycle.episode_limit);
+  return [byTeam(cycle?.real_return), shorter ? h("span", { class: "faint" }, ` in ${number(cycle.episode_limit)} steps`) : null];
+}
+
 export function logTable(entries) {
   return longTable(["When", "Model", "Change", "By", "Reason"], entries.map((entry) => [
     new Date(entry.time).toLocaleString(), entry.name,
@@ -19,7 +25,8 @@ export function logTable(entries) {
 
 export async function modelsPage() {
   const [{ versions, log, mode }, status] = await Promise.all([get("models"), get("overview")]);
-  const returns = new Map([status.base, ...status.cycles].map((cycle) => [cycle?.versions.agents, cycle?.real_return]));
+  const cycles = [status.base, ...status.cycles];
+  const cycleOf = new Map(cycles.map((cycle) => [cycle?.versions.agents, cycle]));
   const played = (name) => name === "agents" && status.has_reference;
   const title = h("h1", {}, "Models");
   if (!versions.length) return [title, card(null, "No model has been trained yet.")];
@@ -27,7 +34,7 @@ export async function modelsPage() {
     ["Version", "Labels", "Rules", ...(played(name) ? ["Real return"] : []), "Cycle", "Parent"],
     versions.filter((version) => version.name === name).toReversed().map((version) => [
       link(`models/${name}/${version.version}`, `${name}@v${version.version}`), labels(version),
-      version.parent && version.verdict && badge(version.verdict), ...(played(name) ? [byTeam(returns.get(version.version))] : []),
+      version.parent && version.verdict && badge(version.verdict), ...(played(name) ? [realReturn(cycleOf.get(version.version), cycles)] : []),
       version.cycle || "base", versionLink(name, version.parent),
     ]))));
   const compiled = versions.filter((version) => version.name.startsWith("compiled:")).toReversed();

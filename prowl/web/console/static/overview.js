@@ -3,7 +3,7 @@
 import { get, go } from "./api.js";
 import { lineChart } from "./charts.js";
 import { COLOURS, badge, card, faint, h, link, longTable, number, select } from "./dom.js";
-import { byTeam, pageOf } from "./models.js";
+import { byTeam, pageOf, realReturn } from "./models.js";
 
 export async function overviewPage(query) {
   const status = await get("overview");
@@ -57,16 +57,16 @@ export async function overviewPage(query) {
       field && chart("Info field, per episode", [series(field, (cycle) => cycle.infos[field])],
         select("Field", fields.map((name) => [name, name]), field, (info) => go({ info })))),
     card("Cycles", longTable(["Cycle", ...(real ? ["Real steps", "Real return"] : []), "Model error", "Failures", "World model", "Agents"],
-      cycles.toReversed().map((cycle) => row(cycle, real, status.champions)))),
+      cycles.toReversed().map((cycle) => row(cycle, cycles, status)))),
   ];
 }
 
-function row(cycle, real, champions) {
+function row(cycle, cycles, { has_reference: real, champions }) {
   const outcome = (name) => {
     const version = cycle.versions[name];
     if (!version) return badge(cycle.state === "complete" ? "skipped" : "unfinished");
     return [link(`models/${name}/${version}`, `v${version}`), " ", badge(cycle.promotion[name] ?? "unfinished"), version === champions[name] && badge("champion")];
   };
   const failures = cycle.failures ? link(`failures?cycle=${cycle.id}`, number(cycle.failures)) : number(cycle.failures);
-  return [cycle.id || "base", ...(real ? [number(cycle.real_steps), byTeam(cycle.real_return)] : []), number(cycle.model_error), failures, outcome("world_model"), outcome("agents")];
+  return [cycle.id || "base", ...(real ? [number(cycle.real_steps), realReturn(cycle, cycles)] : []), number(cycle.model_error), failures, outcome("world_model"), outcome("agents")];
 }

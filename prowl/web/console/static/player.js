@@ -98,7 +98,8 @@ function traces({ scene, real, predicted, unaided, diagnosis }, otherName, marks
     drawn = shown.map(([name, read]) => {
       const lines = tracks.map(([label, track]) => ({ name: label, dashed: track !== real, points: track.values.map((_, step) => [step, read(track, step)]) }));
       const chart = lineChart(name, lines, { xName: "step", marks, height: 150, withLegend: false });
-      const describe = (step) => ` ${number(read(real, step))} against ${number(read(predicted, step))}`;
+      const describe = (step) => tracks.slice(0, 2).filter(([, track]) => read(track, step) != null)
+        .map(([label, track]) => ` ${label.toLowerCase()} ${number(read(track, step))}`).join(",");
       return { name, chart, describe, value: h("span", { class: "faint" }) };
     });
     charts.replaceChildren(...drawn.map(({ name, chart, value }) => h("figure", {}, h("figcaption", {}, name, value), chart)));

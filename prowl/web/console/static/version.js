@@ -92,6 +92,7 @@ function champion(version) {
     `v${version.version} is withdrawn, and v${restores} becomes the champion again. Training goes on from v${restores}.`, `Restore v${restores}`);
   return card("This is the champion",
     judged && [faint("As judged against ", judged.against ? versionLink(name, judged.against) : "a trivial baseline", ":"), rules(judged.findings)],
+    version.flagged && faint("The first version becomes the champion whatever its verdict. It is flagged because it wasn't shown to beat that baseline."),
     restores ? decide(version, "Reason (optional)", [{ text: `Roll back to v${restores}`, path: "rollback", ask }]) : faint("There is no earlier champion to roll back to."));
 }
 
