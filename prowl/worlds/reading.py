@@ -117,9 +117,10 @@ def read_reward(name: AgentId, reward: Any) -> float:
         raise ValueError(f"the reward of {name!r} is None, and must be a number")
     numbers = np.asarray([*reward.values()] if isinstance(reward, Mapping) else reward)
     if numbers.size != 1:
+        advice = "use PettingZoo's parallel API" if isinstance(reward, Mapping) else "set world.tuples=agents"
         raise ReferenceFault(
             f"The reward of {name!r} has {numbers.size} numbers, and Prowl needs one. If they are several "
-            "objectives, add them up in a wrapper. If they are several agents' rewards, set world.tuples=agents."
+            f"objectives, add them up in a wrapper. If they are several agents' rewards, {advice}."
         )
     if not abs(number := float(numbers.item())) <= LARGEST:
         raise ValueError(unusable(f"the reward of {name!r}", number))

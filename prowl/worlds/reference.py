@@ -64,8 +64,11 @@ def open_reference(config: WorldConfig, folder: Path) -> Iterator["Reference"]:
         try:
             yield Reference(env, config, folder, dog)
         finally:
-            with suppress(Hung, SystemExit), dog.watching():
-                env.close()
+            try:
+                with suppress(Hung, SystemExit), dog.watching():
+                    env.close()
+            except Exception as error:  # The work is done, and an earlier error would matter more.
+                _LOG.warning("World %r failed in close: %s", config.name, described(error))
 
 
 def _hang(config: WorldConfig, doing: str) -> str:

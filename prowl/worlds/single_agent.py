@@ -1,8 +1,11 @@
 """A Gymnasium environment is wrapped as a world of one agent."""
 
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
+import numpy as np
 from pettingzoo import ParallelEnv
 
 from prowl.errors import ReferenceFault
@@ -12,11 +15,24 @@ _OLD_API = "That is the old Gym API. Port it to Gymnasium's, or wrap it in Shimm
 
 
 def reset_env(env: Any, seed: int | None, options: dict[str, Any] | None) -> Any:
-    """Resets an environment. It passes `options` only if there are some, as many a `reset` has no such argument."""
-    result = env.reset(seed=seed, options=options) if options else env.reset(seed=seed)
+    """Resets an environment, whose `reset` may lack `options` or `seed`. It passes options only if there are some."""
+    arguments: dict[str, Any] = {"options": options} if options else {}
+    if _takes_a_seed(env.reset):
+        arguments["seed"] = seed
+    elif seed is not None and isinstance(env, gymnasium.Env):
+        env.np_random = np.random.default_rng(seed)
+    result = env.reset(**arguments)
     if not (isinstance(result, tuple | list) and len(result) == 2):
         raise ReferenceFault(f"The world's reset doesn't return an observation and an info. {_OLD_API}")
     return result
+
+
+def _takes_a_seed(reset: Callable[..., Any]) -> bool:
+    try:
+        parameters = inspect.signature(reset, follow_wrapped=False).parameters
+    except ValueError:  # A method in native code may have no signature.
+        return True
+    return "seed" in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
 def step_env(env: Any, actions: Any) -> Any:

@@ -94,6 +94,16 @@ class Optionless(Bead):
         return super().reset(seed=seed)
 
 
+class Seedless(Bead):
+    def reset(self):
+        return super().reset()
+
+
+class Unclosable(Bead):
+    def close(self):
+        raise RuntimeError("there is no window")
+
+
 class Chatty(Bead):
     def force(self, action):
         os.write(1, b"converged\n")

@@ -3,15 +3,14 @@
 import json
 from dataclasses import replace
 
-import habit_worlds
 import numpy as np
 import pytest
 import torch
-from harness import captures, learned, reference, runtime
+from harness import captures, learned, prowl, reference, runtime
 
 from agents.distributions import Mixed
 from agents.team import Team, TeamSettings
-from infra.descriptors import stdout_to_stderr
+from prowl.cli.checking import check as check_command
 from prowl.config.layers import Choices
 from prowl.errors import ReferenceFault
 from prowl.operations import checking, forecast
@@ -162,6 +161,16 @@ def test_what_cannot_be_taken_is_refused_by_its_cause(name, message):
         captures(world(name), 1)
 
 
+def test_a_reset_that_takes_no_seed_is_seeded_through_its_generator():
+    for seedless, plain in zip(*(captures(world(name), 2)[1] for name in ("Seedless", "Bead")), strict=True):
+        np.testing.assert_array_equal(seedless.values, plain.values)
+
+
+def test_a_failure_in_close_costs_only_a_warning(caplog):
+    assert len(captures(world("Unclosable"), 1)[1][0]) == 15
+    assert "failed in close: RuntimeError: there is no window" in caplog.text
+
+
 def test_a_simulator_may_give_tensors():
     (tensors,), (arrays,) = (captures(world(name), 1)[1] for name in ("Tensors", "Bead"))
     np.testing.assert_allclose(tensors.rewards, arrays.rewards)
@@ -216,11 +225,22 @@ def test_check_forecasts_a_continuous_world_with_the_defaults_that_a_run_would_t
     assert run["seconds_by_work"]["agents"] > 0 and (run["real_steps"], run["test_steps"]) == (20_000, 10 * 200)
 
 
-def test_native_prints_stay_out_of_a_commands_output(capfd):
-    with stdout_to_stderr():
-        habit_worlds.Chatty().force(np.int64(1))
-    print(json.dumps({}))
-    assert capfd.readouterr() == ("{}\n", "converged\nbuffered\n")
+def test_native_prints_stay_out_of_the_document_that_check_gives(tmp_path, capfd):
+    check_command([f"world.name={world('Chatty')}"], preset="smoke", workspace=tmp_path, steps=20, as_json=True)
+    printed = capfd.readouterr()
+    assert json.loads(printed.out)["world"] == world("Chatty")
+    assert "converged\n" in printed.err and "buffered\n" in printed.err
+
+
+def test_a_simulator_that_always_exits_stops_the_command_with_exit_2(tmp_path):
+    settings = (
+        f"world.name={world('Unreliable')}",
+        "world.kwargs.how=exits",
+        "world.kwargs.chance=1",
+        "store.url=folder",
+    )
+    done = prowl(tmp_path / "workspace", "run", "--preset", "smoke", *settings, code=2)
+    assert "failed in step: it called sys.exit(0)" in " ".join(done.stderr.split())
 
 
 def test_check_finds_a_time_limit_that_is_longer_than_its_first_episode(tmp_path):
