@@ -6,25 +6,55 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
+from agents.settings import Exploration
+from world_model.checkpoint import LearnedWorld
 from world_model.encoding import columns_at
 from world_model.episode import Episode
-from world_model.model import SimulationModel
 
-_TELLING_REWARDS, _TELLING_ENDINGS = 500, 10  # each time that so many are seen, the bonus falls by a factor of e
-_USUAL = 0.5  # about the mean novelty of the data
+_TELLING_REWARDS, _TELLING_ENDINGS = 500, 10  # each time that so many are seen, the search fades by a factor of e
 _NEGLIGIBLE = 0.01
+_SEARCHING_ENTROPY = 0.3  # nats in each action, while nothing has been found
+_LANDMARKS = 256
+_NEAR = 0.05  # a mean squared distance, in deviations, within which states count as the same
 
 
-def bonus_weight(episodes: Sequence[Episode], strength: float) -> float:
-    """What a unit of novelty pays, in rewards. With dense rewards, or frequent endings, it is zero from the start."""
+def exploration_after(episodes: Sequence[Episode], entropy: float, strength: float) -> Exploration:
+    """How to explore, given this real play. With dense rewards or frequent endings, there is no bonus from the start.
+
+    While there is one, the entropy is held above its usual target, so that real play doesn't settle on one path.
+    """
     rewards = np.concatenate([episode.rewards.mean(1) for episode in episodes])
     endings = sum(bool(episode.terminated.any()) for episode in episodes)
     left = math.exp(-np.count_nonzero(rewards != np.median(rewards)) / _TELLING_REWARDS - endings / _TELLING_ENDINGS)
-    return strength * left * float(rewards.std() or 1.0) if left > _NEGLIGIBLE else 0.0
+    if left < _NEGLIGIBLE or not strength:
+        return Exploration(entropy)
+    raised = entropy + left * max(0.0, _SEARCHING_ENTROPY - entropy)
+    return Exploration(raised, strength * left * float(rewards.std() or 1.0))
 
 
-def novelty(model: SimulationModel, values_BNF: Tensor) -> Tensor:
-    """How far each state is from the mean of the data. The logarithm keeps any one column from taking over."""
-    encoder = model.encoder
-    squares_BNC = ((columns_at(values_BNF, encoder.continuous) - encoder.mean) / encoder.std).square()
-    return (squares_BNC.log1p() * model.regressed_NC).sum((-2, -1)) / model.regressed_NC.sum().clamp(min=1) - _USUAL
+class NoveltyBonus:
+    """Pays for states where the real data are thin, going by a heavy-tailed kernel density over a sample of them.
+
+    A distance from the data's mean would be cheaper, but agents collect that by resting in a corner for good.
+    """
+
+    def __init__(self, world: LearnedWorld, weight: float) -> None:
+        self._model, self._weight = world.model, weight
+        seen_BNF = world.starts.values_BNF
+        stride = math.ceil(len(seen_BNF) / _LANDMARKS)
+        self._landmarks_KD = self._standardised(seen_BNF[::stride])
+        self._usual = self._rarity(seen_BNF[stride // 2 :: stride]).mean()
+
+    def __call__(self, values_BNF: Tensor) -> Tensor:
+        """The bonus is zero on average over the data, so it gives no reason to end an episode or to prolong one."""
+        return self._weight * (self._rarity(values_BNF) - self._usual)
+
+    def _rarity(self, values_BNF: Tensor) -> Tensor:
+        rows_BD, landmarks_KD = self._standardised(values_BNF), self._landmarks_KD
+        squares_BK = rows_BD.square().sum(-1, True) + landmarks_KD.square().sum(-1) - 2 * rows_BD @ landmarks_KD.T
+        return -0.5 * (_NEAR + squares_BK.clamp(min=0)).pow(-2).mean(-1).log()
+
+    def _standardised(self, values_BNF: Tensor) -> Tensor:
+        encoder, counted_NC = self._model.encoder, self._model.regressed_NC
+        standard_BNC = (columns_at(values_BNF, encoder.continuous) - encoder.mean) / encoder.std
+        return (standard_BNC * counted_NC).flatten(-2) / counted_NC.sum().clamp(min=1).sqrt()

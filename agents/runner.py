@@ -18,7 +18,7 @@ from agents.curriculum import Curriculum
 from agents.imagination import Decisions, Imagination, Opponents, Rollout
 from agents.module import module_id
 from agents.network import PolicyNetwork
-from agents.novelty import novelty
+from agents.novelty import NoveltyBonus
 from agents.settings import Exploration
 from agents.team import Team
 from world_model.checkpoint import Checkpoint, LearnedWorld
@@ -63,6 +63,7 @@ class TensorEnvRunner(EnvRunner):
         open_B = gate.open_B.to(self.device) if gate else torch.ones_like(reset_B)
         self.curriculum = Curriculum(reset_B, open_B, self.job.reset_share, self.job.curriculum)
         self.imagination = Imagination(world.model)
+        self.bonus = NoveltyBonus(world, self.job.exploration.novelty) if self.job.exploration.novelty else None
         self.module = config.rl_module_spec.build()
         self.module.foreach_module(lambda name, module: module.to(self.device))
         self.league = [
@@ -88,9 +89,9 @@ class TensorEnvRunner(EnvRunner):
         )
         status_TBN = rollout.status_TBN if self.unsure is None else rollout.status_while_sure(self.unsure)
         rewards_TBP = self.job.caution.rewards_TBP(rollout) if self.job.caution else rollout.rewards_TBP
-        if weight := self.job.exploration.novelty:
+        if self.bonus:
             values_TBNF = torch.stack([step.state.values_BNF for step in rollout.steps])
-            rewards_TBP = rewards_TBP + weight * novelty(self.imagination.server.model, values_TBNF)[..., None]
+            rewards_TBP = rewards_TBP + self.bonus(values_TBNF)[..., None]
         learns_BP = ~opponents.seats_BP if opponents else torch.ones_like(rewards_TBP[0], dtype=torch.bool)
         sample, potential_B = self.batched(rollout, rewards_TBP, status_TBN, learns_BP)
         self.curriculum.record(rows_B, potential_B)

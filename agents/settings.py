@@ -13,7 +13,7 @@ class Exploration:
     """How much one stage of self-play explores."""
 
     entropy: float = -0.5  # that value gradients keep in each action, in nats on a range of -1 to 1
-    novelty: float = 0.0  # the reward for a unit of `agents.novelty.novelty`
+    novelty: float = 0.0  # the weight of `agents.novelty.NoveltyBonus`
 
 
 @dataclass

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agents.novelty import novelty
 from agents.squashed import squashed_entropy
 from world_model.categorical import choose
 from world_model.dense import DenseModel
@@ -30,7 +29,7 @@ class Objective:
 
     discount: float
     lambda_: float
-    novelty: float  # the reward for a unit of it
+    bonus: Callable[[Tensor], Tensor] | None  # for reaching states, beside the reward
     value: Callable[[Tensor], Tensor]  # of states, to bootstrap from
 
 
@@ -114,7 +113,7 @@ class Unroller:
     def _outcomes(self, outputs: Tensor, next_values: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """For each step: its reward, its chance of an ending, its reward with any bonus, and the next state's value."""
         reward, ending = (part.view(outputs.shape[:-1]) for part in self.model.outcomes(outputs.flatten(0, -2)))
-        paid = reward + self.objective.novelty * novelty(self.model, next_values) if self.objective.novelty else reward
+        paid = reward + self.objective.bonus(next_values) if self.objective.bonus else reward
         return reward, ending, paid, self.objective.value(next_values)
 
     def _discount(self, ending: Tensor) -> Tensor:

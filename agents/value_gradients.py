@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from agents.algorithm import ImaginedAlgorithm, ResumableLearner, place
 from agents.critic import SharedCritic
+from agents.novelty import NoveltyBonus
 from agents.runner import RunnerJob, TensorEnvRunner
 from agents.settings import AgentsConfig, Exploration
 from agents.team import Team
@@ -58,7 +59,8 @@ class TeamModule(TorchRLModule):
         world = LearnedWorld.from_checkpoint(job.world, device)
         assert isinstance(world.model, DenseModel)
         discount = settings.discount(world.model.spec.max_steps)
-        objective = Objective(discount, settings.gae_lambda, job.exploration.novelty, self.critic.bootstrap)
+        bonus = NoveltyBonus(world, job.exploration.novelty) if job.exploration.novelty else None
+        objective = Objective(discount, settings.gae_lambda, bonus, self.critic.bootstrap)
         unroller = ChoiceUnroller if world.model.spec.roles[0].actions.choices else Unroller
         self.unroll, self.job = unroller(world.model, settings.noise, objective), job
         self.starts: State = world.starts

@@ -110,7 +110,7 @@ def _optimizer_seconds(model: torch.nn.Module) -> float:
 def _unroll_seconds(config: Config, model: Any, starts: State) -> float:
     """Returns the time of one imagined step of these worlds, with its gradient."""
     team = Team(model.spec, TeamSettings(config.agents.width, 1.0, VALUE_GRADIENTS))
-    objective = Objective(0.99, config.agents.gae_lambda, 0.0, lambda values: values.sum((-1, -2)))
+    objective = Objective(0.99, config.agents.gae_lambda, None, lambda values: values.sum((-1, -2)))
     unroller = ChoiceUnroller if model.spec.roles[0].actions.choices else Unroller
     unroll, generator = unroller(model, config.agents.noise, objective), torch.Generator().manual_seed(0)
     return _time(lambda: unroll(team.networks, starts, _HORIZON, generator).return_TB.sum().backward()) / _HORIZON

@@ -102,8 +102,10 @@ def fit(
     steps: int,
     optimizer: bytes | None = None,
 ) -> tuple[SimulationModel, TrainingResult]:
-    """Trains a copy of the model on the configured ranks. `optimizer` is the state that its last training kept."""
-    """Trains a copy of the model with DeepSpeed, resuming from a checkpoint if there is one."""
+    """Trains a copy of the model on the configured ranks, resuming from a checkpoint if there is one.
+
+    `optimizer` is the state that its last training kept.
+    """
     settings = runtime.config.finetune
     job = TrainingJob(
         model.spec,

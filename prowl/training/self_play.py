@@ -9,7 +9,7 @@ import numpy as np
 
 from agents import league
 from agents.league import Member
-from agents.novelty import bonus_weight
+from agents.novelty import exploration_after
 from agents.settings import PPO, AgentsConfig, Exploration, long_discount
 from agents.team import Team
 from infra.registry.tables import Document, Version
@@ -113,4 +113,4 @@ def _for_dense_model(
         settings = replace(settings, seats=settings.seats * len(team.spec.participants))
     entropy = np.interp(cycle, [0, config.cycles], [settings.first_entropy, settings.last_entropy])
     played = runtime.episodes.training_sample(runtime.seed(cycle, "episodes"))
-    return team, settings, Exploration(float(entropy), bonus_weight(played, settings.novelty))
+    return team, settings, exploration_after(played, float(entropy), settings.novelty)
