@@ -19,7 +19,7 @@ _NEAR = 0.05  # a mean squared distance, in deviations, within which states coun
 
 
 def exploration_after(episodes: Sequence[Episode], entropy: float, strength: float) -> Exploration:
-    """How to explore, given this real play. With dense rewards or frequent endings, there is no bonus from the start.
+    """How to explore, given this real play. With dense rewards or frequent endings, the bonus is soon gone.
 
     While there is one, the entropy is held above its usual target, so that real play doesn't settle on one path.
     """
