@@ -36,7 +36,7 @@ def _decide(scope: Scope, instance: dg.DagsterInstance, for_captures: bool = Fal
 
 
 def _attempts(scope: Scope, instance: dg.DagsterInstance, number: int, is_open: bool) -> list[dg.DagsterRun]:
-    """Returns the runs that tried this cycle, newest first. A launch by hand that was refused isn't one of them."""
+    """Returns the runs that tried this cycle, the last to end first. A refused launch by hand isn't one of them."""
 
     def tried(run: dg.DagsterRun) -> bool:
         worked_on, requested = run.tags.get(runs.CYCLE_TAG), run.tags.get(runs.REQUESTED_TAG)

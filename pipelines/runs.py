@@ -49,9 +49,17 @@ def _belongs_to(scope: Scope, run: dg.DagsterRun, instance: dg.DagsterInstance, 
 
 
 def recent_runs(instance: dg.DagsterInstance, scope: Scope, job: str, limit: int) -> list[dg.DagsterRun]:
-    """Returns the newest runs of one of the workspace's jobs, however many others a shared instance has had since."""
+    """Returns the newest runs of one of the workspace's jobs, however many others a shared instance has had since.
+
+    The last to end comes first, because runs that wait for the workspace don't get it in the order of their launches.
+    """
     only = None if _is_own_instance(scope.path, instance) else dg.RunsFilter(job_name=scope.name(job))
-    return [run for run in instance.get_runs(only, limit=limit) if _belongs_to(scope, run, instance, [job])]
+    records = sorted(
+        instance.get_run_records(only, limit=limit),
+        key=lambda record: record.end_time or record.update_timestamp.timestamp(),
+        reverse=True,
+    )
+    return [record.dagster_run for record in records if _belongs_to(scope, record.dagster_run, instance, [job])]
 
 
 def unfinished_runs(instance: dg.DagsterInstance, scope: Scope) -> list[dg.RunRecord]:

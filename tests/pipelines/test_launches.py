@@ -78,6 +78,16 @@ def test_a_cancel_pauses_automation_and_a_re_execution_is_not_taken_for_killed(i
     assert instance.get_run_by_id(again.run_id).status == Status.STARTED
 
 
+def test_a_cancel_pauses_automation_though_a_later_launch_had_its_turn_first(instance, smoke_copy):
+    with open_workspace(smoke_copy) as workspace:
+        cycles.claim(workspace, 2)
+    by_hand = add_run(instance, status=Status.STARTED, tags={runs.CYCLE_TAG: "2"})
+    by_sensor = add_run(instance, status=Status.STARTED, tags={runs.REQUESTED_TAG: "2", runs.OUTAGE_TAG: "true"})
+    instance.report_run_failed(by_sensor)
+    instance.report_run_canceled(by_hand)
+    assert f"someone cancelled cycle 2, in run {by_hand.run_id[:8]}" in tick(instance).skip_message
+
+
 def test_only_the_workspaces_own_dead_runs_are_closed(tmp_path):
     with dg.instance_for_test() as shared:
         ids = [add_run(shared, status=Status.STARTED).run_id for _ in range(3)]

@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 PLACE = {"repositoryLocationName": "pipelines.definitions", "repositoryName": "__repository__"}
 LAUNCHED = "{__typename ... on LaunchRunSuccess {run {id}}}"
 UNKNOWN_VERSION = {"ops": {"promote_version": {"config": {"ref": "agents@v99"}}}}
+OUTAGE = {"key": "prowl/outage", "value": "true"}  # On a busy machine, Ray may be too slow to start.
 
 
 class Dagster:
@@ -24,7 +25,7 @@ class Dagster:
         self.url = url
 
     def ask(self, query, value):
-        time.sleep(1.5)  # Asking more often would slow the runs.
+        time.sleep(3)  # Asking more often would slow the runs.
         body = {"query": query, "variables": {"x": value}}
         answer = httpx.post(f"{self.url}/graphql", json=body, timeout=120, trust_env=False).json()
         assert not answer.get("errors"), answer
@@ -50,8 +51,9 @@ class Dagster:
         return self.ask(query, {"parentRunId": run_id, "strategy": "FROM_FAILURE"})["run"]["id"]
 
     def runs(self):
-        query = "query($x: Int) {runsOrError(limit: $x) {... on Runs {results {id status stepStats {stepKey}}}}}"
-        return {run["id"]: run for run in self.ask(query, 100)["results"]}
+        fields = "... on Runs {results {id status tags {key value} stepStats {stepKey}}}"
+        answer = self.ask(f"query($x: Int) {{runsOrError(limit: $x) {{{fields}}}}}", 100)
+        return {run["id"]: run for run in answer["results"]}
 
     def ending(self, run_id):
         return wait_for(
@@ -98,7 +100,7 @@ def test_ten_cycles_complete_through_a_double_launch_a_refusal_a_cancel_and_a_fa
     prowl(workspace, "init", "--preset", "smoke", *TINY, *world)
 
     def completed():
-        time.sleep(0.5)
+        time.sleep(3)
         with open_workspace(workspace) as opened:
             return cycles.completed(opened)
 
@@ -108,7 +110,7 @@ def test_ten_cycles_complete_through_a_double_launch_a_refusal_a_cancel_and_a_fa
             "mutation($x: SensorSelector!) {startSensor(sensorSelector: $x) {__typename}}",
             PLACE | {"sensorName": "back_to_back"},
         )
-        wait_for(lambda: any(run["status"] == "STARTED" for run in ui.runs().values()))
+        wait_for(lambda: any(run["status"] == "STARTED" for run in ui.runs().values()), 600)
         assert ui.ending(ui.launch(automation={"cron": "0 2 * * *", "timezone": "Europe/Berlin"})) == "SUCCESS"
         assert ui.launch(finetune={"steps": -5}) == "RunConfigValidationInvalid"
         assert ui.ending(ui.launch(agents={"runners": 999})) == "FAILURE"  # Only a run knows the machine.
@@ -132,7 +134,7 @@ def test_ten_cycles_complete_through_a_double_launch_a_refusal_a_cancel_and_a_fa
         text, (error,) = ui.launchpad(finetune={"steps": -5})
         assert "timezone: Europe/Berlin" in text and error["path"][-2:] == ["finetune", "steps"]
         assert ui.schedule() == ["0 2 * * *", "Europe/Berlin"]
-        assert sum(run["status"] == "FAILURE" for run in ui.runs().values()) == 3
+        assert sum(run["status"] == "FAILURE" and OUTAGE not in run["tags"] for run in ui.runs().values()) == 3
         assert (ui.points("base_agents"), ui.points("world_model")[:10]) == ([0], list(range(1, 11)))
         up.send_signal(signal.SIGINT)
         assert up.wait(60) == 0
