@@ -76,9 +76,9 @@ def summarise(runs: Mapping[str, Sequence[Mapping[str, float]]]) -> Document:
     """Sums up each arm's scores, which are listed by seed. Comparisons between arms are paired by seed.
 
     They are of the `full` arm if that was run, and otherwise of `default`. The adversary's compares `default` with
-    `screens`.
+    `screens`. Each comes with the `margin` of its 90% interval, and the `p` of a sign test.
     """
-    arms = {arm: {name: _interval([run[name] for run in own]) for name in own[0]} for arm, own in runs.items()}
+    arms = {arm: {name: interval([run[name] for run in own]) for name in own[0]} for arm, own in runs.items()}
     figures = {f"{arm}_miss_rate": scores["miss_rate"]["mean"] for arm, scores in arms.items()}
     method = "full" if "full" in runs else "default"
     for pattern, arm, rival in (
@@ -94,14 +94,21 @@ def summarise(runs: Mapping[str, Sequence[Mapping[str, float]]]) -> Document:
         if "cross_play" in arms[arm]:
             gains["cross_play_gain"] = [own["cross_play"] - other["cross_play"] for own, other in pairs]
         for name, values in gains.items():
-            found = _interval(values)
+            found = interval(values)
             figures[pattern.format(name)] = found["mean"]
+            figures[f"{pattern.format(name)}_p"] = _sign_test(values)
             if found["margin"] is not None:
                 figures[f"{pattern.format(name)}_margin"] = found["margin"]
     return {"figures": figures, "arms": arms, "runs": dict(runs)}
 
 
-def _interval(values: Sequence[float]) -> Document:
+def _sign_test(gains: Sequence[float]) -> float:
+    """Returns the chance of winning on at least so many seeds by luck alone. Ties are left out."""
+    wins, losses = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)
+    return float(stats.binom.sf(wins - 1, wins + losses, 0.5))
+
+
+def interval(values: Sequence[float]) -> Document:
     """Returns the mean, and half the width of Student's 90% interval."""
     margin = float(stats.sem(values) * stats.t.ppf((1 + _CONFIDENCE) / 2, len(values) - 1)) if len(values) > 1 else None
     return {"mean": float(np.mean(values)), "margin": margin}

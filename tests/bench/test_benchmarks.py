@@ -23,6 +23,12 @@ def test_the_reduction_in_misses_is_paired_by_seed():
     assert found["arms"]["full"]["miss_rate"] == pytest.approx({"mean": 0.3, "margin": 0.337}, abs=1e-3)
 
 
+@pytest.mark.parametrize(("gains", "p"), [((1, 1, 1), 1 / 8), ((1,) * 5, 1 / 32), ((1, 1, 0, -1), 1 / 2), ((0, 0), 1)])
+def test_a_comparison_says_how_often_luck_would_win_on_as_many_seeds(gains, p):
+    runs = {"screens": [{"miss_rate": 0.5} for _ in gains], "default": [{"miss_rate": 0.5 - n / 10} for n in gains]}
+    assert summarise(runs)["figures"]["adversary_miss_reduction_p"] == pytest.approx(p)
+
+
 def test_the_default_arms_test_the_adversary_and_all_begin_at_resets():
     runs = {
         arm: [{"miss_rate": 0.4 - 0.1 * rank, "cross_play": seed + rank} for seed in DEFAULT_SEEDS]
@@ -50,6 +56,7 @@ def test_the_ablation_gives_its_arms_equal_steps_and_resumes(tmp_path):
     first = prowl_json(tmp_path / "w", *command, "--arm", "full", "--plot", "arms.png")
     assert Image.open(tmp_path / "arms.png").width > 600
     assert first["arms"]["uniform"]["real_steps"] == first["arms"]["full"]["real_steps"]
+    assert [first["runs"][arm][0]["gradient_steps"] for arm in ("uniform", "full")] == [30, 30]
     assert first["runs"]["uniform"][0]["error"] != first["runs"]["full"][0]["error"]
     again = prowl(tmp_path / "w", *command)
     assert "worst" in again.stdout and "Running seed-1" not in again.stderr
