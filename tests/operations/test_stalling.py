@@ -1,8 +1,13 @@
 """What the closing summary says about agents that have stopped improving."""
 
 import pytest
+from harness import runtime
+from rich.console import Console
 
+from prowl.cli.summary import show_status
 from prowl.operations.stalling import stall
+from prowl.operations.status import status
+from prowl.stages.sequence import run_all
 from prowl.workspace.results import EvaluationResult
 
 
@@ -52,3 +57,13 @@ def test_agents_that_improve_or_have_had_no_time_to_are_left_alone(evaluations):
 def test_a_stall_gets_its_cause_from_the_runs_own_numbers(evaluations, cause, advice):
     found = stall(evaluations, dense=True)
     assert "stopped improving" in found["finding"] and cause in found["cause"] and advice in found["advice"]
+
+
+def test_the_summary_of_a_run_that_never_finds_a_reward_says_so(tmp_path, ray_session):
+    console = Console(width=200)
+    with runtime(tmp_path, "world.name=faulty_worlds:Barren", "cycles=2", "budget.per_cycle=300") as opened:
+        run_all(opened)
+        with console.capture() as captured:
+            show_status(console, status(opened.workspace))
+    finding, cause, advice = captured.get().partition("The agents have stopped improving")[2].splitlines()[:3]
+    assert "last 2 cycles" in finding and "not found the reward" in cause and "agents.novelty" in advice

@@ -46,6 +46,13 @@ class Slope(Field):
         return -x
 
 
+class Barren(Field):
+    """It never pays, so no cycle can improve its agents."""
+
+    def pay(self, x):
+        return 0.0
+
+
 class Road(gymnasium.Env):
     """Two cars, each a row of a position and a speed. With `crashes`, speeding up within 0.3 of the other ends it."""
 
