@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from prowl.bench.cli import captures, compiling, control, play, upkeep
+from prowl.bench.cli import captures, compiling, control, mining, play, upkeep
 from prowl.bench.cli.common import PlotOption, emit_figures, or_example, scratch, trained
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
@@ -19,6 +19,7 @@ _LARGE_TAG = [
 app = group("Measure Prowl on this machine. Those that score a model first finish the workspace's run, or start one.")
 for command in (
     control.control,
+    mining.mining,
     play.render,
     play.serve,
     upkeep.faults,
