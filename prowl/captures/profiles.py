@@ -20,6 +20,7 @@ _NUMBER = (
     r"([-)%°\p{Sc}]| [\pL°/]{1,4})?\s*$|^\s*([\w.]*(array|tensor|float\d*)\(|\[)[\s\[]*-?\d*\.\d"
 )
 _FAULT = re.compile(r"#.+|[-+]?(inf(inity)?|∞|1\.#\w+)|err(or|:\d+)?|\?+|-+|\.", re.IGNORECASE)
+_DEBRIS = re.compile(r"\x1b\[[\d;]*m|</?\w+>|&\w+;|\*\*|[\t\n].*", re.DOTALL)  # colour codes, markup, stray lines
 _CLOCK = re.compile(
     r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d)\b.*|\d{4}-.*T.*|(.*\s)?\d\d?:\d\d\b.*|"
     r"(\d\d?[ .-]+[^\W\d]{3,9}[ .,-]+|[^\W\d]{3,9}\.? \d\d?, )\d{4}"
@@ -79,9 +80,14 @@ class Profile:
         spellings = sorted(
             self.values, key=lambda value: (value == names.fold(value), value.isascii(), -len(value), value)
         )
-        sound = (value for value in spellings if not SPREADSHEET_ERROR.fullmatch(value))  # The import names an error.
+        sound = (value for value in spellings if not self._is_damaged(value))  # The import names the others.
         words = {names.fold(value) if len(value) > 2 else value: value for value in sound}
         return tuple(sorted(words.values(), key=names.natural))
+
+    def _is_damaged(self, value: str) -> bool:
+        """Says whether a value is a spreadsheet's error, or another of the values with debris in it."""
+        cleaned = _DEBRIS.sub("", value)
+        return bool(SPREADSHEET_ERROR.fullmatch(value)) or (cleaned != value and cleaned in self.values)
 
     def as_field(self, column: str, *, action: bool) -> Field | None:
         """Returns the column as a property or an action, or None if it is empty or free text."""

@@ -196,6 +196,12 @@ def test_a_bad_cell_never_becomes_an_entity_a_category_or_a_header(content, mess
         drafted(log, content)
 
 
+@pytest.mark.parametrize("cell", ["\x1b[32mleft\x1b[0m", "<b>left</b>&nbsp;", "**left**", '"left\nagain"'])
+def test_debris_in_one_cell_never_makes_another_action(cell, log):
+    with pytest.raises(BadCaptures, match=r"row 3: move is .*, an unknown action"):
+        drafted(log, f"t,x,move\n0,1,left\n1,2,{cell}\n2,3,right\n3,4,\n")
+
+
 def test_decimal_commas_are_not_taken_for_the_separator(log):
     content = "x;y;done\n1 200,5;-1,5;0\n1 201,5;-1,25;1\n0,5;2,5;0\n1,5;2,5;1\n"
     assert first_column(drafted(log, content)[1]) == [[1200.5, 1201.5], [0.5, 1.5]]
