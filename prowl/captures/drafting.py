@@ -156,7 +156,7 @@ def refine(spill: SpilledTable, notes: list[str] | None = None) -> TableSpec:
     spec = replace(spill.spec, stride=int(stride) if stride % 1 == 0 else stride, window=None)
     if _is_uneven_clock(spill, spec):
         notes.append(f"The times in {spec.step} are uneven, so each row is one step, in the order of the file.")
-        spec = replace(spec, step=None, stride=1)
+        spec = replace(spec, step="", stride=1)
     lengths, arrival, sparse = _survey(spill, spec)
     if sparse:
         notes.append(f"Left out, as mostly empty: {names.listed(sparse)}.")

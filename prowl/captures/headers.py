@@ -45,8 +45,8 @@ def roles(columns: list[str]) -> dict[str, str]:
     for key in [key for key in by_key if key.endswith("[0]") and f"{key[:-3]}[1]" not in by_key]:
         by_key.setdefault(key[:-3], by_key[key])
     for role, keys in _ROLE_KEYS.items():
-        if key := next((key for key in keys if key in by_key), None):
-            found[role] = by_key.pop(key)
+        if likeliest := next((key for key in keys if key in by_key), None):
+            found[role] = by_key.pop(likeliest)
     return found
 
 
