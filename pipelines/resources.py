@@ -54,7 +54,11 @@ def _hold_workspace(scope: Scope, context: dg.InitResourceContext) -> Iterator[C
     """Waits for the workspace, holds it, and works on its open or next cycle."""
     path, instance, run, log = scope.path, context.instance, context.run, context.log
     assert instance and run and log
-    with runs.explaining_errors(run), runs.noting_outages(instance, run.run_id):
+    with (
+        runs.explaining_errors(run),
+        runs.noting_outages(instance, run.run_id),
+        runs.recording_cancels(instance, run.run_id),
+    ):
         make_folder(path)
         inherited = {runs.OUTAGE_TAG: "false"} if runs.OUTAGE_TAG in run.tags else {}
         instance.add_run_tags(run.run_id, runs.process_tags(path, run.run_id) | inherited)
@@ -68,6 +72,7 @@ def _hold_workspace(scope: Scope, context: dg.InitResourceContext) -> Iterator[C
             open_runtime(path, preparing.choose(path, preset, changes), log.info) as runtime,
         ):
             runs.close_dead_runs(instance, run.run_id, scope)
+            runs.follow_cancel(instance, run, scope)
             tracking.attach(runtime)
             yield CycleRun(runtime, _cycle_of(scope, run, cycles.next_id(runtime.workspace)))
 

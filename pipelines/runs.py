@@ -101,6 +101,29 @@ def close_dead_runs(instance: dg.DagsterInstance, own_id: str, scope: Scope = DE
                 lock.unlink()
 
 
+def follow_cancel(instance: dg.DagsterInstance, run: dg.DagsterRun, scope: Scope) -> None:
+    """Cancels a run of automation's if someone cancelled its cycle while it waited, since it would resume that work."""
+    own = instance.get_run_record_by_id(run.run_id)
+    if not own or run.parent_run_id or not (cycle := run.tags.get(REQUESTED_TAG)):
+        return
+    since = dg.RunsFilter(statuses=[_Status.CANCELING, _Status.CANCELED], updated_after=own.create_timestamp)
+    for other in instance.get_runs(since):
+        if other.tags.get(CYCLE_TAG) == cycle and _belongs_to(scope, other, instance, ["cycle"]):
+            instance.report_run_canceling(run, f"Someone cancelled this cycle in run {other.run_id[:8]}.")
+            raise dg.DagsterExecutionInterruptedError
+
+
+@contextmanager
+def recording_cancels(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    """Ends a run as cancelled. Dagster would end one that is cancelled before its first step as failed."""
+    try:
+        yield
+    except dg.DagsterExecutionInterruptedError:
+        if (run := instance.get_run_by_id(run_id)) and run.status == _Status.CANCELING:
+            instance.report_run_canceled(run)
+        raise
+
+
 @contextmanager
 def noting_outages(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
     """Tags a run that stopped through no fault of the settings, the reference or the data."""

@@ -39,13 +39,17 @@ def tick(instance):
     return on_schedule(dg.build_schedule_context(instance))
 
 
+def wait_until_a_run_waits(instance):
+    wait_for(lambda: "waits for its turn" in str(instance.all_logs(instance.get_runs(limit=1)[0].run_id)))
+
+
 def test_a_launch_waits_its_turn_and_adds_no_second_point(instance, smoke_copy):
     locked = threading.Event()
 
     def hold_until_it_waits():
         with exclusive(paths.lock_path(smoke_copy), "busy"):
             locked.set()
-            wait_for(lambda: "waits for its turn" in str(instance.all_logs(instance.get_runs(limit=1)[0].run_id)), 30)
+            wait_until_a_run_waits(instance)
 
     threading.Thread(target=hold_until_it_waits).start()
     locked.wait()
@@ -86,6 +90,23 @@ def test_a_cancel_pauses_automation_though_a_later_launch_had_its_turn_first(ins
     instance.report_run_failed(by_sensor)
     instance.report_run_canceled(by_hand)
     assert f"someone cancelled cycle 2, in run {by_hand.run_id[:8]}" in tick(instance).skip_message
+
+
+def test_a_cancel_also_ends_the_run_of_automation_that_waits_behind_it(instance, smoke_copy):
+    by_hand, locked = add_run(instance, status=Status.STARTED, tags={runs.CYCLE_TAG: "2"}), threading.Event()
+
+    def cancel_once_it_waits():
+        with exclusive(paths.lock_path(smoke_copy), "busy"):
+            locked.set()
+            wait_until_a_run_waits(instance)
+            instance.report_run_canceled(by_hand)
+
+    threading.Thread(target=cancel_once_it_waits).start()
+    locked.wait()
+    with pytest.raises(dg.DagsterExecutionInterruptedError):
+        cycle_job().execute_in_process(instance=instance, tags={runs.REQUESTED_TAG: "2"})
+    assert instance.get_runs(limit=1)[0].status == Status.CANCELED
+    assert "someone cancelled cycle 2" in tick(instance).skip_message
 
 
 def test_only_the_workspaces_own_dead_runs_are_closed(tmp_path):
