@@ -42,9 +42,12 @@ def require_unchanged(runtime: CanCollect, cycle: int) -> None:
     )
 
 
-def repeats(runtime: CanCollect, cycle: int, played: Episode, steps: int) -> bool:
-    """Says whether the reference plays the first `steps` of one of its own episodes again in the same way."""
-    return not (_reset(runtime, played) or _replay(runtime, cycle, played, steps))
+def repeats(runtime: CanCollect, cycle: int, played: Episode, steps: int, purpose: str) -> bool:
+    """Says whether the reference plays the first `steps` of one of its own episodes again in the same way.
+
+    The ledger charges them to `purpose`. As a probe's steps, they would be taken from the run's last evaluation.
+    """
+    return not (_reset(runtime, played) or _replay(runtime, cycle, played, steps, purpose))
 
 
 def same_start(spec: WorldSpec, now: Episode, then: Episode) -> bool:
@@ -64,9 +67,11 @@ def _reset(runtime: CanCollect, stored: Episode) -> tuple[str, bool] | None:
     )
 
 
-def _replay(runtime: CanCollect, cycle: int, stored: Episode, steps: int) -> tuple[str, bool] | None:
+def _replay(
+    runtime: CanCollect, cycle: int, stored: Episode, steps: int, purpose: str = ledger.PROBE
+) -> tuple[str, bool] | None:
     spec = runtime.reference.spec
-    with ledger.metered(runtime.workspace, cycle, ledger.PROBE, budget.total(runtime.config, cycle)) as meter:
+    with ledger.metered(runtime.workspace, cycle, purpose, budget.total(runtime.config, cycle)) as meter:
 
         def replays(count: int, limit: int) -> list[Episode]:
             games = [Game(StoredActionsPlayer(spec, stored), stored.seed, limit, ledger.PROBE)] * count

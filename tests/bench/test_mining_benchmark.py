@@ -9,7 +9,7 @@ from prowl.bench.mining import runs, worlds
 from prowl.bench.mining.figures import figures
 from prowl.bench.mining.tasks import TASKS, chosen
 from prowl.errors import ProwlError
-from prowl.workspace import forks, open_workspace
+from prowl.workspace import forks, ledger, open_workspace
 from prowl.workspace.episode_log import EpisodeLog
 
 SHORT = ["budget.real_steps=600", "test.episodes=2", "world.max_steps=20"]
@@ -75,3 +75,6 @@ def test_a_fork_gets_a_fifth_of_a_fresh_runs_steps(tmp_path, ray_session):
     assert all(80 < scores[arm]["real_steps"] <= 120 for arm in ("uniform", "default"))
     with open_workspace(tmp_path / "pendulum-1/default") as opened:
         assert forks.record_of(opened).simulator == ["world.kwargs.reversed_share=0.25 (was unset)"]
+        assert forks.changes(opened)["repeats"]
+        # A probe's steps would come out of the last evaluation, and leave the last agents without a verdict.
+        assert ledger.PROBE not in {entry.purpose for entry in ledger.entries(opened)}

@@ -63,7 +63,7 @@ def begin(runtime: CanCollect, cycle: Cycle, model: SimulationModel, team: Team,
     differing = [(replay.agreed + 1, index) for index, replay in enumerate(new) if _differs(replay)]
     if differing and repeats is None:
         steps, index = min(differing)
-        repeats, spent = probe.repeats(runtime, cycle.id, played[index], steps), spent + steps
+        repeats, spent = probe.repeats(runtime, cycle.id, played[index], steps, replays.PURPOSE), spent + steps
     return Hunt(fork, before, played, known + new, repeats, spent)
 
 
