@@ -1,7 +1,7 @@
 """Turns a stage's result into Dagster metadata. Dagster plots each number across cycles."""
 
 import base64
-import textwrap
+import re
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -19,7 +19,6 @@ _GROUPS = (
 )
 _RULE_COLUMNS = ("rule", "verdict", "gain", "low", "high", "pairs")  # A user's own rules have no check, only a row.
 _WORST_SHOWN = 10
-_LINE_WIDTH = 42  # The UI shows about so many characters of a value, and wraps only at the width of the longest URL.
 
 
 def of_result(
@@ -95,14 +94,26 @@ def _patterns(workspace: Workspace, set_id: int, log: "EpisodeLog | None") -> di
     report = explain(workspace, set_id, later_versions=False, log=log)
     console = dagster_home.console_url(workspace.path)
     changes = report["changes"]["lines"] if report.get("changes") else []
-    texts = {"explanation": " ".join([*changes, report["summary"]])}
+    explanation = " ".join([*changes, report["summary"]])
+    paragraphs, texts = [_as_markdown(explanation)], {}
     for number, found in enumerate(report["patterns"], 1):
-        episodes = ", ".join(map(str, found["failures"][:_WORST_SHOWN]))
-        texts[f"pattern_{number}"] = found["text"] + (f" Worst failures: {episodes}." if episodes else "")
-    shown: dict[str, Any] = {
-        key: textwrap.fill(text, _LINE_WIDTH, break_on_hyphens=False) for key, text in texts.items()
+        links = ", ".join(
+            f"[{episode}]({console}/#/failures/{episode})" for episode in found["failures"][:_WORST_SHOWN]
+        )
+        paragraphs.append(f"{number}. {_as_markdown(found['text'])}" + (f" Worst failures: {links}." if links else ""))
+        texts[f"pattern_{number}"] = found["text"]
+    return {
+        "explanation": explanation,
+        # The UI's table cuts a long text short, but opens Markdown in a dialog of its own.
+        "patterns": dg.MetadataValue.md("\n\n".join(paragraphs)),
+        **texts,
+        "patterns_page": dg.MetadataValue.url(f"{console}/#/failures/patterns?cycle={set_id}"),
     }
-    return shown | {"patterns_page": dg.MetadataValue.url(f"{console}/#/failures/patterns?cycle={set_id}")}
+
+
+def _as_markdown(text: str) -> str:
+    """Escapes a text, which may hold the user's own names for columns."""
+    return re.sub(r"[\\`*_\[\]<>&~|#!]", r"\\\g<0>", " ".join(text.split()))
 
 
 def _worst_failures(workspace: Workspace, set_id: int, with_picture: bool) -> dict[str, Any]:

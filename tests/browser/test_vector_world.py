@@ -7,13 +7,14 @@ from console_server import console_at, overflows, visit
 from harness import runtime
 from playwright.sync_api import expect
 
+from pipelines import metadata
 from prowl.mining import cases
 from prowl.operations.explaining import explain
 from prowl.operations.maintenance.pruning import gc
 from prowl.operations.status import status
 from prowl.promotion import past_play
 from prowl.stages.sequence import run_all
-from prowl.workspace import ledger, models, open_workspace
+from prowl.workspace import cycles, ledger, models, open_workspace
 
 WORLD = ["world.name=faulty_worlds:Field", "world.kwargs.fault=toll", "mining.labels.observation.place=[east, north]"]
 SETTINGS = [
@@ -59,6 +60,14 @@ def test_a_pattern_leads_to_its_failures_whose_columns_have_the_users_names(page
     for row in page.locator("tbody tr").all_inner_texts():
         _, name, real, predicted, _ = row.split("\t")
         assert name in ("east", "north", "observation.dial", "reward", "status") and real != predicted
+
+
+def test_the_asset_links_each_pattern_to_its_failures_and_keeps_its_text_as_text(workspace):
+    (pattern, *_), result = explain(workspace, 1)["patterns"], cycles.result_of(workspace, 1, "failure_set")
+    shown = metadata.of_result(workspace, "failure_set", 1, result, with_picture=False)
+    line = shown["patterns"].md_str.split("\n\n")[1]
+    assert "<" in pattern["text"] and line.startswith("1. " + pattern["text"].replace("<", r"\<").replace(">", r"\>"))
+    assert f"/#/failures/{pattern['failures'][0]})" in line
 
 
 def test_held_agents_are_judged_by_their_record_and_spend_nothing(page, address, workspace):

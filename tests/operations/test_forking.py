@@ -111,7 +111,7 @@ def test_the_asset_and_the_console_show_the_patterns(windy):
         shown = metadata.of_result(opened, "failure_set", 1, cycles.result_of(opened, 1, "failure_set"))
         client = TestClient(create_app(windy[0], stack), base_url="http://localhost:3001")
         pattern = client.get("/api/patterns").json()["patterns"][0]
-        assert shown["pattern_1"].replace("\n", " ").startswith(pattern["text"])
+        assert shown["pattern_1"] == pattern["text"]
         assert client.get(f"/api/failures/{pattern['failures'][0]}").json()["faults_remain"]
         assert client.get("/api/patterns?cycle=9").status_code == 404
 
