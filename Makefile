@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 SERVERS := $(VENV)/.servers
+# On Linux, PyPI's torch brings gigabytes of CUDA. So without an NVIDIA driver it comes from PyTorch's index of CPU
+# builds, unless pip has been given an index of your own. `make TORCH_INDEX=` always uses pip's own.
+TORCH_INDEX ?= $(if $(shell command -v nvidia-smi || $(PYTHON) -m pip config list | grep index-url),,https://download.pytorch.org/whl/cpu)
 
 .PHONY: run up play test lint install constraints
 
@@ -30,6 +33,7 @@ install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
+	-$(if $(TORCH_INDEX),$(BIN)/pip install --constraint constraints.txt --no-deps --retries 1 --index-url $(TORCH_INDEX) torch)
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -m infra.conda
 	touch $@
