@@ -1,11 +1,12 @@
 """Prowl trains agents and their simulator together."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from prowl import moves
 from prowl.api import load_agents, load_batch, load_env, load_renderer, load_sb3_env, load_vector_env, load_world
-from prowl.imports import own_packages
+from prowl.imports import NEEDS_WSL, own_packages
 
 if TYPE_CHECKING:
     from prowl.errors import ProwlError
@@ -31,6 +32,8 @@ _LAZY = {"FinishedStage": "prowl.runs", "ProwlError": "prowl.errors", "Run": "pr
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'prowl' has no attribute {name!r}")
+    if sys.platform == "win32" and name != "ProwlError":
+        raise __getattr__("ProwlError")(NEEDS_WSL)
     with own_packages():
         return getattr(importlib.import_module(_LAZY[name]), name)
 

@@ -13,6 +13,8 @@ from types import ModuleType
 
 PACKAGES = ("agents", "infra", "pipelines", "world_model")
 ROOT = Path(__file__).resolve().parent.parent
+# Prowl's locks and signals, and DeepSpeed, need POSIX.
+NEEDS_WSL = "Prowl doesn't run on Windows itself. Run it in WSL, which `wsl --install` sets up."
 
 _set_aside: dict[bool, dict[str, ModuleType]] = {True: {}, False: {}}  # by whether they are Prowl's
 

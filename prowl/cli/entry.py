@@ -2,12 +2,12 @@
 
 import sys
 
-from prowl.imports import own_packages
+from prowl.imports import NEEDS_WSL, own_packages
 
 
 def main() -> None:
-    if sys.platform == "win32":  # Prowl's locks and signals, and DeepSpeed, need POSIX.
-        sys.exit("Error: Prowl doesn't run on Windows itself. Run it in WSL, which `wsl --install` sets up.")
+    if sys.platform == "win32":
+        sys.exit(f"Error: {NEEDS_WSL}")
     with own_packages():
         from prowl.cli.app import app
         from prowl.errors import EXPECTED, ProwlError, exit_code, is_out_of_space

@@ -32,6 +32,7 @@ class Display:
             open(os.dup(2), "wb") as self._error_screen,
             redirect_stdout(sys.__stdout__),
             redirect_stderr(sys.__stderr__),
+            _absl_redirected(),
             quiet(log, self._make_terminal) as self._terminal,
         ):
             yield self._terminal
@@ -56,6 +57,23 @@ class Display:
             return Terminal(console)
         in_the_log = Console(file=sys.__stderr__, markup=False, force_terminal=False, force_jupyter=False)
         return _Notebook(in_the_log) if self._progress else Terminal(in_the_log)
+
+
+@contextmanager
+def _absl_redirected() -> Iterator[None]:
+    """When a library configures logging, absl closes its own stream unless that is `sys.stderr` at the time.
+
+    It would close a notebook's. TensorBoard and dm_control both import absl.
+    """
+    if "absl.logging" not in sys.modules:
+        yield
+        return
+    handler = sys.modules["absl.logging"].get_absl_handler().python_handler
+    stream, handler.stream = handler.stream, sys.stderr
+    try:
+        yield
+    finally:
+        handler.stream = stream
 
 
 class _Notebook(Terminal):

@@ -72,6 +72,12 @@ def test_on_windows_the_command_points_to_wsl():
     assert done.returncode == 1 and "WSL" in line
 
 
+def test_on_windows_training_from_python_points_to_wsl():
+    code = "import sys, prowl; sys.platform = 'win32'; sys.modules['fcntl'] = None; prowl.train"
+    last = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.splitlines()[-1]
+    assert last.startswith("prowl.errors.ProwlError") and "WSL" in last
+
+
 def test_the_kuberay_cluster_is_large_enough_for_its_own_settings(tmp_path):
     (head,), (group,) = CLUSTER["headGroupSpec"]["template"]["spec"]["containers"], CLUSTER["workerGroupSpecs"]
     _, preset, *settings = next(entry["value"] for entry in head["env"] if entry["name"] == "PROWL_SETTINGS").split()
