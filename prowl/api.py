@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from agents.team import Team
     from world_model.batch import WorldBatch
-    from world_model.checkpoint import Checkpoint
+    from world_model.checkpoint import Checkpoint, LearnedWorld
     from world_model.env import LearnedEnv
     from world_model.gymnasium_envs import LearnedGymEnv, LearnedVectorEnv
     from world_model.renderer.streams import Screens
@@ -26,23 +26,29 @@ Place = str | PathLike[str]
 MAX_WORLDS = 2**22
 
 
-def load_world(ref: Place = "world_model@champion", workspace: Place | None = None) -> LearnedEnv:
-    """Loads a version of the learned world as a PettingZoo parallel environment. `ref` may be an exported folder."""
+def load_world(
+    ref: Place = "world_model@champion", workspace: Place | None = None, *, compiled: bool = True
+) -> LearnedEnv:
+    """Loads a version of the learned world as a PettingZoo parallel environment. `ref` may be an exported folder.
+
+    Compiling its step takes a few seconds, once on each machine for each world. `compiled=False` steps in plain torch.
+    """
     with own_packages():
         from world_model.checkpoint import LearnedWorld
         from world_model.env import LearnedEnv
 
-        return LearnedEnv(LearnedWorld.from_checkpoint(_checkpoint("world_model", ref, workspace)))
+        return LearnedEnv(LearnedWorld.from_checkpoint(_checkpoint("world_model", ref, workspace)), compiled)
 
 
-def load_env(ref: Place = "world_model@champion", workspace: Place | None = None) -> LearnedGymEnv:
+def load_env(
+    ref: Place = "world_model@champion", workspace: Place | None = None, *, compiled: bool = True
+) -> LearnedGymEnv:
     """Loads a learned world of one agent as a Gymnasium environment."""
     with _mistakes_named():
+        from world_model.env import LearnedEnv
         from world_model.gymnasium_envs import LearnedGymEnv
 
-        world = load_world(ref, workspace)
-        _require_one_agent(world.possible_agents, "load_world")
-        return LearnedGymEnv(world)
+        return LearnedGymEnv(LearnedEnv(_world_of_one_agent(ref, workspace, "load_world"), compiled))
 
 
 def load_vector_env(
@@ -52,14 +58,14 @@ def load_vector_env(
     *,
     device: torch.device | str = "cpu",
     uncertainty: bool = False,
+    compiled: bool | None = None,
 ) -> LearnedVectorEnv:
     """Loads copies of a learned world of one agent as a Gymnasium vector environment. See `load_batch` for the rest."""
     with _mistakes_named():
         from world_model.gymnasium_envs import LearnedVectorEnv
 
-        batch = load_batch(ref, workspace, num_envs, device, uncertainty=uncertainty)
-        _require_one_agent(batch.possible_agents, "load_batch")
-        return LearnedVectorEnv(batch)
+        world = _world_of_one_agent(ref, workspace, "load_batch")
+        return LearnedVectorEnv(_batch(world, num_envs, device, uncertainty, compiled))
 
 
 def load_sb3_env(
@@ -68,6 +74,7 @@ def load_sb3_env(
     num_envs: int = 256,
     *,
     device: torch.device | str = "cpu",
+    compiled: bool | None = None,
 ) -> VecEnv:
     """Loads what `load_vector_env` does, as a `VecEnv` of Stable-Baselines3 that records each episode's return."""
     with _mistakes_named():
@@ -78,7 +85,7 @@ def load_sb3_env(
 
         from world_model.sb3_env import LearnedVecEnv
 
-        return VecMonitor(LearnedVecEnv(load_vector_env(ref, workspace, num_envs, device=device)))
+        return VecMonitor(LearnedVecEnv(load_vector_env(ref, workspace, num_envs, device=device, compiled=compiled)))
 
 
 def load_batch(
@@ -88,26 +95,19 @@ def load_batch(
     device: torch.device | str = "cpu",
     *,
     uncertainty: bool = False,
+    compiled: bool | None = None,
 ) -> WorldBatch:
     """Loads copies of any learned world, which step together as tensors on `device`.
 
     With `uncertainty`, each step's infos have the same figure as those of `load_world`, which takes more time.
+    Unless `compiled` says otherwise, the step is compiled on the CPU for a dense model or a small batch.
+    On a GPU, `compiled=True` replays it as a CUDA graph.
     """
     with _mistakes_named():
-        import torch
-
-        from prowl.errors import ProwlError
-        from world_model.batch import WorldBatch
         from world_model.checkpoint import LearnedWorld
 
-        if not isinstance(worlds, Integral) or not 1 <= worlds <= MAX_WORLDS:
-            raise ProwlError(f"The number of worlds must be a whole number from 1 to {MAX_WORLDS:,}, not {worlds!r}.")
-        try:
-            torch.empty(0, device=device)
-        except (RuntimeError, AssertionError, TypeError) as error:
-            raise ProwlError(f"The device {device!r} can't be used: {str(error).splitlines()[0]}") from None
         world = LearnedWorld.from_checkpoint(_checkpoint("world_model", ref, workspace))
-        return WorldBatch(world, int(worlds), device, uncertainty)
+        return _batch(world, worlds, device, uncertainty, compiled)
 
 
 def load_agents(ref: Place = "agents@champion", workspace: Place | None = None) -> Team:
@@ -136,11 +136,34 @@ def _mistakes_named() -> Iterator[None]:
             yield
 
 
-def _require_one_agent(agents: list[str | int], loader: str) -> None:
-    from prowl.errors import ProwlError
+def _batch(
+    world: LearnedWorld, worlds: int, device: torch.device | str, uncertainty: bool, compiled: bool | None
+) -> WorldBatch:
+    import torch
 
-    if len(agents) != 1:
-        raise ProwlError(f"Gymnasium's interface is for one agent, and this world has {len(agents)}. Use {loader}.")
+    from prowl.errors import ProwlError
+    from world_model.batch import WorldBatch
+    from world_model.steps import pays_to_compile
+
+    if not isinstance(worlds, Integral) or not 1 <= worlds <= MAX_WORLDS:
+        raise ProwlError(f"The number of worlds must be a whole number from 1 to {MAX_WORLDS:,}, not {worlds!r}.")
+    try:
+        on_cpu = torch.empty(0, device=device).is_cpu
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise ProwlError(f"The device {device!r} can't be used: {str(error).splitlines()[0]}") from None
+    if compiled is None:
+        compiled = on_cpu and pays_to_compile(world.model, worlds)
+    return WorldBatch(world, int(worlds), device, uncertainty, compiled)
+
+
+def _world_of_one_agent(ref: Place, workspace: Place | None, other_loader: str) -> LearnedWorld:
+    from prowl.errors import ProwlError
+    from world_model.checkpoint import LearnedWorld
+
+    world = LearnedWorld.from_checkpoint(_checkpoint("world_model", ref, workspace))
+    if (count := len(world.model.spec.participants)) != 1:
+        raise ProwlError(f"Gymnasium's interface is for one agent, and this world has {count}. Use {other_loader}.")
+    return world
 
 
 def _checkpoint(name: str, ref: Place, workspace: Place | None) -> Checkpoint:

@@ -26,6 +26,15 @@ def no_real_aws():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def one_cache_of_graphs(tmp_path_factory):
+    """Compiled steps stay out of the user's own cache. Pytest's workers share them."""
+    own = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"))
+        yield
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to the same worker."""

@@ -1,5 +1,6 @@
 """Attention between entities, over the nearest few and on their relative geometry."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -45,6 +46,7 @@ class Neighbourhood(nn.Module):
         count, kinds = len(spec.entities), len(spec.kinds)
         self.neighbours = min(neighbours, count - 1)
         self.dimensions = len(spec.position_columns)
+        self.sparse = bool(self.dimensions) and self.neighbours < count - 1
         self.width = 3 * self.dimensions + 4 * _RADII + 2 if self.dimensions else _RANKS
         self.kinds = kinds
         self.cell_radius = max(spec.grid.reach, 2) + 1 if spec.grid else 0  # its edge stands for all beyond
@@ -69,11 +71,16 @@ class Neighbourhood(nn.Module):
             total_BNN += (axis_BN[:, :, None] - axis_BN[:, None]).square_()
         return total_BNN
 
-    def forward(self, position_BND: Tensor, planned_BND: Tensor, alive_BN: Tensor) -> Pairs:
+    def nearest(self, position_BND: Tensor, alive_BN: Tensor) -> Sequence[Tensor]:
+        """Returns the squared distances and the slots of each entity's neighbours, as [B, N, K] each."""
+        return self._separation(position_BND.detach(), alive_BN).topk(self.neighbours, largest=False)
+
+    def forward(
+        self, position_BND: Tensor, planned_BND: Tensor, alive_BN: Tensor, nearest: Sequence[Tensor] = ()
+    ) -> Pairs:
         index_BNK = self.by_slot_NK.expand(len(alive_BN), -1, -1)
-        sparse = self.dimensions and self.neighbours < len(self.kind_N) - 1
-        if sparse:
-            gaps_BNK, index_BNK = self._separation(position_BND.detach(), alive_BN).topk(self.neighbours, largest=False)
+        if self.sparse:
+            gaps_BNK, index_BNK = nearest or self.nearest(position_BND, alive_BN)
             present_BNK = gaps_BNK < 1e8
         else:
             present_BNK = alive_BN[:, self.by_slot_NK]

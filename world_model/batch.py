@@ -1,6 +1,6 @@
 """Many copies of the learned world step together, as tensors on one device."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from world_model.checkpoint import LearnedWorld
-from world_model.devices import is_free_to_read
+from world_model.devices import generator_on, is_free_to_read
 from world_model.errors import NotFinite
-from world_model.server import NOT_FINITE, WorldServer
+from world_model.server import NOT_FINITE
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
+from world_model.steps import BatchStep, Seen
 from world_model.tensor_spaces import TensorSpace, map_leaves
-from world_model.views import views_of
 
 ByAgent = dict[AgentId, Any]
 
@@ -30,25 +30,36 @@ class WorldBatch:
     """
 
     def __init__(
-        self, world: LearnedWorld, worlds: int, device: torch.device | str = "cpu", uncertainty: bool = False
+        self,
+        world: LearnedWorld,
+        worlds: int,
+        device: torch.device | str = "cpu",
+        uncertainty: bool = False,
+        compiled: bool = False,
     ) -> None:
+        """With `compiled`, the step runs on ONNX Runtime on the CPU, and is replayed as a CUDA graph on a GPU."""
         self.world_spec = spec = world.model.spec
         self.worlds, self.device, self.max_cycles = worlds, torch.device(device), spec.max_steps
         self.possible_agents = [entity.name for entity in spec.participants]
         self.observation_spaces = {name: role.observations.to_gymnasium() for name, role in spec.role_of.items()}
         self.action_spaces = {name: role.actions.to_gymnasium() for name, role in spec.role_of.items()}
-        self._server, self._views = WorldServer(world.model).to(device), views_of(spec, device)
+        module = BatchStep(world, uncertainty).to(device)
+        self._server, self._observer, self._infos = module.server, module.observer, world.infos
         self._observations = [
             TensorSpace(role.observations, clip=role.name not in spec.unbounded_roles).to(device) for role in spec.roles
         ]
         self._actions, self._resets = _JointActions(spec, self.device), world.resets.to(device)
         self._uncertainty = uncertainty
-        self._generator = torch.Generator("cpu" if self.device.type == "meta" else self.device)
+        self._generator = generator_on(self.device)
         self._generator.seed()
         self._state: State | None = None
         self._ended_B = torch.zeros(worlds, dtype=torch.bool, device=device)
         self._finite = torch.ones((), dtype=torch.bool, device=device)
         self._misfit_P = torch.zeros(len(self.possible_agents), dtype=torch.bool, device=device)
+        self._step: Callable[..., Sequence[Tensor]] = module
+        if compiled:
+            actions_BPA = torch.zeros(worlds, len(self.possible_agents), spec.action_width, device=device)
+            self._step = module.compiled(self._inputs(self._resets[self._draw_starts()], actions_BPA))
 
     @property
     def ended(self) -> Tensor:
@@ -72,8 +83,9 @@ class WorldBatch:
             mask_B = torch.as_tensor(mask, device=self.device)
             if (mask_B.shape, mask_B.dtype) != ((self.worlds,), torch.bool):
                 raise ValueError(f"The mask must hold {self.worlds} booleans, one for each world.")
-            self._state, self._ended_B = self._restarted(self.shared_state, mask_B), self._ended_B & ~mask_B
-        return self._observe()
+            self._state = self.shared_state.where(mask_B, self._resets[self._draw_starts()])
+            self._ended_B = self._ended_B & ~mask_B
+        return self._told(self._observer.seen(self._state))
 
     def step(self, actions: Mapping[AgentId, Any]) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         """Returns observations, rewards, terminations, truncations and infos. It never waits for the device."""
@@ -82,24 +94,29 @@ class WorldBatch:
         actions_BPA, misfit_P = self._actions.join(actions, acting_BP)
         self._misfit_P |= misfit_P
         self._check_if_free()
-        noise = self._server.draw_noise(self.worlds, self._generator)
-        step, finite = self._server.step_with_noise(state, actions_BPA, noise, uncertainty=self._uncertainty)
-        self._finite &= finite
+        following, reward_BP, uncertainty_BP, finite_B, seen = BatchStep.results(
+            self._step(*self._inputs(state, actions_BPA)), len(self._observations)
+        )
+        self._finite &= finite_B.all()
         self._check_if_free()
 
-        status_BP, running_B1 = step.state.status_BN[:, :count], ~restart_B[:, None]
-        alive_BP, late_B1 = status_BP == ALIVE, (step.state.step_B >= self.max_cycles)[:, None]
+        status_BP, running_B1 = following.status_BN[:, :count], ~restart_B[:, None]
+        alive_BP, late_B1 = status_BP == ALIVE, (following.step_B >= self.max_cycles)[:, None]
         terminated_BP = acting_BP & (status_BP == TERMINATED)
         truncated_BP = (acting_BP & (status_BP == TRUNCATED)) | (running_B1 & late_B1 & alive_BP)
-        self._ended_B = ~restart_B & (late_B1[:, 0] | ~alive_BP.any(1))
-        self._state = self._restarted(step.state, restart_B)
+        self._state, self._ended_B = following, ~restart_B & (late_B1[:, 0] | ~alive_BP.any(1))
 
-        observations, infos = self._observe()
-        if step.disagreement_BN is not None and step.expected_error_BN is not None:
-            uncertainty_BP = (step.disagreement_BN + step.expected_error_BN)[:, :count] * running_B1
-            for name, uncertainty_B in self._by_agent(uncertainty_BP).items():
-                infos[name]["uncertainty"] = uncertainty_B
-        rewards = self._by_agent(step.reward_BP * running_B1)
+        observations, infos = self._told(seen)
+        fields = {"uncertainty": uncertainty_BP} if self._uncertainty else {}
+        if self._infos and seen.infos_BPI is not None:
+            for name, field_BP in zip(
+                self._infos.names, (seen.infos_BPI * acting_BP[..., None]).unbind(-1), strict=True
+            ):
+                fields[name] = field_BP.bool() if name in self._infos.flags else field_BP
+        for name, field_BP in fields.items():
+            for agent, field_B in self._by_agent(field_BP).items():
+                infos[agent][name] = field_B
+        rewards = self._by_agent(reward_BP)
         return observations, rewards, self._by_agent(terminated_BP), self._by_agent(truncated_BP), infos
 
     def check(self) -> None:
@@ -129,29 +146,22 @@ class WorldBatch:
     def _draw_starts(self) -> Tensor:
         return torch.randint(len(self._resets), (self.worlds,), generator=self._generator, device=self.device)
 
-    def _restarted(self, state: State, restart_B: Tensor) -> State:
-        rows_B = self._draw_starts()
-        if is_free_to_read(restart_B) and not restart_B.any():
-            return state
-        fresh = self._resets[rows_B].tensors()
-        return State(
-            **{
-                name: torch.where(restart_B.view(-1, *[1] * (tensor.ndim - 1)), fresh[name], tensor)
-                for name, tensor in state.tensors().items()
-            }
-        )
+    def _inputs(self, state: State, actions_BPA: Tensor) -> tuple[Tensor, ...]:
+        """Returns the arguments of a `BatchStep`, for which it draws the random numbers."""
+        noise, fresh = self._server.draw_noise(self.worlds, self._generator), self._resets[self._draw_starts()]
+        return *vars(state).values(), *vars(fresh).values(), self._ended_B, actions_BPA, *vars(noise).values()
 
-    def _observe(self) -> tuple[ByAgent, ByAgent]:
-        state, observations = self.shared_state, dict.fromkeys(self.possible_agents)
+    def _told(self, seen: Seen) -> tuple[ByAgent, ByAgent]:
+        observations = dict.fromkeys(self.possible_agents)
         infos = {name: {"alive": alive_B} for name, alive_B in self._by_agent(self._acting_BP()).items()}
-        for view, space in zip(self._views, self._observations, strict=True):
-            seen = space.unflatten(view(state))
-            mask_BGD = view.mask(state).to(torch.int8) if view.role.mask else None
-            for seat, slot in enumerate(view.role.slots):
+        by_role = zip(self.world_spec.roles, self._observations, seen.rows_BGO, seen.masks_BGD, strict=True)
+        for role, space, rows_BGO, mask_BGD in by_role:
+            values, flags_BGD = space.unflatten(rows_BGO), mask_BGD.to(torch.int8)
+            for seat, slot in enumerate(role.slots):
                 name = self.possible_agents[slot]
-                observations[name] = map_leaves(itemgetter((slice(None), seat)), seen)
-                if mask_BGD is not None:
-                    infos[name]["action_mask"] = mask_BGD[:, seat]
+                observations[name] = map_leaves(itemgetter((slice(None), seat)), values)
+                if role.mask:
+                    infos[name]["action_mask"] = flags_BGD[:, seat]
         return observations, infos
 
 

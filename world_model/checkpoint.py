@@ -9,6 +9,7 @@ from torch import Tensor
 
 from world_model import formats
 from world_model.dense import DenseModel
+from world_model.infos import InfoModel
 from world_model.model import SimulationModel
 from world_model.settings import DENSE, ModelSize
 from world_model.spec import WorldSpec
@@ -53,6 +54,7 @@ class LearnedWorld:
     starts: State
     gate: Gate | None = None
     training_state: bytes | None = None  # the optimizer's, where the next fine-tuning goes on from it
+    infos: InfoModel | None = None
 
     @property
     def resets(self) -> State:
@@ -66,6 +68,9 @@ class LearnedWorld:
         }
         files = {"weights": pack(self.model.state_dict()), "starts": pack(self.starts.tensors())}
         files |= {TRAINING: self.training_state} if self.training_state else {}
+        if self.infos:
+            manifest["infos"] = {"names": self.infos.names, "flags": self.infos.flags}
+            files["infos"] = pack(self.infos.state_dict())
         return Checkpoint(manifest, files | ({"gate": pack(vars(self.gate))} if self.gate else {}))
 
     @staticmethod
@@ -77,7 +82,12 @@ class LearnedWorld:
         )
         gate = Gate(**unpack(checkpoint.files["gate"])) if "gate" in checkpoint.files else None
         starts = State(**unpack(checkpoint.files["starts"])).to(device)
-        return LearnedWorld(model.to(device), starts, gate, checkpoint.files.get(TRAINING))
+        infos = None
+        if "infos" in manifest:
+            with torch.random.fork_rng(devices=[]):
+                infos = InfoModel(model.spec, **manifest["infos"]).to(device)
+            infos.load_state_dict(unpack(checkpoint.files["infos"]))
+        return LearnedWorld(model.to(device), starts, gate, checkpoint.files.get(TRAINING), infos)
 
 
 def new_model(spec: WorldSpec, size: ModelSize, seed: int) -> SimulationModel:

@@ -1,6 +1,7 @@
 """The dense simulation model, for worlds that are one vector: a robot, a vehicle, a process."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -98,7 +99,9 @@ class DenseModel(SimulationModel):
         self.seen_2NC: Tensor = nn.Buffer(self.seen_rewards_2[:, None, None].repeat(1, count, continuous))
         self.residuals_KNC: Tensor = nn.Buffer(torch.zeros(_RESIDUALS, count, continuous))
 
-    def forward(self, state: State, actions_BPA: Tensor, *, opinions: bool = False) -> Prediction:
+    def forward(
+        self, state: State, actions_BPA: Tensor, *, opinions: bool = False, nearest: Sequence[Tensor] = ()
+    ) -> Prediction:
         inputs_BD = self.inputs.encoder(self.inputs(state, actions_BPA))
         hidden_BD, now_BNC = self.trunk(inputs_BD), self.placed(state)
         change_BNC, status_BND, reward_BP = self._heads(self._outputs(hidden_BD, state, actions_BPA))

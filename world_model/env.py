@@ -6,27 +6,30 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+from torch import Tensor
 
 from world_model.checkpoint import LearnedWorld
-from world_model.server import WorldServer
+from world_model.server import Step, WorldServer
 from world_model.spec import AgentId
 from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
-from world_model.views import views_of
+from world_model.steps import CompiledServer, Observer, Seen
 
 ByAgent = dict[AgentId, Any]
+_WHOLE = (int, np.integer)
 
 
 class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
     """It has the reference's agents and spaces. `reset` draws one of the reference's own first states.
 
     Each step's info has `uncertainty`: the error that the model expects for that agent, plus its
-    heads' disagreement. Setting `max_cycles` changes the time limit.
+    heads' disagreement. It also has the fields that `world.infos` named. Setting `max_cycles` changes the time limit.
     """
 
     metadata = {"name": "prowl_learned_world", "render_modes": [], "is_parallelizable": True}  # noqa: RUF012
     render_mode = None
 
-    def __init__(self, world: LearnedWorld) -> None:
+    def __init__(self, world: LearnedWorld, compiled: bool = False) -> None:
+        """With `compiled`, the step runs on ONNX Runtime."""
         self.world_spec = spec = world.model.spec
         self.max_cycles = spec.max_steps
         self.possible_agents = [entity.name for entity in spec.participants]
@@ -36,8 +39,10 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
         dtype = np.float64 if any(column.origin for column in spec.columns) else np.float32
         self.state_space = spaces.Box(-np.inf, np.inf, (len(spec.entities), len(spec.columns)), dtype)
         self._slot = {name: slot for slot, name in enumerate(self.possible_agents)}
-        self._server, self._views, self._resets = WorldServer(world.model), views_of(spec), world.resets
+        self._server, self._observer = WorldServer(world.model), Observer(world.model, world.infos)
+        self._resets, self._infos = world.resets, world.infos
         self._state = self._resets[:1]
+        self._compiled = CompiledServer(world.model, self._state, world.infos) if compiled else None
         self._generator = torch.Generator()
         self._generator.seed()
 
@@ -52,28 +57,29 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
             self._generator.manual_seed(int(seed))
         self._state = self._resets[torch.randint(len(self._resets), (1,), generator=self._generator)]
         self.agents = self._with_status(ALIVE)
-        return self._observe(self.agents)
+        return self._told(self._observer.seen(self._state), self.agents)
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         if not self.agents:
             raise RuntimeError("No episode is under way: call reset() first.")
-        step = self._server.step(self._state, self._joint(actions), self._generator, uncertainty=True)
+        step, seen = self._advance(self._joint(actions))
         assert step.disagreement_BN is not None and step.expected_error_BN is not None
-        self._state = step.state
-        alive, terminated, left = (self._with_status(status) for status in (ALIVE, TERMINATED, TRUNCATED))
-        involved = [name for name in self.possible_agents if name in self.agents or name in alive]
-        out_of_time = int(step.state.step_B) >= self.max_cycles
-        self.agents = [] if out_of_time else alive
+        self._state, acted = step.state, set(self.agents)
+        statuses = dict(zip(self.possible_agents, step.state.status_BN.tolist()[0], strict=False))
+        involved = [name for name, status in statuses.items() if status == ALIVE or name in acted]
+        out_of_time = step.state.step_B.item() >= self.max_cycles
+        self.agents = [] if out_of_time else [name for name in involved if statuses[name] == ALIVE]
 
-        observations, infos = self._observe(involved)
-        uncertainty, rewards = (step.disagreement_BN + step.expected_error_BN)[0].tolist(), step.reward_BP[0].tolist()
+        observations, infos = self._told(seen, involved)
+        uncertainty = (step.disagreement_BN.numpy() + step.expected_error_BN.numpy())[0].tolist()
         for name in involved:
             infos[name]["uncertainty"] = uncertainty[self._slot[name]]
+        rewards, cut_short = step.reward_BP.tolist()[0], (TRUNCATED, ALIVE) if out_of_time else (TRUNCATED,)
         return (
             observations,
             {name: rewards[self._slot[name]] for name in involved},
-            {name: name in terminated for name in involved},
-            {name: name in left or (out_of_time and name in alive) for name in involved},
+            {name: statuses[name] == TERMINATED for name in involved},
+            {name: statuses[name] in cut_short for name in involved},
             infos,
         )
 
@@ -90,14 +96,23 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
         statuses = self._state.status_BN[0].tolist()
         return [name for name, slot in self._slot.items() if statuses[slot] == status]
 
-    def _joint(self, actions: ByAgent) -> torch.Tensor:
+    def _advance(self, actions_BPA: Tensor) -> tuple[Step, Seen]:
+        if self._compiled:
+            return self._compiled.step_and_observe(self._state, actions_BPA, self._generator)
+        step = self._server.step(self._state, actions_BPA, self._generator, uncertainty=True)
+        return step, self._observer.seen(step.state, self._state, actions_BPA)
+
+    def _joint(self, actions: ByAgent) -> Tensor:
         joint = np.zeros((1, len(self.possible_agents), self.world_spec.action_width), np.float32)
         for name in self.agents:
             if name not in actions:
                 raise ValueError(f"There is no action for {name!r}.")
-            space = self.world_spec.role_of[name].actions
+            space, action = self.world_spec.role_of[name].actions, actions[name]
+            if space.type == "Discrete" and isinstance(action, _WHOLE) and space.low[0] <= action <= space.high[0]:
+                joint[0, self._slot[name], 0] = int(action) - space.low[0]  # This is ten times as quick as the rest.
+                continue
             try:
-                row = space.flatten(actions[name])
+                row = space.flatten(action)
                 if not np.isfinite(row).all():
                     raise ValueError("it isn't finite")
             except (ValueError, TypeError, KeyError, IndexError) as error:
@@ -105,18 +120,17 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
             joint[0, self._slot[name], : space.width] = row.clip(*space.flat_bounds)
         return torch.from_numpy(joint)
 
-    def _observe(self, names: list[AgentId]) -> tuple[ByAgent, ByAgent]:
-        observations: ByAgent = {}
-        infos: ByAgent = {}
-        for view in self._views:
-            role = view.role
-            for slot, row, mask in zip(
-                role.slots, view(self._state)[0].numpy(), view.mask(self._state)[0].numpy(), strict=True
-            ):
-                name = self.possible_agents[slot]
-                if name in names:
-                    observations[name] = role.observations.unflatten(
-                        row, clip=role.name not in self.world_spec.unbounded_roles
-                    )
-                    infos[name] = {"action_mask": role.actions.unflatten_mask(mask)} if role.mask else {}
+    def _told(self, seen: Seen, names: list[AgentId]) -> tuple[ByAgent, ByAgent]:
+        spec, observations = self.world_spec, {}
+        infos: ByAgent = {name: {} for name in self.possible_agents}
+        for role, rows_BGO, masks_BGD in zip(spec.roles, seen.rows_BGO, seen.masks_BGD, strict=True):
+            values = role.observations.unflatten_rows(rows_BGO.numpy()[0], clip=role.name not in spec.unbounded_roles)
+            for seat, slot in enumerate(role.slots):
+                observations[name := self.possible_agents[slot]] = values[seat]
+                if role.mask:
+                    infos[name]["action_mask"] = role.actions.unflatten_mask(masks_BGD.numpy()[0, seat])
+        if self._infos and seen.infos_BPI is not None:
+            for info, numbers in zip(infos.values(), seen.infos_BPI.tolist()[0], strict=True):
+                for key, number in zip(self._infos.names, numbers, strict=True):
+                    info[key] = bool(number) if key in self._infos.flags else number
         return {name: observations[name] for name in names}, {name: infos[name] for name in names}

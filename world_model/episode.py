@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,8 @@ class Episode:
     label: str = ""  # what the file that it was imported from called it
     # These (state, slot) pairs follow a last step whose result wasn't recorded. Their values only repeat earlier ones.
     unobserved: tuple[tuple[int, int], ...] = ()
+    step_infos: dict[str, np.ndarray] = field(default_factory=dict)  # [T, P] float32, NaN where one wasn't reported
+    simulator_rewards: np.ndarray | None = None  # [T, P], where `rewards` are those of the user's own function
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -42,7 +45,8 @@ class Episode:
     @property
     def nbytes(self) -> int:
         """In memory, where the objects round a short episode's arrays outweigh them."""
-        return _OBJECT_BYTES + sum(array.nbytes for array in vars(self).values() if isinstance(array, np.ndarray))
+        parts = (*vars(self).values(), *self.step_infos.values())
+        return _OBJECT_BYTES + sum(array.nbytes for array in parts if isinstance(array, np.ndarray))
 
     def mean_return(self, slots: Sequence[int] | None = None) -> float:
         """The return, averaged over the given participants or all of them."""
@@ -53,6 +57,7 @@ class Episode:
 _BATCH_BYTES, _OBJECT_BYTES = 2**21, 1500
 _STATE_FIELDS = ("values", "alive")
 _STEP_FIELDS = ("actions", "rewards", "terminated", "truncated")
+_INFO, _SIMULATOR_REWARDS = "info.", "simulator_rewards"  # These columns are NaN in episodes that lack them.
 _LABELS = ("id", "seed", "source", "validation", "restored", "label")
 
 
@@ -71,12 +76,19 @@ def episodes_to_parquet(episodes: Sequence[Episode]) -> bytes:
     )
     columns["tiles"] = pa.array(maps, pa.binary())
     if any(episode.unobserved for episode in episodes):
-        pairs = [text for episode in episodes for text in (json.dumps(episode.unobserved), *[None] * len(episode))]
-        columns["unobserved"] = pa.array(pairs, pa.string())
+        texts = [text for episode in episodes for text in (json.dumps(episode.unobserved), *[None] * len(episode))]
+        columns["unobserved"] = pa.array(texts, pa.string())
     shapes = {}
     for name in _STATE_FIELDS + _STEP_FIELDS:
         arrays = [getattr(episode, name) for episode in episodes]
         table = np.concatenate([pad_last_step(array) for array in arrays] if name in _STEP_FIELDS else arrays)
+        shapes[name] = table.shape[1:]
+        columns[name] = pa.FixedSizeListArray.from_arrays(pa.array(table.reshape(-1)), table[0].size)
+    optional = [_optional_arrays(episode) for episode in episodes]
+    for name in dict.fromkeys(name for own in optional for name in own):
+        pairs = zip(optional, episodes, strict=True)
+        arrays = [own.get(name, np.full_like(episode.rewards, np.nan)) for own, episode in pairs]
+        table = np.concatenate([pad_last_step(array, np.nan) for array in arrays])
         shapes[name] = table.shape[1:]
         columns[name] = pa.FixedSizeListArray.from_arrays(pa.array(table.reshape(-1)), table[0].size)
     header = {"format": formats.current("episodes"), "shapes": shapes, "tiles": episodes[0].tiles.shape}
@@ -106,10 +118,24 @@ def episodes_from_parquet(data: bytes) -> list[Episode]:
             tiles=np.frombuffer(label.pop("tiles"), np.uint8).reshape(header["tiles"]).copy(),
             infos=json.loads(label.pop("infos")),
             unobserved=tuple(map(tuple, json.loads(label.pop("unobserved", "[]")))),
+            **_optional_fields({name: array[first : end - 1] for name, array in arrays.items()}),
             **label,
         )
         for first, end, label in zip(firsts, [*firsts[1:], len(table)], labels, strict=True)
     ]
+
+
+def _optional_arrays(episode: Episode) -> dict[str, np.ndarray]:
+    own = {} if episode.simulator_rewards is None else {_SIMULATOR_REWARDS: episode.simulator_rewards}
+    return own | {_INFO + name: values for name, values in episode.step_infos.items()}
+
+
+def _optional_fields(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """This is the reverse of `_optional_arrays`."""
+    optional = (name for name in arrays if name.startswith((_INFO, _SIMULATOR_REWARDS)))
+    own = {name: arrays[name] for name in optional if not np.isnan(arrays[name]).all()}
+    rewards = own.pop(_SIMULATOR_REWARDS, None)
+    return {"simulator_rewards": rewards, "step_infos": {name.removeprefix(_INFO): own[name] for name in own}}
 
 
 def in_batches(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
@@ -124,6 +150,6 @@ def in_batches(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
         yield batch
 
 
-def pad_last_step(array: np.ndarray) -> np.ndarray:
+def pad_last_step(array: np.ndarray, fill: float = 0) -> np.ndarray:
     """Gives a per-step array one row for each state."""
-    return np.concatenate([array, np.zeros((1, *array.shape[1:]), array.dtype)])
+    return np.concatenate([array, np.full((1, *array.shape[1:]), fill, array.dtype)])

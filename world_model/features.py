@@ -13,7 +13,7 @@ CLOCK_BUMPS = 32
 
 def clock_features(step_B: Tensor, clock: int) -> Tensor:
     """[B, CLOCK_BUMPS]: the step number, as overlapping bumps over the first `clock` steps."""
-    time_B1 = (step_B[:, None] * min(1, CLOCK_BUMPS / clock)).clamp(max=CLOCK_BUMPS - 1)
+    time_B1 = (step_B[:, None] * min(1.0, CLOCK_BUMPS / clock)).clamp(max=CLOCK_BUMPS - 1)
     return (1 - (time_B1 - torch.arange(CLOCK_BUMPS, device=step_B.device)).abs()).relu()
 
 

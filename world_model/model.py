@@ -1,5 +1,6 @@
 """The simulation model: how a joint action changes the shared state."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -109,7 +110,10 @@ class SimulationModel(nn.Module):
     def encoder(self) -> ColumnEncoder:
         return self.features.columns
 
-    def forward(self, state: State, actions_BPA: Tensor, *, opinions: bool = False) -> Prediction:
+    def forward(
+        self, state: State, actions_BPA: Tensor, *, opinions: bool = False, nearest: Sequence[Tensor] = ()
+    ) -> Prediction:
+        """`nearest` may give the result of the method of that name, which is otherwise worked out here."""
         alive_BN, now_BNC = state.alive_BN, self.placed(state)
         position_BND = columns_at(now_BNC, self.position)
         present_BND = self.features.present(state, actions_BPA)
@@ -125,9 +129,8 @@ class SimulationModel(nn.Module):
             hidden_BND = hidden_BND.index_add(1, self.owned, self.from_owner(hidden_BND[:, self.owner_N[self.owned]]))
         message_BND = hidden_BND[..., :0]
         if self.attention:
-            message_BND = self.attention(
-                hidden_BND, self.neighbourhood(position_BND, columns_at(planned_BNC, self.position), alive_BN)
-            )
+            pairs = self.neighbourhood(position_BND, columns_at(planned_BNC, self.position), alive_BN, nearest)
+            message_BND = self.attention(hidden_BND, pairs)
         hidden_BND = hardswish(self.merge(torch.cat([hidden_BND, message_BND], -1)))
         for block in self.blocks:
             hidden_BND = hidden_BND + hardswish(block(hidden_BND))
@@ -146,6 +149,12 @@ class SimulationModel(nn.Module):
             opinions=self._opinions(torch.cat([inputs_BND, message_BND], -1), planned_BNC) if opinions else None,
         )
 
+    def nearest(self, state: State) -> Sequence[Tensor]:
+        """Returns whom each entity attends to, or nothing if the state doesn't decide that."""
+        if not (hasattr(self, "neighbourhood") and self.neighbourhood.sparse):
+            return ()
+        return self.neighbourhood.nearest(columns_at(self.placed(state), self.position), state.alive_BN)
+
     @staticmethod
     def misfit(predicted: Tensor, real: Tensor) -> Tensor:
         """The loss of each continuous column, in typical changes. It soon turns linear, so outliers don't dominate."""
@@ -154,7 +163,7 @@ class SimulationModel(nn.Module):
     def state_bounds(self) -> tuple[Tensor, Tensor]:
         """The least and the greatest values that an imagined state may have in its continuous columns."""
         encoder = self.encoder
-        columns = [self.spec.columns[index] for index in encoder.continuous.tolist()]
+        columns = [column for column in self.spec.columns if not column.classes]
         declared = torch.tensor([[column.low, column.high] for column in columns], device=encoder.mean.device)
         low_C, high_C = declared.view(-1, 2).unbind(1)
         return low_C.maximum(encoder.mean - _REACH * encoder.std), high_C.minimum(encoder.mean + _REACH * encoder.std)

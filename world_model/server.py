@@ -3,15 +3,16 @@
 It applies the bounds that the spec declares or the model has learned, and knows no rule of any game.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from world_model import chance
 from world_model.categorical import choose
+from world_model.encoding import constant
 from world_model.errors import NotFinite
 from world_model.model import Prediction, SimulationModel
 from world_model.state import ABSENT, ALIVE, TERMINATED, State
@@ -37,24 +38,19 @@ class Noise:
     uniform_BND: Tensor  # Each entity has one for each categorical column, for its move and for its status.
 
 
-class WorldServer:
+class WorldServer(nn.Module):
     def __init__(self, model: SimulationModel) -> None:
+        super().__init__()
         self.model, self.spec = model, model.spec
-        encoder = model.encoder
-        self._low, self._high = model.state_bounds()
-        self._noisy = model.regresses and bool(model.random_C.any())
-        # A participant can end but not vanish. Anything else can vanish but not end.
-        acts_N1 = torch.arange(len(self.spec.entities), device=encoder.mean.device)[:, None] < model.participants
-        self._acts_N = acts_N1[:, 0]
-        self._status = torch.arange(4, device=encoder.mean.device)
-        self._draws = [*(count for _, count in model.classes.groups), *[1] * bool(model.moves), 1]
-
-    def to(self, device: torch.device | str) -> "WorldServer":
-        """Moves the server and its model to a device, and returns the server."""
-        self.model.to(device)
-        constants = (self._low, self._high, self._acts_N, self._status)
-        self._low, self._high, self._acts_N, self._status = (tensor.to(device) for tensor in constants)
-        return self
+        device, count = model.change_scale.device, len(self.spec.entities)
+        self.low, self.high = (nn.Buffer(bound.clone()) for bound in model.state_bounds())
+        self.noisy = model.regresses and bool(model.random_C.any())
+        self.impossible_KD = constant(~_next_statuses(self.spec.rejoins).to(device))
+        self.first_row_N = constant(4 * (torch.arange(count, device=device) >= model.participants))
+        moves = [(len(model.moves.offsets) + 1, 1)] if model.moves else []
+        groups = [*model.classes.groups, *moves, (4, 1)]  # Each is a number of outcomes, and the draws among them.
+        self._draws = [draws for _, draws in groups]
+        self.most_draws = count * sum(outcomes * draws for outcomes, draws in groups)  # by `step`, in one world
 
     @torch.no_grad()
     def step(
@@ -70,14 +66,14 @@ class WorldServer:
         if not _is_finite(prediction):
             raise NotFinite(NOT_FINITE)
         normal_BNC = None
-        if generator is not None and self._noisy:
-            normal_BNC = torch.randn(prediction.continuous_BNC.shape, generator=generator, device=self._status.device)
+        if generator is not None and self.noisy:
+            normal_BNC = torch.randn(prediction.continuous_BNC.shape, generator=generator, device=self.low.device)
         return self._merge(state, actions_BPA, prediction, normal_BNC, partial(_outcome, generator=generator))
 
     def draw_noise(self, worlds: int, generator: torch.Generator) -> Noise:
         """Draws the random numbers that one call of `step_with_noise` takes."""
-        shape, device = (worlds, len(self.spec.entities)), self._status.device
-        continuous = len(self.model.encoder.continuous) * self._noisy
+        shape, device = (worlds, len(self.spec.entities)), self.low.device
+        continuous = len(self.model.encoder.continuous) * self.noisy
         return Noise(
             torch.randn(*shape, continuous, generator=generator, device=device),
             torch.rand(*shape, sum(self._draws), generator=generator, device=device),
@@ -97,10 +93,23 @@ class WorldServer:
             state,
             actions_BPA,
             prediction,
-            noise.normal_BNC if self._noisy else None,
+            noise.normal_BNC if self.noisy else None,
             lambda logits: _outcome_at(logits, next(uniforms)),
         )
         return step, _is_finite(prediction)
+
+    @torch.no_grad()
+    def step_with_stream(
+        self, state: State, actions_BPA: Tensor, normal_BNC: Tensor, uniform_D: Tensor, nearest: Sequence[Tensor] = ()
+    ) -> tuple[Step, Tensor, Tensor]:
+        """Takes the very step that `step` does with its uncertainty, as one graph.
+
+        It is given the numbers that the generator would give next, with `most_draws` uniform ones for each world.
+        Beside the step, it returns whether the predictions were finite and how many of those numbers it used.
+        """
+        prediction, stream = self.model(state, actions_BPA, opinions=True, nearest=nearest), _Stream(uniform_D)
+        step = self._merge(state, actions_BPA, prediction, normal_BNC if self.noisy else None, stream.outcome)
+        return step, _is_finite(prediction), stream.used
 
     def _merge(
         self,
@@ -117,7 +126,7 @@ class WorldServer:
             continuous_BNC = continuous_BNC + normal_BNC * deviation_BNC * model.random_C
 
         values_BNF = state.values_BNF.clone()
-        values_BNF[..., model.encoder.continuous] = continuous_BNC.clamp(self._low, self._high)
+        values_BNF[..., model.encoder.continuous] = continuous_BNC.clamp(self.low, self.high)
         if prediction.class_logits:
             classes = [outcome(logits) for logits in prediction.class_logits]
             values_BNF[..., model.classes.columns] = torch.cat(classes, -1).float()
@@ -127,7 +136,8 @@ class WorldServer:
             for axis, column in enumerate(self.spec.position_columns):
                 cell_BN = cells_BNKD.gather(2, chosen_BN1D)[:, :, 0, axis]
                 values_BNF[..., column] = cell_BN.clamp(0, state.tiles_BXY.shape[1 + axis] - 1)
-        status_BN = outcome(prediction.status_logits_BND.masked_fill(~self._possible(state), -1e9))
+        impossible_BND = self.impossible_KD[self.first_row_N + state.status_BN]
+        status_BN = outcome(prediction.status_logits_BND.masked_fill(impossible_BND, -1e9))
         changes_BN = (state.alive_BN | (status_BN == ALIVE)) & (status_BN != ABSENT)
         values_BNF = torch.where(changes_BN[..., None] & model.dynamic_NF, values_BNF, state.values_BNF)
 
@@ -135,14 +145,6 @@ class WorldServer:
         reward_BP = model.bounded_reward(prediction.reward_BP) * state.alive_BN[:, : model.participants]
         doubts = () if prediction.opinions is None else self._uncertainty(prediction, state)
         return Step(following, reward_BP, *doubts)
-
-    def _possible(self, state: State) -> Tensor:
-        """[B, N, 4]: the statuses that PettingZoo's conventions allow next."""
-        now_BN1 = state.status_BN[..., None]
-        of_participants = torch.where(now_BN1 == ALIVE, self._status != ABSENT, self._status <= ALIVE)
-        after_ending = (self._status == now_BN1) | ((self._status == ALIVE) & self.spec.rejoins)
-        of_participants = torch.where(now_BN1 >= TERMINATED, after_ending, of_participants)
-        return torch.where(self._acts_N[:, None], of_participants, self._status <= ALIVE)
 
     def _uncertainty(self, prediction: Prediction, state: State) -> tuple[Tensor, Tensor, Tensor]:
         """All are sums over an entity's columns, in units of a typical step's change."""
@@ -157,6 +159,34 @@ class WorldServer:
         ending_BN = (1 - prediction.status_logits_BND.softmax(-1).amax(-1)) * state.alive_BN
         learnable_BN = ending_BN + (expected_BNF * ~random_BNF).sum(-1)
         return spread_BN * state.alive_BN, ending_BN + expected_BNF.sum(-1), learnable_BN
+
+
+def _next_statuses(rejoins: bool) -> Tensor:
+    """Flags the statuses that PettingZoo's conventions allow next: after each of a participant's, then of any other's.
+
+    A participant can end but not vanish. Anything else can vanish but not end.
+    """
+    status, now = torch.arange(4), torch.arange(4)[:, None]
+    of_participants = torch.where(now == ALIVE, status != ABSENT, status <= ALIVE)
+    of_participants = torch.where(now >= TERMINATED, (status == now) | ((status == ALIVE) & rejoins), of_participants)
+    return torch.cat([of_participants, (status <= ALIVE).expand(4, 4)])
+
+
+class _Stream:
+    """This hands uniform numbers to the outcomes that are open, in the order in which `_outcome` would draw them."""
+
+    def __init__(self, uniform_D: Tensor) -> None:
+        self._gumbel_D = -(-uniform_D.clamp(min=1e-12).log()).log()
+        self.used = torch.zeros((), dtype=torch.long)
+
+    def outcome(self, logits: Tensor) -> Tensor:
+        logits_RK = logits.flatten(0, -2)
+        likely_RK, count = logits_RK >= logits_RK.amax(-1, keepdim=True) - _LONG_ODDS, logits.shape[-1]
+        taken_R = (likely_RK.float().sum(-1) > 1) * count
+        ends_R = self.used + taken_R.cumsum(0)
+        places_RK, self.used = (ends_R - taken_R)[:, None] + torch.arange(count), ends_R[-1]
+        gumbel_RK = self._gumbel_D.index_select(0, places_RK.flatten()).view(-1, count)
+        return (torch.where(likely_RK, logits_RK, -1e9) + gumbel_RK).argmax(-1).view(logits.shape[:-1])
 
 
 def _outcome(logits: Tensor, generator: torch.Generator | None) -> Tensor:

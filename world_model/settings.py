@@ -57,7 +57,9 @@ class FinetuneConfig:
         64, "How much of the episodes of older cycles a fine-tuning loads. Past this it takes a random part.", 1, 10**7
     )
     compile: bool = setting(
-        False, "Whether torch.compile builds the loss. On CPU that takes minutes, once, and needs a C++ compiler."
+        False,
+        "Whether torch.compile builds the loss. On CPU that takes minutes, once, and needs a C++ compiler. "
+        "A GPU replays its forward and backward passes as CUDA graphs.",
     )
     discrete_weight_decay: float = setting(0.2, "The least weight decay for a model of only discrete outcomes.", 0, 10)
     bf16: bool = setting(False, "Whether the simulation model's products are in bfloat16 while it trains.")

@@ -89,7 +89,7 @@ class Space:
         return replace(self, low=tuple(low), high=tuple(high), dtype=self.dtype if "float" in self.dtype else "float64")
 
     def _split(self, row: np.ndarray) -> list[np.ndarray]:
-        return np.split(row, np.cumsum([part.width for part in self.parts])[:-1])
+        return np.split(row, np.cumsum([part.width for part in self.parts])[:-1], axis=-1)
 
     def _joined(self, values: list[Any]) -> Any:
         return tuple(values) if self.type == "Tuple" else dict(zip(self.keys, values, strict=True))
@@ -134,19 +134,23 @@ class Space:
 
         Without `clip`, continuous numbers may lie outside the declared bounds.
         """
+        return self.unflatten_rows(np.asarray(row)[None], clip=clip)[0]
+
+    def unflatten_rows(self, rows: np.ndarray, *, clip: bool = True) -> list[Any]:
+        """Does the same for each row of a table."""
         if self.parts:
-            pieces = zip(self.parts, self._split(row), strict=True)
-            return self._joined([part.unflatten(piece, clip=clip) for part, piece in pieces])
+            pieces = zip(self.parts, self._split(rows), strict=True)
+            by_part = [part.unflatten_rows(piece, clip=clip) for part, piece in pieces]
+            return [self._joined(list(values)) for values in zip(*by_part, strict=True)]
         low, high = self._bounds
-        numbers = row + low if self.categorical else row + np.array(self.origin or 0.0, ndmin=1)
+        numbers = rows + low if self.categorical else rows + np.array(self.origin or 0.0, ndmin=1)
         if clip or self.categorical:
             numbers = np.minimum(np.maximum(numbers, low), high)
-        if np.dtype(self.dtype).kind != "f":
+        if (kind := np.dtype(self.dtype).kind) != "f":
             numbers = np.rint(numbers)
-        if np.dtype(self.dtype).kind in "iu" and not self.categorical:
-            return _whole(numbers, self.dtype).reshape(self.shape)
-        value = numbers.astype(self.dtype).reshape(self.shape)
-        return value[()] if self.type == "Discrete" else value
+        values = _whole(numbers, self.dtype) if kind in "iu" and not self.categorical else numbers.astype(self.dtype)
+        values = values.reshape(len(rows), *self.shape)
+        return list(values) if self.type == "Discrete" else [values[index, ...] for index in range(len(rows))]
 
     def flatten_mask(self, mask: Any) -> np.ndarray:
         """Returns an action mask as one flag for each class of each discrete column."""

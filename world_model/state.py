@@ -41,6 +41,11 @@ class State:
     def to(self, device: torch.device | str) -> "State":
         return self.map(lambda tensor: tensor.to(device))
 
+    def where(self, chosen_B: Tensor, other: "State") -> "State":
+        """Returns these states, with the other's in the chosen worlds."""
+        pairs = zip(self.tensors().values(), other.tensors().values(), strict=True)
+        return State(*(torch.where(chosen_B.view(-1, *[1] * (own.ndim - 1)), theirs, own) for own, theirs in pairs))
+
     def advance(self, actions_BPA: Tensor, values_BNF: Tensor, status_BN: Tensor) -> "State":
         """The next state, with this one moved into its history."""
         history = self.past_values_BHNF.shape[1]

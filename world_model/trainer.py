@@ -70,7 +70,7 @@ def train(
     model, settings = load_model(job.spec, job.size, job.weights).to(device), job.settings
     cumulative, loss = job.chances.double().cumsum(0), MultiStepLoss(model)
     if settings.compile:
-        loss.compile(dynamic=False)
+        loss.compile(dynamic=False, mode="reduce-overhead" if device.type == "cuda" else None)  # as CUDA graphs
 
     def draw(step: int, generator: torch.Generator) -> Windows:
         horizon = settings.horizon if model.regresses and step % _UNROLL_EVERY == _UNROLL_EVERY - 1 else 1

@@ -14,7 +14,6 @@ from infra.store.base import digest_of
 from prowl.config.schema import COMPILED
 from prowl.errors import ProwlError
 from prowl.exports import require_empty, write_export
-from prowl.extras import require_extra
 from prowl.workspace import Workspace
 from prowl.workspace.model_card import model_card
 from prowl.workspace.staging import StagedWrites
@@ -171,7 +170,6 @@ def export(workspace: Workspace, ref: str, folder: Path, *, onnx: bool = False) 
     policies = []
     if onnx:
         require_empty(folder)  # before the slow part
-        require_extra("onnx", "--onnx", "onnx", "onnxscript")
         from agents.onnx_policies import export_policies
 
         policies = export_policies(load_team(workspace, version))

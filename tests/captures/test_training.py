@@ -104,7 +104,7 @@ def test_logs_without_actions_or_rewards_train_a_world_model(lack, tmp_path):
         assert {each["name"] for each in models.listing(opened.workspace)} == {"world_model"}
         assert bring(workspace, export_captures(opened.workspace, tmp_path / "out.csv", quietly)[0])["skipped"] == 60
     assert cycle["state"] == "complete" and f"no {lack}," in cycle["skipped"]
-    env = load_world(workspace=workspace)
+    env = load_world(workspace=workspace, compiled=False)
     env.reset(seed=0)
     assert env.step(dict.fromkeys(env.agents, 0))[0]["Zoë"][1] == pytest.approx(9.5, abs=0.05)  # the energy
 

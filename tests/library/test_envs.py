@@ -20,7 +20,6 @@ from world_model.server import WorldServer
 from world_model.spaces import describe_observations
 from world_model.state import ALIVE, TERMINATED
 from world_model.tensor_spaces import TensorSpace, map_leaves
-from world_model.views import views_of
 
 WORLDS = [
     ("arena", SMALL),
@@ -55,7 +54,7 @@ def test_a_batch_shows_each_world_as_the_single_environment_does(name, size):
     batch.reset(seed=0)
     observations, rewards, _, _, infos = batch.step(random_actions(batch))
     single._state = batch.shared_state[2:]
-    seen, told = single._observe(single.possible_agents)
+    seen, told = single._told(single._observer.seen(single._state), single.possible_agents)
     assert single.state() in single.state_space
     for agent, space in batch.observation_spaces.items():
         assert map_leaves(np.asarray, observations[agent]) in batch_space(space, 3)
@@ -89,19 +88,13 @@ def test_a_batch_resets_and_steps_on_a_device_that_has_no_values(name, size, tmp
     assert kinds == {("meta", 5)}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("name", "size"), [WORLDS[0], WORLDS[-1]])
+@pytest.mark.parametrize(("name", "size"), [pytest.param(*WORLDS[0], marks=pytest.mark.slow), WORLDS[1], WORLDS[-1]])
 def test_the_step_and_its_views_compile_as_one_graph(name, size):
-    world = random_world(name, size)
-    server, views, spec = WorldServer(world.model), views_of(world.model.spec), world.model.spec
-
-    def step(*arguments):
-        state = server.step_with_noise(*arguments, uncertainty=True)[0].state
-        return [view(state) for view in views]
-
-    actions = torch.zeros(4, len(spec.participants), spec.action_width)
-    arguments = world.starts[:4], actions, server.draw_noise(4, torch.Generator())
-    torch.testing.assert_close(torch.compile(step, fullgraph=True, backend="eager")(*arguments), step(*arguments))
+    batch = WorldBatch(random_world(name, size), 4, uncertainty=True)
+    batch.reset(seed=0)
+    inputs = batch._inputs(batch.shared_state, torch.zeros(4, len(batch.possible_agents), 1))
+    whole = torch.compile(batch._step, fullgraph=True, backend="eager", dynamic=False)
+    torch.testing.assert_close(whole(*inputs), batch._step(*inputs))
 
 
 @pytest.mark.parametrize("clip", [True, False])
@@ -180,14 +173,15 @@ def test_a_bad_action_is_named_and_changes_nothing():
 def test_the_single_environment_passes_the_checks_of_gymnasium_and_sb3(name, size, tmp_path):
     from stable_baselines3.common import env_checker
 
-    env = prowl.load_env(exported(random_world(name, size, scale=0.01), tmp_path))
+    env = prowl.load_env(exported(random_world(name, size, scale=0.01), tmp_path), compiled=name == "Pendulum-v1")
     check_env(env)
     env_checker.check_env(env, warn=False)
-    assert data_equivalence(env.reset(seed=3)[0], *prowl.load_world(tmp_path).reset(seed=3)[0].values(), exact=True)
+    plain = prowl.load_world(tmp_path, compiled=False)
+    assert data_equivalence(env.reset(seed=3)[0], *plain.reset(seed=3)[0].values(), exact=True)
 
 
 def test_gymnasiums_own_wrappers_count_the_vector_environments_episodes(pendulum):
-    learned = prowl.load_vector_env(pendulum, num_envs=8, uncertainty=True)
+    learned = prowl.load_vector_env(pendulum, num_envs=8, uncertainty=True, compiled=False)
     learned.batch.max_cycles = 3
     envs = gymnasium.wrappers.vector.DictInfoToList(gymnasium.wrappers.vector.RecordEpisodeStatistics(learned))
     actions, plays = np.ones((8, 1), np.float32), []
@@ -203,7 +197,7 @@ def test_gymnasiums_own_wrappers_count_the_vector_environments_episodes(pendulum
 
 
 def test_sb3_gets_a_reset_and_the_last_observation_on_the_same_step(pendulum):
-    envs, twin = prowl.load_sb3_env(pendulum, num_envs=4), prowl.load_vector_env(pendulum, num_envs=4)
+    envs, twin = (load(pendulum, num_envs=4, compiled=False) for load in (prowl.load_sb3_env, prowl.load_vector_env))
     envs.unwrapped.envs.batch.max_cycles, actions = 2, np.ones((4, 1), np.float32)
     envs.seed(5)
     np.testing.assert_array_equal(envs.reset(), twin.reset(seed=5)[0])

@@ -30,14 +30,14 @@ def taken_action(outputs, kind, index):
     return parts.get("", parts)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "learner"),
     [
         ("toy_worlds:Masked", PPO),
-        ("arena", PPO),
-        ("toy_worlds:Zoo", PPO),
-        ("untrained:Rover", PPO),
+        ("control_worlds:Traffic", VALUE_GRADIENTS),
+        pytest.param("arena", PPO, marks=pytest.mark.slow),
+        pytest.param("toy_worlds:Zoo", PPO, marks=pytest.mark.slow),
+        pytest.param("untrained:Rover", PPO, marks=pytest.mark.slow),
         ("untrained:Thrusters", VALUE_GRADIENTS),
     ],
 )
@@ -72,6 +72,7 @@ def test_exported_agents_take_the_teams_own_actions(name, learner, tmp_path):
                     drew_others |= bool((flatten(drawn) != flatten(likeliest)).any())
             taken.add(str(actions))
             frame = opened.step(actions, lambda: None).frame
+            frame = frame if frame.observations else opened.reset(8)
     assert len(taken) > 1 and drew_others and bool(memory) == (name == "arena")
 
     for policy in policies:

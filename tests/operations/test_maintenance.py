@@ -98,7 +98,7 @@ def test_gc_keeps_what_a_pin_a_rollback_or_a_running_cycle_needs(aged):
         assert models.pruned(workspace, "agents") == {3, 4} and workspace.store.get(drafted)
         run_all(opened)
         assert decisions.roll_back(workspace, "agents")["version"] == 2
-    assert load_agents(workspace=aged) and load_world("world_model@v2", aged)
+    assert load_agents(workspace=aged) and load_world("world_model@v2", aged, compiled=False)
 
 
 def test_gc_deletes_nothing_that_it_could_not_read(aged, tmp_path, on_servers, proxy, monkeypatch):

@@ -46,7 +46,7 @@ def test_a_late_reward_is_learned_with_the_default_settings(tmp_path, ray_sessio
         assert report.test_report(opened, 3)["real_return"]["all"] > 300
         last = EvaluationResult.of(opened.workspace, 3)
         assert last.imagined_return["all"] == pytest.approx(last.real_return["all"], rel=0.25)
-    assert load_world(workspace=tmp_path).max_cycles == 500
+    assert load_world(workspace=tmp_path, compiled=False).max_cycles == 500
 
 
 def test_two_agents_learn_as_a_team_and_their_optimizers_carry_over(tmp_path, ray_session):

@@ -47,7 +47,7 @@ def test_play_trains_what_is_missing_and_says_how_long_it_takes(lit_run):
 
 def test_a_loaded_renderer_shows_each_agent_the_learned_state_without_the_reference(lit_run, monkeypatch):
     monkeypatch.delattr("lit_world.Adapter.draw")
-    env, screens = prowl.load_world(workspace=lit_run[0]), prowl.load_renderer(workspace=lit_run[0])
+    env, screens = prowl.load_world(workspace=lit_run[0], compiled=False), prowl.load_renderer(workspace=lit_run[0])
     env.reset(seed=0)
     for _ in range(4):
         seen, shown = env.step({"red_0": 2, "blue_0": 4})[0], screens.render(env)
@@ -81,7 +81,7 @@ def test_a_later_version_is_judged_and_takes_no_real_step(lit, ray_session):
 
 def test_an_export_renders_as_its_version_does(lit, tmp_path):
     prowl_json(lit, "models", "export", "renderer@v1", tmp_path / "out")
-    env = prowl.load_world(workspace=lit)
+    env = prowl.load_world(workspace=lit, compiled=False)
     env.reset(seed=0)
     stored, exported = (prowl.load_renderer(each, lit).render(env) for each in ("renderer@v1", tmp_path / "out"))
     assert np.array_equal(stored["red_0"], exported["red_0"])
