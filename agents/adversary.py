@@ -72,7 +72,8 @@ class AdversaryRunner(TensorEnvRunner):
         everyone_BP = torch.ones_like(pay_TBP[0], dtype=torch.bool)
         sample, _ = self.batched(rollout, scaled_TBP * self.job.return_scale, status_TBN, everyone_BP)
         for anchor, columns in zip(self.anchors, sample.columns.values(), strict=True):
-            columns[_ANCHOR] = anchor.distribution(torch.from_numpy(columns[Columns.OBS]).to(self.device)).cpu().numpy()
+            seen = torch.as_tensor(columns[Columns.OBS], device=self.device)
+            columns[_ANCHOR] = self.for_learner(anchor.distribution(seen))
         return sample
 
 

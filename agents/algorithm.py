@@ -103,6 +103,7 @@ def place(
             broadcast_env_runner_states=False,
         )
         .learners(learner_class=learner, num_learners=settings.learners, num_gpus_per_learner=settings.gpus_per_learner)
+        .learners(add_default_connectors_to_learner_pipeline=False)  # unused, and slow to build
         .fault_tolerance(restart_failed_env_runners=False)  # restarting would hide a fault that repeats
         .reporting(log_gradients=False)
         .debugging(seed=seed, log_sys_usage=False)

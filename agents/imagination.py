@@ -1,16 +1,21 @@
 """Policies playing in the learned world: each step is one forward pass for all worlds."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from agents.network import PolicyNetwork
+from world_model.devices import generator_on, is_free_to_read
 from world_model.episode import Episode
+from world_model.errors import NotFinite
 from world_model.model import SimulationModel
-from world_model.server import Step, WorldServer
+from world_model.server import NOT_FINITE, Step, WorldServer
 from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
+from world_model.steps import CompiledServer, ReplayedServer
 from world_model.timeline import Windows
 from world_model.views import views_of
 
@@ -30,6 +35,15 @@ class Opponents:
 
     networks: Sequence[PolicyNetwork]
     seats_BP: Tensor
+
+    def taking_seats(self, role_index: int, slots_G: Tensor, inputs_BGO: Tensor, distribution_BGD: Tensor) -> Tensor:
+        """Returns one kind's action distributions, with the opponents' own in the seats that they hold."""
+        network, held_BG = self.networks[role_index], self.seats_BP[:, slots_G]
+        if not is_free_to_read(held_BG):
+            return torch.where(held_BG[..., None], network.distribution(inputs_BGO), distribution_BGD)
+        if held_BG.any():
+            distribution_BGD[held_BG] = network.distribution(inputs_BGO[held_BG])
+        return distribution_BGD
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,14 @@ class Rollout:
         status_TBN = self.status_TBN
         return status_TBN.masked_fill((unsure_TB.cumsum(0) > 0)[..., None] & (status_TBN == ALIVE), TRUNCATED)
 
+    def to(self, device: torch.device | str) -> "Rollout":
+        def moved(record: Any) -> Any:
+            parts = (None if part is None else part.to(device) for part in vars(record).values())
+            return type(record)(*parts)
+
+        steps, decisions = list(map(moved, self.steps)), list(map(moved, self.decisions))
+        return Rollout(self.start.to(device), steps, self.actions_TBPA.to(device), decisions)
+
     def episodes(self) -> list[Episode]:
         """Each world's play, up to where its last participant ended."""
         values = torch.stack([self.start.values_BNF, *(step.state.values_BNF for step in self.steps)]).numpy()
@@ -76,10 +98,20 @@ class Rollout:
 
 
 class Imagination:
-    def __init__(self, model: SimulationModel) -> None:
+    def __init__(
+        self, model: SimulationModel, compiled: CompiledServer | None = None, cuda_graphs: bool = False
+    ) -> None:
+        """`compiled` takes the steps on the CPU, for as many worlds as it was made for. `cuda_graphs` is for a GPU."""
         self.spec = model.spec
-        self.server = WorldServer(model)
+        self.server, self._compiled = WorldServer(model), compiled
+        self._on_device = ReplayedServer(self.server) if cuda_graphs else self.server
         self.views = views_of(model.spec, model.change_scale.device)
+
+    def to(self, device: torch.device) -> "Imagination":
+        """Moves its model and its views to a device, and returns itself."""
+        for module in (self.server, *self.views):
+            module.to(device)
+        return self
 
     @torch.no_grad()
     def play(
@@ -93,27 +125,40 @@ class Imagination:
         uncertainty: bool = False,
         opponents: Opponents | None = None,
     ) -> Rollout:
-        """Plays for `horizon` steps, or until every participant of every world has ended."""
-        participants = len(self.spec.participants)
-        state, joint_actions = start, []
+        """Plays for `horizon` steps or, on the CPU, until every participant of every world has ended.
+
+        On an accelerator no step waits for a value. The predictions are checked once, at the end.
+        """
+        participants, on_cpu = len(self.spec.participants), start.step_B.is_cpu
+        state, joint_actions, finite = start, [], torch.ones((), dtype=torch.bool, device=start.step_B.device)
         steps: list[Step] = []
         records: list[tuple[list[Tensor], list[Tensor], list[Tensor]]] = [([], [], []) for _ in networks]
         while True:
             self._observe(networks, state, [inputs for inputs, _, _ in records])
-            if len(steps) == horizon or not state.alive_BN[:, :participants].any():
+            if len(steps) == horizon or (on_cpu and not state.alive_BN[:, :participants].any()):
                 break
             actions_BPA = state.values_BNF.new_zeros(len(state), participants, self.spec.action_width)
             for index, (network, view, (inputs, distributions, drawn)) in enumerate(
                 zip(networks, self.views, records, strict=True)
             ):
                 distributions.append(network.distribution(inputs[-1]))
-                if opponents and (held_BG := opponents.seats_BP[:, view.slots]).any():
-                    distributions[-1][held_BG] = opponents.networks[index].distribution(inputs[-1][held_BG])
+                if opponents:
+                    distributions[-1] = opponents.taking_seats(index, view.slots, inputs[-1], distributions[-1])
                 drawn.append(network.draw(distributions[-1], generator if explore else None))
                 actions_BPA[:, view.slots, : network.role.actions.width] = network.action_columns(drawn[-1])
             joint_actions.append(actions_BPA * state.alive_BN[:, :participants, None])
-            steps.append(self.server.step(state, joint_actions[-1], generator, uncertainty=uncertainty))
-            state = steps[-1].state
+            if on_cpu:
+                step = (self._compiled or self.server).step(
+                    state, joint_actions[-1], generator, uncertainty=uncertainty
+                )
+            else:
+                noise = self.server.draw_noise(len(state), generator)
+                step, sound = self._on_device.step_with_noise(state, joint_actions[-1], noise, uncertainty=uncertainty)
+                finite &= sound
+            steps.append(step)
+            state = step.state
+        if not (finite.is_meta or finite):
+            raise NotFinite(NOT_FINITE)
         decisions = [Decisions(*(torch.stack(field) for field in record)) for record in records]
         return Rollout(start, steps, torch.stack(joint_actions), decisions)
 
@@ -141,3 +186,20 @@ class Imagination:
         for network, view, inputs in zip(networks, self.views, seen, strict=True):
             seen_BGO = view(state)
             inputs.append(network.inputs(seen_BGO, inputs[-1] if inputs else seen_BGO, view.mask(state)))
+
+
+def imagine_on(
+    device: torch.device,
+    model: SimulationModel,
+    networks: Sequence[PolicyNetwork],
+    start: State,
+    horizon: int,
+    generator: torch.Generator,
+    **options: Any,
+) -> Rollout:
+    """Plays copies of a model and its policies on a device. What it takes, and what it returns, is on the CPU."""
+    if device.type != "cpu":
+        model, networks = copy.deepcopy(model), [copy.deepcopy(network).to(device) for network in networks]
+        generator = generator_on(device).manual_seed(int(torch.randint(2**62, (), generator=generator)))
+    rollout = Imagination(model).to(device).play(networks, start.to(device), horizon, generator, **options)
+    return rollout if device.type == "meta" else rollout.to("cpu")

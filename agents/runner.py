@@ -38,11 +38,12 @@ class RunnerJob:
     gated: bool = False  # whether to heed the world's fidelity gate
     caution: UncertaintyPenalty | None = None
     exploration: Exploration = Exploration()
+    cuda_graphs: bool = False
 
 
 @dataclass(frozen=True)
 class Sample:
-    columns: dict[str, dict[str, np.ndarray]]  # by module, then by RLlib's column name
+    columns: dict[str, dict[str, Any]]  # by module, then by RLlib's column name: arrays, or tensors on the device
     joint_steps: int
     returns: dict[str, float]  # over the horizon, by module
     device: str
@@ -56,13 +57,15 @@ class TensorEnvRunner(EnvRunner):
         self.job: RunnerJob = config.env_config["job"]
         samples = bool(self.worker_index) or not self.num_workers  # the local runner idles beside remote ones
         self.device = torch.device("cuda" if samples and config.num_gpus_per_env_runner else "cpu")
+        # A learner in the same process takes the batches where they are. Any other gets them through Ray.
+        self.keeps_tensors = self.device.type != "cpu" and not (config.num_env_runners or config.num_learners)
         world = LearnedWorld.from_checkpoint(self.job.world, self.device)
         self.starts, reset_B = world.starts, world.starts.step_B == 0
         gate = world.gate if self.job.gated else None
         self.unsure = float(gate.unsure) if gate else None
         open_B = gate.open_B.to(self.device) if gate else torch.ones_like(reset_B)
         self.curriculum = Curriculum(reset_B, open_B, self.job.reset_share, self.job.curriculum)
-        self.imagination = Imagination(world.model)
+        self.imagination = Imagination(world.model, cuda_graphs=self.job.cuda_graphs)
         self.bonus = NoveltyBonus(world, self.job.exploration.novelty) if self.job.exploration.novelty else None
         self.module = config.rl_module_spec.build()
         self.module.foreach_module(lambda name, module: module.to(self.device))
@@ -138,7 +141,7 @@ class TensorEnvRunner(EnvRunner):
 
     def _columns(
         self, network: PolicyNetwork, decisions: Decisions, rewards_TB: Tensor, status_TB: Tensor
-    ) -> tuple[dict[str, np.ndarray], Tensor]:
+    ) -> tuple[dict[str, Any], Tensor]:
         """The steps on which the chosen agents acted, shuffled, and each one's gain. Here B counts those agents."""
         values_TB = network.value(network.features(decisions.inputs_TBGO))
         scaled_TB = rewards_TB / self.job.return_scale
@@ -165,7 +168,10 @@ class TensorEnvRunner(EnvRunner):
             Columns.VALUE_TARGETS: advantage + taken(values_TB),
         }
         gains_B = (advantages_TB.relu() * acted_TB).sum(0) / acted_TB.sum(0).clamp(min=1) / spread
-        return {name: tensor.cpu().numpy() for name, tensor in batch.items()}, gains_B
+        return {name: self.for_learner(tensor) for name, tensor in batch.items()}, gains_B
+
+    def for_learner(self, column: Tensor) -> Tensor | np.ndarray:
+        return column if self.keeps_tensors else column.cpu().numpy()
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {COMPONENT_RL_MODULE: self.module.get_state()}

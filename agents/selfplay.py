@@ -11,6 +11,7 @@ from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
+from torch import Tensor
 
 from agents import value_gradients
 from agents.algorithm import ImaginedAlgorithm, ResumableLearner, build, place
@@ -46,6 +47,13 @@ class SoapLearner(ResumableLearner, PPOTorchLearner):
             module_id=module_id, optimizer=optimizer, params=parameters, lr_or_lr_schedule=config.lr
         )
 
+    def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
+        """RLlib's own does the same, but waits for the device to check each gradient."""
+        for key, gradient in gradients_dict.items():
+            self._params[key].grad = None if gradient is None else gradient.nan_to_num_()
+        for name in self.module.keys():  # noqa: SIM118
+            self.get_optimizer(name).step()
+
     def restore_progress(self, progress: bytes, imagined_steps: int) -> None:
         super().restore_progress(progress, imagined_steps)
         for name in self.module.keys():  # noqa: SIM118
@@ -70,6 +78,8 @@ class ImaginedPPO(ImaginedAlgorithm, PPO):
         batches = {
             name: SampleBatch(
                 {key: np.concatenate([sample.columns[name][key] for sample in self.samples]) for key in columns}
+                if len(samples) > 1
+                else dict(columns)
             )
             for name, columns in self.samples[0].columns.items()
         }
@@ -119,6 +129,7 @@ def configure(
         gated=gated,
         caution=caution,
         exploration=exploration,
+        cuda_graphs=settings.cuda_graphs,
     )
     specs, entropy = module_specs(team), settings.entropy_bonus(any(role.listings for role in team.spec.roles))
     return place(PPOConfig(ImaginedPPO), job, specs, TensorEnvRunner, SoapLearner, settings, seed).training(

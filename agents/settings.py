@@ -50,6 +50,7 @@ class AgentsConfig:
     learners: int = setting(0, "Remote RLlib learners. With 0, learning is in-process.", 0, 1024)
     gpus_per_runner: float = setting(0.0, "Share of a GPU for each runner.", 0, 1)
     gpus_per_learner: float = setting(0.0, "Share of a GPU for each learner.", 0, 1)
+    cuda_graphs: bool = setting(False, "PPO: whether a runner's GPU replays each imagined step as a CUDA graph.")
     learner: str = setting(
         "auto", "auto takes value gradients where the world allows them, and otherwise PPO.", choices=("auto", PPO)
     )

@@ -26,6 +26,7 @@ from agents.team import Team
 from agents.unroll import ChoiceUnroller, Objective, Unroller
 from world_model.checkpoint import Checkpoint, LearnedWorld
 from world_model.dense import DenseModel
+from world_model.devices import generator_on
 from world_model.errors import NotFinite
 from world_model.optimizer import Soap
 from world_model.resuming import thaw
@@ -64,7 +65,7 @@ class TeamModule(TorchRLModule):
         unroller = ChoiceUnroller if world.model.spec.roles[0].actions.choices else Unroller
         self.unroll, self.job = unroller(world.model, settings.noise, objective), job
         self.starts: State = world.starts
-        self.generator = torch.Generator(device)
+        self.generator = generator_on(device)
         self.critic.follow_states(self.starts.values_BNF)
 
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Tensor]:

@@ -48,8 +48,6 @@ PRESETS: dict[str, dict[str, Any]] = {
             "seats": 16_384,
             "minibatch_size": 16_384,
             "learning_rate": 3e-3,
-            "runners": 1,
-            "learners": 1,
             "gpus_per_runner": 0.5,
             "gpus_per_learner": 0.5,
         },
@@ -58,3 +56,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "test": {"episodes": 200},
     },
 }
+
+# A cluster's GPUs may all be on other machines, so there the runner and the learner can't stay in the run's process.
+ON_A_CLUSTER: dict[str, dict[str, Any]] = {"gpu": {"agents": {"runners": 1, "learners": 1}}}

@@ -13,6 +13,7 @@ from prowl.worlds.reference import Frame, first_states
 from world_model.model import SimulationModel
 from world_model.spec import AgentId
 from world_model.state import ABSENT, ALIVE, TERMINATED, State
+from world_model.steps import CompiledServer
 
 HORIZON, COMMIT = 6, 3
 
@@ -23,8 +24,16 @@ class SteeringPlayer:
     It looks again after `COMMIT` steps. Where agents join or actions are masked, a plan may be void sooner.
     """
 
-    def __init__(self, model: SimulationModel, team: Team, futures: int, promise: Callable[[Rollout], Tensor]) -> None:
-        self._imagination, self._team, self._futures, self._promise = Imagination(model), team, futures, promise
+    def __init__(
+        self,
+        model: SimulationModel,
+        team: Team,
+        futures: int,
+        promise: Callable[[Rollout], Tensor],
+        compiled: CompiledServer | None = None,
+    ) -> None:
+        self._imagination = Imagination(model, compiled)
+        self._team, self._futures, self._promise = team, futures, promise
         self._commit = 1 if any(role.mask for role in model.spec.roles) else COMMIT
         self.begin(0)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 import torch
 from torch import Tensor
 
-from agents.imagination import Imagination
+from agents.imagination import imagine_on
 from agents.team import Team
 from infra.registry.tables import Cycle
 from prowl.execution.context import HasData, HasReference
@@ -18,14 +18,18 @@ from prowl.mining.screens import STEERING, Evidence, all_screens, uncertainty
 from prowl.mining.steering import SteeringPlayer
 from prowl.worlds.players import TeamPlayer
 from prowl.worlds.recording import Game
+from world_model.devices import imagining_device
 from world_model.episode import Episode
 from world_model.model import SimulationModel
+from world_model.steps import CompiledServer
+from world_model.timeline import Timeline
 
 RANDOM, ADVERSARY = "random", "adversary"
 _MAX_ROUND = 48  # replays chosen at a time
 _RECENT_EPISODES, _RECENT_CYCLES = 200, 3
 _LATEST = 10  # episodes that tell how long the next ones will be
 _LOOKAHEAD_SEATS = 4  # a world with more participants than this gets fewer futures, for the same cost
+_WORTH_COMPILING = 1000  # real steps of mining in a cycle
 
 
 def suspects(
@@ -75,9 +79,16 @@ def recent_play(runtime: HasData, cycle: int) -> list[Episode]:
     return (found or runtime.episodes.captures())[-_RECENT_EPISODES:]
 
 
-def _steered(model: SimulationModel, team: Team, futures: int, screen: Callable[[Evidence], Tensor]) -> SteeringPlayer:
+def _steered(
+    runtime: HasReference, cycle: Cycle, model: SimulationModel, team: Team, screen: Callable[[Evidence], Tensor]
+) -> SteeringPlayer:
+    """Steering imagines two small steps for each real one, so in all but a short cycle it pays to compile them."""
+    futures, compiled = runtime.config.mining.lookahead, None
     futures = min(futures, max(2, futures * _LOOKAHEAD_SEATS // len(model.spec.participants)))
-    return SteeringPlayer(model, team, futures, lambda rollout: screen(Evidence(model.spec, rollout, ())))
+    if cycle.plan["steps"]["mining"] >= _WORTH_COMPILING:
+        example = Timeline(model.spec, recent_episodes(runtime, cycle)[-1:])
+        compiled = CompiledServer(model, example.states(torch.zeros(futures, dtype=torch.long)))
+    return SteeringPlayer(model, team, futures, lambda rollout: screen(Evidence(model.spec, rollout, ())), compiled)
 
 
 def _picked(
@@ -96,12 +107,12 @@ def _picked(
     if runtime.config.dense:  # its limit is far above the length of episodes that end early
         length = min(length, statistics.fmean(map(len, recent[-_LATEST:])))
     picks = min(_MAX_ROUND, math.ceil(allowance / length))
-    imagination, agents = Imagination(model), TeamPlayer(team, explore=True)
+    device, agents = imagining_device(runtime.config.finetune.gpu), TeamPlayer(team, explore=True)
     generator = torch.Generator().manual_seed(runtime.seed(cycle.id, f"screen for {series}"))
     seeds = (runtime.seed(cycle.id, series, index) for index in itertools.count())
     turns = itertools.cycle(screens)
     steered = {
-        name: _steered(model, team, settings.lookahead, steering)
+        name: _steered(runtime, cycle, model, team, steering)
         for name, screen in screens.items()
         for steering in STEERING
         if screen is steering and settings.lookahead and not offers_snapshots(runtime)
@@ -109,7 +120,8 @@ def _picked(
     while True:
         found = origin.candidates(picks, seeds, generator)
         start_of = torch.arange(len(found.starts)).repeat_interleave(found.tries)
-        rollout = imagination.play(team.networks, found.starts[start_of], found.horizon, generator, uncertainty=True)
+        starts = found.starts[start_of]
+        rollout = imagine_on(device, model, team.networks, starts, found.horizon, generator, uncertainty=True)
         evidence = Evidence(model.spec, rollout, recent)
         scores = {name: score for name, screen in screens.items() if (score := screen(evidence)) is not None}
         if not random_share:  # a screen that can't tell these episodes apart would pick at random

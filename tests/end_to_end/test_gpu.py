@@ -5,6 +5,7 @@ import torch
 from harness import prowl, prowl_json, runtime
 
 from prowl.bench import costs
+from prowl.config.layers import Choices
 
 SHORT = ["cycles=1", "budget.per_cycle=3000", "finetune.base_steps=300", "finetune.steps=100", "test.episodes=2"]
 SHORT += ["agents.base_steps=800000", "agents.steps=800000", "adversary.steps=400000", "store.url=folder"]
@@ -26,6 +27,11 @@ def test_a_cycle_has_its_world_its_policies_and_deepspeed_on_the_gpu(tmp_path):
 def test_without_a_gpu_the_preset_is_refused_by_name(tmp_path):
     said = prowl(tmp_path / "new", "run", "--preset", "gpu", code=2, CUDA_VISIBLE_DEVICES="").stderr
     assert "finetune.gpu asks for 1 GPUs, and this machine has 0" in said
+
+
+def test_the_presets_runner_and_learner_share_a_process_except_on_a_cluster():
+    alone, spread = (Choices("gpu", settings).resolve().agents for settings in ({}, {"ray": {"address": "auto"}}))
+    assert (alone.runners, alone.learners, spread.runners, spread.learners) == (0, 0, 1, 1)
 
 
 def test_a_step_costs_more_with_a_wider_model(tmp_path):

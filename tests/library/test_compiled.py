@@ -1,0 +1,143 @@
+"""The compiled step, and the cache of its graphs."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.vector.utils import batch_space
+from harness import SMALL, reference
+from untrained import DENSE, random_world, recorded, shake
+
+from agents.imagination import Imagination
+from agents.team import Team, TeamSettings
+from prowl.mining.steering import SteeringPlayer
+from prowl.worlds.recording import record
+from world_model import compiled
+from world_model.batch import WorldBatch
+from world_model.compiled import CompiledModule
+from world_model.env import LearnedEnv
+from world_model.errors import NotFinite
+from world_model.server import WorldServer
+from world_model.steps import CompiledServer, pays_to_compile
+from world_model.tensor_spaces import map_leaves
+from world_model.timeline import Timeline
+
+OTHERS = ["mpe2.simple_tag_v4", "toy_worlds:Zoo", "toy_worlds:Masked", "toy_worlds:Shifts", "untrained:Rover"]
+RARER = [pytest.param(name, SMALL, marks=pytest.mark.slow) for name in OTHERS]
+
+
+@pytest.fixture(autouse=True)
+def nothing_falls_back_on_torch(caplog):
+    yield
+    assert not [record.message for record in caplog.get_records("call") if "can't be compiled" in record.message]
+
+
+def leaves(value):
+    found = []
+    map_leaves(lambda leaf: found.append(np.ravel(np.asarray(leaf, float))), value)
+    return np.concatenate(found)
+
+
+def test_the_stream_of_random_numbers_is_used_as_the_usual_sampler_uses_it():
+    world, generator = random_world("arena"), torch.Generator()
+    server, start, actions = WorldServer(world.model), world.starts[:3], torch.zeros(3, 20, 1)
+    usual, following = server.step(start, actions, generator.manual_seed(1)), torch.rand((), generator=generator)
+    stream = torch.rand(3 * server.most_draws + 1, generator=generator.manual_seed(1))
+    step, _, used = server.step_with_stream(start, actions, None, stream)
+    assert torch.equal(step.state.values_BNF, usual.state.values_BNF) and stream[used] == following
+    assert not torch.equal(step.state.values_BNF, server.step(start, actions).state.values_BNF)
+
+
+@pytest.mark.parametrize(("name", "size"), [("arena", SMALL), ("toy_worlds:Dice", DENSE), *RARER])
+def test_a_seed_gives_the_same_episode_compiled_or_not_in_every_version(name, size, monkeypatch):
+    world = random_world(name, size)
+    world.model.random_C.fill_(1)
+    LearnedEnv(world, compiled=True)
+    monkeypatch.setattr(compiled, "export", None)  # The next version has other weights, and needs no export.
+    shake(world.model, 0.02)
+    world.model.change_scale *= 0.9
+    fast, plain = LearnedEnv(world, compiled=True), LearnedEnv(world)
+    for seed in range(2):
+        np.testing.assert_array_equal(leaves(fast.reset(seed)), leaves(plain.reset(seed)))
+        while plain.agents and plain.shared_state.step_B < 5:
+            actions = {agent: plain.action_space(agent).sample() for agent in plain.agents}
+            np.testing.assert_allclose(leaves(fast.step(actions)), leaves(plain.step(actions)), rtol=1e-3, atol=1e-4)
+            assert fast.agents == plain.agents
+    world.model.reward_scale.fill_(torch.nan)
+    (broken := LearnedEnv(world, compiled=True)).reset(seed=0)
+    with pytest.raises(NotFinite):
+        broken.step({agent: broken.action_space(agent).sample() for agent in broken.agents})
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("toy_worlds:Shifts", SMALL), pytest.param("arena", SMALL, marks=pytest.mark.slow), *RARER[:3], RARER[-1]],
+)
+def test_a_compiled_batch_agrees_with_torch_across_its_calls_and_its_resets(name, size):
+    world = random_world(name, replace(size, neighbours=64))  # ONNX Runtime breaks ties for the nearest in its own way.
+    fast, plain = (WorldBatch(world, 11, uncertainty=True, compiled=flag) for flag in (True, False))
+    assert fast._step.rows == 8
+    for batch in (fast, plain):
+        batch.max_cycles = 3
+        batch.reset(seed=0)
+    for _ in range(6):
+        actions = {agent: batch_space(space, 11).sample() for agent, space in plain.action_spaces.items()}
+        np.testing.assert_allclose(leaves(fast.step(actions)), leaves(plain.step(actions)), rtol=1e-3, atol=1e-4)
+
+
+def test_a_large_batch_is_compiled_only_for_a_dense_model():
+    entities, dense = random_world("toy_worlds:Shifts").model, random_world("toy_worlds:Dice", DENSE).model
+    assert pays_to_compile(entities, 256) and not pays_to_compile(entities, 4096) and pays_to_compile(dense, 4096)
+
+
+def test_steering_imagines_the_same_futures_compiled_and_on_a_worker():
+    world = random_world("toy_worlds:Dice", DENSE)
+    starts, networks = world.starts[:4], Team(world.model.spec, TeamSettings(8, 1.0)).networks
+    server = CompiledServer(world.model, starts)
+    fast, sent, plain = (
+        Imagination(world.model, own() if own else None).play(networks, starts, 3, torch.Generator(), uncertainty=True)
+        for own in (lambda: server, lambda: pickle.loads(pickle.dumps(server)), None)
+    )
+    for rollout in (fast, sent):
+        torch.testing.assert_close(rollout.rewards_TBP, plain.rewards_TBP)
+        torch.testing.assert_close(rollout.steps[-1].learnable_BN, plain.steps[-1].learnable_BN)
+
+
+def test_a_steered_player_takes_the_same_real_actions_compiled_or_not():
+    model, timeline = random_world("toy_worlds:Dice", DENSE).model, Timeline(*recorded("toy_worlds:Dice", 2))
+    team, server = (
+        Team(model.spec, TeamSettings(8, 1.0)),
+        CompiledServer(model, timeline.states(timeline.firsts[[0] * 4])),
+    )
+    players = (
+        SteeringPlayer(model, team, 4, lambda rollout: rollout.rewards_TBP.sum((0, 2)), own) for own in (server, None)
+    )
+    with reference("toy_worlds:Dice") as opened:
+        fast, plain = (record(opened, player, 0, 9, lambda: None).actions for player in players)
+    assert fast.tolist() == plain.tolist() and np.ptp(fast)
+
+
+def test_the_cache_holds_no_weights_and_may_be_damaged_or_unwritable(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    layer, rows = torch.nn.Linear(40, 40).requires_grad_(False), torch.ones(2, 40)
+    CompiledModule(layer, [rows], ())
+    (file,) = compiled.cache_folder().iterdir()
+    assert layer.bias.numpy().tobytes() not in file.read_bytes()
+    file.write_bytes(file.read_bytes()[:-9])
+    torch.testing.assert_close(CompiledModule(layer, [rows], ())(rows)[0], layer(rows))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(file))
+    torch.testing.assert_close(CompiledModule(layer, [rows], ())(rows)[0], layer(rows))
+    assert "can't be kept" in caplog.text
+
+
+def test_a_module_that_cannot_be_compiled_runs_in_torch(caplog):
+    class Branching(torch.nn.Module):
+        def forward(self, rows):
+            return [rows + 1 if rows.sum() > 0 else rows]
+
+    module = CompiledModule(Branching(), [torch.ones(2)], ())
+    assert module(torch.ones(2))[0].tolist() == [2, 2] and module(-torch.ones(2))[0].tolist() == [-1, -1]
+    assert "can't be compiled" in caplog.text
+    caplog.clear()
