@@ -24,10 +24,15 @@ def effort(episode, spec):
 
 def rarely_crashes(episodes, spec):
     """A rule for agents sees the candidate's real episodes. This one allows `info["crashed"]` in at most 5% of them."""
-    return np.mean([episode.infos.get("crashed", 0) > 0 for episode in episodes]) <= 0.05
+    return np.mean([np.any(episode.step_infos.get("crashed", 0) > 0) for episode in episodes]) <= 0.05
 
 
 def no_worse_at_its_worst(contest):
     """A rule for world models sees the candidate and the champion. This one compares their worst 5% of predictions."""
     candidate, champion = contest.overall
     return np.quantile(candidate, 0.95) <= np.quantile(champion, 0.95) if len(candidate) else None
+
+
+def thrifty(observation, action, reward, info):
+    """A function for `world.reward` gives one agent's reward for one step. This one charges for effort and crashes."""
+    return reward - 0.5 * np.square(action).sum() - 10 * info.get("crashed", 0)

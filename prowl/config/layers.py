@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from prowl.config import dense
-from prowl.config.presets import DEFAULT, PRESETS
+from prowl.config.presets import DEFAULT, ON_A_CLUSTER, PRESETS
 from prowl.config.reading import FIELDS, Settings
 from prowl.config.schema import Config
 from prowl.errors import ConfigError
@@ -19,7 +19,7 @@ from world_model.settings import DENSE
 if TYPE_CHECKING:
     from world_model.spec import WorldSpec
 
-_RUNNING = ("world.workers", "world.timeout_s", "world.probe_steps", "world.failure_share")
+_RUNNING = ("world.workers", "world.timeout_s", "world.probe_steps", "world.failure_share", "world.infos")
 # Stored data and weights depend on these, so a workspace keeps the values that it began with.
 FIXED = tuple(
     key
@@ -78,7 +78,8 @@ class Choices:
 
     def _merged(self) -> Any:
         schema, settings = OmegaConf.structured(Config), self.settings or {}
-        ordinary: Any = OmegaConf.merge(schema, PRESETS[self.preset], settings)
+        placed = ON_A_CLUSTER.get(self.preset, {}) if settings.get("ray", {}).get("address") else {}
+        ordinary: Any = OmegaConf.merge(schema, PRESETS[self.preset], placed, settings)
         if ordinary.model.architecture != DENSE:
             return ordinary
         renderer = {"renderer": PRESETS[self.preset].get("renderer", {})}
@@ -191,5 +192,9 @@ def _check(config: Config) -> None:
             raise ConfigError(f"{key} needs a name of at most 40 letters, digits and underscores.")
         if not isinstance(target, str) or not re.fullmatch(r"\w[\w.]*:\w[\w.]*", target):
             raise ConfigError(f"{key} must be module:callable, not {target!r}.")
+    if taken := {"action_mask", "alive", "uncertainty"}.intersection(config.world.info_names):
+        raise ConfigError(f"world.infos can't name {taken.pop()!r}, which the learned world's infos already have.")
+    if config.world.reward and (config.offline or not re.fullmatch(r"\w[\w.]*:\w[\w.]*", config.world.reward)):
+        raise ConfigError("world.reward must be module:callable, and it needs a simulator.")
     if empty := [team for team, members in config.world.teams.items() if not members]:
         raise ConfigError(f"world.teams.{empty[0]} has no members.")

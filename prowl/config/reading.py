@@ -104,6 +104,8 @@ def _typed(key: str, value: Any) -> Any:
     wanted, adapter = _TYPES[kind]
     if optional and _is_null(value):
         return None
+    if key == "world.infos" and isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return ",".join(value) or None
     if not isinstance(value, str):
         raise ConfigError(f"{key} must be {wanted}, not a list or a group.")
     text = value.strip()

@@ -34,6 +34,14 @@ class WorldConfig:
     failure_share: float = setting(
         0.05, "Share of real steps in which the reference may fail. With 0 its first failure stops the run.", 0, 1
     )
+    infos: str | None = setting(None, "The numbers and flags of `info` that the learned world predicts: crashed,speed.")
+    reward: str | None = setting(
+        None, "A module:callable of (observation, action, reward, info) that replaces the reward. A fork can change it."
+    )
+
+    @property
+    def info_names(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(str.strip, (self.infos or "").split(",")))))
 
 
 @dataclass
@@ -65,6 +73,9 @@ class BudgetConfig:
         4000, "Real steps that each cycle adds to the budget, while real_steps is unset.", 1, 10**12
     )
     captures_share: float = setting(1 / 3, "Share of the first budget that goes to captures.", 0.001, 0.8)
+    paused: bool = setting(
+        False, "Whether cycles take no real step. They train on stored episodes, and judge the agents in imagination."
+    )
 
 
 @dataclass

@@ -11,7 +11,7 @@ from prowl.mining.failures import Failure
 from prowl.mining.forks import changes
 from prowl.mining.real_rollouts import play_suspects
 from prowl.mining.suspects import recent_episodes
-from prowl.workspace import models
+from prowl.workspace import cycles, forks, models
 from prowl.workspace.staging import StagedWrites
 from world_model.episode import Episode
 from world_model.model import SimulationModel
@@ -32,6 +32,9 @@ def search(
 ) -> Found:
     """Replays people's reports, plays suspect episodes, and confirms the failures among them."""
     settings = runtime.config.mining
+    if cycles.is_paused(cycle):
+        known = forks.changes(runtime.workspace)
+        return Found([], [], settings.min_regret, {"changes": known} if known else {})
     team = runtime.team(models.numbered(runtime.workspace, models.AGENTS, cycle.plan["parents"][models.AGENTS]))
     reports = report_replay.replay(runtime, cycle, model, team)
     spent = sum(map(len, reports.played.values()))

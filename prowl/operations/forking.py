@@ -1,7 +1,9 @@
 """`prowl fork` makes a workspace whose base is another's models and episodes. It takes no real step."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from infra.registry.tables import Document
@@ -11,9 +13,11 @@ from prowl.config.schema import COMPILED, NO_REFERENCE, Config
 from prowl.errors import ConfigError, ProwlError
 from prowl.operations import inheriting
 from prowl.progress import Progress
-from prowl.workspace import Record, Workspace, budget, cycles, preparing
+from prowl.workspace import Record, Workspace, budget, cycles, inbox, preparing
 from prowl.workspace.results import BaseAgentsResult, CapturesResult
 from prowl.worlds.opening import open_world
+from prowl.worlds.rewards import load_reward, with_reward
+from world_model.episode import Episode
 from world_model.spaces import Space
 from world_model.spec import WorldSpec
 
@@ -40,6 +44,7 @@ def fork(
     if not config.offline and budget.total(config) < (least := config.cycles * budget.MIN_CYCLE):
         raise ConfigError(f"With cycles={config.cycles}, a fork needs at least budget.real_steps={least}.")
     program = None if config.offline else _try_world(source, config)
+    repay = _repaying(source, config)
 
     kept = choices.to_save()
     preparing.pass_on_password(config, kept.resolve())
@@ -55,7 +60,7 @@ def fork(
     with preparing.locked(target), ExitStack() as stack:
         made = Workspace(target, record, stack)
         made.create_registry()
-        inherited = inheriting.inherit(source, made, simulator, program, progress)
+        inherited = inheriting.inherit(source, made, simulator, program, progress, repay)
         if record.store == "s3":
             made.store.sign(made.home)
         record.write(target)
@@ -71,9 +76,20 @@ def _simulator_changes(before: Choices, after: Choices) -> list[str]:
         if key == "world.kwargs":
             names = (name for name in new[key] if name not in old[key] or old[key][name] != new[key][name])
             found += [f"{key}.{name}={new[key][name]} (was {old[key].get(name, 'unset')})" for name in names]
-        elif key.startswith("world."):
+        elif key.startswith("world.") and key != "world.reward":  # The inherited episodes are paid afresh.
             found.append(f"{key}={new[key]} (was {old[key]})")
     return found
+
+
+def _repaying(source: Workspace, config: Config) -> Callable[[Episode], Episode] | None:
+    """Returns what gives an inherited episode the fork's reward, unless both workspaces use the simulator's own."""
+    if not (config.world.reward or source.plain_config.world.reward):
+        return None
+    if inbox.imports(source):
+        raise ConfigError(f"{source.path} has imported episodes, which have no infos to work out world.reward from.")
+    function = load_reward(config.world.reward, preparing.code_folder(source.path, config))
+    spec = WorldSpec.from_json(CapturesResult.of(source, cycles.BASE).spec)
+    return partial(with_reward, spec, function=function)
 
 
 def _try_world(source: Workspace, config: Config) -> str | None:

@@ -1,7 +1,7 @@
 """This module fills a fork's store and registry from its source, as if its base stages had run."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -28,6 +28,7 @@ from prowl.workspace.forks import ForkRecord
 from prowl.workspace.models import AGENTS, RENDERER, WORLD_MODEL
 from prowl.workspace.results import BaseAgentsResult, BaseWorldModelResult, CapturesResult
 from prowl.workspace.staging import StagedWrites
+from world_model.episode import Episode, episodes_from_parquet, episodes_to_parquet
 
 _ACTOR = "prowl fork"
 # These metrics name versions, failures or pictures that the fork doesn't have.
@@ -35,7 +36,12 @@ _EMPTIED = ("league", "faults_left", "worst_frames")
 
 
 def inherit(
-    source: Workspace, fork: Workspace, simulator: list[str], program: str | None, progress: Progress | None
+    source: Workspace,
+    fork: Workspace,
+    simulator: list[str],
+    program: str | None,
+    progress: Progress | None,
+    repay: Callable[[Episode], Episode] | None = None,
 ) -> ForkRecord:
     """Copies the episodes, the imports, the compiled worlds, and the champion and latest version of each model."""
     chosen = {name: found for name in (WORLD_MODEL, AGENTS, RENDERER) if (found := _versions(source, name))}
@@ -64,12 +70,16 @@ def inherit(
         *(row for row in compiled if isinstance(row, Version)),
     ]
     draft, digests = StagedWrites(fork), list(dict.fromkeys(_objects(source, batches, imports, stored)))
+    of_episodes, copies = {batch.digest for batch in batches}, {}
     for done, digest in enumerate(digests):
         if progress:
             progress("Copying objects", done, len(digests))
-        draft.put(source.store.get(digest), f"inherited {labels.get(digest, 'object').removeprefix('inherited ')}")
+        data = source.store.get(digest)
+        if repay and digest in of_episodes:
+            data = episodes_to_parquet([repay(episode) for episode in episodes_from_parquet(data)])
+        copies[digest] = draft.put(data, f"inherited {labels.get(digest, 'object').removeprefix('inherited ')}")
     rows: list[Row] = [
-        *batches,
+        *(replace(batch, digest=copies[batch.digest]) for batch in batches),
         *(replace(row, cycle=None if row.cycle is None else cycles.BASE) for row in imports),
         *(replace(row) for row in compiled),
         *_base(source, record, program, chosen),

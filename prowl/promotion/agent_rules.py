@@ -19,7 +19,7 @@ from prowl.execution.collecting import collect
 from prowl.execution.context import CanCollect, HasData
 from prowl.promotion.offline_rules import imagined_matches
 from prowl.promotion.verdicts import Finding, not_worse, paired
-from prowl.workspace import budget, ledger
+from prowl.workspace import budget, cycles, ledger
 from prowl.worlds.failures import is_cut
 from prowl.worlds.players import Lineup, Player, RandomPlayer, TeamPlayer
 from prowl.worlds.policies import OwnPlayer, chosen_player
@@ -54,7 +54,7 @@ def against_champion(
     runtime: CanCollect, cycle: Cycle, team: Team, champion: Version, purpose: str = "evaluation"
 ) -> MatchResult:
     """Judges a candidate against the champion, and against the fixed opponent if there are several teams."""
-    if runtime.config.offline:
+    if runtime.config.offline or (purpose == "evaluation" and cycles.is_paused(cycle)):
         return _imagined(runtime, cycle, "beats_champion", team, runtime.team(champion))
     _, fixed = chosen_player(runtime.reference, runtime.config.policies.opponent)
     return paired_matches(

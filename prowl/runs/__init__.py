@@ -86,7 +86,7 @@ def train(
         choices = preparing.choose(run.workspace, preset, *layers)
         config = choices.resolve()
         if config.world.workers > 1 or config.ray.address:  # If workers can't be given a callable, say so at once.
-            needed = (config.world.name, config.world.adapter, *config.own_policies)
+            needed = (config.world.name, config.world.adapter, config.world.reward or "", *config.own_policies)
             in_memory.pickled(needed, shared_files=not config.ray.address)
         display = Display(progress)
         runtime, terminal = stack.enter_context(launch.shown_runtime(run.workspace, choices, display.showing))

@@ -15,7 +15,9 @@ from prowl.config.text_files import MAX_DEPTH
 from prowl.errors import ConfigError
 from prowl.imports import PACKAGES
 
-_TAKES_CALLABLES = re.compile(r"world\.(name|adapter)|policies\.(captures|opponent|baseline)|extensions\.\w+\.\w+")
+_TAKES_CALLABLES = re.compile(
+    r"world\.(name|adapter|reward)|policies\.(captures|opponent|baseline)|extensions\.\w+\.\w+"
+)
 
 
 def read_arguments(world: Any, settings: Any) -> tuple[list[Settings], dict[str, Callable[..., Any]]]:

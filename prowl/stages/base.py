@@ -34,6 +34,7 @@ from world_model import regret
 from world_model.calibration import calibrate, calibration_rows
 from world_model.checkpoint import new_model
 from world_model.episode import Episode
+from world_model.infos import require_recorded
 from world_model.model import SimulationModel
 from world_model.spec import WorldSpec
 from world_model.timeline import Timeline
@@ -87,10 +88,11 @@ def _play_captures(runtime: Runtime, cycle: Cycle) -> tuple[list[Episode], int]:
 def base_world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> BaseWorldModelResult:
     """Trains the first world model on the captures, and makes it the champion."""
     CapturesResult.of(runtime.workspace, cycle.id)
-    model, training = train_base(runtime, runtime.training_length.base_gradient_steps)
     episodes = runtime.episodes.captures()
+    require_recorded(episodes, runtime.config.world.info_names)
+    model, training = train_base(runtime, runtime.training_length.base_gradient_steps)
     world, gate = with_start_states(runtime, cycle.id, model, Timeline(model.spec, episodes), episodes)
-    world = replace(world, training_state=training.optimizer)
+    world, about_infos = common.with_infos(runtime, cycle, replace(world, training_state=training.optimizer), episodes)
 
     finding = world_rules.beats_no_change(world.model, runtime.episodes, runtime.workspace)
     metrics: Document = (
@@ -102,7 +104,7 @@ def base_world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> Bas
         }
     )
     lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=[])
-    version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
+    version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics | about_infos, lineage)
     common.promote_first_version(draft, WORLD_MODEL, finding)
     return BaseWorldModelResult(version=version, **metrics, world_model_findings=[asdict(finding)])
 

@@ -1,12 +1,12 @@
 """The base stages and the stages of a cycle share these steps."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import torch
 
-from agents.imagination import Imagination
+from agents.imagination import imagine_on
 from agents.team import Team
 from infra.registry import versions
 from infra.registry.database import Transaction
@@ -20,7 +20,10 @@ from prowl.workspace.staging import StagedWrites
 from prowl.worlds import extensions
 from prowl.worlds.failures import whole_if_any
 from world_model import regret
+from world_model.checkpoint import LearnedWorld
+from world_model.devices import CPU, imagining_device
 from world_model.episode import Episode
+from world_model.infos import fit_infos, info_errors
 from world_model.model import SimulationModel
 from world_model.timeline import Timeline
 from world_model.trainer import TrainingResult
@@ -68,12 +71,24 @@ def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingRe
     }
 
 
+def with_infos(
+    runtime: Runtime, cycle: Cycle, world: LearnedWorld, episodes: Sequence[Episode]
+) -> tuple[LearnedWorld, Document]:
+    """Returns the world with a model of the fields in `world.infos`, and that model's errors on validation episodes."""
+    if not (names := runtime.config.world.info_names):
+        return world, {}
+    infos = fit_infos(world.model.spec, episodes, names, runtime.seed(cycle.id, "infos"))
+    errors = info_errors(infos, world.model.spec, runtime.episodes.recent_validation())
+    return replace(world, infos=infos), {"info_errors": errors}
+
+
 def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: MatchResult) -> Document:
     """Measures each team's return in the reference, and in the learned world from the same starts."""
     imagined, fields = duel.imagined_return, sorted({name for episode in duel.own_play for name in episode.infos})
     if duel.own_play:
         seed = runtime.seed(cycle.id, "imagined return")
-        imagined = imagined_returns(runtime.world(world).model, team, duel.own_play, duel.limit, seed)
+        device = imagining_device(runtime.config.finetune.gpu)
+        imagined = imagined_returns(runtime.world(world).model, team, duel.own_play, duel.limit, seed, device)
     return {
         "episodes": len(duel.own_play),
         "episode_limit": duel.limit,
@@ -89,13 +104,13 @@ def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Ma
 
 
 def imagined_returns(
-    model: SimulationModel, team: Team, real: Sequence[Episode], limit: int, seed: int
+    model: SimulationModel, team: Team, real: Sequence[Episode], limit: int, seed: int, device: torch.device = CPU
 ) -> dict[str, float]:
     """Returns each team's return in the learned world, from the real episodes' starts and up to their time limit."""
     timeouts = [len(episode) for episode in whole_if_any(real) if episode.truncated[-1].any()]
     steps, timeline = max(timeouts, default=min(limit, model.spec.max_steps)), Timeline(model.spec, real)
     starts, generator = timeline.states(timeline.firsts), torch.Generator().manual_seed(seed)
-    rewards_TBP = Imagination(model).play(team.networks, starts, steps, generator, explore=team.mixed).rewards_TBP
+    rewards_TBP = imagine_on(device, model, team.networks, starts, steps, generator, explore=team.mixed).rewards_TBP
     return {name: float(rewards_TBP[..., slots].sum(0).mean()) for name, slots in model.spec.teams.items()}
 
 

@@ -26,6 +26,7 @@ from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.workspace.results import AgentsResult, EvaluationResult, FailureSetResult, PromotionResult, WorldModelResult
 from prowl.workspace.staging import StagedWrites
 from prowl.worlds import describing
+from world_model.infos import require_recorded
 from world_model.timeline import Timeline
 
 
@@ -68,6 +69,7 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> WorldMod
     old = runtime.world(models.numbered(workspace, WORLD_MODEL, parent))
     loaded = runtime.episodes.training_sample(runtime.seed(cycle.id, "episodes"), including=drawn)
     episodes = [episode for episode in loaded if episode.id not in dismissed]
+    require_recorded(episodes, runtime.config.world.info_names)
     timeline = Timeline(old.model.spec, episodes)
     new = runtime.episodes.training(cycle=cycle.id - 1, purpose="evaluation") + runtime.episodes.training(
         cycle=cycle.id
@@ -82,7 +84,7 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> WorldMod
     steps = runtime.training_length.gradient_steps
     model, training = finetuning.fit(runtime, cycle.id, start, timeline, chances, steps, old.training_state)
     world, gate = with_start_states(runtime, cycle.id, model, timeline, episodes, old)
-    world = replace(world, training_state=training.optimizer)
+    world, about_infos = common.with_infos(runtime, cycle, replace(world, training_state=training.optimizer), episodes)
 
     sets = sorted({entry.failure_set for entry in buffer.entries if entry.episode in drawn})
     buffer, regrets = pat_updates.rescore(runtime, cycle.id, buffer, model)
@@ -93,7 +95,7 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> WorldMod
     base = runtime.world(models.numbered(workspace, WORLD_MODEL, 1)).model
     metrics["base_error"] = common.validation_error(runtime, base, units=model)
     lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=sets if settings.sampling == "buffer" else [])
-    version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
+    version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics | about_infos, lineage)
     draft.on_commit(lambda tx: cases.record_scores(tx, version, regrets))
     return WorldModelResult(
         version=version,
@@ -130,8 +132,9 @@ def evaluation(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> Evaluatio
     result: Document = {"skipped": trained.skipped}
     if not trained.skipped:
         team = runtime.team(models.numbered(workspace, AGENTS, trained.version))
-        record: Document = {}
-        if whole_episodes.applies(runtime):
+        time_limit = whole_episodes.known_time_limit(runtime, cycle.id)
+        record: Document = {"time_limit": time_limit} if time_limit else {}
+        if whole_episodes.applies(runtime) and not cycles.is_paused(cycle):
             whole = whole_episodes.play(runtime, cycle, team, trained.version, champions[AGENTS])
             played, record = whole.match, {"returns": whole.returns, "time_limit": whole.time_limit}
             unseen = played.own_play

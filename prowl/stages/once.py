@@ -40,7 +40,8 @@ def stage(body: Callable[[Runtime, Cycle, StagedWrites], R | Callable[[], R]]) -
         started, draft = time.monotonic(), StagedWrites(workspace)
         try:
             cycle = cycles.claim(workspace, number)
-            if not runtime.probed and name not in _WITHOUT_BUDGET and not runtime.config.offline:
+            spends = name not in _WITHOUT_BUDGET and not runtime.config.offline and not cycles.is_paused(cycle)
+            if spends and not runtime.probed:
                 probe.require_unchanged(runtime, number)
                 runtime.probed = True
             result = body(runtime, cycle, draft)

@@ -63,7 +63,8 @@ def train_agents(
         player, stored = OwnPlayer(runtime.reference, config.policies.opponent), recent_play(runtime, cycle)
         copied = opponent_cloning.clone_opponent(player, team, stored, seed).to_checkpoint()
         opponents = [*((opponent, chance * (1 - share)) for opponent, chance in opponents), (copied, share)]
-    penalty = uncertainty_penalty(runtime, LearnedWorld.from_checkpoint(checkpoint).model) if config.offline else None
+    unchecked = config.offline or config.budget.paused  # No real episode will catch the agents exploiting the model.
+    penalty = uncertainty_penalty(runtime, LearnedWorld.from_checkpoint(checkpoint).model) if unchecked else None
     identity = (team.to_checkpoint().files["weights"], world.digest, members, config.agents, config.gate, steps, seed)
     keeper = runtime.training_states.checkpointer(
         cycle, "self-play", *identity, *filter(None, (penalty, config.policies.opponent))

@@ -69,6 +69,8 @@ def allowances(config: Config, cycle: int, spent: int, probed: int = 0) -> dict[
     if cycle == 0:
         captures, evaluation = int(whole * config.budget.captures_share), int(whole * _BASE_EVALUATION)
         return {"captures": captures, "evaluation": min(evaluation, captures // 4) if config.dense else evaluation}
+    if config.budget.paused:
+        return {"mining": 0, "evaluation": 0}
     left = whole - spent
     if left < MIN_CYCLE:
         raise BudgetSpent(

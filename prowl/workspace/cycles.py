@@ -44,6 +44,11 @@ def claim(workspace: Workspace, number: int) -> Cycle:
         return tx.add(Cycle(id=number, state=OPEN, plan=plan))
 
 
+def is_paused(cycle: Cycle) -> bool:
+    """Says whether a cycle was opened with `budget.paused`, so that it takes no real step."""
+    return cycle.plan["steps"] == {"mining": 0, "evaluation": 0}
+
+
 def result_of(workspace: Workspace, cycle: int, stage: str) -> Document | None:
     """Returns a stage's stored document, if it has finished. `prowl.workspace.results` gives it with types."""
     with workspace.registry.transaction() as tx:

@@ -56,7 +56,7 @@ def code_folder(path: Path, config: Config) -> Path:
     """Returns the folder of the user's modules: where they were last time if they still are, and otherwise here."""
     record = Record.read(path)
     own = (config.world.name, config.world.adapter, *config.own_policies, *config.extensions.targets.values())
-    modules = [re.split(r"[:.]", name)[0] for name in own]
+    modules = [re.split(r"[:.]", name)[0] for name in (*own, config.world.reward or "")]
     names = [*config.own_policies, *(name for module in modules if module for name in (module, f"{module}.py"))]
     if record and any((Path(record.code_folder) / name).exists() for name in names if not os.path.isabs(name)):
         return Path(record.code_folder)

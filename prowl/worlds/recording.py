@@ -1,6 +1,5 @@
 """This module plays one episode in the reference, and writes it down."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,12 +9,15 @@ import numpy as np
 from prowl.errors import ReferenceFault
 from prowl.worlds.failures import CUT, FailedEpisode, SimulatorFailure
 from prowl.worlds.players import Player
+from prowl.worlds.ranges import LARGEST
 from prowl.worlds.reference import Frame, Outcome, Reference
+from prowl.worlds.rewards import with_reward
 from world_model.episode import Episode
-from world_model.spec import AgentId, WorldSpec
+from world_model.spec import AgentId
 
 _CHECK_VIEWS_EVERY = 10
 _MAX_INFO_FIELDS = 32
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Recorder:
         self._actions: list[np.ndarray] = []
         self._outcomes: list[Outcome] = []
         self._totals: dict[str, float] = {}
+        self._step_infos: dict[str, dict[tuple[int, int], float]] = {}  # by field, then by step and slot
         player.begin(seed)
 
     @property
@@ -130,7 +133,7 @@ class Recorder:
         self._actions.append(joint)
         self._frames.append(outcome.frame)
         for infos in (*outcome.skipped_infos, outcome.frame.infos):
-            _add_infos(self._totals, spec, infos)
+            self._add_infos(infos)
         if len(self._outcomes) % _CHECK_VIEWS_EVERY == 1:
             reference.check_views(outcome.frame)
 
@@ -144,7 +147,7 @@ class Recorder:
             truncated[-1] |= alive[-1, :participants]
         else:
             alive[-1, :participants] = truncated[-1]
-        return Episode(
+        episode = Episode(
             values=np.stack([frame.values for frame in frames]),
             alive=alive,
             actions=np.stack(self._actions),
@@ -154,15 +157,30 @@ class Recorder:
             tiles=frames[-1].tiles,
             seed=self._seed,
             infos=self._totals,
+            step_infos={name: _table(cells, truncated.shape) for name, cells in self._step_infos.items()},
         )
+        return with_reward(self._reference.spec, episode, self._reference.reward)
 
+    def _add_infos(self, infos: Mapping[AgentId, Any]) -> None:
+        """Keeps each numeric or true-or-false field, and sums it over the agents of each team.
 
-def _add_infos(totals: dict[str, float], spec: WorldSpec, infos: Mapping[AgentId, Any]) -> None:
-    """Sums each numeric or true-or-false field over the agents of each team."""
-    for entity in spec.participants:
-        info = infos.get(entity.name)
-        for name, value in info.items() if isinstance(info, Mapping) else ():
-            if isinstance(value, int | float | np.integer | np.floating | np.bool_) and math.isfinite(value):
+        Of a repeated action's steps the last number is kept, and a flag is true if it was in any.
+        """
+        for slot, entity in enumerate(self._reference.spec.participants):
+            info, cell = infos.get(entity.name), (self.steps - 1, slot)
+            for name, value in info.items() if isinstance(info, Mapping) else ():
+                if not (isinstance(value, _NUMBERS) and abs(float(value)) <= LARGEST):
+                    continue
                 key = f"{name} ({entity.team})" if entity.team else str(name)
-                if key in totals or len(totals) < _MAX_INFO_FIELDS:
-                    totals[key] = totals.get(key, 0.0) + float(value)
+                if key in self._totals or len(self._totals) < _MAX_INFO_FIELDS:
+                    self._totals[key] = self._totals.get(key, 0.0) + float(value)
+                if str(name) in self._step_infos or len(self._step_infos) < _MAX_INFO_FIELDS:
+                    cells = self._step_infos.setdefault(str(name), {})
+                    was_true = isinstance(value, bool | np.bool_) and cells.get(cell)
+                    cells[cell] = 1.0 if was_true else float(value)
+
+
+def _table(cells: Mapping[tuple[int, int], float], shape: tuple[int, ...]) -> np.ndarray:
+    table = np.full(shape, np.nan, np.float32)
+    table[tuple(zip(*cells, strict=True))] = list(cells.values())
+    return table

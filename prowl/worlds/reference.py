@@ -24,6 +24,7 @@ from prowl.worlds.loading import as_built, build_adapter, build_env, described, 
 from prowl.worlds.masks import mask_method
 from prowl.worlds.reading import Frame as Frame
 from prowl.worlds.reading import StateReader, read_reward
+from prowl.worlds.rewards import load_reward
 from prowl.worlds.single_agent import reset_env, step_env
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import State
@@ -106,6 +107,7 @@ class Reference:
             innermost(env), "scripted_players", None
         )
         self.adapter = build_adapter(config.adapter, env, config.kwargs, folder)
+        self.reward = load_reward(config.reward, folder)
         self.first_seed, (observations, infos) = self._first_reset()
         self._masked = {
             name

@@ -11,7 +11,7 @@ from harness import REPOSITORY
 @pytest.fixture(autouse=True)
 def nothing_leaves_this_machine(monkeypatch, tmp_path):
     switches = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
-    folders = {name: str(tmp_path / "cache") for name in ("XDG_CACHE_HOME", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR")}
+    folders = {name: str(tmp_path / "cache") for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR")}
     for name, value in (switches | folders | {"ORT_DISABLE_TELEMETRY": "1"}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
@@ -27,7 +27,8 @@ def page(tmp_path_factory, ray_session):
     with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
         for code in re.findall(r"(?s)```python\n(.*?)```", text):
             exec(code, names)
-    commands = re.findall(r"(?s)```sh\n(.*?)```", text)
+    # test_infos.py does what the commands that train do, in a world that needs no extra.
+    commands = [block for block in re.findall(r"(?s)```sh\n(.*?)```", text) if "prowl run" not in block]
     return SimpleNamespace(folder=folder, printed=printed.getvalue(), commands=commands, names=names)
 
 

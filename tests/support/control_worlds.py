@@ -58,3 +58,24 @@ class Traffic(gymnasium.Env):
     def _deal(self):
         self.table = self.np_random.uniform(-2, 2, (5, 2)).astype(np.float32)
         return self.table
+
+
+class Road(gymnasium.Env):
+    """A car that is paid for its speed, and may crash above 0.8. Its info tells both."""
+
+    observation_space, action_space = box(0, 1, 1), box(-1, 1, 1)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.speed, self.time = self.np_random.uniform(0.2, 0.7), 0
+        return np.array([self.speed], np.float32), {}
+
+    def step(self, action):
+        self.speed, self.time = float(np.clip(self.speed + 0.2 * action[0], 0, 1)), self.time + 1
+        crashed = bool(self.speed > 0.8 and self.np_random.random() < 0.3)
+        info = {"crashed": crashed, "km/h": 100 * self.speed, "driver": "Ada"}
+        return np.array([self.speed], np.float32), self.speed, crashed, self.time >= 20, info
+
+
+def dawdle(observation, action, reward, info):
+    return reward - info["km/h"] / 50

@@ -56,8 +56,8 @@ def code_of(config: WorldConfig, folder: Path, *, shared_files: bool, policies: 
     """Finds the folders of the world's, the adapter's and the policies' code, and archives them unless files are
     shared.
     """
-    names = [name for name in (config.name, config.adapter) if name not in ("arena", "auto", "none")]
-    names = [name for name in names if not name.startswith(COMPILED)]
+    names = [name for name in (config.name, config.adapter, config.reward) if name]
+    names = [name for name in names if name not in ("arena", "auto", "none") and not name.startswith(COMPILED)]
     checkpoints = [policy for policy in policies if (folder / Path(policy).expanduser()).is_dir()]
     modules = [re.split(r"[:.]", name)[0] for name in (*names, *policies) if name not in checkpoints]
     beside = [folder.resolve() for checkpoint in checkpoints if not Path(checkpoint).expanduser().is_absolute()]
