@@ -24,12 +24,14 @@ PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 TUTORIAL = REPOSITORY / "docs/recordings.md"
 LIBRARY = REPOSITORY / "docs/library.md"  # tests/library/conftest.py runs its blocks in order.
+FIRST_RUN = (REPOSITORY / "examples/first_run.py").read_text()  # test_installation.py runs it from a wheel.
 
 
 def blocks(language):
     pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
     pages = [each for each in PAGES if each not in (TUTORIAL, LIBRARY)]
-    return [pytest.param(code, id=page.name) for page in pages for code in pattern.findall(page.read_text())]
+    found = ((page, code) for page in pages for code in pattern.findall(page.read_text()))
+    return [pytest.param(code, id=page.name) for page, code in found if code != FIRST_RUN]
 
 
 def test_the_way_from_a_csv_file_to_a_loaded_world(tmp_path):

@@ -1,5 +1,6 @@
 """Prowl installed outside the checkout. Its dependencies are borrowed from this environment."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -53,3 +54,13 @@ def test_a_wheel_and_a_git_url_work_beside_a_users_agents_module(tmp_path):
     done = subprocess.run(command, cwd=home, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Cycle 1 complete" in done.stderr
+
+    example = (REPOSITORY / "examples/first_run.py").read_text()
+    assert len(example.splitlines()) <= 8 and '"quick"' in example
+    code = example.replace('"quick"', '"smoke"') + "print(rewards.shape, prowl.__file__)"
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(
+        [tmp_path / "wheel/bin/python", "-c", code], cwd=home, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert f"(256,) {tmp_path / 'wheel'}" in done.stdout and "can't be compiled" not in done.stderr
