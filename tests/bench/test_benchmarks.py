@@ -83,6 +83,7 @@ def test_efficiency_and_speed_compare_both_sides(tmp_path):
     figures = prowl_json(tmp_path / "w", "bench", "speed", "--seconds", 0.1)["figures"]
     assert figures["speedup"] == pytest.approx(figures["imagined_steps_per_s"] / figures["real_steps_per_s"])
     assert sum(value for name, value in figures.items() if name.startswith("share_")) == pytest.approx(1)
+    assert figures["single_speedup"] == pytest.approx(figures["single_steps_per_s"] / figures["real_steps_per_s"])
 
 
 def test_overhead_tells_work_from_what_surrounds_it(tmp_path, monkeypatch):

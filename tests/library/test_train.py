@@ -1,6 +1,7 @@
 """`prowl.train`, and the extensions that its settings name."""
 
 import functools
+import io
 import pickle
 import re
 import sys
@@ -12,8 +13,10 @@ import numpy as np
 import pytest
 import toy_worlds
 from harness import SUPPORT
+from untrained import recorded
 
 import prowl
+from prowl.bench import transfer
 from prowl.config.layers import Choices
 from prowl.config.reading import read_values
 from prowl.config.schema import WorldConfig
@@ -26,8 +29,10 @@ from prowl.operations.status import status
 from prowl.promotion import own_rules
 from prowl.promotion.agent_rules import MatchResult
 from prowl.runs.arguments import read_arguments
+from prowl.runs.display import Display
 from prowl.stages import order
-from prowl.workspace import models, open_workspace
+from prowl.stages.runtime import open_runtime
+from prowl.workspace import ledger, models, open_workspace, preparing
 from prowl.workspace.episode_log import EpisodeLog
 from prowl.worlds import in_memory
 
@@ -116,6 +121,17 @@ def test_a_failing_callback_stops_the_run_and_keeps_its_stage(tmp_path):
         prowl.Run(tmp_path / "w").agents()
 
 
+def test_a_library_that_configures_logging_during_a_run_leaves_the_users_stream_open(tmp_path, monkeypatch):
+    from absl.logging import get_absl_handler
+
+    handler, own = get_absl_handler().python_handler, io.StringIO()
+    monkeypatch.setattr(sys, "stderr", own)
+    monkeypatch.setattr(handler, "stream", own)
+    with Display(progress=False).showing(tmp_path / "run.log"):
+        handler.close()  # `logging.config.dictConfig` does this to every handler.
+    assert not own.closed and handler.stream is own
+
+
 def test_a_lambda_is_needed_again_only_to_step_it(page):
     moon = page.names["moon"]
     assert moon.metrics().num_rows == 1 and moon.agents()
@@ -172,6 +188,18 @@ def test_a_worker_builds_a_lambda_that_it_is_sent(tmp_path):
     assert isinstance(worker._reference.env, toy_worlds.Echo)
     worker.close()
     sys.path[:] = before
+
+
+def test_ppo_trained_in_the_pages_learned_world_is_scored_in_the_real_one(trained):
+    with open_runtime(trained, preparing.choose(trained, None), print) as runtime:
+        spent = ledger.spent(runtime.workspace)
+        transfer.require_fit(runtime.spec)
+        figures = transfer.measure(runtime, steps=1, episodes=2, gamma=0.9)
+        assert figures["real_steps"] == spent == ledger.spent(runtime.workspace)
+    assert figures["imagined_steps"] == 2048 and figures["imagined_return"] < 0
+    assert -3300 < figures["mean_return"] != figures["random_mean_return"] < 0
+    with pytest.raises(prowl.ProwlError, match="one agent"):
+        transfer.require_fit(recorded("toy_worlds:Homing", 2)[0])
 
 
 def test_rllib_samples_whole_episodes_from_the_pages_vector_environment(page):

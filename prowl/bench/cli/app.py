@@ -1,5 +1,6 @@
 """This module registers every benchmark, and defines those that share a workspace."""
 
+import time
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ from prowl.bench.cli.common import PlotOption, emit_figures, or_example, scratch
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
 _SPREAD = ["world.name=mpe2.simple_spread_v4", "budget.real_steps=25000"]
+_HIGHWAY = ["world.name=highway-fast-v0", "budget.real_steps=5000"]
 _LARGE_TAG = [
     "world.name=mpe2.simple_tag_v4",
     "world.kwargs={num_adversaries: 16, num_good: 4}",
@@ -154,17 +156,39 @@ def efficiency(
 def speed(
     overrides: Overrides = None,
     preset: PresetOption = None,
-    seconds: Annotated[float, typer.Option(min=0.1, max=3600, help="How long each side is timed.")] = 10,
+    seconds: Annotated[float, typer.Option(min=0.1, max=3600, help="How long each side is timed.")] = 4,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
+    cpu_time: Annotated[
+        bool, typer.Option("--cpu-time", help="Count CPU time: for a busy machine, and a simulator that never waits.")
+    ] = False,
 ) -> None:
     """The learned world's speed, and where a cycle's time goes. With no workspace, it trains on a large tag."""
     path, overrides = or_example(workspace, "speed", overrides, _LARGE_TAG)
     with trained(path, preset, overrides) as runtime:
         from prowl.bench.speed import measure
 
-        figures = measure(runtime, seconds)
+        figures = measure(runtime, seconds, time.process_time if cpu_time else time.perf_counter)
     emit_figures("speed", figures, as_json)
+
+
+@app.command()
+def transfer(
+    overrides: Overrides = None,
+    preset: PresetOption = None,
+    steps: Annotated[int, typer.Option(min=1, help="Imagined steps that PPO trains for.")] = 200_000,
+    episodes: Annotated[int, typer.Option(min=2, help="Real test episodes.")] = 30,
+    gamma: Annotated[float, typer.Option(min=0, max=1, help="PPO's discount.")] = 0.9,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stable-Baselines3's PPO, trained in the learned world alone. With no workspace, it trains on highway."""
+    path, overrides = or_example(workspace, "transfer", overrides, _HIGHWAY)
+    from prowl.bench.transfer import measure, require_fit
+
+    with trained(path, preset, overrides, check=require_fit) as runtime:
+        figures = measure(runtime, steps, episodes, gamma)
+    emit_figures("transfer", figures, as_json)
 
 
 @app.command()
