@@ -40,7 +40,8 @@ class Dagster:
     def launchpad(self, **settings):
         """Returns the text that it opens with, and its errors for these settings."""
         config = json.dumps(json.dumps({"resources": {"settings": {"config": settings}}}))
-        errors = "... on RunConfigValidationInvalid {errors {message path stack {entries {__typename}}}}"
+        place = "stack {entries {... on EvaluationStackPathEntry {fieldName}}}"
+        errors = f"... on RunConfigValidationInvalid {{errors {{{place}}}}}"
         fields = f"... on RunConfigSchema {{rootDefaultYaml isRunConfigValid(runConfigData: {config}) {{{errors}}}}}"
         query = f"query($x: PipelineSelector!) {{runConfigSchemaOrError(selector: $x) {{{fields}}}}}"
         answer = self.ask(query, PLACE | {"pipelineName": "cycle"})
@@ -132,7 +133,8 @@ def test_ten_cycles_complete_through_a_double_launch_a_refusal_a_cancel_and_a_fa
 
         wait_for(lambda: completed() >= 10, 1800)
         text, (error,) = ui.launchpad(finetune={"steps": -5})
-        assert "timezone: Europe/Berlin" in text and error["path"][-2:] == ["finetune", "steps"]
+        assert "timezone: Europe/Berlin" in text
+        assert [entry["fieldName"] for entry in error["stack"]["entries"]][-2:] == ["finetune", "steps"]
         assert ui.schedule() == ["0 2 * * *", "Europe/Berlin"]
         assert sum(run["status"] == "FAILURE" and OUTAGE not in run["tags"] for run in ui.runs().values()) == 3
         assert (ui.points("base_agents"), ui.points("world_model")[:10]) == ([0], list(range(1, 11)))
