@@ -41,6 +41,8 @@ def stall(evaluations: Sequence[EvaluationResult], dense: bool) -> Document | No
             return None
         fell = then - now > max(2 * noise, _LARGE_GAP * _size(returns))
         evidence = f"their real return averaged {_number(now)}, against {_number(then)} at their earlier best"
+        if now > then:
+            evidence += ", which is too small a gain to tell from noise"
     elif any(result.verdicts[AGENTS] == "passed" for result in recent):
         return None
     else:

@@ -22,26 +22,37 @@ from prowl.worlds.reference import open_reference
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
-TUTORIAL = REPOSITORY / "docs/recordings.md"
+TUTORIAL = REPOSITORY / "docs/tutorial.md"
+RECORDINGS = REPOSITORY / "docs/recordings.md"
 LIBRARY = REPOSITORY / "docs/library.md"  # tests/library/conftest.py runs its blocks in order.
 FIRST_RUN = (REPOSITORY / "examples/first_run.py").read_text()  # test_installation.py runs it from a wheel.
 
 
 def blocks(language):
     pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
-    pages = [each for each in PAGES if each not in (TUTORIAL, LIBRARY)]
+    pages = [each for each in PAGES if each not in (TUTORIAL, RECORDINGS, LIBRARY)]
     found = ((page, code) for page in pages for code in pattern.findall(page.read_text()))
     return [pytest.param(code, id=page.name) for page, code in found if code != FIRST_RUN]
 
 
-def test_the_way_from_a_csv_file_to_a_loaded_world(tmp_path):
-    shutil.copy(REPOSITORY / "examples/couriers.csv", tmp_path)
+def follow(text, folder):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     env.pop("PROWL_WORKSPACE", None)
-    for language, code in re.findall(r"(?s)```(sh|python)\n(.*?)```", TUTORIAL.read_text()):
+    for language, code in re.findall(r"(?s)```(sh|python)\n(.*?)```", text):
         subprocess.run(
-            [*(("sh", "-e") if language == "sh" else (sys.executable,)), "-c", code], cwd=tmp_path, env=env, check=True
+            [*(("sh", "-e") if language == "sh" else (sys.executable,)), "-c", code], cwd=folder, env=env, check=True
         )
+
+
+@pytest.mark.slow
+def test_the_tutorial_ends_with_agents_that_swing_up(tmp_path, capfd):
+    follow(TUTORIAL.read_text().partition("## 2.")[2], tmp_path)
+    assert int(capfd.readouterr().out.split()[-1]) > -400
+
+
+def test_the_way_from_a_csv_file_to_a_loaded_world(tmp_path):
+    shutil.copy(REPOSITORY / "examples/couriers.csv", tmp_path)
+    follow(RECORDINGS.read_text(), tmp_path)
     assert "unconfirmed" in (tmp_path / "next.csv").read_text() and (tmp_path / "all.parquet.spec.yaml").exists()
 
 

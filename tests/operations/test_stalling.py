@@ -59,6 +59,11 @@ def test_a_stall_gets_its_cause_from_the_runs_own_numbers(evaluations, cause, ad
     assert "stopped improving" in found["finding"] and cause in found["cause"] and advice in found["advice"]
 
 
+def test_a_higher_return_that_still_counts_as_a_stall_is_explained():
+    found = stall(run([-344, -119, -233, -0.4, -10.5, -134]), dense=True)
+    assert "too small a gain to tell from noise" in found["finding"]
+
+
 def test_the_summary_of_a_run_that_never_finds_a_reward_says_so(tmp_path, ray_session):
     console = Console(width=200)
     with runtime(tmp_path, "world.name=faulty_worlds:Barren", "cycles=2", "budget.per_cycle=300") as opened:
