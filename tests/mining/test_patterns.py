@@ -1,5 +1,6 @@
 """Patterns and diagnoses, from models of a plain world that meet the same world with a planted fault."""
 
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -51,7 +52,8 @@ def about(value):
 
 @pytest.fixture(scope="module", params=[DENSE, "entities"])
 def field(request):
-    return model_of(FIELD, replace(SMALL, architecture=request.param))
+    """A narrower dense model has a true fault of its own: it underrates the strongest actions."""
+    return model_of(FIELD, replace(SMALL, architecture=request.param, width=64 if request.param == DENSE else 32))
 
 
 @pytest.fixture(scope="module")
@@ -62,8 +64,10 @@ def road():
 def test_a_band_of_wind_is_drift_in_the_right_range(field):
     episodes = unseen(FIELD, fault="wind")
     analysis, (pattern, *_) = explained(field, episodes)
-    assert ranges(pattern) == {"observation.place[1]": (about(0.3), about(0.7))}
-    assert pattern["text"].startswith("The model gets observation.place[0] too low by about 0.2")
+    # A model that sees the previous step also errs just after a gust, when the walker is up to 0.1 outside the band.
+    assert ranges(pattern) == {"observation.place[1]": (pytest.approx(0.27, abs=0.07), pytest.approx(0.73, abs=0.07))}
+    size = re.match(r"The model gets observation.place\[0\] too low by about ([\d.]+)", pattern["text"])[1]
+    assert 0.15 < float(size) <= 0.35
     assert pattern["fault"] == "drift" and analysis.events["missed ending"] == analysis.events["invented ending"] == 0
     table = table_of(field.spec, list(zip(episodes, episodes, strict=True))).to_pandas().dropna()
     in_export = table["real.observation.place[1]"].between(*ranges(pattern)["observation.place[1]"]).mean()
