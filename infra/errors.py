@@ -10,7 +10,14 @@ class NotFound(InfraError):
 
 
 class Refused(InfraError):
-    """The registry doesn't allow this promotion or rollback."""
+    """The registry doesn't allow this promotion or rollback.
+
+    An `overridable` promotion goes ahead if it is forced, with a reason. Each interface adds how to do that.
+    """
+
+    def __init__(self, *args: object, overridable: bool = False) -> None:
+        super().__init__(*args)
+        self.overridable = overridable
 
 
 class Busy(InfraError):

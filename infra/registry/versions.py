@@ -11,10 +11,6 @@ from infra.registry.tables import Alias, Document, Judgement, LogEntry, Pruned, 
 LATEST, CHAMPION = "latest", "champion"
 
 
-class NeedsOverride(Refused):
-    """A promotion that goes ahead only if it is forced, with a reason. Each interface adds how to do that."""
-
-
 def register(
     tx: Transaction, name: str, cycle: int, digest: str, manifest: str, metrics: Document, lineage: Document
 ) -> Version:
@@ -89,7 +85,7 @@ def promote(tx: Transaction, candidate: Version, actor: str, reason: str = "", *
     if champion == candidate.version:
         raise Refused(f"{candidate.ref} is already the champion.")
     if force and not reason.strip():
-        raise NeedsOverride("Overriding the promotion rules needs a reason.")
+        raise Refused("Overriding the promotion rules needs a reason.", overridable=True)
     judgement = tx.one(Judgement, name=name, version=candidate.version, against=champion or 0)
     objection = None
     if candidate.version in withdrawn(tx, name):
@@ -99,7 +95,7 @@ def promote(tx: Transaction, candidate: Version, actor: str, reason: str = "", *
     elif judgement.verdict != "passed":
         objection = f"didn't pass the rules against v{champion} ({judgement.verdict}: {judgement.evidence['summary']})"
     if objection and not force:
-        raise NeedsOverride(f"{candidate.ref} {objection}.")
+        raise Refused(f"{candidate.ref} {objection}.", overridable=True)
     if candidate.version not in ancestry(tx, name, LATEST):
         _point(tx, name, LATEST, candidate.version)
     return _set_champion(tx, name, log, "force" if objection else "promote", candidate.version, actor, reason)

@@ -55,8 +55,10 @@ def promote(
         _require_champion(versions.aliased(tx, candidate.name, versions.CHAMPION), expected)
         try:
             entry = versions.promote(tx, candidate, _actor(via), reason, force=force)
-        except versions.NeedsOverride as refusal:
-            raise versions.NeedsOverride(f"{refusal} {_HOW_TO_OVERRIDE.get(via, _HOW_TO_OVERRIDE['CLI'])}") from None
+        except Refused as refusal:
+            if not refusal.overridable:
+                raise
+            raise Refused(f"{refusal} {_HOW_TO_OVERRIDE.get(via, _HOW_TO_OVERRIDE['CLI'])}") from None
         if candidate.name == models.WORLD_MODEL:
             statuses.follow_latest(tx)
         return models.log_document(entry)
