@@ -125,7 +125,7 @@ def test_played_worlds(name, tmp_path):
     for form in FORMS:
         schema, again = read(write_captures(tmp_path / f"out.{form}", Schema.of(world), episodes)[0])
         assert schema.world == world
-        assert_same(episodes, again)
+        assert_same(episodes, again, ignoring=("id", "validation", "step_infos"))  # A table has only their totals.
 
 
 @pytest.mark.parametrize("form", FORMS)
