@@ -52,18 +52,20 @@ def longest_evaluation(config: Config) -> int:
 def sparing_evaluation(workspace: Workspace, cycle: Cycle) -> int:
     """Returns the budget less the steps that are kept for the cycle's evaluation.
 
-    So the steps that an interruption loses come out of mining, and the cycle still gets its verdict.
+    So the steps that an interruption loses come out of mining, and the cycle still gets its verdict. Paired
+    evaluation can go without a probe's few steps. A whole episode that is cut short counts for nothing, so it can't.
     """
     probed = sum(entry.steps for entry in ledger.entries(workspace) if entry.purpose == ledger.PROBE)
     evaluation = cycle.plan["steps"]["evaluation"]
-    return total(workspace.config, cycle.id) - evaluation + min(probed, _PROBES_LEFT_OUT, evaluation // 2)
+    yielded = 0 if workspace.config.promotion.evidence == "history" else min(probed, _PROBES_LEFT_OUT, evaluation // 2)
+    return total(workspace.config, cycle.id) - evaluation + yielded
 
 
 def allowances(config: Config, cycle: int, spent: int, probed: int = 0) -> dict[str, int]:
     """Returns what a cycle may spend on each purpose. What earlier cycles left is shared among the rest.
 
     The first few steps of probes are left out, so that a resumed run plans as an unbroken one does. They still count
-    against the budget, so the last evaluation goes without them.
+    against the budget, so the last cycle goes without them.
     """
     whole = total(config, cycle)
     if cycle == 0:

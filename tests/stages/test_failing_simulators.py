@@ -91,6 +91,17 @@ def test_steps_that_an_interruption_loses_do_not_take_the_verdict_away(purpose, 
         assert ledger.spent(opened.workspace) <= 1500
 
 
+def test_a_resumed_runs_probe_leaves_the_last_whole_episode_its_steps(tmp_path):
+    settings = ["world.name=habit_worlds:Bead", "cycles=1", "budget.real_steps=1500", "promotion.evidence=history"]
+    with runtime(tmp_path, *settings) as opened:
+        base.captures(opened, 0)
+        lose(opened, ledger.PROBE, 15)
+        cycle, player = cycles.claim(opened.workspace, 1), RandomPlayer(opened.spec)
+        games = (Game(player, seed, 15, "random") for seed in range(999))
+        collect(opened, cycle, "mining", cycle.plan["steps"]["mining"], games)
+        assert 1500 - ledger.spent(opened.workspace) == cycle.plan["steps"]["evaluation"]
+
+
 def test_a_verdict_on_too_few_samples_says_so():
     judged = verdicts.judgement("agents", 2, 1, [verdicts.paired("beats_champion", [], 0.9, 3)])
     assert judged.evidence["summary"] == "beats_champion inconclusive on too few samples (0)"
