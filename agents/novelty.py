@@ -12,20 +12,22 @@ from world_model.encoding import columns_at
 from world_model.episode import Episode
 
 _TELLING_REWARDS, _TELLING_ENDINGS = 500, 10  # each time that so many are seen, the search fades by a factor of e
+_TELLING_SHARE = 0.01  # A small budget can't afford a long search, so this share of its real steps is telling too.
 _NEGLIGIBLE = 0.01
 _SEARCHING_ENTROPY = 0.3  # nats in each action, while nothing has been found
 _LANDMARKS = 256
 _NEAR = 0.05  # a mean squared distance, in deviations, within which states count as the same
 
 
-def exploration_after(episodes: Sequence[Episode], entropy: float, strength: float) -> Exploration:
+def exploration_after(episodes: Sequence[Episode], entropy: float, strength: float, budget: int) -> Exploration:
     """How to explore, given this real play. With dense rewards or frequent endings, the bonus is soon gone.
 
     While there is one, the entropy is held above its usual target, so that real play doesn't settle on one path.
     """
     rewards = np.concatenate([episode.rewards.mean(1) for episode in episodes])
     endings = sum(bool(episode.terminated.any()) for episode in episodes)
-    left = math.exp(-np.count_nonzero(rewards != np.median(rewards)) / _TELLING_REWARDS - endings / _TELLING_ENDINGS)
+    telling = np.count_nonzero(rewards != np.median(rewards))
+    left = math.exp(-telling / min(_TELLING_REWARDS, _TELLING_SHARE * budget) - endings / _TELLING_ENDINGS)
     if left < _NEGLIGIBLE or not strength:
         return Exploration(entropy)
     raised = entropy + left * max(0.0, _SEARCHING_ENTROPY - entropy)

@@ -19,7 +19,7 @@ from prowl.execution.placement import host_algorithm
 from prowl.mining.suspects import recent_play
 from prowl.training import opponent_cloning
 from prowl.training.penalty import uncertainty_penalty
-from prowl.workspace import models
+from prowl.workspace import budget, models
 from prowl.workspace.cycles import cycle_name
 from prowl.worlds.policies import OwnPlayer
 from world_model.checkpoint import LearnedWorld
@@ -114,4 +114,4 @@ def _for_dense_model(
         settings = replace(settings, seats=settings.seats * len(team.spec.participants))
     entropy = np.interp(cycle, [0, config.cycles], [settings.first_entropy, settings.last_entropy])
     played = runtime.episodes.training_sample(runtime.seed(cycle, "episodes"))
-    return team, settings, exploration_after(played, float(entropy), settings.novelty)
+    return team, settings, exploration_after(played, float(entropy), settings.novelty, budget.total(config, cycle))

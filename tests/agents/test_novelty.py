@@ -21,6 +21,12 @@ def test_the_bonus_pays_for_rare_states_even_where_they_are_near_the_mean():
 def test_agents_search_only_while_rewards_tell_them_nothing():
     dense = list(recorded("Pendulum-v1", 2)[1]) * 20
     sparse = [replace(episode, rewards=np.zeros_like(episode.rewards)) for episode in dense]
-    assert exploration_after(dense, -0.5, 1.0) == exploration_after(sparse, -0.5, 0.0) == Exploration(-0.5)
-    searching = exploration_after(sparse, -0.5, 1.0)
+    assert exploration_after(dense, -0.5, 1.0, 50_000) == Exploration(-0.5)
+    assert exploration_after(sparse, -0.5, 0.0, 50_000) == Exploration(-0.5)
+    searching = exploration_after(sparse, -0.5, 1.0, 50_000)
     assert searching.novelty == 1.0 and searching.entropy > 0
+
+
+def test_a_small_budget_ends_the_search_sooner():
+    paid = recorded("Pendulum-v1", 2)[1]
+    assert exploration_after(paid, -0.5, 1.0, 2000).novelty == 0 < exploration_after(paid, -0.5, 1.0, 50_000).novelty

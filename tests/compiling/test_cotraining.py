@@ -43,7 +43,8 @@ def test_an_example_is_a_reference_whose_states_can_be_restored(name, tmp_path):
 def test_agents_learn_in_it_and_the_workspace_keeps_its_version(tmp_path, ray_session):
     source, workspace = tasks()["thermostat"]["behaviour"], tmp_path / "workspace"
     check(workspace, source)
-    with runtime(workspace, "budget.per_cycle=2000", "finetune.base_steps=300", "agents.base_steps=60000") as opened:
+    longer = ["finetune.base_steps=400", "agents.base_steps=60000", "model.width=256", "model.layers=2"]
+    with runtime(workspace, "budget.per_cycle=2000", *longer) as opened:
         sequence.run_base(opened)
     assert check(workspace, source.replace('"heat": 2', '"heat": 3'))["aliases"] == ["champion", "latest"]
     with runtime(workspace, "budget.per_cycle=2000", "world.workers=2") as opened:
@@ -65,6 +66,6 @@ def test_the_limits_hold_during_training(tmp_path):
     assert check(tmp_path / "workspace", "import random\n" + source)["passed"]
     with (
         pytest.raises(ReferenceFault, match="time limit"),
-        runtime(tmp_path / "workspace", "budget.per_cycle=30000") as opened,
+        runtime(tmp_path / "workspace", "budget.per_cycle=30000", "world.failure_share=0") as opened,
     ):
         base.captures(opened, 0)
