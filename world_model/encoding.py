@@ -76,8 +76,9 @@ class ColumnEncoder(nn.Module):
             self.first_feature, self.last_feature
         )
         features = values.new_zeros(*values.shape[:-1], self.width).scatter_(-1, hot, 1.0)
-        features[..., : len(self.continuous)] = (columns_at(values, self.continuous) - self.mean) / self.std
-        return features
+        # Writing into a slice would export as a scatter between transposes, which ONNX Runtime has rejected.
+        scaled = (columns_at(values, self.continuous) - self.mean) / self.std
+        return torch.cat([scaled, features[..., len(self.continuous) :]], -1)
 
 
 def action_range(columns: Sequence[Column]) -> tuple[Tensor, Tensor]:
