@@ -73,10 +73,9 @@ def test_two_agents_learn_as_a_team_and_their_optimizers_carry_over(tmp_path, ra
 
 def test_a_discrete_choice_learns_to_keep_clear_of_whatever_is_in_any_row(tmp_path, ray_session):
     """Random play lasts about 6 of the 20 steps."""
-    settings = ["world.name=control_worlds:Traffic", "budget.per_cycle=3000", "test.episodes=30"]
-    with runtime(
-        tmp_path, *settings, "finetune.steps=250", "agents.steps=150000", "agents.learning_rate=0.01"
-    ) as opened:
+    settings = ["world.name=control_worlds:Traffic", "budget.per_cycle=3000", "test.episodes=100", "agents.width=64"]
+    longer = ["finetune.base_steps=300", "finetune.steps=600", "agents.steps=300000", "agents.learning_rate=0.01"]
+    with runtime(tmp_path, *settings, *longer) as opened:
         sequence.run_all(opened)
         assert opened.team(models.find(opened.workspace, "agents@v2")).settings.learner == "value_gradients"
         assert report.test_report(opened, 1)["real_return"]["all"] > 10
