@@ -1,6 +1,5 @@
 """The `extensions.*` settings name a user's own screens, promotion rules and metrics, as `module:callable`."""
 
-import inspect
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -11,9 +10,8 @@ from typing import Any
 
 from prowl.config.schema import ExtensionsConfig
 from prowl.errors import ProwlError
-from prowl.imports import user_folder
 from prowl.workspace import Workspace
-from prowl.worlds.loading import attribute
+from prowl.worlds.user_functions import import_function, takes
 from world_model.episode import Episode
 from world_model.spec import WorldSpec
 
@@ -74,14 +72,7 @@ def measure(workspace: Workspace, episodes: Sequence[Episode], spec: WorldSpec) 
 
 
 def _load(key: str, target: str, folder: Path) -> Extension:
-    arguments = _ARGUMENTS[key.split(".")[1]]
-    try:
-        with user_folder(folder):
-            function = attribute(target)
-    except Exception as error:
-        raise ProwlError(f"{key} can't be loaded: {type(error).__name__}: {error}") from error
-    try:
-        inspect.signature(function).bind(*arguments)
-    except (TypeError, ValueError):
-        raise ProwlError(f"{key} must be a function that takes ({', '.join(arguments)}), and {target} isn't.") from None
+    function, arguments = import_function(key, target, folder), _ARGUMENTS[key.split(".")[1]]
+    if not takes(function, arguments):
+        raise ProwlError(f"{key} must be a function that takes ({', '.join(arguments)}), and {target} isn't.")
     return Extension(key, function)

@@ -3,7 +3,6 @@
 Episodes keep the simulator's own reward and each step's infos, so another function can be applied to them later.
 """
 
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from prowl.errors import ProwlError
-from prowl.imports import user_folder
-from prowl.worlds.loading import attribute
 from prowl.worlds.reading import read_reward
+from prowl.worlds.user_functions import import_function, takes
 from world_model.episode import Episode
 from world_model.spec import WorldSpec
 from world_model.timeline import Timeline
@@ -29,15 +27,9 @@ def load_reward(target: str | None, folder: Path) -> RewardFunction | None:
     """Imports the function that `world.reward` names, and checks its arguments."""
     if not target:
         return None
-    try:
-        with user_folder(folder):
-            function = attribute(target)
-    except Exception as error:
-        raise ProwlError(f"world.reward can't be loaded: {type(error).__name__}: {error}") from error
-    try:
-        inspect.signature(function).bind(*_ARGUMENTS)
-    except (TypeError, ValueError):
-        raise ProwlError(f"world.reward must take ({', '.join(_ARGUMENTS)}), and {target} doesn't.") from None
+    function = import_function("world.reward", target, folder)
+    if not takes(function, _ARGUMENTS):
+        raise ProwlError(f"world.reward must take ({', '.join(_ARGUMENTS)}), and {target} doesn't.")
     return function
 
 
