@@ -43,7 +43,7 @@ class SteeringPlayer:
         self._plan: list[tuple[Tensor, Tensor]] = []  # who is expected to act, and how
 
     def act(self, frame: Frame) -> Mapping[AgentId, Any]:
-        spec = self._team.spec
+        spec = self._imagination.spec  # The team's may keep more of the past than the model takes.
         state = first_states(spec, [frame])
         if self._last:
             before, status_BN, count = self._last[0], state.status_BN, len(spec.participants)

@@ -105,10 +105,11 @@ def test_steering_imagines_the_same_futures_compiled_and_on_a_worker():
         torch.testing.assert_close(rollout.steps[-1].learnable_BN, plain.steps[-1].learnable_BN)
 
 
-def test_a_steered_player_takes_the_same_real_actions_compiled_or_not():
+@pytest.mark.parametrize("longer", [0, 1])
+def test_a_steered_player_takes_the_same_real_actions_compiled_or_not(longer):
     model, timeline = random_world("toy_worlds:Dice", DENSE).model, Timeline(*recorded("toy_worlds:Dice", 2))
     team, server = (
-        Team(model.spec, TeamSettings(8, 1.0)),
+        Team(replace(model.spec, history=model.spec.history + longer), TeamSettings(8, 1.0)),
         CompiledServer(model, timeline.states(timeline.firsts[[0] * 4])),
     )
     players = (
