@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agents.settings import AdversaryConfig, AgentsConfig
+from prowl.config.compiling import CompileConfig, LlmConfig
 from world_model.settings import DENSE, FinetuneConfig, GateConfig, ModelSize, RendererConfig, setting
 
 NO_REFERENCE = "captures"  # as world.name
@@ -184,26 +185,6 @@ class RecoveryConfig:
     checkpoint_s: float = setting(60.0, "Seconds between the checkpoints of a training stage.", 0, 10**7)
     patience_s: float = setting(60.0, "How long a run waits for a server, or for a lost Ray node.", 0, 10**7)
     retries: int = setting(3, "Times that work is tried again after losing a worker or a server.", 0, 100)
-
-
-@dataclass
-class LlmConfig:
-    url: str | None = setting(
-        None, "An OpenAI-compatible endpoint, such as http://127.0.0.1:8080/v1. Unset, it is PROWL_LLM_URL."
-    )
-    model: str | None = setting(None, "The model to ask for. Unset, it is PROWL_LLM_MODEL.")
-    max_tokens: int = setting(16_384, "The most tokens in one reply, with its reasoning.", 16, 10**6)
-    total_tokens: int = setting(500_000, "The most tokens, sent and received, in one compilation.", 100, 10**9)
-    timeout_s: float = setting(300.0, "How long one reply may take.", 0.1, 10**5)
-    retries: int = setting(3, "Times that a request is repeated after a timeout, a rate limit or a bad reply.", 0, 20)
-
-
-@dataclass
-class CompileConfig:
-    repairs: int = setting(3, "The most rounds of repair.", 0, 50)
-    tests: int = setting(5, "Unit tests to generate from the specification.", 0, 50)
-    require_tests: bool = setting(True, "Whether a world must pass its generated unit tests too, which can be wrong.")
-    check_steps: int = setting(2000, "Steps in which the fixed checks explore a program.", 100, 10**6)
 
 
 @dataclass
