@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from world_model import formats
+from world_model.coverage import Coverage
 from world_model.dense import DenseModel
 from world_model.infos import InfoModel
 from world_model.model import SimulationModel
@@ -55,6 +56,7 @@ class LearnedWorld:
     gate: Gate | None = None
     training_state: bytes | None = None  # the optimizer's, where the next fine-tuning goes on from it
     infos: InfoModel | None = None
+    coverage: Coverage | None = None
 
     @property
     def resets(self) -> State:
@@ -71,6 +73,8 @@ class LearnedWorld:
         if self.infos:
             manifest["infos"] = {"names": self.infos.names, "flags": self.infos.flags}
             files["infos"] = pack(self.infos.state_dict())
+        if self.coverage:
+            files["coverage"] = pack(self.coverage.state_dict())
         return Checkpoint(manifest, files | ({"gate": pack(vars(self.gate))} if self.gate else {}))
 
     @staticmethod
@@ -87,7 +91,11 @@ class LearnedWorld:
             with torch.random.fork_rng(devices=[]):
                 infos = InfoModel(model.spec, **manifest["infos"]).to(device)
             infos.load_state_dict(unpack(checkpoint.files["infos"]))
-        return LearnedWorld(model.to(device), starts, gate, checkpoint.files.get(TRAINING), infos)
+        coverage = None
+        if "coverage" in checkpoint.files:
+            coverage = Coverage(model.spec).to(device)
+            coverage.load_state_dict(unpack(checkpoint.files["coverage"]))
+        return LearnedWorld(model.to(device), starts, gate, checkpoint.files.get(TRAINING), infos, coverage)
 
 
 def new_model(spec: WorldSpec, size: ModelSize, seed: int) -> SimulationModel:

@@ -21,8 +21,8 @@ _WHOLE = (int, np.integer)
 class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
     """It has the reference's agents and spaces. `reset` draws one of the reference's own first states.
 
-    Each step's info has `uncertainty`: the error that the model expects for that agent, plus its
-    heads' disagreement. It also has the fields that `world.infos` named. Setting `max_cycles` changes the time limit.
+    Each step's info has `uncertainty`: the error that the model expects for that agent, which is high on a step unlike
+    any that it was trained on. It also has the fields that `world.infos` named. `max_cycles` sets the time limit.
     """
 
     metadata = {"name": "prowl_learned_world", "render_modes": [], "is_parallelizable": True}  # noqa: RUF012
@@ -39,10 +39,10 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
         dtype = np.float64 if any(column.origin for column in spec.columns) else np.float32
         self.state_space = spaces.Box(-np.inf, np.inf, (len(spec.entities), len(spec.columns)), dtype)
         self._slot = {name: slot for slot, name in enumerate(self.possible_agents)}
-        self._server, self._observer = WorldServer(world.model), Observer(world.model, world.infos)
+        self._server, self._observer = WorldServer(world.model, world.coverage), Observer(world.model, world.infos)
         self._resets, self._infos = world.resets, world.infos
         self._state = self._resets[:1]
-        self._compiled = CompiledServer(world.model, self._state, world.infos) if compiled else None
+        self._compiled = CompiledServer(world.model, self._state, world.infos, world.coverage) if compiled else None
         self._generator = torch.Generator()
         self._generator.seed()
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from world_model import chance
 from world_model.categorical import choose
+from world_model.coverage import Coverage
 from world_model.encoding import constant
 from world_model.errors import NotFinite
 from world_model.model import Prediction, SimulationModel
@@ -39,9 +40,10 @@ class Noise:
 
 
 class WorldServer(nn.Module):
-    def __init__(self, model: SimulationModel) -> None:
+    def __init__(self, model: SimulationModel, coverage: Coverage | None = None) -> None:
+        """With `coverage`, the novelty of each step is added to its disagreement."""
         super().__init__()
-        self.model, self.spec = model, model.spec
+        self.model, self.spec, self.coverage = model, model.spec, coverage
         device, count = model.change_scale.device, len(self.spec.entities)
         self.low, self.high = (nn.Buffer(bound.clone()) for bound in model.state_bounds())
         self.noisy = model.regresses and bool(model.random_C.any())
@@ -143,10 +145,10 @@ class WorldServer(nn.Module):
 
         following = state.advance(actions_BPA, values_BNF, status_BN)
         reward_BP = model.bounded_reward(prediction.reward_BP) * state.alive_BN[:, : model.participants]
-        doubts = () if prediction.opinions is None else self._uncertainty(prediction, state)
+        doubts = () if prediction.opinions is None else self._uncertainty(prediction, state, actions_BPA)
         return Step(following, reward_BP, *doubts)
 
-    def _uncertainty(self, prediction: Prediction, state: State) -> tuple[Tensor, Tensor, Tensor]:
+    def _uncertainty(self, prediction: Prediction, state: State, actions_BPA: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """All are sums over an entity's columns, in units of a typical step's change."""
         model = self.model
         assert prediction.opinions is not None
@@ -155,6 +157,8 @@ class WorldServer(nn.Module):
         spread_BN += (
             (changes_MBND - changes_MBND.mean(0)).abs().mean(0) * model.dynamic_NF[:, model.discrete_columns]
         ).sum(-1)
+        if self.coverage:
+            spread_BN += self.coverage(state.values_BNF, actions_BPA)
         expected_BNF, random_BNF = chance.doubts(model, state, prediction)
         ending_BN = (1 - prediction.status_logits_BND.softmax(-1).amax(-1)) * state.alive_BN
         learnable_BN = ending_BN + (expected_BNF * ~random_BNF).sum(-1)

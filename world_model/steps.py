@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from world_model.checkpoint import LearnedWorld
 from world_model.compiled import CompiledModule
+from world_model.coverage import Coverage
 from world_model.dense import DenseModel
 from world_model.devices import Replayed
 from world_model.errors import NotFinite
@@ -62,7 +63,7 @@ class BatchStep(nn.Module):
 
     def __init__(self, world: LearnedWorld, uncertainty: bool) -> None:
         super().__init__()
-        self.server, self.observer = WorldServer(world.model), Observer(world.model, world.infos)
+        self.server, self.observer = WorldServer(world.model, world.coverage), Observer(world.model, world.infos)
         self.uncertainty = uncertainty
 
     @torch.no_grad()
@@ -104,9 +105,9 @@ def pays_to_compile(model: SimulationModel, worlds: int) -> bool:
 
 
 class _StreamStep(nn.Module):
-    def __init__(self, model: SimulationModel, infos: InfoModel | None) -> None:
+    def __init__(self, model: SimulationModel, infos: InfoModel | None, coverage: Coverage | None) -> None:
         super().__init__()
-        self.server, self.observer = WorldServer(model), Observer(model, infos)
+        self.server, self.observer = WorldServer(model, coverage), Observer(model, infos)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         state, (actions_BPA, normal_BNC, uniform_D, *nearest) = State(*inputs[:_STATE]), inputs[_STATE:]
@@ -123,9 +124,11 @@ class CompiledServer:
     reason torch still finds the nearest entities: ONNX Runtime would choose others among those that are equally near.
     """
 
-    def __init__(self, model: SimulationModel, starts: State, infos: InfoModel | None = None) -> None:
+    def __init__(
+        self, model: SimulationModel, starts: State, infos: InfoModel | None = None, coverage: Coverage | None = None
+    ) -> None:
         """It will step as many worlds at a time as `starts` has."""
-        module, spec = _StreamStep(model, infos), model.spec
+        module, spec = _StreamStep(model, infos, coverage), model.spec
         self._roles, self._stream_length = len(spec.roles), len(starts) * module.server.most_draws
         noise = module.server.draw_noise(len(starts), torch.Generator())
         self._no_normal, self._noisy = torch.zeros_like(noise.normal_BNC), module.server.noisy

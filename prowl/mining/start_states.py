@@ -9,6 +9,7 @@ from infra.registry.tables import Document
 from prowl.execution.context import HasSettings
 from world_model import gate
 from world_model.checkpoint import LearnedWorld
+from world_model.coverage import Coverage
 from world_model.episode import Episode
 from world_model.model import SimulationModel
 from world_model.timeline import Timeline
@@ -25,14 +26,15 @@ def with_start_states(
     episodes: Sequence[Episode],
     parent: LearnedWorld | None = None,
 ) -> tuple[LearnedWorld, Document]:
-    """Returns the model with its start states, and its gate's counts.
+    """Returns the model with its start states and the coverage of its data, and its gate's counts.
 
     Starts that the parent quarantined are tried again.
     """
     others = _DENSE_OTHERS if runtime.config.dense else _OTHERS
     rows, config = _sample(timeline, episodes, runtime.seed(cycle, "starts"), others), runtime.config
+    coverage = Coverage(model.spec).fit(timeline)
     if not config.gate.enabled:
-        return LearnedWorld(model, timeline.states(rows)), {}
+        return LearnedWorld(model, timeline.states(rows), coverage=coverage), {}
     held = _quarantined_rows(parent, timeline, episodes)
     rows = torch.cat([held, rows[~torch.isin(rows, held)]])[: len(rows)]
     episode_B = torch.tensor([episode.id for episode in episodes])[timeline.episode[rows]]
@@ -42,7 +44,7 @@ def with_start_states(
         "quarantined": int((~found.open_B).sum()),
         "returned": int(found.open_B[: len(held)].sum()),
     }
-    return LearnedWorld(model, timeline.states(rows), found), counts
+    return LearnedWorld(model, timeline.states(rows), found, coverage=coverage), counts
 
 
 def quarantined_episodes(world: LearnedWorld) -> list[int]:

@@ -23,6 +23,7 @@ from prowl.worlds.recording import record
 from prowl.worlds.reference import open_reference
 from world_model.calibration import calibrate
 from world_model.checkpoint import LearnedWorld, load_model, new_model, pack
+from world_model.coverage import Coverage
 from world_model.settings import FinetuneConfig, ModelSize
 from world_model.timeline import Timeline
 from world_model.trainer import TrainingJob, train
@@ -71,7 +72,7 @@ def learned(spec, episodes, steps, size=SMALL, **settings):
         )
         job = TrainingJob(spec, size, pack(model.state_dict()), timeline, chances, steps, settings, seed=0)
         model = load_model(spec, size, train(job, torch.device("cpu"), lambda step: None).weights)
-    return LearnedWorld(model, timeline.states(timeline.transitions))
+    return LearnedWorld(model, timeline.states(timeline.transitions), coverage=Coverage(spec).fit(timeline))
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from prowl.bench.cli import captures, compiling, control, mining, play, upkeep
+from prowl.bench.cli import captures, compiling, control, mining, play, unseen, upkeep
 from prowl.bench.cli.common import PlotOption, emit_figures, or_example, scratch, trained
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
@@ -22,6 +22,7 @@ app = group("Measure Prowl on this machine. Those that score a model first finis
 for command in (
     control.control,
     mining.mining,
+    unseen.unseen,
     play.render,
     play.serve,
     upkeep.faults,
