@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import jsonschema
+import kubernetes_validate
 import pytest
 import yaml
 from harness import REPOSITORY
@@ -16,7 +17,7 @@ from prowl.workspace import preparing
 
 INFRA = REPOSITORY / "infra"
 SERVICES = yaml.safe_load((INFRA / "compose.yaml").read_text())["services"]
-MANIFEST = list(yaml.safe_load_all((INFRA / "kuberay.yaml").read_text()))[-1]
+CLAIM, MANIFEST = yaml.safe_load_all((INFRA / "kuberay.yaml").read_text())
 CLUSTER = MANIFEST["spec"]
 
 
@@ -49,7 +50,7 @@ def fields(*required, **properties):
 
 
 def test_the_manifest_fits_kuberays_own_fields():
-    """This schema follows KubeRay's `RayClusterSpec`, for the fields that the manifest uses. It skips the pods."""
+    """This schema has the fields of KubeRay's CRD that the manifest uses. The next test checks the pods."""
     text, count = {"type": "string"}, {"type": "integer"}
     group = {"rayStartParams": {"type": "object", "additionalProperties": text}, "template": {"type": "object"}}
     sizes = dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), count)
@@ -63,6 +64,15 @@ def test_the_manifest_fits_kuberays_own_fields():
     )
     assert (MANIFEST["apiVersion"], MANIFEST["kind"]) == ("ray.io/v1", "RayCluster")
     jsonschema.validate(CLUSTER, schema)
+
+
+def test_the_pods_and_the_claim_fit_kubernetes_own_schemas():
+    groups = (CLUSTER["headGroupSpec"], *CLUSTER["workerGroupSpecs"])
+    pods = [{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **group["template"]} for group in groups]
+    for resource in (CLAIM, *pods):
+        kubernetes_validate.validate(resource, "1.34", strict=True)
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(pods[0] | {"spec": pods[0]["spec"] | {"hostName": "a"}}, "1.34", strict=True)
 
 
 def test_on_windows_the_command_points_to_wsl():
