@@ -1,5 +1,6 @@
 """This module holds Gymnasium spaces as plain data, and their values as rows of numbers."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -89,7 +90,17 @@ class Space:
         return replace(self, low=tuple(low), high=tuple(high), dtype=self.dtype if "float" in self.dtype else "float64")
 
     def _split(self, row: np.ndarray) -> list[np.ndarray]:
-        return np.split(row, np.cumsum([part.width for part in self.parts])[:-1], axis=-1)
+        return [row[..., span] for span in self._spans]
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        ends = itertools.accumulate((part.width for part in self.parts), initial=0)
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @cached_property
+    def _offset(self) -> np.ndarray:
+        """This is what a row's numbers are counted from."""
+        return self._bounds[0] if self.categorical else np.array(self.origin or 0.0, ndmin=1)
 
     def _joined(self, values: list[Any]) -> Any:
         return tuple(values) if self.type == "Tuple" else dict(zip(self.keys, values, strict=True))
@@ -142,15 +153,16 @@ class Space:
             pieces = zip(self.parts, self._split(rows), strict=True)
             by_part = [part.unflatten_rows(piece, clip=clip) for part, piece in pieces]
             return [self._joined(list(values)) for values in zip(*by_part, strict=True)]
-        low, high = self._bounds
-        numbers = rows + low if self.categorical else rows + np.array(self.origin or 0.0, ndmin=1)
+        numbers = rows + self._offset
         if clip or self.categorical:
-            numbers = np.minimum(np.maximum(numbers, low), high)
+            numbers = np.minimum(np.maximum(numbers, self._bounds[0]), self._bounds[1])
         if (kind := np.dtype(self.dtype).kind) != "f":
             numbers = np.rint(numbers)
         values = _whole(numbers, self.dtype) if kind in "iu" and not self.categorical else numbers.astype(self.dtype)
         values = values.reshape(len(rows), *self.shape)
-        return list(values) if self.type == "Discrete" else [values[index, ...] for index in range(len(rows))]
+        if self.shape or self.type == "Discrete":
+            return list(values)
+        return [values[index, ...] for index in range(len(rows))]  # A Box of no dimensions holds arrays too.
 
     def flatten_mask(self, mask: Any) -> np.ndarray:
         """Returns an action mask as one flag for each class of each discrete column."""
