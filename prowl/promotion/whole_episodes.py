@@ -11,6 +11,7 @@ from prowl.execution.context import CanCollect, HasData
 from prowl.mining.suspects import recent_play
 from prowl.promotion.agent_rules import CANDIDATE, RIVAL, MatchResult
 from prowl.promotion.history import against_record
+from prowl.promotion.offline_rules import imagined_matches
 from prowl.workspace import budget, ledger
 from prowl.workspace.results import EvaluationResult
 from prowl.worlds.failures import is_cut
@@ -18,6 +19,7 @@ from prowl.worlds.players import TeamPlayer
 from prowl.worlds.recording import Game
 
 _CYCLES, _EPISODES = 30, 12  # the record goes back so many cycles, and has at most so many episodes of each version
+_TOO_FEW = 5  # With no more episodes than this, a record can't tell a better version from a luckier start.
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,9 @@ def play(runtime: CanCollect, cycle: Cycle, team: Team, version: int, champion: 
     finding = against_record(
         "beats_champion", record | returns_now, version, champion.version, config.promotion.agents_confidence
     )
+    if finding.verdict != "passed" and 0 < finding.pairs <= _TOO_FEW:
+        imagined = imagined_matches(runtime, cycle.id, finding.rule, team, runtime.team(champion))[0]
+        finding = imagined if imagined.verdict == "passed" else finding
     timeouts = [len(episode) for episode in episodes if episode.truncated[-1].any() and len(episode) < limit]
     return Played(
         MatchResult([finding], [episode for episode in episodes if episode.source == CANDIDATE], limit),
