@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from infra.registry.tables import Document
-from prowl.operations import dagster_home, failure_sets
+from prowl.operations import dagster_home, failure_sets, metrics
 from prowl.workspace import Workspace, ledger
 
 if TYPE_CHECKING:
@@ -57,6 +57,8 @@ def _figures(workspace: Workspace, result: Document) -> dict[str, Any]:
             continue
         if key in _GROUPS:
             figures |= {f"{key}/{name}": figure for name, figure in value.items() if figure is not None}
+        elif key == "by_variant":
+            figures |= {name: figure for name, figure in metrics.variant_figures(value).items() if figure is not None}
         elif key == "curves":
             for kind, curves in value.items():
                 figures |= {f"{name}/{kind}": points[-1] for name, points in curves.items() if points}

@@ -6,11 +6,13 @@ import uuid
 
 import psycopg
 import pytest
-from harness import LIT, prowl, started
+from harness import BOAT, LIT, prowl, runtime, started
 
 from infra import ray_cluster
 from prowl.bench.rigs.proxy import S3Proxy
 from prowl.bench.rigs.storage import Minio, Postgres
+from prowl.stages import report
+from prowl.stages.sequence import run_all
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -39,7 +41,7 @@ def one_cache_of_graphs(tmp_path_factory):
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to the same worker."""
     for item in items:
-        shared = (each for each in ("smoke_run", "lit_run", "page") if each in item.fixturenames)
+        shared = (each for each in ("smoke_run", "lit_run", "boat", "page") if each in item.fixturenames)
         item.add_marker(pytest.mark.xdist_group(next(shared, item.path.stem)))
 
 
@@ -118,3 +120,12 @@ def lit_run(tmp_path_factory):
 @pytest.fixture
 def lit(lit_run, tmp_path):
     return shutil.copytree(lit_run[0], tmp_path / "lit")
+
+
+@pytest.fixture(scope="session")
+def boat(tmp_path_factory, ray_session):
+    """A finished run over three variants of a small world."""
+    with runtime(path := tmp_path_factory.mktemp("boat"), *BOAT) as opened:
+        run_all(opened)
+        report.test_report(opened, 1)
+    return path

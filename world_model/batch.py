@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from world_model.checkpoint import LearnedWorld
 from world_model.devices import generator_on, is_free_to_read
 from world_model.errors import NotFinite
+from world_model.first_states import FirstStates
 from world_model.server import NOT_FINITE
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
@@ -49,6 +50,7 @@ class WorldBatch:
             TensorSpace(role.observations, clip=role.name not in spec.unbounded_roles).to(device) for role in spec.roles
         ]
         self._actions, self._resets = _JointActions(spec, self.device), world.resets.to(device)
+        self._firsts = FirstStates(self._resets, spec.variants, worlds)
         self._uncertainty = uncertainty
         self._generator = generator_on(self.device)
         self._generator.seed()
@@ -59,7 +61,7 @@ class WorldBatch:
         self._step: Callable[..., Sequence[Tensor]] = module
         if compiled:
             actions_BPA = torch.zeros(worlds, len(self.possible_agents), spec.action_width, device=device)
-            self._step = module.compiled(self._inputs(self._resets[self._draw_starts()], actions_BPA))
+            self._step = module.compiled(self._inputs(self._fresh(), actions_BPA))
 
     @property
     def ended(self) -> Tensor:
@@ -73,17 +75,29 @@ class WorldBatch:
             raise RuntimeError("No episode is under way: call reset() first.")
         return self._state
 
-    def reset(self, seed: int | None = None, mask: Tensor | None = None) -> tuple[ByAgent, ByAgent]:
-        """Starts new episodes from the reference's own first states: in every world, or in those that `mask` flags."""
+    @property
+    def variants(self) -> list[Any]:
+        """This is the variant that each world is playing, in the form that `reset` takes."""
+        return self._firsts.variants_in(self.shared_state)
+
+    def reset(
+        self, seed: int | None = None, mask: Tensor | None = None, options: Mapping[str, Any] | None = None
+    ) -> tuple[ByAgent, ByAgent]:
+        """Starts new episodes from the reference's own first states: in every world, or in those that `mask` flags.
+
+        The option `variant` is a name, a dict of numeric arguments, or a list with one of those for each world. It
+        lasts until another is given. With None, as at first, each episode gets a variant at random.
+        """
+        mask_B = None if mask is None else torch.as_tensor(mask, device=self.device)
+        if mask_B is not None and (mask_B.shape, mask_B.dtype) != ((self.worlds,), torch.bool):
+            raise ValueError(f"The mask must hold {self.worlds} booleans, one for each world.")
+        self._firsts.heed(options, mask_B)
         if seed is not None:
             self._generator.manual_seed(int(seed))
-        if mask is None:
-            self._state, self._ended_B = self._resets[self._draw_starts()], torch.zeros_like(self._ended_B)
+        if mask_B is None:
+            self._state, self._ended_B = self._fresh(), torch.zeros_like(self._ended_B)
         else:
-            mask_B = torch.as_tensor(mask, device=self.device)
-            if (mask_B.shape, mask_B.dtype) != ((self.worlds,), torch.bool):
-                raise ValueError(f"The mask must hold {self.worlds} booleans, one for each world.")
-            self._state = self.shared_state.where(mask_B, self._resets[self._draw_starts()])
+            self._state = self.shared_state.where(mask_B, self._fresh())
             self._ended_B = self._ended_B & ~mask_B
         return self._told(self._observer.seen(self._state))
 
@@ -143,12 +157,12 @@ class WorldBatch:
     def _by_agent(self, tensor_BP: Tensor) -> ByAgent:
         return dict(zip(self.possible_agents, tensor_BP.unbind(1), strict=True))
 
-    def _draw_starts(self) -> Tensor:
-        return torch.randint(len(self._resets), (self.worlds,), generator=self._generator, device=self.device)
+    def _fresh(self) -> State:
+        return self._firsts.draw(self._generator)
 
     def _inputs(self, state: State, actions_BPA: Tensor) -> tuple[Tensor, ...]:
         """Returns the arguments of a `BatchStep`, for which it draws the random numbers."""
-        noise, fresh = self._server.draw_noise(self.worlds, self._generator), self._resets[self._draw_starts()]
+        noise, fresh = self._server.draw_noise(self.worlds, self._generator), self._fresh()
         return *vars(state).values(), *vars(fresh).values(), self._ended_B, actions_BPA, *vars(noise).values()
 
     def _told(self, seen: Seen) -> tuple[ByAgent, ByAgent]:

@@ -9,6 +9,7 @@ from pettingzoo import ParallelEnv
 from torch import Tensor
 
 from world_model.checkpoint import LearnedWorld
+from world_model.first_states import FirstStates
 from world_model.server import Step, WorldServer
 from world_model.spec import AgentId
 from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
@@ -40,8 +41,8 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
         self.state_space = spaces.Box(-np.inf, np.inf, (len(spec.entities), len(spec.columns)), dtype)
         self._slot = {name: slot for slot, name in enumerate(self.possible_agents)}
         self._server, self._observer = WorldServer(world.model, world.coverage), Observer(world.model, world.infos)
-        self._resets, self._infos = world.resets, world.infos
-        self._state = self._resets[:1]
+        self._firsts, self._infos = FirstStates(world.resets, spec.variants, 1), world.infos
+        self._state = world.resets[:1]
         self._compiled = CompiledServer(world.model, self._state, world.infos, world.coverage) if compiled else None
         self._generator = torch.Generator()
         self._generator.seed()
@@ -53,9 +54,11 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
+        """The option `variant` is a name or a dict of numeric arguments, and lasts until another is given."""
+        self._firsts.heed(options)
         if seed is not None:
             self._generator.manual_seed(int(seed))
-        self._state = self._resets[torch.randint(len(self._resets), (1,), generator=self._generator)]
+        self._state = self._firsts.draw(self._generator)
         self.agents = self._with_status(ALIVE)
         return self._told(self._observer.seen(self._state), self.agents)
 
@@ -91,6 +94,11 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
     def shared_state(self) -> State:
         """This is the whole state as the model holds it, in a batch of one."""
         return self._state
+
+    @property
+    def variant(self) -> Any:
+        """This is the variant that is being played, in the form that `reset` takes."""
+        return self._firsts.variants_in(self._state)[0]
 
     def _with_status(self, status: int) -> list[AgentId]:
         statuses = self._state.status_BN[0].tolist()

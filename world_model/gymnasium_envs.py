@@ -23,7 +23,7 @@ class LearnedGymEnv(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        observations, infos = self.world.reset(seed=seed)
+        observations, infos = self.world.reset(seed, options)
         return observations[self._agent], infos[self._agent]
 
     def step(self, action: Any) -> Any:
@@ -44,12 +44,15 @@ class LearnedVectorEnv(VectorEnv[Any, Any, Any]):
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """The environments share one generator, so a list of seeds is mixed into one. `reset_mask` is an option."""
+        """The environments share one generator, so a list of seeds is mixed into one.
+
+        The options are `reset_mask`, and `variant` as a batch takes it.
+        """
         if isinstance(seed, Sequence):
             given = [number for number in seed if number is not None]
             seed = int(np.random.SeedSequence(given).generate_state(1)[0]) if given else None
         super().reset(seed=seed)
-        observations, infos = self.batch.reset(seed, (options or {}).get("reset_mask"))
+        observations, infos = self.batch.reset(seed, (options or {}).get("reset_mask"), options)
         return self._arrays(observations), self._infos(infos)
 
     def step(self, actions: Any) -> Any:

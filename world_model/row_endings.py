@@ -1,5 +1,7 @@
 """Endings in a world whose observation is a table, such as a car's own state and then the nearest cars'."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +15,7 @@ _WIDTH, _LEAST_ROWS = 32, 3
 def table_shape(spec: WorldSpec) -> tuple[int, ...]:
     """The rows and columns of the state, if it is one agent's two-dimensional Box of numbers. Otherwise empty."""
     seen = spec.roles[0].observations
-    is_whole_state = len(spec.entities) == 1 and len(spec.columns) == seen.width
+    is_whole_state = len(spec.entities) == 1 and len(spec.columns) - len(spec.variant_inputs) == seen.width
     is_table = seen.type == "Box" and len(seen.shape) == 2 and seen.shape[0] >= _LEAST_ROWS
     return seen.shape if is_whole_state and is_table and not any(column.classes for column in spec.columns) else ()
 
@@ -34,7 +36,8 @@ class RowEndings(nn.Module):
 
     def forward(self, values_BF: Tensor, actions_BD: Tensor, scales: ColumnEncoder) -> Tensor:
         """[B]: the logit of an ending. The later rows share one scale."""
-        table_BKD, mean_KD, std_KD = (part.unflatten(-1, self.shape) for part in (values_BF, scales.mean, scales.std))
+        parts = (part[..., : math.prod(self.shape)] for part in (values_BF, scales.mean, scales.std))
+        table_BKD, mean_KD, std_KD = (part.unflatten(-1, self.shape) for part in parts)
         rows_BKD = (table_BKD[:, 1:] - mean_KD[1:].mean(0)) / (std_KD[1:].square().mean(0) + mean_KD[1:].var(0)).sqrt()
         own_BD = torch.cat([(table_BKD[:, 0] - mean_KD[0]) / std_KD[0], actions_BD], -1)
         inputs_BKD = torch.cat([rows_BKD, own_BD[:, None].expand(-1, rows_BKD.shape[1], -1)], -1)

@@ -19,8 +19,11 @@ class LearnedVecEnv(VecEnv):
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
 
     def reset(self) -> Any:
-        observations, infos = self.envs.reset(seed=self._seeds[0])
+        """The option `variant` comes from `set_options`."""
+        options = {key: [own.get(key) for own in self._options] for key in set().union(*self._options)}
+        observations, infos = self.envs.reset(seed=self._seeds[0], options=options)
         self._reset_seeds()
+        self._reset_options()
         self.reset_infos = self._listed(infos)
         return observations
 

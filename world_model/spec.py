@@ -12,6 +12,7 @@ from world_model.declarations import Grid, Invariant, Nearest, Others, Own, Rang
 from world_model.errors import SpecError
 from world_model.properties import Column, Property, columns_of
 from world_model.spaces import Space
+from world_model.variants import Variants
 
 AgentId = str | int
 MAX_ENTITIES = 512
@@ -80,6 +81,7 @@ class WorldSpec:
     rejoins: bool = False  # whether a participant that has ended can come back in the same episode
     unbounded_columns: tuple[int, ...] = ()  # real play has left their declared bounds, so those are ignored
     unbounded_roles: tuple[str, ...] = ()  # the same, for the bounds of these kinds' observations
+    variants: Variants | None = None  # of the simulator, if the world serves several
 
     def __post_init__(self) -> None:
         if len(self.entities) > MAX_ENTITIES:
@@ -152,6 +154,11 @@ class WorldSpec:
         return values + np.array(origins) if any(origins) else values
 
     @cached_property
+    def variant_inputs(self) -> tuple[str, ...]:
+        """These are the properties that say which variant a state is of. Each has one of the last columns."""
+        return tuple(declared.name for declared in self.variants.properties) if self.variants else ()
+
+    @cached_property
     def action_width(self) -> int:
         return max(role.actions.width for role in self.roles)
 
@@ -221,13 +228,14 @@ class WorldSpec:
     @cached_property
     def _spans(self) -> dict[Property, range]:
         spans, start = {}, 0
-        for declared in dict.fromkeys(_shared(declared) for kind in self.kinds for declared in kind.properties):
+        distinct = dict.fromkeys(_shared(declared) for kind in self.kinds for declared in kind.properties)
+        for declared in sorted(distinct, key=lambda declared: declared.name in self.variant_inputs):
             spans[declared] = range(start, start + declared.size)
             start += declared.size
         return spans
 
     def to_json(self) -> dict[str, Any]:
-        return json.loads(_CODEC.dump_json(self))
+        return json.loads(_CODEC.dump_json(self, exclude=None if self.variants else {"variants"}))
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "WorldSpec":

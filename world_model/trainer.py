@@ -17,6 +17,7 @@ from world_model.loss import MultiStepLoss
 from world_model.model import SimulationModel
 from world_model.resuming import Checkpointer, Timer, freeze, thaw
 from world_model.settings import FinetuneConfig, ModelSize
+from world_model.smoothness import SmoothedLoss
 from world_model.spec import WorldSpec
 from world_model.timeline import Timeline, Windows
 
@@ -68,7 +69,8 @@ def train(
 ) -> TrainingResult:
     """Trains the simulation model."""
     model, settings = load_model(job.spec, job.size, job.weights).to(device), job.settings
-    cumulative, loss = job.chances.double().cumsum(0), MultiStepLoss(model)
+    cumulative = job.chances.double().cumsum(0)
+    loss = (SmoothedLoss if job.spec.variants and job.spec.variants.arguments else MultiStepLoss)(model)
     if settings.compile:
         loss.compile(dynamic=False, mode="reduce-overhead" if device.type == "cuda" else None)  # as CUDA graphs
 

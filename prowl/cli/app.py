@@ -118,10 +118,12 @@ def evaluate(
     from prowl.cli import launch, output
 
     with launch.watched_tests(workspace) as runtime:
-        from prowl.operations import evaluating
+        from prowl.operations import evaluating, metrics
 
         scores = evaluating.evaluate(runtime, ref, episodes)
-    output.emit(scores, as_json, lambda console, _: console.print(output.table(("figure", "value"), scores.items())))
+    rows = scores | metrics.variant_figures(scores.get("by_variant", {}))
+    rows.pop("by_variant", None)
+    output.emit(scores, as_json, lambda console, _: console.print(output.table(("figure", "value"), rows.items())))
 
 
 @app.command()

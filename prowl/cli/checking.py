@@ -44,8 +44,10 @@ def _show(console: Any, report: dict[str, Any]) -> None:
     )
     console.print(table(("kind", "agents", "observations", "actions"), rows))
     run, repeats = report["run"], "yes" if report["repeats_by_seed"] else f"no: {report['difference']}"
+    variants, inputs = "; ".join(report["variants"]), ", ".join(report["variant_inputs"])
     lines = [
         f"\nTeams: {listed(report['teams'])}",
+        *([f"Variants: {variants}, which the model tells apart by {inputs}"] if variants else []),
         *(f"Policy {name} plays {listed(agents, 6)}" for name, agents in report["policies"].items()),
         f"Speed: {cell(report['steps_per_s'])} real steps a second, and {cell(1000 * report['reset_s'])} ms a reset",
         f"Episodes: about {report['episode_steps']:,} steps each, going by those seen",

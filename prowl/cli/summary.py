@@ -69,6 +69,8 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
         )
         if "baseline_return" in test:
             console.print(f"On the same seeds the baseline got {_inline(test['baseline_return'])}.")
+    if variants := status.get("variants"):
+        _show_variants(console, variants)
     if stall := status.get("stall"):
         console.print(f"\n{stall['finding']}\n{cell(stall['cause'])}\n{stall['advice']}")
     here = (
@@ -85,6 +87,28 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
         *([] if status["base"] and status["base"]["skipped"] else [("play", "play in the learned world")]),
     ):
         console.print(f"  {f'prowl {command}{here}':<{26 + len(here)}}{purpose}")
+
+
+def _show_variants(console: Console, variants: dict[str, dict[str, Any]]) -> None:
+    headers = (
+        "variant",
+        "mining\nsteps",
+        "failures\nmined",
+        "latest\nregret",
+        "test\nepisodes",
+        "test\nerror",
+        "test\nreturn",
+    )
+    rows = [
+        (
+            name,
+            *(figures[key] for key in ("mining_steps", "failures", "regret")),
+            *((figures["test"] or {}).get(key) for key in ("episodes", "error", "real_return")),
+        )
+        for name, figures in variants.items()
+    ]
+    console.print()
+    console.print(table(headers, rows))
 
 
 def cycle_line(cycle: dict[str, Any]) -> str:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, cast
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from prowl.config import dense
+from prowl.config import dense, variants
 from prowl.config.presets import DEFAULT, ON_A_CLUSTER, PRESETS
 from prowl.config.reading import FIELDS, Settings
 from prowl.config.schema import Config
+from prowl.config.variants import merged as _merged
 from prowl.errors import ConfigError
 from world_model.settings import DENSE
 
@@ -50,7 +51,8 @@ class Choices:
         """Merges the layers, resolves interpolations and checks every value."""
         if self.preset not in PRESETS:
             raise ConfigError(f"There is no preset {self.preset!r}. Presets: {', '.join(PRESETS)}.")
-        _refuse_literal_secrets((self.settings or {}).get("world", {}).get("kwargs", {}), "world.kwargs")
+        for table in ("kwargs", "variants"):
+            _refuse_literal_secrets((self.settings or {}).get("world", {}).get(table, {}), f"world.{table}")
         try:
             config = OmegaConf.to_object(self._merged())
         except OmegaConfBaseException as error:
@@ -94,6 +96,8 @@ class Choices:
         """Spells out the fixed settings, and removes passwords. Until a workspace has `begun`, few are fixed."""
         settings, config = _merged({}, self.settings or {}), self.resolve()
         for key in FIXED if begun else ("world.name", *_PLACES):
+            if key == variants.KEY:  # It has no default to keep, and an earlier release can't read the key.
+                continue
             *section, name = key.split(".")
             holder = settings.setdefault(section[0], {}) if section else settings
             holder.setdefault(name, value_of(config, key))
@@ -122,7 +126,7 @@ def refuse_changes(before: Config, after: Config, store: str, begun: bool = True
         if old != new and not (key == "store.url" and {old, new} <= {"auto", store}):
             change = (
                 "differs"
-                if key == "world.kwargs"
+                if key in ("world.kwargs", variants.KEY)
                 else f"is {store if key == 'store.url' else old} here, and can't become {new}"
             )
             raise ConfigError(
@@ -134,14 +138,6 @@ def refuse_changes(before: Config, after: Config, store: str, begun: bool = True
                     "`prowl fork` takes the models to a changed simulator."
                 )
             )
-
-
-def _merged(base: Settings, layer: Settings) -> Settings:
-    merged = dict(base)
-    for key, value in layer.items():
-        held = merged.get(key)
-        merged[key] = _merged(held if isinstance(held, dict) else {}, value) if isinstance(value, dict) else value
-    return merged
 
 
 def _refuse_literal_secrets(kwargs: Settings, prefix: str) -> None:
@@ -196,5 +192,6 @@ def _check(config: Config) -> None:
         raise ConfigError(f"world.infos can't name {taken.pop()!r}, which the learned world's infos already have.")
     if config.world.reward and (config.offline or not re.fullmatch(r"\w[\w.]*:\w[\w.]*", config.world.reward)):
         raise ConfigError("world.reward must be module:callable, and it needs a simulator.")
+    variants.check(config.world)
     if empty := [team for team, members in config.world.teams.items() if not members]:
         raise ConfigError(f"world.teams.{empty[0]} has no members.")

@@ -10,6 +10,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import AfterValidator, FiniteFloat, StringConstraints, TypeAdapter, ValidationError
 
+from prowl.config import variants
 from prowl.config.schema import Config
 from prowl.config.text_files import Scalar, parse_yaml, read_text, to_data, yaml_file
 from prowl.errors import ConfigError
@@ -69,12 +70,17 @@ def read_values(values: dict[str, Any]) -> Settings:
 
 def _validated(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Yields each setting under a key, with its dotted key and its typed value. A key may be dotted at any level."""
-    if key in _SECTIONS or key in _TABLES:
+    if key == variants.KEY and isinstance(value, list):
+        yield key, variants.named([_nested(_arguments(item)) if isinstance(item, dict) else item for item in value])
+    elif key in _SECTIONS or key in _TABLES:
         if not isinstance(value, dict) and not _is_null(value):
             example = next((name for name in FIELDS if name.startswith(f"{key}.")), f"{key}.NAME")
+            example += ".ARGUMENT" * (key == variants.KEY)
             raise ConfigError(f"{key} is a group of settings. Set one of them, such as {example}.")
         for name, inner in value.items() if isinstance(value, dict) else ():
             yield from _validated(f"{key}.{name}" if key else str(name), inner)
+    elif key.startswith(f"{variants.KEY}.") and isinstance(value, dict) and value:
+        yield from _arguments(value, f"{key}.")
     elif key in FIELDS:
         yield key, _typed(key, value)
     elif any(key.startswith(f"{table}.") for table in _TABLES):
@@ -83,10 +89,17 @@ def _validated(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         raise ConfigError(f"There is no setting {key!r}.{_suggestion(key)}")
 
 
+def _arguments(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields a variant's arguments, whose keys may be dotted as those of `world.kwargs` may."""
+    return (
+        (prefix + name, _untyped(f"{prefix or f'{variants.KEY}: '}{name}", value)) for name, value in values.items()
+    )
+
+
 def _nested(found: Iterable[tuple[str, Any]]) -> Settings:
     settings: Settings = {}
     for key, value in found:
-        *parents, last = key.split(".")
+        *parents, last = re.split(r"\.(?!\d)" if key.startswith(variants.KEY) else r"\.", key)  # as in a name g9.8
         holder = settings
         for parent in parents:
             if not isinstance(holder := holder.setdefault(parent, {}), dict):

@@ -39,6 +39,9 @@ class WorldConfig:
     reward: str | None = setting(
         None, "A module:callable of (observation, action, reward, info) that replaces the reward. A fork can change it."
     )
+    variants: dict[str, Any] = setting(
+        {}, "Sets of world.kwargs that share one model and one team: a list, or NAME: arguments for each."
+    )
 
     @property
     def info_names(self) -> list[str]:

@@ -1,12 +1,14 @@
 """Mined episodes begin at resets or, if the reference can restore a state, in the middle of real play."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 
 from prowl.execution.context import HasReference
+from prowl.mining.variant_shares import Shares
 from prowl.worlds.reference import first_states
 from world_model.state import State
 
@@ -22,6 +24,7 @@ class Candidates:
     seeds: list[int]  # one for each start
     tries: int  # episodes to imagine from each
     horizon: int
+    due: Sequence[int] = ()  # the variant that each pick should be of
 
 
 class Origin(Protocol):
@@ -39,17 +42,21 @@ class Origin(Protocol):
 class Resets:
     """Episodes begin where the reference's `reset` puts them."""
 
-    def __init__(self, runtime: HasReference) -> None:
+    def __init__(self, runtime: HasReference, shares: Shares | None = None) -> None:
         self._runtime, self.limit = runtime, runtime.config.mining.limit(runtime.spec.max_steps)
+        self._shares = shares
 
     def candidates(self, picks: int, seeds: Iterator[int], generator: torch.Generator) -> Candidates:
         runtime, settings = self._runtime, self._runtime.config.mining
+        due = self._shares.turns(picks, generator, from_resets=True) if self._shares else []
+        if self._shares:
+            seeds = map(self._shares.variants.seed_for, itertools.cycle(due), seeds)
         frames = runtime.reference.sound_resets(seeds, picks * settings.candidates)
         chosen = list(frames)
         seats = len(chosen) * len(runtime.spec.participants)
         horizon = min(self.limit, _MAX_HORIZON, max(_MIN_HORIZON, _AGENT_STEPS // (seats * settings.tries)))
         tries = min(settings.tries, max(1, _AGENT_STEPS // (seats * horizon)))
-        return Candidates(first_states(runtime.spec, list(frames.values())), chosen, tries, horizon)
+        return Candidates(first_states(runtime.spec, list(frames.values())), chosen, tries, horizon, due)
 
     def options(self, start: State) -> dict[str, Any]:
         return {}
@@ -58,9 +65,9 @@ class Resets:
 class Snapshots:
     """Episodes begin at stored states. Screening these needs no reference, and reaching them costs no real step."""
 
-    def __init__(self, runtime: HasReference, starts: State) -> None:
+    def __init__(self, runtime: HasReference, starts: State, shares: Shares | None = None) -> None:
         settings = runtime.config.mining
-        self._runtime, self._starts = runtime, starts
+        self._runtime, self._starts, self._shares = runtime, starts, shares
         self.limit = min(settings.snapshot_steps, settings.limit(runtime.spec.max_steps))
 
     def candidates(self, picks: int, seeds: Iterator[int], generator: torch.Generator) -> Candidates:
@@ -69,7 +76,8 @@ class Snapshots:
         count = max(picks, min(affordable, 2 * picks * settings.candidates * settings.tries))
         rows = torch.randperm(len(self._starts), generator=generator)[torch.arange(count) % len(self._starts)]
         first = next(seeds)
-        return Candidates(self._starts[rows], list(range(first, first + count)), 1, self.limit)
+        due = self._shares.turns(picks, generator, from_resets=False) if self._shares else []
+        return Candidates(self._starts[rows], list(range(first, first + count)), 1, self.limit, due)
 
     def options(self, start: State) -> dict[str, Any] | None:
         parts = (start.values_BNF, start.alive_BN, start.tiles_BXY)

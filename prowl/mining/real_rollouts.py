@@ -17,6 +17,7 @@ from prowl.execution.context import HasReference, MiningContext
 from prowl.execution.placement import host_algorithm
 from prowl.mining.origins import Origin, Resets, Snapshots, offers_snapshots
 from prowl.mining.suspects import adversary_suspects, suspects
+from prowl.mining.variant_shares import Shares
 from prowl.workspace import models
 from prowl.workspace.cycles import cycle_name
 from prowl.worlds.players import TeamPlayer
@@ -31,19 +32,25 @@ PURPOSE = "mining"
 
 
 def play_suspects(
-    runtime: MiningContext, cycle: Cycle, world: Version, model: SimulationModel, team: Team, spent: int = 0
+    runtime: MiningContext,
+    cycle: Cycle,
+    world: Version,
+    model: SimulationModel,
+    team: Team,
+    spent: int = 0,
+    shares: Shares | None = None,
 ) -> tuple[list[Episode], float | None]:
     """Returns the real episodes, and the adversary's KL divergence from the agents if it played.
 
-    `spent` is the number of steps that people's reports have already used.
+    `spent` is the number of steps that people's reports have already used. Without `shares`, variants take turns.
     """
     allowance = cycle.plan["steps"][PURPOSE] - spent
     if runtime.config.mining.source != "screens":
         return collect(runtime, cycle, PURPOSE, allowance, _unscreened(runtime, cycle, team)), None
-    snapshots = Snapshots(runtime, runtime.world(world).starts) if offers_snapshots(runtime) else None
-    played, kl = _adversarial(runtime, cycle, world, model, team, snapshots or Resets(runtime), allowance)
+    snapshots = Snapshots(runtime, runtime.world(world).starts, shares) if offers_snapshots(runtime) else None
+    played, kl = _adversarial(runtime, cycle, world, model, team, snapshots or Resets(runtime, shares), allowance)
     parts: list[tuple[Origin, float]] = [(snapshots, runtime.config.mining.snapshot_share)] if snapshots else []
-    for origin, share in (*parts, (Resets(runtime), 1.0)):
+    for origin, share in (*parts, (Resets(runtime, shares), 1.0)):
         steps = int(share * (allowance - sum(map(len, played))))
         played += collect(runtime, cycle, PURPOSE, steps, suspects(runtime, cycle, model, team, steps, origin), played)
     return played, kl

@@ -11,6 +11,7 @@ from prowl.mining.failures import Failure
 from prowl.mining.forks import changes
 from prowl.mining.real_rollouts import play_suspects
 from prowl.mining.suspects import recent_episodes
+from prowl.mining.variant_shares import shares_of
 from prowl.workspace import cycles, forks, models
 from prowl.workspace.staging import StagedWrites
 from world_model.episode import Episode
@@ -39,7 +40,8 @@ def search(
     reports = report_replay.replay(runtime, cycle, model, team)
     spent = sum(map(len, reports.played.values()))
     hunt = changes.begin(runtime, cycle, model, team, cycle.plan["steps"]["mining"] - spent)
-    mined, kl = play_suspects(runtime, cycle, version, model, team, spent + (hunt.spent if hunt else 0))
+    shares = shares_of(runtime, cycle.id, model)
+    mined, kl = play_suspects(runtime, cycle, version, model, team, spent + (hunt.spent if hunt else 0), shares)
     replayed = [*reports.played.values(), *(hunt.played if hunt else ()), *mined]
 
     episodes = [episode for episode in replayed if not episode.validation]
@@ -55,5 +57,6 @@ def search(
         "adversary": None if kl is None else adversary_report(runtime.config, kl, comparisons, failed),
         "reports": report_replay.settle(draft, cycle.id, reports, failed),
         **({"changes": changes.conclude(runtime, cycle.id, draft, hunt)} if hunt else {}),
+        **({"by_variant": shares.report(replayed, failed)} if shares else {}),
     }
     return Found(replayed, found, threshold, notes)

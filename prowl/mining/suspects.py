@@ -21,6 +21,7 @@ from prowl.worlds.recording import Game
 from world_model.devices import imagining_device
 from world_model.episode import Episode
 from world_model.model import SimulationModel
+from world_model.state import State
 from world_model.steps import CompiledServer
 from world_model.timeline import Timeline
 
@@ -91,6 +92,14 @@ def _steered(
     return SteeringPlayer(model, team, futures, lambda rollout: screen(Evidence(model.spec, rollout, ())), compiled)
 
 
+def _variants(runtime: HasReference, starts: State) -> Tensor:
+    """Returns the variant of each start, or -1 for one that a fork has dropped."""
+    variants = runtime.reference.spec.variants
+    assert variants
+    found = map(variants.of_state, starts.values_BNF.numpy(), starts.alive_BN.numpy())
+    return torch.tensor([-1 if variant is None else variant for variant in found])
+
+
 def _picked(
     runtime: HasReference,
     cycle: Cycle,
@@ -130,13 +139,15 @@ def _picked(
         status_TBN = rollout.status_TBN
 
         taken, refused = torch.zeros(len(start_of), dtype=torch.bool), 0
-        for _ in range(picks):
+        variant_B = _variants(runtime, found.starts)[start_of] if found.due else None
+        for pick in range(picks):
             if torch.rand((), generator=generator) < random_share:
                 finder, score_B = RANDOM, torch.rand(len(start_of), generator=generator)
             else:
                 finder = next(name for name in turns if name in scores)
                 score_B = scores[finder]
-            chosen = int(score_B.masked_fill(taken, -torch.inf).argmax())
+            passed_over = taken if variant_B is None else taken | (variant_B != found.due[pick])
+            chosen = int(score_B.masked_fill(taken if passed_over.all() else passed_over, -torch.inf).argmax())
             start = int(start_of[chosen])
             taken |= start_of == start
             if (options := origin.options(found.starts[start : start + 1])) is None:

@@ -96,6 +96,8 @@ def check(path: Path, config: Config, steps: int, progress: Progress, choices: C
         "adapter": type(reference.adapter).__name__ if reference.adapter else None,
         "kinds": _kinds(spec),
         "entities": len(spec.entities),
+        "variants": list(spec.variants.names) if spec.variants else [],
+        "variant_inputs": list(spec.variant_inputs),
         "teams": {team: [spec.entities[slot].name for slot in slots] for team, slots in spec.teams.items()},
         "max_steps": spec.max_steps,
         "episode_steps": length,

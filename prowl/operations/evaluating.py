@@ -1,5 +1,7 @@
 """`prowl evaluate` scores one version on test episodes, which are outside the budget and steer nothing."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -33,7 +35,9 @@ def evaluate(runtime: Runtime, ref: str, count: int) -> Document:
         return result | {
             "error": regret.mean_error(comparisons),
             "miss_rate": regret.miss_rate(comparisons, runtime.config.mining.tolerance),
+            **common.by_variant(runtime, episodes, partial(common.error_figures, runtime.world(version).model)),
         }
+    result |= common.by_variant(runtime, episodes, partial(common.played_figures, runtime))
     result["return"] = common.team_returns(runtime, episodes)
     result["standard_error"] = {
         team: float(np.std([episode.mean_return(slots) for episode in episodes], ddof=1) / np.sqrt(count))

@@ -17,8 +17,8 @@ from prowl.workspace import Record, Workspace, budget, cycles, inbox, preparing
 from prowl.workspace.results import BaseAgentsResult, CapturesResult
 from prowl.worlds.opening import open_world
 from prowl.worlds.rewards import load_reward, with_reward
+from prowl.worlds.variants import space_difference
 from world_model.episode import Episode
-from world_model.spaces import Space
 from world_model.spec import WorldSpec
 
 # The inherited weights depend on these.
@@ -76,6 +76,9 @@ def _simulator_changes(before: Choices, after: Choices) -> list[str]:
         if key == "world.kwargs":
             names = (name for name in new[key] if name not in old[key] or old[key][name] != new[key][name])
             found += [f"{key}.{name}={new[key][name]} (was {old[key].get(name, 'unset')})" for name in names]
+        elif key == "world.variants":  # To add or drop one changes nothing that the source's episodes show.
+            names = (name for name in new[key] if old[key].get(name, new[key][name]) != new[key][name])
+            found += [f"{key}.{name}={new[key][name]} (was {old[key][name]})" for name in names]
         elif key.startswith("world.") and key != "world.reward":  # The inherited episodes are paid afresh.
             found.append(f"{key}={new[key]} (was {old[key]})")
     return found
@@ -115,16 +118,12 @@ def _difference(old: WorldSpec, new: WorldSpec) -> str:
             ("action", (role.actions, now.actions)),
         ):
             if pair[0] != pair[1]:
-                return _space_difference(f"the {what} space of {agent!r}", *pair)
+                return space_difference(f"the {what} space of {agent!r}", *pair)
+    if old.variant_inputs != new.variant_inputs:
+        inputs = (", ".join(spec.variant_inputs) or "nothing" for spec in (new, old))
+        return "its variants differ in {}, and the models know of {}".format(*inputs)
     was, is_now = ([entity.name for entity in spec.entities] for spec in (old, new))
     if was != is_now:
         return f"its entities are {is_now}, and were {was}"
     kinds = [kind.name for kind in new.kinds if kind not in old.kinds] or [kind.name for kind in old.kinds]
     return f"the properties or the view of {', '.join(kinds)} differ"
-
-
-def _space_difference(name: str, old: Space, new: Space) -> str:
-    if old.parts and (old.type, old.keys) == (new.type, new.keys):
-        key, *parts = next(found for found in zip(old.keys, old.parts, new.parts, strict=True) if found[1] != found[2])
-        return _space_difference(f"{key!r} in {name}", *parts)
-    return " ".join(f"{name} is {new.to_gymnasium()}, and was {old.to_gymnasium()}".split())

@@ -37,6 +37,7 @@ def by_cycle(workspace: Workspace) -> list[Row]:
         row |= {f"{name}_version": number or None for name, number in cycle["versions"].items()}
         row |= {f"{name}_promotion": outcome for name, outcome in cycle["promotion"].items()}
         row |= {f"infos/{name}": mean for name, mean in cycle["infos"].items()}
+        row |= variant_figures(cycle.get("by_variant", {}))
         rows.append(row | {f"metrics/{name}": mean for name, mean in own.get(cycle["id"], {}).items()})
     return rows
 
@@ -45,6 +46,16 @@ def by_team(name: str, returns: dict[str, float] | None) -> Row:
     """Returns a column for each team, or the plain `name` if there is only one."""
     teams = returns or {}
     return {name if len(teams) == 1 else f"{name}/{team}": mean for team, mean in teams.items()}
+
+
+def variant_figures(by_variant: dict[str, Row]) -> Row:
+    """Returns a column for each figure of each variant, as in `variants/moon/error`."""
+    row: Row = {}
+    for variant, figures in by_variant.items():
+        for name, value in figures.items():
+            key = f"variants/{variant}/{name}"
+            row |= by_team(key, value) if name in _RETURNS else {key: value}
+    return row
 
 
 def as_table(rows: Sequence[Row]) -> "pyarrow.Table":

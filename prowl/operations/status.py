@@ -1,6 +1,7 @@
 """Says where a workspace stands."""
 
 from collections import defaultdict
+from collections.abc import Container
 
 from infra.registry.tables import Alias, CaptureImport, Cycle, Document, StageResult
 from prowl.config.schema import NO_REFERENCE
@@ -30,6 +31,7 @@ def status(workspace: Workspace) -> Document:
     reports = [results[row.id]["test_report"] | {"cycle": row.id} for row in rows if "test_report" in results[row.id]]
     evaluated = (results[row.id]["evaluation"] for row in rows if "evaluation" in results[row.id])
     evaluations = [EvaluationResult.from_document(document) for document in evaluated]
+    listed = workspace.record.settings.get("world", {}).get("variants")
     return {
         "workspace": str(workspace.path),
         "world": workspace.world_name,
@@ -53,7 +55,21 @@ def status(workspace: Workspace) -> Document:
         "test": reports[-1] if reports else None,
         "fork": results[cycles.BASE].get("captures", {}).get("fork"),
         "stall": stall(evaluations, workspace.plain_config.dense),
+        **({"variants": _variants(listed, summaries, reports)} if listed else {}),
     }
+
+
+def _variants(listed: Container[str], summaries: list[Document], reports: list[Document]) -> dict[str, Document]:
+    """Gives each variant its totals over all cycles, its latest regret, and its figures in the latest test."""
+    found: dict[str, Document] = defaultdict(lambda: {"mining_steps": 0, "failures": 0, "regret": None, "test": None})
+    for name, figures in (pair for summary in summaries for pair in summary.get("by_variant", {}).items()):
+        own = found[name]
+        own["mining_steps"] += figures.get("mining_steps", 0)
+        own["failures"] += figures.get("failures", 0)
+        own["regret"] = figures.get("regret", own["regret"])
+    for name, figures in reports[-1].get("by_variant", {}).items() if reports else ():
+        found[name]["test"] = figures
+    return {name: own for name, own in found.items() if name in listed}  # A fork may have dropped some.
 
 
 def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document:
@@ -65,6 +81,10 @@ def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document
         for name, result in (("world_model", model), ("agents", played))
         if base and "flagged" in result
     }
+    by_variant: dict[str, Document] = defaultdict(dict)
+    for result in (results.get("failure_set", {}), model, played):
+        for name, figures in result.get("by_variant", {}).items():
+            by_variant[name] |= figures
     return {
         "id": cycle.id,
         "state": cycle.state,
@@ -90,4 +110,5 @@ def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document
         "skipped": played.get("skipped"),
         "promotion": results.get("promotion", {}).get("outcomes", firsts),
         "seconds": {stage: result["seconds"] for stage, result in results.items()},
+        **({"by_variant": dict(by_variant)} if by_variant else {}),
     }

@@ -24,14 +24,17 @@ def judge(workspace: Workspace, candidate: Version, champion: Version) -> list[F
     if not results or config.promotion.evidence != "history" or config.policies.baseline:
         return []
     by_limit: dict[int | None, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    played_in: dict[int | None, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
         for number, returns in result.returns.items():
             if min(abs(int(number) - version) for version in pair) <= _NEIGHBOURS:
                 by_limit[result.episode_limit][int(number)] += returns[:_EPISODES]
-    record = next((record for record in by_limit.values() if all(map(record.get, pair))), {})
+                played_in[result.episode_limit][int(number)] += result.variants_played.get(number, [])[:_EPISODES]
+    limit = next((limit for limit, record in by_limit.items() if all(map(record.get, pair))), 0)
+    variants = played_in[limit] if any(result.variants_played for result in results) else None
     played = EpisodeLog(workspace).read(cycle=candidate.cycle, purpose="evaluation")
     spec = WorldSpec.from_json(CapturesResult.of(workspace, cycles.BASE).spec)
     return [
-        against_record("beats_champion", record, *pair, config.promotion.agents_confidence),
+        against_record("beats_champion", by_limit[limit], *pair, config.promotion.agents_confidence, variants),
         *own_rules.for_episodes(workspace, [episode for episode in played if episode.source == CANDIDATE], spec),
     ]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agents.team import Team
 from infra.registry.tables import Cycle, Version
@@ -27,6 +27,7 @@ class Played:
     match: MatchResult
     returns: dict[str, list[float]]  # by version
     time_limit: int | None  # the step at which the reference itself truncates episodes, once that has been seen
+    variants: dict[str, list[str]] = field(default_factory=dict)  # of those returns, in a world that has variants
 
 
 def applies(runtime: HasData) -> bool:
@@ -47,9 +48,11 @@ def play(runtime: CanCollect, cycle: Cycle, team: Team, version: int, champion: 
     if champion.cycle < cycle.id - _CYCLES:
         earlier.insert(0, EvaluationResult.find(workspace, champion.cycle))
     record: dict[int, list[float]] = defaultdict(list)
+    played_in: dict[int, list[str]] = defaultdict(list)
     for result in (result for result in earlier if result and result.episode_limit == limit):
         for number, returns in result.returns.items():
             record[int(number)] += returns[:_EPISODES]
+            played_in[int(number)] += result.variants_played.get(number, [])[:_EPISODES]
     time_limit = known_time_limit(runtime, cycle.id)
 
     players = {CANDIDATE: TeamPlayer(team)}
@@ -80,9 +83,13 @@ def play(runtime: CanCollect, cycle: Cycle, team: Team, version: int, champion: 
 
     versions = {CANDIDATE: version, RIVAL: champion.version}
     returns_now = {versions[name]: [one.mean_return() for one in episodes if one.source == name] for name in players}
-    finding = against_record(
-        "beats_champion", record | returns_now, version, champion.version, config.promotion.agents_confidence
-    )
+    variants_now: dict[int, list[str]] = {}
+    if variants := runtime.reference.spec.variants:
+        for name in players:
+            seeds = (one.seed for one in episodes if one.source == name)
+            variants_now[versions[name]] = [variants.names[variants.of_seed(seed)] for seed in seeds]
+    confidence, played_in = config.promotion.agents_confidence, played_in | variants_now if variants else {}
+    finding = against_record("beats_champion", record | returns_now, version, champion.version, confidence, played_in)
     if finding.verdict != "passed" and 0 < finding.pairs <= _TOO_FEW:
         imagined = imagined_matches(runtime, cycle.id, finding.rule, team, runtime.team(champion))[0]
         finding = imagined if imagined.verdict == "passed" else finding
@@ -91,6 +98,7 @@ def play(runtime: CanCollect, cycle: Cycle, team: Team, version: int, champion: 
         MatchResult([finding], [episode for episode in episodes if episode.source == CANDIDATE], limit),
         {str(number): own for number, own in returns_now.items()},
         max([*timeouts, time_limit or 0]) or None,
+        {str(number): own for number, own in variants_now.items()},
     )
 
 

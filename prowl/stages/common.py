@@ -1,7 +1,8 @@
 """The base stages and the stages of a cycle share these steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -58,17 +59,44 @@ def validation_error(runtime: Runtime, model: SimulationModel, units: Simulation
 
 def model_metrics(runtime: Runtime, model: SimulationModel, training: TrainingResult) -> Document:
     """Returns the validation and training figures that are stored with a world model."""
-    comparisons = regret.compare(model, runtime.episodes.recent_validation())
+    episodes = runtime.episodes.recent_validation()
+    comparisons = dict(zip(episodes, regret.compare(model, episodes), strict=True))
+
+    def figures(some: Sequence[Episode]) -> Document:
+        own = [comparisons[episode] for episode in some]
+        return {
+            "error": regret.mean_error(own) if own else None,
+            "miss_rate": regret.miss_rate(own, runtime.config.mining.tolerance) if own else None,
+            "validation_episodes": len(own),
+        }
+
     return {
-        "error": regret.mean_error(comparisons) if comparisons else None,
-        "miss_rate": regret.miss_rate(comparisons, runtime.config.mining.tolerance) if comparisons else None,
-        "validation_episodes": len(comparisons),
+        **figures(episodes),
+        **by_variant(runtime, episodes, figures),
         "losses": training.losses,
         "device": training.device,
         "ranks": training.ranks,
         "zero_stage": training.zero_stage,
         "bf16": training.bf16,
     }
+
+
+def by_variant(
+    runtime: Runtime, episodes: Sequence[Episode], figures: Callable[[Sequence[Episode]], Document]
+) -> Document:
+    """Returns the field of a result that has each variant's figures, or nothing in a world without variants."""
+    if not (variants := runtime.declared_spec.variants):
+        return {}
+    return {"by_variant": {name: figures(own) for name, own in variants.split(episodes).items()}}
+
+
+def played_figures(runtime: Runtime, episodes: Sequence[Episode]) -> Document:
+    return {"episodes": len(episodes), "real_return": team_returns(runtime, episodes)}
+
+
+def error_figures(model: SimulationModel, episodes: Sequence[Episode]) -> Document:
+    error = regret.mean_error(regret.compare(model, episodes)) if episodes else None
+    return {"episodes": len(episodes), "error": error}
 
 
 def with_infos(
@@ -100,6 +128,7 @@ def returns(runtime: Runtime, cycle: Cycle, team: Team, world: Version, duel: Ma
             asdict(finding) for finding in dict.fromkeys(filter(None, (*duel.findings, duel.baseline)))
         ],
         **({"baseline_return": team_returns(runtime, duel.baseline_play)} if duel.baseline else {}),
+        **by_variant(runtime, duel.own_play, partial(played_figures, runtime)),
     }
 
 

@@ -78,6 +78,7 @@ def world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> WorldMod
     chances = finetuning.chances(runtime, old.model, timeline, episodes, drawn, fresh)
     chances = without_contradicted(runtime, episodes, chances)
     spec = describing.follow(old.model.spec, [episode for episode in episodes if episode.id in fresh])
+    spec = replace(spec, variants=runtime.declared_spec.variants)  # A fork may list others.
     start = finetuning.following(
         finetuning.with_spec(old.model, spec), timeline, whole_episodes.known_time_limit(runtime, cycle.id)
     )
@@ -137,6 +138,7 @@ def evaluation(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> Evaluatio
         if whole_episodes.applies(runtime) and not cycles.is_paused(cycle):
             whole = whole_episodes.play(runtime, cycle, team, trained.version, champions[AGENTS])
             played, record = whole.match, {"returns": whole.returns, "time_limit": whole.time_limit}
+            record |= {"variants_played": whole.variants} if whole.variants else {}
             unseen = played.own_play
         else:
             played = against_champion(runtime, cycle, team, champions[AGENTS])

@@ -1,6 +1,7 @@
 """A run closes with test episodes of the champions. Their results are for people, and steer nothing."""
 
 import math
+from collections.abc import Sequence
 from contextlib import closing
 
 from infra.registry.tables import Cycle, Document
@@ -29,8 +30,13 @@ def test_report(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> TestRepo
     if named := runtime.config.policies.baseline:
         theirs = play_tests(runtime, cycle.id, OwnPlayer(runtime.reference, named), len(episodes), "test")
         compared["baseline_return"] = common.team_returns(runtime, theirs)
+
+    def figures(some: Sequence[Episode]) -> Document:
+        return common.played_figures(runtime, some) | common.error_figures(model, some)
+
     return TestReportResult(
         **compared,
+        **common.by_variant(runtime, episodes, figures),
         episodes=len(episodes),
         agents=agents.version,
         world_model=world.version,

@@ -79,9 +79,20 @@ class Runtime:
             watcher(task, done, total)
 
     def seed(self, cycle: int, purpose: str, index: int = 0) -> int:
-        """Derives a seed from the `seed` setting. Every random choice of a run descends from one of these."""
-        entropy = [self.config.seed, cycle, zlib.crc32(purpose.encode()), index]
-        return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 2)
+        """Derives a seed from the `seed` setting. Every random choice of a run descends from one of these.
+
+        A seed also chooses the reference's variant, so the seeds of a series come in rounds of one for each. Later
+        rounds begin with any variant, or else the episodes that are held out could all be of the same one.
+        """
+
+        def derived(*place: int) -> int:
+            entropy = [self.config.seed, cycle, zlib.crc32(purpose.encode()), *place]
+            return int(np.random.SeedSequence(entropy).generate_state(1)[0] >> 2)
+
+        if not (variants := self.declared_spec.variants):
+            return derived(index)
+        rounds = index // len(variants.names)
+        return variants.seed_for(index + (derived(rounds, 1) if rounds else cycle), derived(index))
 
     @cached_property
     def spec(self) -> WorldSpec:

@@ -17,6 +17,7 @@ class Result(dict[str, Any]):
 
     stage: ClassVar[str]
     seconds: float = 0.0
+    by_variant: dict[str, Document] = field(default_factory=dict)  # With world.variants, this has each one's figures.
 
     def __new__(cls, **given: Any) -> Self:
         result = super().__new__(cls)
@@ -185,6 +186,7 @@ class EvaluationResult(_Returns):
     verdicts: dict[str, str]
     # These are given only with promotion.evidence=history. `returns` has whole episodes, by version of the agents.
     returns: dict[str, list[float]] = field(default_factory=dict)
+    variants_played: dict[str, list[str]] = field(default_factory=dict)  # the variant of each of those episodes
     time_limit: int | None = None
     world_model_findings: list[Document] = field(default_factory=list)
     skipped: str | None = None

@@ -53,6 +53,7 @@ def entities_in(spec: WorldSpec, values: np.ndarray, alive: np.ndarray) -> dict[
         entity.name: {
             name: row[span.start] if len(span) == 1 else row[span.start : span.stop]
             for name, span in spans[entity.kind].items()
+            if name not in spec.variant_inputs
         }
         for entity, row, exists in zip(spec.entities, values, alive, strict=True)
         if exists

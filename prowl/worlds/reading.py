@@ -35,20 +35,28 @@ class StateReader:
             kind.name: {prop.name: list(spec.span(kind.name, prop.name)) for prop in kind.properties}
             for kind in spec.kinds
         }
+        apart = (MASK, *spec.variant_inputs)
         self._read_spans = {
-            kind: {key: slice(span[0], span[-1] + 1) for key, span in spans.items() if key != MASK}
+            kind: {key: slice(span[0], span[-1] + 1) for key, span in spans.items() if key not in apart}
             for kind, spans in self._spans.items()
         }
         self._observed = {
-            kind: [column for key, span in spans.items() if key != MASK for column in span]
+            kind: [column for key, span in spans.items() if key not in apart for column in span]
             for kind, spans in self._spans.items()
         }
         self._discrete = np.flatnonzero([column.classes for column in spec.columns])
         self._map_shape: tuple[int, ...] | None = None
+        self._blank = np.zeros((len(spec.entities), len(spec.columns)), np.float32)
+
+    def turn_to(self, variant: int, adapter: EntityAdapter | None, env: Any) -> None:
+        """Reads the next episodes off this variant's simulator."""
+        self._adapter, self._env = adapter, env
+        if variants := self._spec.variants:
+            self._blank[:, -variants.width :] = variants.rows[variant]
 
     def first(self, observations: Any, infos: Any, acting: list[AgentId]) -> Frame:
         """Reads the frame of a reset."""
-        blank = np.zeros((len(self._spec.entities), len(self._spec.columns)), np.float32)
+        blank = self._blank
         return self.read(observations, infos, acting, Frame({}, {}, blank, blank, self._read_tiles()))
 
     def read(self, observations: Any, infos: Any, acting: list[AgentId], before: Frame) -> Frame:

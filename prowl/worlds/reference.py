@@ -4,7 +4,7 @@ import logging
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,7 +17,7 @@ from agents.team import find_mask
 from infra.watchdog import Hung, Watchdog, watchdog
 from prowl.config.schema import WorldConfig
 from prowl.errors import EXPECTED, ReferenceFault
-from prowl.worlds import describing, habits, ranges
+from prowl.worlds import describing, habits, ranges, variants
 from prowl.worlds.adapter import Camera, Control, entities_in
 from prowl.worlds.failures import SimulatorFailure
 from prowl.worlds.loading import as_built, build_adapter, build_env, described, innermost, own_time_limit
@@ -33,6 +33,7 @@ from world_model.views import views_of
 
 Stored = tuple[np.ndarray, np.ndarray]  # a state's values, and who is alive in it
 _TRIES = 3  # seeds, for a simulator whose reset sometimes fails
+_VARIANT = "prowl_variant"  # among the options of a restored state, which the seed's variant may not have
 _LOG = logging.getLogger(__name__)
 
 
@@ -59,17 +60,35 @@ def open_reference(config: WorldConfig, folder: Path) -> Iterator["Reference"]:
         f"The process ended inside a call of world {config.name!r}. If the simulator crashed, set world.workers=2: "
         "episodes are then played in processes of their own, and the run outlives a crash."
     )
-    with watchdog(config.timeout_s, f"Error: {_hang(config, 'a call that cannot be interrupted')}", crash) as dog:
+    with ExitStack() as stack:
+        stuck = f"Error: {_hang(config, 'a call that cannot be interrupted')}"
+        dog = stack.enter_context(watchdog(config.timeout_s, stuck, crash))
+        env, *others = (
+            stack.enter_context(_built(config, variant, kwargs, folder, dog))
+            for variant, kwargs in variants.all_kwargs(config).items()
+        )
+        yield Reference(env, config, folder, dog, others)
+
+
+@contextmanager
+def _built(
+    config: WorldConfig, variant: str | None, kwargs: Mapping[str, Any], folder: Path, dog: Watchdog
+) -> Iterator[Any]:
+    try:
         with _timed(dog, config, "its constructor"):
-            env = build_env(config.name, config.kwargs, folder, config.tuples)
+            env = build_env(config.name, kwargs, folder, config.tuples)
+    except ReferenceFault as fault:
+        if variant:
+            raise type(fault)(f"In the variant {variant!r}: {fault}") from fault
+        raise
+    try:
+        yield env
+    finally:
         try:
-            yield Reference(env, config, folder, dog)
-        finally:
-            try:
-                with suppress(Hung, SystemExit), dog.watching():
-                    env.close()
-            except Exception as error:  # The work is done, and an earlier error would matter more.
-                _LOG.warning("World %r failed in close: %s", config.name, described(error))
+            with suppress(Hung, SystemExit), dog.watching():
+                env.close()
+        except Exception as error:  # The work is done, and an earlier error would matter more.
+            _LOG.warning("World %r failed in close: %s", config.name, described(error))
 
 
 def _hang(config: WorldConfig, doing: str) -> str:
@@ -89,35 +108,47 @@ def _timed(dog: Watchdog, config: WorldConfig, doing: str) -> Iterator[None]:
 
 
 class Reference:
-    """A reference is one running instance of the simulator, with the spec that describes it."""
+    """A reference is one running instance of the simulator, with the spec that describes it.
+
+    With variants it holds a simulator for each. The seed of a reset chooses one, and `env` is then that one.
+    """
 
     _frame: Frame  # the latest
 
-    def __init__(self, env: Any, config: WorldConfig, folder: Path, dog: Watchdog | None = None) -> None:
-        self.env, self.name, self.folder = env, config.name, folder
+    def __init__(
+        self, env: Any, config: WorldConfig, folder: Path, dog: Watchdog | None = None, others: Sequence[Any] = ()
+    ) -> None:
+        """`others` are the simulators of the variants after the first."""
+        self.name, self.folder = config.name, folder
         self.config, self._dog = config, dog or Watchdog()
         self.notes: list[str] = []  # the habits that it was seen to have, and what Prowl does about each
         self.policies: dict[str, Any] = {}  # the user's own, by name, once they are loaded beside this instance
-        self._adapted = as_built(env)
-        with self.blamed("its spaces"):
-            self._declared = describing.agent_spaces(env)
-            self._mask_of = mask_method(env)
+        self._variants, self._simulators = variants.describe_variants(config), list[variants.Simulator]()
+        for built, kwargs in zip((env, *others), variants.all_kwargs(config).values(), strict=True):
+            self._variant = len(self._simulators)
+            with self.blamed("its spaces"):
+                spaces, mask_of = describing.agent_spaces(built), mask_method(built)
+            adapter = build_adapter(config.adapter, built, kwargs, folder)
+            self._simulators.append(variants.Simulator(built, adapter, mask_of, spaces))
+        self._declared = self._simulators[0].spaces
+        self._require_alike([variants.spaces_difference(self._declared, own.spaces) for own in self._simulators])
+        self._asks_for_masks = all(own.mask_of for own in self._simulators)
         self._team_of = describing.declared_teams(config.teams, list(self._declared))
-        self.scripted_players = getattr(env, "scripted_players", None) or getattr(
-            innermost(env), "scripted_players", None
-        )
-        self.adapter = build_adapter(config.adapter, env, config.kwargs, folder)
         self.reward = load_reward(config.reward, folder)
-        self.first_seed, (observations, infos) = self._first_reset()
+        firsts = [self._first_reset(variant) for variant in range(len(self._simulators))]
+        self._first_seeds = [seed for seed, _ in firsts]
+        self.first_seed, (observations, infos) = firsts[0]
         self._masked = {
             name
             for name, (seen, _) in self._declared.items()
             if describing.MASK in seen.keys or find_mask(observations.get(name), infos.get(name)) is not None
         }
         if not any(actions.choices and name not in self._masked for name, (_, actions) in self._declared.items()):
-            self._mask_of = None
+            self._asks_for_masks = False
         self._describe(self._declared if self.adapter else self._with_origins(observations))
-        for note in habits.from_spaces(env, self.spec, self._frame, bool(self.adapter), bool(self._mask_of)):
+        for note in habits.from_spaces(env, self.spec, self._frame, bool(self.adapter), self._asks_for_masks):
+            self._note(note)
+        for note in variants.notes(config):
             self._note(note)
 
     def adopt(self, stored: WorldSpec) -> None:
@@ -127,8 +158,9 @@ class Reference:
         """
         if stored.same_layout(self.spec) or stored.role_of.keys() != self._declared.keys():
             return
-        if self._mask_of and not any(role.mask for name, role in stored.role_of.items() if name not in self._masked):
-            self._mask_of = None
+        masked = any(role.mask for name, role in stored.role_of.items() if name not in self._masked)
+        if self._asks_for_masks and not masked:
+            self._asks_for_masks = False
             self._note("This workspace began without the masks of action_masks(). Only a new workspace heeds them.")
         spaces = {}
         for name, (seen, actions) in self._declared.items():
@@ -137,8 +169,11 @@ class Reference:
         self._describe(spaces)
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Frame:
+        own = dict(options or {})
+        self._turn_to(own.pop(_VARIANT, seed))
+        self._reader.turn_to(self._variant, self.adapter, self._adapted)
         with self.blamed("reset"):
-            observations, infos = reset_env(self.env, seed, options)
+            observations, infos = reset_env(self.env, seed, own if self._variants else options)
             acting = list(self.env.agents)
             self._frame = self._reader.first(observations, self._with_masks(observations, infos, acting), acting)
             if not self._frame.observations:
@@ -161,15 +196,29 @@ class Reference:
                 _LOG.warning("%s. That was the reset of seed %d, which is passed over.", str(failure).rstrip("."), seed)
         return frames
 
-    def _first_reset(self) -> tuple[int, Any]:
-        """Returns the first seed whose reset works, with what it gave."""
-        for seed in range(_TRIES - 1 if self.config.failure_share else 0):
+    def _turn_to(self, number: int) -> None:
+        """Makes the simulator of a seed, or of a variant's index, the one that is played."""
+        self._variant = self._variants.of_seed(number) if self._variants else 0
+        own = self._simulators[self._variant]
+        self.env, self.adapter, self._adapted = own.env, own.adapter, as_built(own.env)
+        holders = (own.env, innermost(own.env))
+        self.scripted_players = next(filter(None, (getattr(env, "scripted_players", None) for env in holders)), None)
+
+    def _require_alike(self, differences: list[str | None]) -> None:
+        if self._variants:
+            variants.require_alike(self._variants, differences)
+
+    def _first_reset(self, variant: int) -> tuple[int, Any]:
+        """Returns a variant's first seed whose reset works, with what it gave."""
+        count = len(self._simulators)
+        *spare, last = range(variant, count * (_TRIES if self.config.failure_share else 1), count)
+        for seed in spare:
             with suppress(SimulatorFailure):
                 return seed, self._plain_reset(seed)
-        seed = _TRIES - 1 if self.config.failure_share else 0
-        return seed, self._plain_reset(seed)
+        return last, self._plain_reset(last)
 
     def _plain_reset(self, seed: int) -> tuple[Any, Any]:
+        self._turn_to(seed)
         with self.blamed("reset"):
             observations, infos = reset_env(self.env, seed, None)
             return deepcopy(dict(observations)), dict(infos)
@@ -189,6 +238,15 @@ class Reference:
         return {name: (shifted[seen], actions) for name, (seen, actions) in self._declared.items()}
 
     def _describe(self, spaces: describing.Spaces) -> None:
+        specs = [self._spec_of(variant, spaces) for variant in range(len(self._simulators))]
+        self._require_alike([variants.spec_difference(specs[0], spec) for spec in specs])
+        self.spec: WorldSpec = variants.with_variants(specs[0], self._variants) if self._variants else specs[0]
+        self._views, self._reader = views_of(self.spec), StateReader(self.spec, self.adapter, self._adapted)
+        for seed in reversed(self._first_seeds):
+            self.reset(seed)
+
+    def _spec_of(self, variant: int, spaces: describing.Spaces) -> WorldSpec:
+        self._turn_to(variant)
         with self.blamed("its adapter"):
             layout = (
                 self.adapter.layout(self._adapted)
@@ -196,21 +254,17 @@ class Reference:
                 else describing.observation_layout(spaces, self._team_of)
             )
         limit = math.ceil(own / self.config.action_repeat) if (own := own_time_limit(self.env)) else math.inf
-        masked = set(spaces) if self._mask_of else self._masked
-        self.spec: WorldSpec = describing.describe(
-            layout, spaces, masked, self._team_of, int(min(self.config.max_steps, limit))
-        )
-        self._views, self._reader = views_of(self.spec), StateReader(self.spec, self.adapter, self._adapted)
-        self.reset(self.first_seed)
+        masked = set(spaces) if self._asks_for_masks else self._masked
+        return describing.describe(layout, spaces, masked, self._team_of, int(min(self.config.max_steps, limit)))
 
     def _with_masks(self, observations: Any, infos: Any, acting: Sequence[AgentId]) -> Any:
         """Adds the masks of an `action_masks` method to the infos, which is where players look for them."""
-        if not self._mask_of:
+        if not (self._asks_for_masks and (mask_of := self._simulators[self._variant].mask_of)):
             return infos
         infos = dict(infos)
         for name in (name for name in observations if name in self._declared and name not in self._masked):
             with suppress(*(() if name in acting else (Exception,))):  # there may be no mask after the end
-                infos[name] = {**(infos.get(name) or {}), describing.MASK: deepcopy(self._mask_of(name))}
+                infos[name] = {**(infos.get(name) or {}), describing.MASK: deepcopy(mask_of(name))}
         return infos
 
     def _note(self, note: str) -> None:
@@ -224,13 +278,17 @@ class Reference:
 
     def reset_options(self, values: np.ndarray, alive: np.ndarray, tiles: np.ndarray) -> dict[str, Any] | None:
         """Returns options with which `reset` was seen to begin at this state, or None if there are none."""
+        if (variant := self._variants.of_state(values, alive) if self._variants else 0) is None:
+            return None
+        self._turn_to(variant)
         if not (make := getattr(self.adapter, "reset_options", None)):
             return None
         with self.blamed("its adapter's reset_options"):
             options = make(self._adapted, entities_in(self.spec, values.copy(), alive), tiles.copy())
         if not options:
             return None
-        frame = self.reset(self.first_seed, options)
+        options = {**options, _VARIANT: variant} if self._variants else options
+        frame = self.reset(self._first_seeds[variant], options)
         same = np.array_equal(frame.alive, alive) and np.array_equal(frame.tiles, tiles)
         return options if same and np.allclose(frame.values[alive], values[alive], atol=1e-4) else None
 
@@ -248,9 +306,10 @@ class Reference:
         """Draws a participant's picture of a stored state. The simulator doesn't step."""
         assert self.camera
         states = (entities_in(self.spec, values.copy(), alive) for values, alive in (before, after))
+        own = self._simulators[(self._variants and self._variants.of_state(*after)) or 0]
         with self.blamed("its adapter's draw"):
             name, shape = self.spec.entities[viewer].name, (self.camera.size, self.camera.size, 3)
-            frame = np.asarray(self.adapter.draw(self._adapted, *states, tiles, name))  # type: ignore[union-attr]
+            frame = np.asarray(own.adapter.draw(as_built(own.env), *states, tiles, name))  # type: ignore[union-attr]
             if (frame.shape, frame.dtype) != (shape, np.uint8):
                 raise ValueError(
                     f"its camera takes uint8 frames of {shape}, and this is {frame.dtype} of {frame.shape}"
@@ -340,7 +399,8 @@ class Reference:
         except EXPECTED:
             raise
         except (Exception, SystemExit) as error:
-            culprit = culprit or f"World {self.name!r}"
+            variant = f" in the variant {self._variants.names[self._variant]!r}" if self._variants else ""
+            culprit = culprit or f"World {self.name!r}{variant}"
             raise SimulatorFailure(f"{culprit} failed in {doing}: {described(error)}") from error
         finally:
             del sys.path[len(sys.path) - 1 - sys.path[::-1].index(str(self.folder))]

@@ -49,6 +49,17 @@ LIT = [
     "finetune.base_steps=100",
     "renderer={width: 32, latent: 12, base_steps: 400, steps: 20, frames: 800}",
 ]
+BOAT = [
+    "world.name=varied_worlds:Boat",
+    "world.kwargs={current: 0, start: 0}",
+    "world.variants={west: {current: -0.3, start: -2}, east: {current: 0.3, start: 2}, rough: {water: rough}}",
+    "budget.real_steps=2400",
+    "finetune.base_steps=200",
+    "finetune.steps=100",
+    "test.episodes=6",
+    "promotion.evidence=history",
+    "mining.forgive_chance=false",  # or the waves pass for chance, on so few steps
+]
 
 
 def reference(name, **settings):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from prowl.bench.cli import captures, compiling, control, mining, play, unseen, upkeep
+from prowl.bench.cli import captures, compiling, control, mining, play, unseen, upkeep, variants
 from prowl.bench.cli.common import PlotOption, emit_figures, or_example, scratch, trained
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
@@ -23,6 +23,7 @@ for command in (
     control.control,
     mining.mining,
     unseen.unseen,
+    variants.variants,
     play.render,
     play.serve,
     upkeep.faults,

@@ -62,6 +62,8 @@ def play(
     Where a replay strays from its old episode the agents take over, so the remaining steps are still useful.
     """
     old = [episode for episode in old if not episode.restored]
+    if variants := runtime.reference.spec.variants:  # With another list of variants, a seed may lead to another.
+        old = [episode for episode in old if variants.of_episode(episode) == variants.of_seed(episode.seed)]
     if not old or allowance < 1:
         return [], []
     inside = np.split(in_regions(model.spec, old, suspected), np.cumsum([len(episode) for episode in old])[:-1])

@@ -4,6 +4,7 @@ import { get, go } from "./api.js";
 import { lineChart } from "./charts.js";
 import { COLOURS, badge, card, faint, h, link, longTable, number, select } from "./dom.js";
 import { byTeam, pageOf, realReturn } from "./models.js";
+import { variantCharts, variantTable } from "./variants.js";
 
 export async function overviewPage(query) {
   const status = await get("overview");
@@ -15,6 +16,7 @@ export async function overviewPage(query) {
 
   const sides = ["real", "imagined", "baseline"].filter((side) => keys(`${side}_return`).length);
   const real = status.has_reference;
+  const variants = Object.keys(status.variants ?? {}).length > 0 && status.variants;
   const teams = keys("imagined_return");
   const colourOf = (side, team) => (side === "baseline" ? COLOURS.length - 1 - team : team + (side === "imagined" && teams.length === 1));
   const returns = teams.flatMap((team, index) => sides.map((side) =>
@@ -39,6 +41,7 @@ export async function overviewPage(query) {
     status.test?.real_return && faint(`On ${number(status.test.episodes)} test episodes, agents@v${status.test.agents} got a return of ${byTeam(status.test.real_return)}.`),
     status.stall && h("p", { class: "notice unsure" }, [status.stall.finding, status.stall.cause, status.stall.advice].join(" ").split("`")
       .map((part, index) => (index % 2 ? h("code", {}, part) : part))),
+    variants && variantTable(variants),
     h("div", { class: "grid" },
       !real && returns.length > 0 && chart("Imagined return", returns, faint("Per agent, in the learned world. Nothing has confirmed it."), { fromZero: false }),
       real && chart("Imagined and real return", returns, faint(`Per agent${over}. Imagined far above real means that the agents exploit the model.`), { fromZero: false }),
@@ -46,6 +49,7 @@ export async function overviewPage(query) {
         faint("After 10 open-loop steps.", real && " Validation episodes grow harder as the agents improve."), { mayBeLog: true }),
       chart("Miss rate", [series("miss rate", (cycle) => cycle.miss_rate)],
         faint("The share of 10-step windows that end with some entity wrong.")),
+      variants && variantCharts(variants, cycles, chart),
       cycles.some((cycle) => cycle.rating) && chart("League rating", [series("rating", (cycle) => cycle.rating)],
         faint("Elo of each cycle's agents, from imagined matches."), { fromZero: false }),
       cycles.some((cycle) => cycle.adversary) && chart("Failures in 1,000 real steps",
