@@ -21,17 +21,19 @@ if TYPE_CHECKING:
     from world_model.env import LearnedEnv
     from world_model.gymnasium_envs import LearnedGymEnv, LearnedVectorEnv
     from world_model.renderer.streams import Screens
+    from world_model.steps import Compilation
 
 Place = str | PathLike[str]
 MAX_WORLDS = 2**22
 
 
 def load_world(
-    ref: Place = "world_model@champion", workspace: Place | None = None, *, compiled: bool = True
+    ref: Place = "world_model@champion", workspace: Place | None = None, *, compiled: Compilation = True
 ) -> LearnedEnv:
     """Loads a version of the learned world as a PettingZoo parallel environment. `ref` may be an exported folder.
 
     Compiling its step takes a few seconds, once on each machine for each world. `compiled=False` steps in plain torch.
+    `compiled="native"` steps fastest, but needs a C++ compiler and a minute or two for the first load.
     """
     with own_packages():
         from world_model.checkpoint import LearnedWorld
@@ -41,7 +43,7 @@ def load_world(
 
 
 def load_env(
-    ref: Place = "world_model@champion", workspace: Place | None = None, *, compiled: bool = True
+    ref: Place = "world_model@champion", workspace: Place | None = None, *, compiled: Compilation = True
 ) -> LearnedGymEnv:
     """Loads a learned world of one agent as a Gymnasium environment."""
     with _mistakes_named():
@@ -58,7 +60,7 @@ def load_vector_env(
     *,
     device: torch.device | str = "cpu",
     uncertainty: bool = False,
-    compiled: bool | None = None,
+    compiled: Compilation | None = None,
 ) -> LearnedVectorEnv:
     """Loads copies of a learned world of one agent as a Gymnasium vector environment. See `load_batch` for the rest."""
     with _mistakes_named():
@@ -74,7 +76,7 @@ def load_sb3_env(
     num_envs: int = 256,
     *,
     device: torch.device | str = "cpu",
-    compiled: bool | None = None,
+    compiled: Compilation | None = None,
 ) -> VecEnv:
     """Loads what `load_vector_env` does, as a `VecEnv` of Stable-Baselines3 that records each episode's return."""
     with _mistakes_named():
@@ -95,12 +97,12 @@ def load_batch(
     device: torch.device | str = "cpu",
     *,
     uncertainty: bool = False,
-    compiled: bool | None = None,
+    compiled: Compilation | None = None,
 ) -> WorldBatch:
     """Loads copies of any learned world, which step together as tensors on `device`.
 
     With `uncertainty`, each step's infos have the same figure as those of `load_world`, which takes more time.
-    Unless `compiled` says otherwise, the step is compiled on the CPU for a dense model or a small batch.
+    Unless `compiled` says otherwise, the step is compiled on the CPU in the way that is fastest for its size.
     On a GPU, `compiled=True` replays it as a CUDA graph.
     """
     with _mistakes_named():
@@ -137,13 +139,13 @@ def _mistakes_named() -> Iterator[None]:
 
 
 def _batch(
-    world: LearnedWorld, worlds: int, device: torch.device | str, uncertainty: bool, compiled: bool | None
+    world: LearnedWorld, worlds: int, device: torch.device | str, uncertainty: bool, compiled: Compilation | None
 ) -> WorldBatch:
     import torch
 
     from prowl.errors import ProwlError
     from world_model.batch import WorldBatch
-    from world_model.steps import pays_to_compile
+    from world_model.steps import fastest_compilation
 
     if not isinstance(worlds, Integral) or not 1 <= worlds <= MAX_WORLDS:
         raise ProwlError(f"The number of worlds must be a whole number from 1 to {MAX_WORLDS:,}, not {worlds!r}.")
@@ -152,7 +154,7 @@ def _batch(
     except (RuntimeError, AssertionError, TypeError) as error:
         raise ProwlError(f"The device {device!r} can't be used: {str(error).splitlines()[0]}") from None
     if compiled is None:
-        compiled = on_cpu and pays_to_compile(world.model, worlds)
+        compiled = on_cpu and fastest_compilation(world.model, worlds)
     return WorldBatch(world, int(worlds), device, uncertainty, compiled)
 
 

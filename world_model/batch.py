@@ -14,7 +14,7 @@ from world_model.first_states import FirstStates
 from world_model.server import NOT_FINITE
 from world_model.spec import AgentId, WorldSpec
 from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
-from world_model.steps import BatchStep, Seen
+from world_model.steps import BatchStep, Compilation, Seen
 from world_model.tensor_spaces import TensorSpace, map_leaves
 
 ByAgent = dict[AgentId, Any]
@@ -36,9 +36,9 @@ class WorldBatch:
         worlds: int,
         device: torch.device | str = "cpu",
         uncertainty: bool = False,
-        compiled: bool = False,
+        compiled: Compilation = False,
     ) -> None:
-        """With `compiled`, the step runs on ONNX Runtime on the CPU, and is replayed as a CUDA graph on a GPU."""
+        """With `compiled`, the step is one graph. On a GPU, that is replayed as a CUDA graph."""
         self.world_spec = spec = world.model.spec
         self.worlds, self.device, self.max_cycles = worlds, torch.device(device), spec.max_steps
         self.possible_agents = [entity.name for entity in spec.participants]
@@ -61,7 +61,8 @@ class WorldBatch:
         self._step: Callable[..., Sequence[Tensor]] = module
         if compiled:
             actions_BPA = torch.zeros(worlds, len(self.possible_agents), spec.action_width, device=device)
-            self._step = module.compiled(self._inputs(self._fresh(), actions_BPA))
+            examples = self._inputs(self._fresh(), actions_BPA)
+            self._step = module.compiled(examples, native=compiled == "native")
 
     @property
     def ended(self) -> Tensor:

@@ -80,7 +80,6 @@ class Coverage(nn.Module):
 
 
 def _some_pairs(columns: int, pairs: int) -> Tensor:
-    """Returns every pair of columns if there are few, and otherwise pairs at random."""
-    if pairs < _MOST_PAIRS:
-        return torch.triu_indices(columns, columns, 1)
-    return torch.randint(columns, (2, pairs), generator=torch.Generator().manual_seed(0))
+    """Returns the pairs of columns that lie closest together, as the parts of one position or velocity do."""
+    every_2K = torch.triu_indices(columns, columns, 1)
+    return every_2K[:, (every_2K[1] - every_2K[0]).argsort(stable=True)[:pairs]]

@@ -13,7 +13,7 @@ from world_model.first_states import FirstStates
 from world_model.server import Step, WorldServer
 from world_model.spec import AgentId
 from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
-from world_model.steps import CompiledServer, Observer, Seen
+from world_model.steps import Compilation, CompiledServer, Observer, Seen
 
 ByAgent = dict[AgentId, Any]
 _WHOLE = (int, np.integer)
@@ -29,8 +29,8 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
     metadata = {"name": "prowl_learned_world", "render_modes": [], "is_parallelizable": True}  # noqa: RUF012
     render_mode = None
 
-    def __init__(self, world: LearnedWorld, compiled: bool = False) -> None:
-        """With `compiled`, the step runs on ONNX Runtime."""
+    def __init__(self, world: LearnedWorld, compiled: Compilation = False) -> None:
+        """With `compiled`, the step runs on ONNX Runtime, or as machine code if it is "native"."""
         self.world_spec = spec = world.model.spec
         self.max_cycles = spec.max_steps
         self.possible_agents = [entity.name for entity in spec.participants]
@@ -43,7 +43,9 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
         self._server, self._observer = WorldServer(world.model, world.coverage), Observer(world.model, world.infos)
         self._firsts, self._infos = FirstStates(world.resets, spec.variants, 1), world.infos
         self._state = world.resets[:1]
-        self._compiled = CompiledServer(world.model, self._state, world.infos, world.coverage) if compiled else None
+        self._compiled = None
+        if compiled:
+            self._compiled = CompiledServer(world.model, self._state, world.infos, world.coverage, compiled == "native")
         self._generator = torch.Generator()
         self._generator.seed()
 

@@ -1,15 +1,46 @@
-"""This module turns a torch module into an ONNX graph."""
+"""This module turns a torch module into an ONNX graph, and runs it on ONNX Runtime."""
 
+import importlib.metadata
 import logging
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from world_model.graph_cache import cached
+
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would otherwise send usage data.
+
+
+class OnnxGraph:
+    """This is a module's graph with its present weights, for inputs of the examples' shapes. It runs on one thread."""
+
+    def __init__(self, module: nn.Module, examples: Sequence[Tensor], structure: object) -> None:
+        import onnx
+
+        key, weights = (structure, importlib.metadata.version("onnxscript")), module.state_dict()
+        model = onnx.load_from_string(cached(module, examples, key, lambda: _without_weights(module, examples)))
+        for initializer in model.graph.initializer:
+            if initializer.name in weights:
+                initializer.raw_data = weights[initializer.name].numpy().tobytes()
+        self._graph = model.SerializeToString()
+        self._places = {entry.name: int(entry.name.removeprefix("input_")) for entry in model.graph.input}
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        arrays = {name: inputs[index].numpy() for name, index in self._places.items()}
+        return list(map(torch.from_numpy, self._session.run(None, arrays)))
+
+    @cached_property
+    def _session(self) -> Any:
+        return _open(self._graph)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A session can't be copied or sent to a worker, so the copy opens its own."""
+        return {name: value for name, value in vars(self).items() if name != "_session"}
 
 
 def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> bytes:
@@ -40,6 +71,25 @@ def export(module: nn.Module, inputs: Mapping[str, Tensor], **options: Any) -> A
     for node in model.graph.node:
         node.ClearField("metadata_props")  # These are stack traces, with the paths of the machine that exported it.
     return model
+
+
+@lru_cache(maxsize=4)
+def _open(graph: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def _without_weights(module: nn.Module, examples: Sequence[Tensor]) -> bytes:
+    """The exporter's optimizer would fold weights into constants. ONNX Runtime does the same when it opens a graph."""
+    inputs = {f"input_{index}": tensor.clone() for index, tensor in enumerate(examples)}
+    graph, weights = export(module, inputs, optimize=False), module.state_dict()
+    for initializer in graph.graph.initializer:
+        if initializer.name in weights:
+            initializer.raw_data = b""
+    return graph.SerializeToString()
 
 
 def _stable_sort(self, stable: bool = True, dim: int = -1, descending: bool = False):  # type: ignore[no-untyped-def]

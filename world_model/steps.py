@@ -1,10 +1,11 @@
 """A whole step of the learned world, with its views and infos, as one module that takes and gives only tensors.
 
-No such module reads a value in Python, so each is one graph for ONNX Runtime, or for CUDA to replay.
+No such module reads a value in Python, so each is one graph for ONNX Runtime, for AOTInductor, or for CUDA to replay.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +18,12 @@ from world_model.devices import Replayed
 from world_model.errors import NotFinite
 from world_model.infos import InfoModel
 from world_model.model import SimulationModel
+from world_model.native_code import has_compiler
 from world_model.server import NOT_FINITE, Noise, Step, WorldServer
 from world_model.state import State
 from world_model.views import views_of
 
+Compilation = bool | Literal["native"]  # On the CPU, a step runs in torch, on ONNX Runtime, or as machine code.
 _STATE = 6  # tensors
 _ROWS_PER_CALL, _ROWS_OF_DENSE = 1024, 4  # Counted in entities. A dense model's world costs about as much as four.
 
@@ -87,21 +90,23 @@ class BatchStep(nn.Module):
         reward_BP, uncertainty_BP, finite_B, *seen = outputs[_STATE:]
         return State(*outputs[:_STATE]), reward_BP, uncertainty_BP, finite_B, Seen.of(seen, roles)
 
-    def compiled(self, examples: Sequence[Tensor]) -> Callable[..., Sequence[Tensor]]:
+    def compiled(self, examples: Sequence[Tensor], native: bool = False) -> Callable[..., Sequence[Tensor]]:
         """On the CPU, this builds the graph for a power of two of the worlds, so that most batches share one."""
         if not examples[0].is_cpu:
             return Replayed(self) if examples[0].is_cuda else self
         model = self.server.model
         rows_each = _ROWS_OF_DENSE if isinstance(model, DenseModel) else len(model.spec.entities)
-        rows = min(len(examples[0]), max(1, _ROWS_PER_CALL // rows_each))
+        rows = min(len(examples[0]), max(1, _ROWS_PER_CALL * (torch.get_num_threads() if native else 1) // rows_each))
         rows = 1 << (rows.bit_length() - 1)
         structure = _structure(self.server, self.observer), self.uncertainty
-        return CompiledModule(self, [tensor[:rows] for tensor in examples], structure)
+        return CompiledModule(self, [tensor[:rows] for tensor in examples], structure, native)
 
 
-def pays_to_compile(model: SimulationModel, worlds: int) -> bool:
-    """Says whether a batch steps faster on ONNX Runtime. Torch is the faster at attention over many rows."""
-    return isinstance(model, DenseModel) or worlds * len(model.spec.entities) <= _ROWS_PER_CALL
+def fastest_compilation(model: SimulationModel, worlds: int) -> Compilation:
+    """Chooses how a batch steps on the CPU. Over many rows, ONNX Runtime is slower than torch at attention."""
+    if isinstance(model, DenseModel) or worlds * len(model.spec.entities) <= _ROWS_PER_CALL:
+        return True
+    return "native" if has_compiler() else False
 
 
 class _StreamStep(nn.Module):
@@ -125,7 +130,12 @@ class CompiledServer:
     """
 
     def __init__(
-        self, model: SimulationModel, starts: State, infos: InfoModel | None = None, coverage: Coverage | None = None
+        self,
+        model: SimulationModel,
+        starts: State,
+        infos: InfoModel | None = None,
+        coverage: Coverage | None = None,
+        native: bool = False,
     ) -> None:
         """It will step as many worlds at a time as `starts` has."""
         module, spec = _StreamStep(model, infos, coverage), model.spec
@@ -135,7 +145,7 @@ class CompiledServer:
         actions_BPA = torch.zeros(len(starts), len(spec.participants), spec.action_width)
         examples = *starts.tensors().values(), actions_BPA, self._no_normal, torch.ones(self._stream_length)
         self._model, structure = model, _structure(module.server, module.observer)
-        self._graph = CompiledModule(module, [*examples, *model.nearest(starts)], structure)
+        self._graph = CompiledModule(module, [*examples, *model.nearest(starts)], structure, native)
 
     def step(self, state: State, actions_BPA: Tensor, generator: torch.Generator, *, uncertainty: bool = True) -> Step:
         """The uncertainty is always worked out."""

@@ -23,7 +23,7 @@ from world_model.compiled import CompiledModule
 from world_model.env import LearnedEnv
 from world_model.episode import Episode
 from world_model.gymnasium_envs import LearnedVectorEnv
-from world_model.steps import pays_to_compile
+from world_model.steps import fastest_compilation
 from world_model.tensor_spaces import TensorSpace, map_leaves
 from world_model.threads import one_thread
 from world_model.timeline import Timeline
@@ -35,11 +35,13 @@ Side = Callable[[int], tuple[int, float]]
 Clock = Callable[[], float]
 
 
-def measure(runtime: Runtime, seconds: float, clock: Clock = time.perf_counter) -> dict[str, float]:
+def measure(
+    runtime: Runtime, seconds: float, clock: Clock = time.perf_counter, native: bool = False
+) -> dict[str, float]:
     """Every side replays the actions of the champion agents' test episodes on one thread, and makes every observation.
 
     The learned sides are what the public loaders give, and `imagined` is the batch that they give by default. A batch
-    of one agent's worlds is timed as a vector environment.
+    of one agent's worlds is timed as a vector environment. With `native`, both sizes are also timed as machine code.
     """
     world, team = runtime.world(champion(runtime, WORLD_MODEL)), runtime.team(champion(runtime, AGENTS))
     episodes = play_tests(runtime, cycles.completed(runtime.workspace), TeamPlayer(team), _EPISODES, "speed")
@@ -51,10 +53,15 @@ def measure(runtime: Runtime, seconds: float, clock: Clock = time.perf_counter) 
             "single": partial(_single, LearnedEnv(world, compiled=True), episodes, clock),
             "uncompiled_single": partial(_single, LearnedEnv(world), episodes, clock),
         }
+        default = {False: "uncompiled", True: "compiled", "native": "native"}[fastest_compilation(world.model, WORLDS)]
+        if native or default == "native":
+            sides["native"] = _batched(WorldBatch(world, WORLDS, compiled="native"), episodes, clock)
+        if native:
+            sides["native_single"] = partial(_single, LearnedEnv(world, compiled="native"), episodes, clock)
         rates, peak = _rates(runtime, sides, seconds), _matrix_flops_per_s(clock)
         with FlopCounterMode(display=False) as counter:
             steps, _ = sides["uncompiled"](0)
-    rates["imagined"] = rates["compiled" if pays_to_compile(world.model, WORLDS) else "uncompiled"]
+    rates["imagined"] = rates[default]
     flops = counter.get_total_flops() / steps
     figures = {
         "speedup": rates["imagined"] / rates["real"],

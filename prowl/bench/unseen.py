@@ -31,7 +31,7 @@ def measure(runtime: Runtime) -> dict[str, float]:
     """Returns each part's AUROC, with and without the coverage, and how many times as wrong the model is there."""
     episodes = _recorded(runtime)
     cut = len(episodes) * 3 // 4
-    tests, figures = Timeline(runtime.spec, episodes[cut:]), {}
+    tests, figures = Timeline(runtime.spec, episodes[cut:]), dict[str, float]()
     for name, part in _parts(runtime, Timeline(runtime.spec, episodes[:cut])):
         trial = _trial(runtime, Timeline(runtime.spec, episodes[:cut]), tests, part)
         figures |= {f"{name}/{figure}": value for figure, value in trial.items()}

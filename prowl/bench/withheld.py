@@ -16,6 +16,7 @@ from prowl.worlds.players import ScriptedPlayer
 from prowl.worlds.reference import Frame
 from world_model.calibration import calibrate
 from world_model.checkpoint import new_model
+from world_model.coverage import Coverage
 from world_model.server import WorldServer
 from world_model.spec import AgentId
 from world_model.timeline import Timeline
@@ -41,7 +42,7 @@ def measure(runtime: Runtime, cycle: int) -> dict[str, float]:
 
     tests = Timeline(spec, play_tests(runtime, cycle, ScriptedPlayer(reference), _TEST_EPISODES, "withheld, test"))
     real, fighters = tests.windows(tests.transitions, 1), len(spec.participants)
-    step = WorldServer(model).step(real.start, real.actions_BTPA[:, 0], uncertainty=True)
+    step = WorldServer(model, Coverage(spec).fit(timeline)).step(real.start, real.actions_BTPA[:, 0], uncertainty=True)
     assert step.disagreement_BN is not None and step.expected_error_BN is not None
     error_BP = (step.state.values_BNF - real.values_BTNF[:, 0])[:, :fighters, spec.position_columns].norm(dim=-1)
     uncertainty_BP = (step.disagreement_BN + step.expected_error_BN)[:, :fighters]

@@ -14,13 +14,13 @@ from agents.imagination import Imagination
 from agents.team import Team, TeamSettings
 from prowl.mining.steering import SteeringPlayer
 from prowl.worlds.recording import record
-from world_model import compiled
+from world_model import graph_cache, native_code, onnx_graphs
 from world_model.batch import WorldBatch
 from world_model.compiled import CompiledModule
 from world_model.env import LearnedEnv
 from world_model.errors import NotFinite
 from world_model.server import WorldServer
-from world_model.steps import CompiledServer, pays_to_compile
+from world_model.steps import CompiledServer, fastest_compilation
 from world_model.tensor_spaces import map_leaves
 from world_model.timeline import Timeline
 
@@ -55,7 +55,7 @@ def test_a_seed_gives_the_same_episode_compiled_or_not_in_every_version(name, si
     world = random_world(name, size)
     world.model.random_C.fill_(1)
     LearnedEnv(world, compiled=True)
-    monkeypatch.setattr(compiled, "export", None)  # The next version has other weights, and needs no export.
+    monkeypatch.setattr(onnx_graphs, "export", None)  # The next version has other weights, and needs no export.
     shake(world.model, 0.02)
     world.model.change_scale *= 0.9
     fast, plain = LearnedEnv(world, compiled=True), LearnedEnv(world)
@@ -87,9 +87,31 @@ def test_a_compiled_batch_agrees_with_torch_across_its_calls_and_its_resets(name
         np.testing.assert_allclose(leaves(fast.step(actions)), leaves(plain.step(actions)), rtol=1e-3, atol=1e-4)
 
 
-def test_a_large_batch_is_compiled_only_for_a_dense_model():
+def test_a_large_batch_of_entities_is_machine_code_if_there_is_a_compiler(monkeypatch):
     entities, dense = random_world("toy_worlds:Shifts").model, random_world("toy_worlds:Dice", DENSE).model
-    assert pays_to_compile(entities, 256) and not pays_to_compile(entities, 4096) and pays_to_compile(dense, 4096)
+    monkeypatch.setenv("CXX", "true")
+    assert [fastest_compilation(*case) for case in ((entities, 256), (dense, 4096))] == [True, True]
+    assert fastest_compilation(entities, 4096) == "native"
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert fastest_compilation(entities, 4096) is False
+
+
+@pytest.mark.skipif(not native_code.has_compiler(), reason="Machine code needs a C++ compiler.")
+@pytest.mark.parametrize("name", ["toy_worlds:Shifts", pytest.param("arena", marks=pytest.mark.slow)])
+def test_machine_code_agrees_with_torch_in_every_version_and_on_a_worker(name, monkeypatch):
+    world = random_world(name, replace(SMALL, neighbours=64))
+    WorldBatch(world, 11, uncertainty=True, compiled="native")
+    monkeypatch.setattr(native_code, "_build", None)
+    shake(world.model, 0.02)
+    world.model.change_scale *= 0.9
+    fast, plain = (WorldBatch(world, 11, uncertainty=True, compiled=way) for way in ("native", False))
+    fast._step = pickle.loads(pickle.dumps(fast._step))
+    for batch in (fast, plain):
+        batch.max_cycles = 3
+        batch.reset(seed=0)
+    for _ in range(6):
+        actions = {agent: batch_space(space, 11).sample() for agent, space in plain.action_spaces.items()}
+        np.testing.assert_allclose(leaves(fast.step(actions)), leaves(plain.step(actions)), rtol=1e-3, atol=1e-4)
 
 
 def test_steering_imagines_the_same_futures_compiled_and_on_a_worker():
@@ -124,7 +146,7 @@ def test_the_cache_holds_no_weights_and_may_be_damaged_or_unwritable(tmp_path, m
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     layer, rows = torch.nn.Linear(40, 40).requires_grad_(False), torch.ones(2, 40)
     CompiledModule(layer, [rows], ())
-    (file,) = compiled.cache_folder().iterdir()
+    (file,) = graph_cache.cache_folder().iterdir()
     assert layer.bias.numpy().tobytes() not in file.read_bytes()
     file.write_bytes(file.read_bytes()[:-9])
     torch.testing.assert_close(CompiledModule(layer, [rows], ())(rows)[0], layer(rows))

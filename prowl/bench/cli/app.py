@@ -164,13 +164,16 @@ def speed(
     cpu_time: Annotated[
         bool, typer.Option("--cpu-time", help="Count CPU time: for a busy machine, and a simulator that never waits.")
     ] = False,
+    native: Annotated[
+        bool, typer.Option("--native", help="Also time machine code where it isn't the default.")
+    ] = False,
 ) -> None:
     """The learned world's speed, and where a cycle's time goes. With no workspace, it trains on a large tag."""
     path, overrides = or_example(workspace, "speed", overrides, _LARGE_TAG)
     with trained(path, preset, overrides) as runtime:
         from prowl.bench.speed import measure
 
-        figures = measure(runtime, seconds, time.process_time if cpu_time else time.perf_counter)
+        figures = measure(runtime, seconds, time.process_time if cpu_time else time.perf_counter, native)
     emit_figures("speed", figures, as_json)
 
 
