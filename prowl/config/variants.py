@@ -46,6 +46,8 @@ def merged(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
     """Lays nested settings over others."""
     found = dict(base)
     for key, value in layer.items():
+        if isinstance(value, Listed) and value == found.get(key):
+            continue  # The first order is kept, because a group is named after its first variant.
         held = found.get(key) if not isinstance(value, Listed) else None
         found[key] = merged(held if isinstance(held, dict) else {}, value) if isinstance(value, dict) else value
     return found

@@ -17,7 +17,7 @@ from prowl.workspace import Record, Workspace, budget, cycles, inbox, preparing
 from prowl.workspace.results import BaseAgentsResult, CapturesResult
 from prowl.worlds.opening import open_world
 from prowl.worlds.rewards import load_reward, with_reward
-from prowl.worlds.variants import space_difference
+from prowl.worlds.variants import contradicting, space_difference
 from world_model.episode import Episode
 from world_model.spec import WorldSpec
 
@@ -76,9 +76,9 @@ def _simulator_changes(before: Choices, after: Choices) -> list[str]:
         if key == "world.kwargs":
             names = (name for name in new[key] if name not in old[key] or old[key][name] != new[key][name])
             found += [f"{key}.{name}={new[key][name]} (was {old[key].get(name, 'unset')})" for name in names]
-        elif key == "world.variants":  # To add or drop one changes nothing that the source's episodes show.
-            names = (name for name in new[key] if old[key].get(name, new[key][name]) != new[key][name])
-            found += [f"{key}.{name}={new[key][name]} (was {old[key][name]})" for name in names]
+        elif key == "world.variants":
+            names = contradicting(before.resolve().world, after.resolve().world)
+            found += [f"{key}.{name}={new[key][name]} (was {old[key].get(name, 'unset')})" for name in names]
         elif key.startswith("world.") and key != "world.reward":  # The inherited episodes are paid afresh.
             found.append(f"{key}={new[key]} (was {old[key]})")
     return found

@@ -64,6 +64,22 @@ def notes(world: WorldConfig) -> Iterator[str]:
             )
 
 
+def contradicting(old: WorldConfig, new: WorldConfig) -> Iterator[str]:
+    """Returns the new variants that differ from the old in an argument that the model isn't told.
+
+    Another value of a numeric input contradicts no old episode, because each of those holds its own.
+    """
+    inputs = variants.arguments if (variants := describe_variants(new)) else ()
+    before, after = (
+        {
+            name: {path: value for path, value in flattened(kwargs).items() if path not in inputs}
+            for name, kwargs in kwargs_of(world).items()
+        }
+        for world in (replace(old, kwargs=new.kwargs), new)
+    )
+    return (name for name, own in after.items() if own != before.get(name, own) or own not in before.values())
+
+
 def with_variants(spec: WorldSpec, variants: Variants) -> WorldSpec:
     """Returns the spec with the variants' inputs as properties of every kind."""
     kinds = tuple(replace(kind, properties=(*kind.properties, *variants.properties)) for kind in spec.kinds)

@@ -6,7 +6,7 @@ from prowl.config.layers import Choices, refuse_changes
 from prowl.config.reading import read_file, read_overrides, read_values
 from prowl.config.variants import kwargs_of
 from prowl.errors import ConfigError
-from prowl.worlds.variants import describe_variants
+from prowl.worlds.variants import contradicting, describe_variants
 
 
 def chosen(*overrides):
@@ -63,6 +63,26 @@ def test_the_order_of_a_list_changes_nothing_and_a_begun_workspace_keeps_its_var
     assert describe_variants(first.world) == describe_variants(turned.world)
     with pytest.raises(ConfigError, match=r"world\.variants differs"):
         refuse_changes(first, longer, "folder")
+
+
+def test_listing_the_same_variants_in_another_order_keeps_their_groups():
+    items = ["{g: 1, ice: false}", "{g: 9, ice: false}", "{g: 9, ice: true}"]
+    first = chosen(f"world.variants=[{', '.join(items)}]")
+    again = first.to_save().updated(None, read_overrides([f"world.variants=[{', '.join(items[::-1])}]"]))
+    assert describe_variants(again.resolve().world) == describe_variants(first.resolve().world)
+
+
+@pytest.mark.parametrize(
+    ("listed", "changed"),
+    [
+        ("{g: 5, m: 1}, {g: 20, m: 1}", []),
+        ("{g: 5, m: 2}, {g: 10, m: 2}", ["g=5", "g=10"]),
+        ("{g: 6, m: 2}, {g: 11, m: 2}", ["g=6", "g=11"]),
+    ],
+)
+def test_a_fork_changes_the_simulator_only_with_an_argument_that_the_model_is_not_told(listed, changed):
+    old, new = (chosen(f"world.variants=[{own}]").resolve().world for own in ("{g: 5, m: 1}, {g: 10, m: 1}", listed))
+    assert list(contradicting(old, new)) == changed
 
 
 @pytest.mark.parametrize(
