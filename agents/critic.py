@@ -1,12 +1,14 @@
 """A team's critic, which sees the whole shared state. It is used only in training."""
 
 import copy
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from world_model.encoding import ColumnEncoder
 from world_model.perceptron import normalised_layers, zero_linear
+from world_model.properties import Column
 from world_model.spec import WorldSpec
 
 
@@ -17,9 +19,10 @@ class SharedCritic(nn.Module):
     whenever the scale moves (PopArt, van Hasselt et al., 2016).
     """
 
-    def __init__(self, spec: WorldSpec, width: int) -> None:
+    def __init__(self, spec: WorldSpec, width: int, remembered: Sequence[Column] = ()) -> None:
+        """`remembered` are the columns of the agents' memories, which then follow each state's own."""
         super().__init__()
-        self.encoder = ColumnEncoder(spec.columns * len(spec.entities))
+        self.encoder = ColumnEncoder([*spec.columns * len(spec.entities), *remembered])
         self.online = nn.Sequential(*normalised_layers([self.encoder.width, width, width]), zero_linear(width, 1))
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.mean: Tensor = nn.Buffer(torch.zeros(()))

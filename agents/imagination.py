@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from agents.network import PolicyNetwork
+from agents.recollection import Memories
 from world_model.devices import generator_on, is_free_to_read
 from world_model.episode import Episode
 from world_model.errors import NotFinite
@@ -124,17 +125,21 @@ class Imagination:
         explore: bool = True,
         uncertainty: bool = False,
         opponents: Opponents | None = None,
+        memories: Memories | None = None,
     ) -> Rollout:
         """Plays for `horizon` steps or, on the CPU, until every participant of every world has ended.
 
-        On an accelerator no step waits for a value. The predictions are checked once, at the end.
+        Unless `memories` are given, the agents warm theirs up on the starts' own past, which may be longer than the
+        model's. On an accelerator no step waits for a value. The predictions are checked once, at the end.
         """
+        memories = memories or Memories.recalled(networks, self.views, start)
+        start = start.with_history(self.spec.history)
         participants, on_cpu = len(self.spec.participants), start.step_B.is_cpu
         state, joint_actions, finite = start, [], torch.ones((), dtype=torch.bool, device=start.step_B.device)
         steps: list[Step] = []
         records: list[tuple[list[Tensor], list[Tensor], list[Tensor]]] = [([], [], []) for _ in networks]
         while True:
-            self._observe(networks, state, [inputs for inputs, _, _ in records])
+            seen = self._observe(networks, state, memories, [inputs for inputs, _, _ in records])
             if len(steps) == horizon or (on_cpu and not state.alive_BN[:, :participants].any()):
                 break
             actions_BPA = state.values_BNF.new_zeros(len(state), participants, self.spec.action_width)
@@ -147,6 +152,7 @@ class Imagination:
                 drawn.append(network.draw(distributions[-1], generator if explore else None))
                 actions_BPA[:, view.slots, : network.role.actions.width] = network.action_columns(drawn[-1])
             joint_actions.append(actions_BPA * state.alive_BN[:, :participants, None])
+            memories = memories.after(networks, self.views, state, seen, actions_BPA)
             if on_cpu:
                 step = (self._compiled or self.server).step(
                     state, joint_actions[-1], generator, uncertainty=uncertainty
@@ -167,11 +173,13 @@ class Imagination:
         """Recorded play, as the rollout in which these policies chose its actions."""
         state, steps, actions_TBPA = real.start, [], real.actions_BTPA.transpose(0, 1)
         seen: list[list[Tensor]] = [[] for _ in networks]
-        self._observe(networks, state, seen)
+        memories = Memories.recalled(networks, self.views, state)
+        latest = self._observe(networks, state, memories, seen)
         for index, actions_BPA in enumerate(actions_TBPA):
+            memories = memories.after(networks, self.views, state, latest, actions_BPA)
             state = state.advance(actions_BPA, real.values_BTNF[:, index], real.status_BTN[:, index])
             steps.append(Step(state, real.rewards_BTP[:, index]))
-            self._observe(networks, state, seen)
+            latest = self._observe(networks, state, memories, seen)
         decisions = [
             Decisions(
                 torch.stack(inputs),
@@ -182,10 +190,14 @@ class Imagination:
         ]
         return Rollout(real.start, steps, actions_TBPA, decisions)
 
-    def _observe(self, networks: Sequence[PolicyNetwork], state: State, seen: Sequence[list[Tensor]]) -> None:
-        for network, view, inputs in zip(networks, self.views, seen, strict=True):
+    def _observe(
+        self, networks: Sequence[PolicyNetwork], state: State, memories: Memories, seen: Sequence[list[Tensor]]
+    ) -> list[Tensor]:
+        """Appends each kind's inputs to its list, and returns them."""
+        for network, view, memory, inputs in zip(networks, self.views, memories.by_role, seen, strict=True):
             seen_BGO = view(state)
-            inputs.append(network.inputs(seen_BGO, inputs[-1] if inputs else seen_BGO, view.mask(state)))
+            inputs.append(network.inputs(seen_BGO, inputs[-1] if inputs else seen_BGO, view.mask(state), None, memory))
+        return [inputs[-1] for inputs in seen]
 
 
 def imagine_on(

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from agents.memory import Memory
 from agents.network import ILLEGAL, PolicyNetwork
 from world_model.categorical import choose
 from world_model.encoding import action_range, constant, indices
@@ -17,8 +18,8 @@ class MixedPolicy(PolicyNetwork):
     A drawn action has the discrete columns first. `action_columns` puts them in the order of the space.
     """
 
-    def __init__(self, role: Role, width: int) -> None:
-        super().__init__(role, width)
+    def __init__(self, role: Role, width: int, memory: Memory | None = None) -> None:
+        super().__init__(role, width, memory)
         columns = role.actions.columns
         continuous = [column for column in columns if not column.classes]
         self.means = nn.Linear(width, len(continuous))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from agents.entity_encoder import EntityEncoder
+from agents.memory import Memory
 from world_model.categorical import choose
 from world_model.encoding import ColumnEncoder, action_range, columns_at, constant, squash
 from world_model.spec import Role
@@ -29,14 +30,16 @@ class PolicyNetwork(nn.Module):
     deviations over actions scaled to [-1, 1].
     """
 
-    def __init__(self, role: Role, width: int) -> None:
+    def __init__(self, role: Role, width: int, memory: Memory | None = None) -> None:
         super().__init__()
-        self.role = role
+        self.role, self.memory = role, memory
         self.choices = list(role.actions.choices)
-        self.seen_width = role.observations.width + sum(listing.width for listing in role.listings)
+        self.viewed_width = role.observations.width + sum(listing.width for listing in role.listings)
+        self.seen_width = self.viewed_width + (memory.input_width if memory else 0)
         self.input_width = self.seen_width + (sum(self.choices) if role.mask else 0)
         self.encoder = EntityEncoder(role, width) if role.listings else ColumnEncoder(role.observations.columns)
-        hidden = [self.encoder.width, width] if role.listings else [self.encoder.width, width, width]
+        self.feature_width = self.encoder.width + (memory.feature_width if memory else 0)
+        hidden = [self.feature_width, width] if role.listings else [self.feature_width, width, width]
         self.actor = _perceptron([*hidden, sum(self.choices) or role.actions.width], gain=0.01)
         self.critic = _perceptron([*hidden, 1], gain=0.5)
         if not self.choices:
@@ -45,24 +48,45 @@ class PolicyNetwork(nn.Module):
             self.centre, self.half_width = constant(centre), constant(half)
             self.low, self.high = map(constant, torch.tensor(role.actions.flat_bounds, dtype=torch.float32))
 
-    def inputs(self, observation: Tensor, earlier: Tensor, mask: Tensor, seats: list[int] | None = None) -> Tensor:
+    def inputs(
+        self,
+        observation: Tensor,
+        earlier: Tensor,
+        mask: Tensor,
+        seats: list[int] | None = None,
+        memory: Tensor | None = None,
+    ) -> Tensor:
         """`earlier` is the observation or inputs of the step before, of which only listed entities are remembered.
 
-        `seats` says which of the kind's agents the rows belong to, unless there is a row for each.
+        `seats` says which of the kind's agents the rows belong to, unless there is a row for each. A policy with a
+        memory needs each agent's `memory`, which `self.memory` keeps up to date.
         """
         remembered = [columns_at(earlier, self.encoder.remembered)] if isinstance(self.encoder, EntityEncoder) else []
-        return torch.cat([observation, *remembered, mask], -1)
+        return torch.cat([observation, *remembered, *self._recalled(observation, memory), mask], -1)
 
     def features(self, inputs: Tensor) -> Tensor:
-        encoded = self.encoder(inputs[..., : self.seen_width])
-        return encoded if self.role.listings else squash(encoded)
+        encoded = self.encoder(inputs[..., : self.viewed_width])
+        return self._with_memory(encoded if self.role.listings else squash(encoded), inputs)
+
+    def _recalled(self, observation: Tensor, memory: Tensor | None) -> list[Tensor]:
+        if not self.memory:
+            return []
+        if memory is None:
+            raise ValueError(f"The policy of {self.role.name!r} has a memory, and its inputs need one.")
+        return [self.memory.inputs(memory, observation)]
+
+    def _with_memory(self, encoded: Tensor, inputs: Tensor) -> Tensor:
+        if not self.memory:
+            return encoded
+        return torch.cat([encoded, self.memory(inputs[..., self.viewed_width : self.seen_width])], -1)
 
     def distribution(self, inputs: Tensor, features: Tensor | None = None) -> Tensor:
         outputs = self.actor(self.features(inputs) if features is None else features)
         if not self.choices:
             return torch.cat([outputs, self.log_std.clamp(-3, 1).expand_as(outputs)], -1)
         mask = inputs[..., self.seen_width :]
-        return outputs + (1 - mask) * ILLEGAL if mask.shape[-1] else outputs
+        logits = outputs + (1 - mask) * ILLEGAL if mask.shape[-1] else outputs
+        return self.memory.steer(logits, inputs[..., self.viewed_width : self.seen_width]) if self.memory else logits
 
     def value(self, features: Tensor) -> Tensor:
         return self.critic(features)[..., 0]

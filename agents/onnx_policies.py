@@ -50,7 +50,7 @@ def export_policies(team: Team) -> list[OnnxPolicy]:
     """Returns one file for each kind of agent."""
     policies: list[OnnxPolicy] = []
     for index, network in enumerate(team.networks):
-        graph, name = _Policy(network), re.sub(r"\W", "_", network.role.name, flags=re.ASCII)[:64]
+        graph, name = _Policy(network, team.mixed), re.sub(r"\W", "_", network.role.name, flags=re.ASCII)[:64]
         taken = any(policy.file.lower() == f"{name}.onnx".lower() for policy in policies)
         examples = {
             port.name: torch.ones(_EXAMPLE_ROWS, *port.shape, dtype=getattr(torch, port.dtype)) for port in graph.inputs
@@ -72,9 +72,10 @@ def export_policies(team: Team) -> list[OnnxPolicy]:
 class _Policy(nn.Module):
     """This does for a batch what `Team.act` does for one step. Its arguments follow `inputs`."""
 
-    def __init__(self, network: PolicyNetwork) -> None:
+    def __init__(self, network: PolicyNetwork, samples: bool) -> None:
+        """A memory keeps the sampled action if the team `samples`, and otherwise the likeliest."""
         super().__init__()
-        role = network.role
+        role, self.samples = network.role, samples
         self.network, self.observations, self.actions = (
             network,
             TensorSpace(role.observations),
@@ -87,11 +88,12 @@ class _Policy(nn.Module):
         ]
         if role.mask and not any(port.is_mask for port in self.inputs):
             self.inputs.append(Port(_MASK, "int8", (sum(network.choices),), "1 for each legal choice, and else 0."))
-        if isinstance(network, SquashedPolicy):
-            if len(role.slots) > 1:
-                self.inputs.append(Port("seat", "int64", (), "The agent's place in the list above, from 0."))
-        elif role.listings:
-            shape = (1 + role.observations.width,)
+        squashed = isinstance(network, SquashedPolicy)
+        if squashed and len(role.slots) > 1:
+            self.inputs.append(Port("seat", "int64", (), "The agent's place in the list above, from 0."))
+        self.earlier_width = (1 + role.observations.width) * (bool(role.listings) and not squashed)
+        if width := self.earlier_width + (network.memory.width if network.memory else 0):
+            shape = (width,)
             self.inputs.append(Port("memory", "float32", shape, "Zeros on an agent's first step, then `next_memory`."))
             self.outputs.append(Port("next_memory", "float32", shape, "The same agent's `memory` on its next step."))
 
@@ -100,16 +102,20 @@ class _Policy(nn.Module):
         given = {port.name: argument for port, argument in zip(self.inputs, arguments, strict=True)}
         now_BO = self.observations.flatten(_nested("observation", role.observations, given), arguments[0].shape[0])
         earlier_BO, legal_BD, memories = now_BO, now_BO[:, :0], []
-        if "memory" in given:  # Its first column says whether the rest is an earlier observation.
-            earlier_BO = torch.where(given["memory"][:, :1] > 0, given["memory"][:, 1:], now_BO)
+        memory_BM = given["memory"][:, self.earlier_width :] if network.memory else None
+        if self.earlier_width:  # The first column says whether an earlier observation follows it.
+            earlier_BO = torch.where(given["memory"][:, :1] > 0, given["memory"][:, 1 : self.earlier_width], now_BO)
             memories = [nn.functional.pad(now_BO, (1, 0), value=1.0)]
         if role.mask:
             legal_BD = (next(given[port.name] for port in self.inputs if port.is_mask).flatten(1).float() != 0).float()
         seats: Any = given.get("seat")
-        distribution_BD = network.distribution(network.inputs(now_BO, earlier_BO, legal_BD, seats))
+        distribution_BD = network.distribution(network.inputs(now_BO, earlier_BO, legal_BD, seats, memory_BM))
         drawn = (network.draw(distribution_BD, None), network.draw(self._perturbed(distribution_BD), None))
-        actions = (self.actions.unflatten(network.action_columns(drawn_BA)) for drawn_BA in drawn)
-        return *(leaf for action in actions for leaf in _leaves(action)), *memories
+        taken = [network.action_columns(drawn_BA) for drawn_BA in drawn]
+        if network.memory and memory_BM is not None:
+            memories.append(network.memory.after(memory_BM, now_BO, taken[self.samples]))
+        leaves = (leaf for action_BA in taken for leaf in _leaves(self.actions.unflatten(action_BA)))
+        return *leaves, *([torch.cat(memories, -1)] if memories else ())
 
     def _perturbed(self, distribution_BD: Tensor) -> Tensor:
         """Returns a distribution whose likeliest action is a sample of the given one."""

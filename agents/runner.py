@@ -19,6 +19,7 @@ from agents.imagination import Decisions, Imagination, Opponents, Rollout
 from agents.module import module_id
 from agents.network import PolicyNetwork
 from agents.novelty import NoveltyBonus
+from agents.recollection import Memories
 from agents.settings import Exploration
 from agents.team import Team
 from world_model.checkpoint import Checkpoint, LearnedWorld
@@ -39,6 +40,7 @@ class RunnerJob:
     caution: UncertaintyPenalty | None = None
     exploration: Exploration = Exploration()
     cuda_graphs: bool = False
+    memories: Memories | None = None  # at each of the world's starts. Without them, the starts' own past is recalled.
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class TensorEnvRunner(EnvRunner):
             [network.to(self.device) for network in Team.from_checkpoint(member).networks]
             for member, _ in self.job.league
         ]
+        self.memories = self.job.memories.to(self.device) if self.job.memories else None
         self.generator = torch.Generator(self.device).manual_seed(self._seed or 0)
 
     @property
@@ -89,6 +92,7 @@ class TensorEnvRunner(EnvRunner):
             self.generator,
             uncertainty=self.unsure is not None or self.job.caution is not None,
             opponents=opponents,
+            memories=self.memories[rows_B] if self.memories else None,
         )
         status_TBN = rollout.status_TBN if self.unsure is None else rollout.status_while_sure(self.unsure)
         rewards_TBP = self.job.caution.rewards_TBP(rollout) if self.job.caution else rollout.rewards_TBP

@@ -17,6 +17,7 @@ from agents import value_gradients
 from agents.algorithm import ImaginedAlgorithm, ResumableLearner, build, place
 from agents.caution import UncertaintyPenalty
 from agents.module import module_id, module_specs
+from agents.recollection import Memories
 from agents.runner import RunnerJob, Sample, TensorEnvRunner
 from agents.settings import VALUE_GRADIENTS, AgentsConfig, Exploration
 from agents.team import Team
@@ -114,6 +115,7 @@ def configure(
     gated: bool = True,
     caution: UncertaintyPenalty | None = None,
     exploration: Exploration = Exploration(),
+    memories: Memories | None = None,
 ) -> Any:
     """PPO that continues from the team's weights, with its rates scheduled over `steps` imagined joint steps."""
     worlds = settings.worlds(len(team.spec.participants))
@@ -130,6 +132,7 @@ def configure(
         caution=caution,
         exploration=exploration,
         cuda_graphs=settings.cuda_graphs,
+        memories=memories,
     )
     specs, entropy = module_specs(team), settings.entropy_bonus(any(role.listings for role in team.spec.roles))
     return place(PPOConfig(ImaginedPPO), job, specs, TensorEnvRunner, SoapLearner, settings, seed).training(
@@ -227,12 +230,13 @@ def session(
     gated: bool = True,
     caution: UncertaintyPenalty | None = None,
     exploration: Exploration = Exploration(),
+    memories: Memories | None = None,
 ) -> Iterator[Session]:
     """Opens self-play with the learner that the team was made for."""
     if team.settings.learner == VALUE_GRADIENTS:
-        config = value_gradients.configure(team, world, settings, steps, seed, gated, exploration)
+        config = value_gradients.configure(team, world, settings, steps, seed, gated, exploration, memories)
     else:
-        config = configure(team, world, settings, steps, seed, league, gated, caution, exploration)
+        config = configure(team, world, settings, steps, seed, league, gated, caution, exploration, memories)
     with build(config) as built:
         if carried := team.training_state:
             built.on_learners(lambda learner: learner.carry_over(carried))

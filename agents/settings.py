@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from world_model.settings import setting
+from world_model.settings import LONGEST_MEMORY, setting
 
 PPO, VALUE_GRADIENTS = "ppo", "value_gradients"  # the learners
 
@@ -19,6 +19,12 @@ class Exploration:
 @dataclass
 class AgentsConfig:
     width: int = setting(96, "Width of the two hidden layers of each policy and critic.", 4, 4096)
+    memory: int | None = setting(
+        None,
+        "Past steps that each agent remembers, or 0 for none. Unset: as many as the model does, or 16 on a grid.",
+        0,
+        LONGEST_MEMORY,
+    )
     base_steps: int | None = setting(
         None, "Imagined agent steps for the base agents. Unset: 500,000, or 200,000 with over 16 entities.", 1, 10**12
     )

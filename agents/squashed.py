@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from agents.memory import Memory
 from agents.network import PolicyNetwork
 from world_model.encoding import constant
 from world_model.perceptron import normalised_layers, zero_linear
@@ -22,27 +23,35 @@ class SquashedPolicy(PolicyNetwork):
     Agents of one kind share it, and each is told its own seat.
     """
 
-    def __init__(self, role: Role, width: int) -> None:
-        super().__init__(role, width)
+    def __init__(self, role: Role, width: int, memory: Memory | None = None) -> None:
+        super().__init__(role, width, memory)
         del self.log_std
         seats = len(role.slots)
         self.seats_GG = constant(torch.eye(seats)[:, : seats * (seats > 1)])
         self.input_width += self.seats_GG.shape[1]
-        sizes = [self.encoder.width + self.seats_GG.shape[1], width, width]
+        sizes = [self.feature_width + self.seats_GG.shape[1], width, width]
         self.actor = nn.Sequential(*normalised_layers(sizes), zero_linear(width, 2 * role.actions.width))
         # Only the adversary trains this critic. The team learns with a `SharedCritic`.
         self.critic = nn.Sequential(*normalised_layers(sizes), zero_linear(width, 1))
 
-    def inputs(self, observation: Tensor, earlier: Tensor, mask: Tensor, seats: list[int] | None = None) -> Tensor:
+    def inputs(
+        self,
+        observation: Tensor,
+        earlier: Tensor,
+        mask: Tensor,
+        seats: list[int] | None = None,
+        memory: Tensor | None = None,
+    ) -> Tensor:
+        if self.memory:
+            observation = torch.cat([observation, *self._recalled(observation, memory)], -1)
         if not self.seats_GG.shape[1]:
             return observation
         seats_GG = self.seats_GG if seats is None else self.seats_GG[seats]
         return torch.cat([observation, seats_GG.expand(*observation.shape[:-1], -1)], -1)
 
     def features(self, inputs: Tensor) -> Tensor:
-        if not self.seats_GG.shape[1]:
-            return self.encoder(inputs)
-        return torch.cat([self.encoder(inputs[..., : self.seen_width]), inputs[..., self.seen_width :]], -1)
+        encoded = self._with_memory(self.encoder(inputs[..., : self.viewed_width]), inputs)
+        return torch.cat([encoded, inputs[..., self.seen_width :]], -1) if self.seats_GG.shape[1] else encoded
 
     def distribution(self, inputs: Tensor, features: Tensor | None = None) -> Tensor:
         return torch.cat(self.gaussian(self.features(inputs) if features is None else features), -1)
@@ -62,17 +71,17 @@ class SquashedPolicy(PolicyNetwork):
 class ChoicePolicy(PolicyNetwork):
     """One agent's logits, from the same layers as a `SquashedPolicy` has."""
 
-    def __init__(self, role: Role, width: int) -> None:
-        super().__init__(role, width)
-        sizes = [self.encoder.width, width, width]
+    def __init__(self, role: Role, width: int, memory: Memory | None = None) -> None:
+        super().__init__(role, width, memory)
+        sizes = [self.feature_width, width, width]
         self.actor = nn.Sequential(*normalised_layers(sizes), zero_linear(width, sum(self.choices)))
 
     def features(self, inputs: Tensor) -> Tensor:
-        return self.encoder(inputs[..., : self.seen_width])
+        return self._with_memory(self.encoder(inputs[..., : self.viewed_width]), inputs)
 
 
-def policy_for(role: Role, width: int) -> PolicyNetwork:
-    return (ChoicePolicy if role.actions.choices else SquashedPolicy)(role, width)
+def policy_for(role: Role, width: int, memory: Memory | None = None) -> PolicyNetwork:
+    return (ChoicePolicy if role.actions.choices else SquashedPolicy)(role, width, memory)
 
 
 def squashed_entropy(log_std: Tensor, drawn: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from agents.memory import Memory, TrailMemory, ViewMemory, leaves_trail
 from agents.mixed_actions import MixedPolicy
 from agents.network import PolicyNetwork
 from agents.settings import PPO, VALUE_GRADIENTS
@@ -15,7 +16,7 @@ from agents.squashed import SquashedPolicy, policy_for
 from world_model import formats
 from world_model.checkpoint import TRAINING, Checkpoint, pack, unpack
 from world_model.encoding import ColumnEncoder
-from world_model.spec import AgentId, WorldSpec
+from world_model.spec import AgentId, Role, WorldSpec
 from world_model.state import State
 from world_model.views import views_of
 
@@ -29,6 +30,8 @@ class TeamSettings:
     width: int
     return_scale: float  # the critic predicts returns divided by this
     learner: str = PPO
+    memory: int = 0  # past steps that each agent attends to
+    trail: bool = False  # whether a kind that walks on a grid remembers only its way, and not its whole views
 
 
 def find_mask(observation: Any, info: Any) -> Any:
@@ -46,18 +49,31 @@ class Team:
             torch.manual_seed(seed)
             policy = policy_for if settings.learner == VALUE_GRADIENTS else PolicyNetwork
             self.networks = [
-                (MixedPolicy if role.actions.mixed else policy)(role, settings.width) for role in spec.roles
+                (MixedPolicy if role.actions.mixed else policy)(role, settings.width, self._new_memory(role))
+                for role in spec.roles
             ]
         self._generator, self._samples = torch.Generator().manual_seed(seed), self.mixed
         self._earlier: dict[AgentId, np.ndarray] = {}
+        self._memories: dict[AgentId, torch.Tensor] = {}
         self.training_state: bytes | None = None  # what its next self-play goes on from, beside the weights
         self._noise: dict[str, torch.Tensor] = {}
 
+    def _new_memory(self, role: Role) -> Memory | None:
+        if not (steps := self.settings.memory):
+            return None
+        if self.settings.trail:
+            return TrailMemory(self.spec, role, steps) if leaves_trail(self.spec, role) else None
+        return ViewMemory(role, steps)
+
     def calibrate(self, states: State) -> None:
-        """Fits each policy's normaliser to what its kind sees in these real states."""
+        """Fits each policy's normaliser to what its kind sees in these real states. A memory needs one past step."""
         for network, view in zip(self.networks, views_of(self.spec), strict=True):
             seen_BO = view(states)[states.alive_BN[:, view.slots]]
             network.encoder.fit(seen_BO, torch.ones_like(seen_BO, dtype=torch.bool))
+            if network.memory:
+                memory_BM = network.memory.recall(view, states.with_history(1))[states.alive_BN[:, view.slots]]
+                later_B = memory_BM[:, 0] > 0
+                network.memory.fit(memory_BM[later_B], seen_BO[later_B])
 
     def follow(self, states: State) -> None:
         """Fits the normalisers again, to the states that the agents now reach, without changing how they act."""
@@ -72,7 +88,11 @@ class Team:
         return len(self.spec.teams) > 1
 
     def reset(self, seed: int | None = None) -> None:
-        """Starts an episode. Given a seed, or when `mixed`, agents sample actions and don't take the likeliest."""
+        """Starts an episode, and clears the agents' memories.
+
+        Given a seed, or when `mixed`, agents sample actions and don't take the likeliest.
+        """
+        self._memories.clear()
         self._earlier.clear()
         self._noise.clear()
         self._samples = self.mixed or seed is not None
@@ -95,15 +115,20 @@ class Team:
                 earlier = [self._earlier.get(name, row) for name, row in zip(names, rows, strict=True)]
                 self._earlier.update(zip(names, rows, strict=True))
                 now, before, legal = (torch.from_numpy(np.stack(part)) for part in (rows, earlier, masks))
-                drawn = self._draw(network, network.distribution(network.inputs(now, before, legal, seats)), seats)
-                actions.update(
-                    zip(names, map(role.actions.unflatten, network.action_columns(drawn).numpy()), strict=True)
-                )
+                memory = self._memory_of(network.memory, names) if network.memory else None
+                distribution = network.distribution(network.inputs(now, before, legal, seats, memory))
+                taken = network.action_columns(self._draw(network, distribution, seats))
+                actions.update(zip(names, map(role.actions.unflatten, taken.numpy()), strict=True))
+                if network.memory and memory is not None:
+                    self._memories.update(zip(names, network.memory.after(memory, now, taken), strict=True))
         if observations and not actions:
             raise ValueError(
                 f"None of {list(observations)} is an agent of this team. Its agents: {list(self.spec.role_of)}."
             )
         return {name: actions[name] for name in observations if name in actions}
+
+    def _memory_of(self, memory: Memory, names: list[AgentId]) -> torch.Tensor:
+        return torch.stack([self._memories.get(name, torch.zeros(memory.width)) for name in names])
 
     def _draw(self, network: PolicyNetwork, distribution: torch.Tensor, seats: list[int]) -> torch.Tensor:
         """A squashed policy samples with noise that lasts, as noise drawn afresh on each step cancels itself out."""
@@ -117,7 +142,9 @@ class Team:
         return mean + log_std.exp() * noise[seats]
 
     def to_checkpoint(self) -> Checkpoint:
-        manifest = {"format": formats.current("agents"), "spec": self.spec.to_json(), "settings": asdict(self.settings)}
+        unused = () if self.settings.memory else ("memory", "trail")
+        settings = {name: value for name, value in asdict(self.settings).items() if name not in unused}
+        manifest = {"format": formats.current("agents"), "spec": self.spec.to_json(), "settings": settings}
         files = {"weights": pack(nn.ModuleList(self.networks).state_dict())}
         return Checkpoint(manifest, files | ({TRAINING: self.training_state} if self.training_state else {}))
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agents.recollection import Memories
 from agents.squashed import squashed_entropy
 from world_model.categorical import choose
 from world_model.dense import DenseModel
@@ -30,12 +31,12 @@ class Objective:
     discount: float
     lambda_: float
     bonus: Callable[[Tensor], Tensor] | None  # for reaching states, beside the reward
-    value: Callable[[Tensor], Tensor]  # of states, to bootstrap from
+    value: Callable[[Tensor], Tensor]  # of states beside the agents' memories, to bootstrap from
 
 
 @dataclass(frozen=True)
 class Unrolled:
-    values_TBNF: Tensor  # the state before each step
+    values_TBNF: Tensor  # the state before each step, beside the agents' memories
     return_TB: Tensor  # from each of those, with a gradient for the policies
     reward_TB: Tensor  # the team's, as the model pays it
     ending_TB: Tensor  # the chance that the step ends the episode
@@ -75,27 +76,42 @@ class Unroller:
         slots = [slot for role in model.spec.roles for slot in role.slots]
         self._order = None if slots == sorted(slots) else torch.tensor(slots).argsort().to(model.change_scale.device)
 
-    def __call__(self, policies: Sequence[Any], state: State, horizon: int, generator: torch.Generator) -> Unrolled:
+    def __call__(
+        self,
+        policies: Sequence[Any],
+        state: State,
+        horizon: int,
+        generator: torch.Generator,
+        memories: Memories | None = None,
+    ) -> Unrolled:
+        memories = memories or Memories.recalled(policies, self.views, state)
         states, outputs, draws, log_stds = [state.values_BNF], [], [], []
+        valued = [memories.beside(state.values_BNF)]
         for noise_BNC in self._noise(horizon, len(state), generator):
-            actions = []
-            for policy, view in zip(policies, self.views, strict=True):
-                seen_BGO = view(state)
-                mean, log_std = policy.gaussian(policy.features(policy.inputs(seen_BGO, seen_BGO, seen_BGO[..., :0])))
+            actions, seen = [], []
+            for policy, view, memory_BGM in zip(policies, self.views, memories.by_role, strict=True):
+                seen.append(seen_BGO := view(state))
+                inputs_BGO = policy.inputs(seen_BGO, seen_BGO, seen_BGO[..., :0], None, memory_BGM)
+                mean, log_std = policy.gaussian(policy.features(inputs_BGO))
                 drawn = mean.addcmul(log_std.exp(), torch.randn(mean.shape, generator=generator, device=mean.device))
                 draws.append(drawn.flatten(1))
                 log_stds.append(log_std.flatten(1))
                 actions.append(policy.action_columns(drawn))
             actions_BPA = self._joint(actions)
             values_BNF, outputs_BD = self._step(state, actions_BPA, noise_BNC)
+            memories = memories.after(policies, self.views, state, seen, actions_BPA)
             state = state.advance(actions_BPA, values_BNF, state.status_BN)
+            valued.append(memories.beside(values_BNF))
             states.append(values_BNF)
             outputs.append(outputs_BD)
         values_TBNF = torch.stack(states)
-        reward_TB, ending_TB, paid_TB, next_value_TB = self._outcomes(torch.stack(outputs), values_TBNF[1:])
+        valued_TBNF = torch.stack(valued) if any(policy.memory for policy in policies) else values_TBNF
+        next_TBNF = values_TBNF[1:]
+        reward_TB, ending_TB, paid_TB = self._outcomes(torch.stack(outputs), next_TBNF)
+        next_value_TB = self.objective.value(next_TBNF if valued_TBNF is values_TBNF else valued_TBNF[1:])
         return_TB = lambda_returns(paid_TB, next_value_TB, self._discount(ending_TB), self.objective.lambda_)
         by_step = (torch.cat(parts, 1).unflatten(1, (horizon, -1)).transpose(0, 1) for parts in (log_stds, draws))
-        return Unrolled(values_TBNF[:-1], return_TB, reward_TB, ending_TB, squashed_entropy(*by_step))
+        return Unrolled(valued_TBNF[:-1], return_TB, reward_TB, ending_TB, squashed_entropy(*by_step))
 
     def entropy_target(self, nats: float) -> float:
         """The entropy to keep in each action, given the target for a continuous one."""
@@ -110,11 +126,11 @@ class Unroller:
         change_BNC, outputs_BD = self.model.changes(state, actions_BPA)
         return (state.values_BNF + change_BNC + noise_BNC).clamp(self._low_NC, self._high_NC), outputs_BD
 
-    def _outcomes(self, outputs: Tensor, next_values: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """For each step: its reward, its chance of an ending, its reward with any bonus, and the next state's value."""
+    def _outcomes(self, outputs: Tensor, next_values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each step: its reward, its chance of an ending, and its reward with any bonus."""
         reward, ending = (part.view(outputs.shape[:-1]) for part in self.model.outcomes(outputs.flatten(0, -2)))
         paid = reward + self.objective.bonus(next_values) if self.objective.bonus else reward
-        return reward, ending, paid, self.objective.value(next_values)
+        return reward, ending, paid
 
     def _discount(self, ending: Tensor) -> Tensor:
         return self.objective.discount * (1 - ending)
@@ -134,22 +150,39 @@ class ChoiceUnroller(Unroller):
     K counts the choices.
     """
 
-    def __call__(self, policies: Sequence[Any], state: State, horizon: int, generator: torch.Generator) -> Unrolled:
+    def __call__(
+        self,
+        policies: Sequence[Any],
+        state: State,
+        horizon: int,
+        generator: torch.Generator,
+        memories: Memories | None = None,
+    ) -> Unrolled:
         (policy,), (view,) = policies, self.views
+        memories = memories or Memories.recalled(policies, self.views, state)
         worlds_B = torch.arange(len(state), device=state.step_B.device)
         choices_K = torch.arange(policy.choices[0], device=worlds_B.device)
         branches, every_action = worlds_B.repeat_interleave(len(choices_K)), choices_K.repeat(len(state)).float()
         steps = []
         with torch.no_grad():
             for noise_BNC in self._noise(horizon, len(state), generator):
-                seen_BO = view(state)[:, 0]
+                seen_BGO = view(state)
+                seen_BO = policy.inputs(seen_BGO, seen_BGO, seen_BGO[..., :0], None, memories.by_role[0])[:, 0]
                 taken_B = choose(policy.distribution(seen_BO), generator)
-                branched = self._step(state[branches], every_action[:, None, None], noise_BNC[branches])
-                next_BKNF, outputs_BKD = (part.unflatten(0, (len(state), -1)) for part in branched)
-                steps.append((state.values_BNF, seen_BO, taken_B, next_BKNF, outputs_BKD))
+                forks, actions_BPA = state[branches], every_action[:, None, None]
+                next_BNF, outputs_BD = self._step(forks, actions_BPA, noise_BNC[branches])
+                later = memories[branches].after(policies, self.views, forks, [seen_BGO[branches]], actions_BPA)
+                next_BKNF, outputs_BKD, valued_BKNF = (
+                    part.unflatten(0, (len(state), -1)) for part in (next_BNF, outputs_BD, later.beside(next_BNF))
+                )
+                steps.append((memories.beside(state.values_BNF), seen_BO, taken_B, next_BKNF, outputs_BKD, valued_BKNF))
+                memories = later[worlds_B * len(choices_K) + taken_B]
                 state = state.advance(taken_B[:, None, None].float(), next_BKNF[worlds_B, taken_B], state.status_BN)
-            values_TBNF, seen_TBO, taken_TB, next_TBKNF, outputs_TBKD = map(torch.stack, zip(*steps, strict=True))
-            reward_TBK, ending_TBK, paid_TBK, next_value_TBK = self._outcomes(outputs_TBKD, next_TBKNF)
+            values_TBNF, seen_TBO, taken_TB, next_TBKNF, outputs_TBKD, valued_TBKNF = map(
+                torch.stack, zip(*steps, strict=True)
+            )
+            reward_TBK, ending_TBK, paid_TBK = self._outcomes(outputs_TBKD, next_TBKNF)
+            next_value_TBK = self.objective.value(valued_TBKNF)
             worth_TBK = paid_TBK + self._discount(ending_TBK) * next_value_TBK
             reward_TB, ending_TB, next_value_TB = (
                 part.gather(-1, taken_TB[..., None])[..., 0] for part in (reward_TBK, ending_TBK, next_value_TBK)

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from agents.algorithm import ImaginedAlgorithm, ResumableLearner, place
 from agents.critic import SharedCritic
 from agents.novelty import NoveltyBonus
+from agents.recollection import Memories
 from agents.runner import RunnerJob, TensorEnvRunner
 from agents.settings import AgentsConfig, Exploration
 from agents.team import Team
@@ -51,7 +52,9 @@ class TeamModule(TorchRLModule):
             network.critic.requires_grad_(False)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(config["seed"])
-            self.critic = SharedCritic(team.spec, team.settings.width)
+            memories = [network.memory for network in team.networks if network.memory]
+            remembered = [column for one in memories for column in one.step_columns * one.steps * len(one.role.slots)]
+            self.critic = SharedCritic(team.spec, team.settings.width, remembered)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(_FIRST_TEMPERATURE)))
 
     def enter(self, job: RunnerJob, settings: AgentsConfig) -> None:
@@ -66,11 +69,18 @@ class TeamModule(TorchRLModule):
         self.unroll, self.job = unroller(world.model, settings.noise, objective), job
         self.starts: State = world.starts
         self.generator = generator_on(device)
-        self.critic.follow_states(self.starts.values_BNF)
+        self.memories = (job.memories or Memories.recalled(self.networks, self.unroll.views, self.starts)).to(device)
+        self.valued_BNF = self.memories.beside(self.starts.values_BNF)  # the starts, as the critic sees them
+        self.critic.follow_states(self.valued_BNF)
+
+    @property
+    def networks(self) -> list[Any]:
+        return list(self.policies)
 
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Tensor]:
         model, critic = self.unroll.model, self.critic
-        played = self.unroll(list(self.policies), self.starts[batch[START]], self.job.horizon, self.generator)
+        starts, memories = self.starts[batch[START]], self.memories[batch[START]]
+        played = self.unroll(self.networks, starts, self.job.horizon, self.generator, memories)
         lasts_TB, return_TB = 1 - played.ending_TB, played.return_TB
         reached_TB = torch.cat([torch.ones_like(lasts_TB[:1]), lasts_TB[:-1].detach().cumprod(0)])
 
@@ -107,7 +117,7 @@ class TeamLearner(ResumableLearner):
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=weights, lr_or_lr_schedule=config.lr)
 
     def before_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
-        starts_BNF, model = self.team.starts.values_BNF, self.team.unroll.model
+        starts_BNF, model = self.team.valued_BNF, self.team.unroll.model
         # A young critic's values hardly differ, yet its targets move by an unroll's rewards, and it must keep up.
         least = self.team.job.horizon * (model.reward_mean.abs().max() + model.reward_scale)
         self.team.critic.follow_values(starts_BNF[:: max(1, len(starts_BNF) // _SCALED_BY)], least)
@@ -143,7 +153,7 @@ class TeamLearner(ResumableLearner):
         weights = thaw(progress, self._device)[TEAM]["weights"]
         own = {key: weight for key, weight in weights.items() if not key.startswith("policies.")}
         self.team.load_state_dict(own, strict=False)
-        self.team.critic.follow_states(self.team.starts.values_BNF)
+        self.team.critic.follow_states(self.team.valued_BNF)
 
     def before_iteration(self, seed: int) -> None:
         """Seeding each iteration lets a resumed self-play draw as an unbroken one does."""
@@ -156,7 +166,7 @@ class StartRunner(TensorEnvRunner):
 
     @property
     def networks(self) -> Any:
-        return list(self.module[TEAM].policies)
+        return self.module[TEAM].networks
 
     def sample(self, **kwargs: Any) -> Any:
         return np.stack([self.curriculum.draw(self.job.worlds, self.generator).cpu().numpy() for _ in range(_UPDATES)])
@@ -206,7 +216,14 @@ class ValueGradients(ImaginedAlgorithm):
 
 
 def configure(
-    team: Team, world: Checkpoint, settings: AgentsConfig, steps: int, seed: int, gated: bool, exploration: Exploration
+    team: Team,
+    world: Checkpoint,
+    settings: AgentsConfig,
+    steps: int,
+    seed: int,
+    gated: bool,
+    exploration: Exploration,
+    memories: Memories | None = None,
 ) -> Any:
     """Value gradients that continue from the team's weights, for `steps` imagined joint steps.
 
@@ -222,6 +239,7 @@ def configure(
         league_share=0.0,
         gated=gated,
         exploration=exploration,
+        memories=memories,
     )
     checkpoint, rows = team.to_checkpoint(), spaces.Box(0, np.inf, (), np.int64)
     files = {"manifest": checkpoint.manifest, "files": checkpoint.files, "seed": seed}

@@ -36,6 +36,8 @@ def calibrate(model: SimulationModel, steps: Windows) -> None:
     kind_PD = model.features.kind_ND[: model.participants]
     model.reward_mean = ((rewards_BP * acting_BP).sum(0) @ kind_PD) / (acting_BP.sum(0).float() @ kind_PD).clamp(min=1)
     model.reward_scale = masked_moments(rewards_BP.reshape(-1, 1), acting_BP.reshape(-1, 1))[1][0]
+    if model.memory:
+        model.memory.follow(state, steps.actions_BTPA[:, 0])
     if isinstance(model, DenseModel):
         return model.follow(steps, *old_scales)
 

@@ -1,6 +1,6 @@
 """A learned world as device-free data: a JSON manifest and safetensors files."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import safetensors.torch
@@ -66,7 +66,7 @@ class LearnedWorld:
         manifest = {
             "format": formats.current("world_model"),
             "spec": self.model.spec.to_json(),
-            "size": asdict(self.model.size),
+            "size": {name: value for name, value in asdict(self.model.size).items() if value is not None},
         }
         files = {"weights": pack(self.model.state_dict()), "starts": pack(self.starts.tensors())}
         files |= {TRAINING: self.training_state} if self.training_state else {}
@@ -98,7 +98,13 @@ class LearnedWorld:
         return LearnedWorld(model.to(device), starts, gate, checkpoint.files.get(TRAINING), infos, coverage)
 
 
+def spec_for(spec: WorldSpec, size: ModelSize) -> WorldSpec:
+    """Returns the spec that a model of this size has. Its states must carry as much of the past as it remembers."""
+    return replace(spec, history=size.memory) if size.memory else spec
+
+
 def new_model(spec: WorldSpec, size: ModelSize, seed: int) -> SimulationModel:
+    spec = spec_for(spec, size)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         return (DenseModel if size.architecture == DENSE else SimulationModel)(spec, size)

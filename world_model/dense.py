@@ -11,6 +11,7 @@ from world_model.categorical import CategoricalHeads
 from world_model.encoding import MAX_RESCALING, ColumnEncoder, columns_at, constant, indices
 from world_model.errors import SpecError
 from world_model.features import CLOCK_BUMPS, clock_features
+from world_model.memory import NUMBER, ModelMemory
 from world_model.model import MEMBER_WIDTH, MEMBERS, STAYS, Opinions, Prediction, SimulationModel
 from world_model.perceptron import normalised_layers, zero_linear
 from world_model.properties import Column
@@ -22,7 +23,6 @@ from world_model.timeline import Windows
 # How far imagination may go beyond the range that was seen, in standard deviations.
 _STATE_MARGIN, _REWARD_MARGIN = 1.0, 0.2
 _RESIDUALS = 2048
-_NUMBER = Column("", "", 0, -math.inf, math.inf)
 
 
 def suits(spec: WorldSpec) -> bool:
@@ -34,9 +34,9 @@ def suits(spec: WorldSpec) -> bool:
 class DenseInputs(nn.Module):
     """The state, the joint action and the recent past, as one row of numbers."""
 
-    def __init__(self, spec: WorldSpec) -> None:
+    def __init__(self, spec: WorldSpec, history: int) -> None:
         super().__init__()
-        self.history, self.clock, self.several = spec.history, spec.clock, len(spec.entities) > 1
+        self.history, self.clock, self.several = history, spec.clock, len(spec.entities) > 1
         has_NF = spec.column_mask()
         values = [column if has else None for has_F in has_NF for column, has in zip(spec.columns, has_F, strict=True)]
         actions = [
@@ -44,10 +44,10 @@ class DenseInputs(nn.Module):
             for own in (spec.role_of[entity.name].actions.columns for entity in spec.participants)
             for column in (*own, *[None] * (spec.action_width - len(own)))
         ]
-        changes = [column and _NUMBER for column in values]
-        flags = [Column("", "", 2, 0, 1)] * (bool(spec.history) + self.several * len(spec.entities))
-        bumps = [_NUMBER] * (CLOCK_BUMPS * bool(spec.clock))
-        columns = [*values, *actions, *changes * spec.history, *actions * spec.history, *flags, *bumps]
+        changes = [column and NUMBER for column in values]
+        flags = [Column("", "", 2, 0, 1)] * (bool(history) + self.several * len(spec.entities))
+        bumps = [NUMBER] * (CLOCK_BUMPS * bool(spec.clock))
+        columns = [*values, *actions, *changes * history, *actions * history, *flags, *bumps]
         self.padded = None in columns
         self.used = constant(indices([index for index, column in enumerate(columns) if column]))
         self.encoder = ColumnEncoder([column for column in columns if column])
@@ -55,6 +55,7 @@ class DenseInputs(nn.Module):
     def forward(self, state: State, actions_BPA: Tensor) -> Tensor:
         parts = [state.values_BNF.flatten(1), actions_BPA.flatten(1)]
         if self.history:
+            state = state.with_history(self.history)
             changes_BHNF = state.values_BNF[:, None] - state.past_values_BHNF
             parts += [changes_BHNF.flatten(1), state.past_actions_BHPA.flatten(1), (state.step_B[:, None] > 0).float()]
         if self.several:
@@ -79,8 +80,10 @@ class DenseModel(SimulationModel):
         if spec.grid:
             raise SpecError("model.architecture=dense can't model a world on a grid. Set it to entities.")
         count, continuous = len(spec.entities), len(self.encoder.continuous)
-        self.inputs = DenseInputs(spec)
-        self.trunk = nn.Sequential(*normalised_layers([self.inputs.encoder.width, *[width] * (1 + self.size.layers)]))
+        self.inputs = DenseInputs(spec, self.features.history)
+        self.memory = ModelMemory(spec, joint=True) if (self.size.memory or 0) > 1 else None
+        inputs = self.inputs.encoder.width + (self.memory.width if self.memory else 0)
+        self.trunk = nn.Sequential(*normalised_layers([inputs, *[width] * (1 + self.size.layers)]))
         self.splits = [count * continuous, count * 4, self.participants]  # changes, statuses and rewards
         self.output = zero_linear(width, sum(self.splits))
         shape = table_shape(spec)
@@ -89,7 +92,7 @@ class DenseModel(SimulationModel):
         self.discrete_columns = constant(self.classes.columns)
         self.by_entity = nn.Linear(width, count * width) if count > 1 and len(self.classes.columns) else None
         self.error = nn.Sequential(*[nn.Linear(width, count * continuous)] if self.regresses else ())
-        self.members_in = nn.Linear(self.inputs.encoder.width, MEMBERS * MEMBER_WIDTH)
+        self.members_in = nn.Linear(inputs, MEMBERS * MEMBER_WIDTH)
         opinions = count * max(1, continuous + len(self.discrete_columns))
         self.members_out = nn.Parameter(torch.randn(MEMBERS, MEMBER_WIDTH, opinions) * 0.1)
         self.kind_P = constant(indices(spec.kind_indices[: self.participants]))
@@ -102,7 +105,7 @@ class DenseModel(SimulationModel):
     def forward(
         self, state: State, actions_BPA: Tensor, *, opinions: bool = False, nearest: Sequence[Tensor] = ()
     ) -> Prediction:
-        inputs_BD = self.inputs.encoder(self.inputs(state, actions_BPA))
+        inputs_BD = self._encoded(state, actions_BPA)
         hidden_BD, now_BNC = self.trunk(inputs_BD), self.placed(state)
         change_BNC, status_BND, reward_BP = self._heads(self._outputs(hidden_BD, state, actions_BPA))
         hidden_BND = hidden_BD[:, None]
@@ -123,7 +126,7 @@ class DenseModel(SimulationModel):
 
         This is the part of `forward` that an unroll needs on each step.
         """
-        hidden_BD = self.trunk(self.inputs.encoder(self.inputs(state, actions_BPA)))
+        hidden_BD = self.trunk(self._encoded(state, actions_BPA))
         outputs_BD = self._outputs(hidden_BD, state, actions_BPA)
         return self._scaled(outputs_BD[:, : self.splits[0]]), outputs_BD
 
@@ -183,6 +186,10 @@ class DenseModel(SimulationModel):
         states_BNC = torch.cat([steps.start.values_BNF, steps.values_BTNF[:, 0]])[..., self.encoder.continuous]
         _widen(self.seen_2NC, states_BNC, alive_BN.repeat(2, 1)[..., None])
         _widen(self.seen_rewards_2, steps.rewards_BTP[:, 0].flatten(), alive_BN[:, : self.participants].flatten())
+
+    def _encoded(self, state: State, actions_BPA: Tensor) -> Tensor:
+        inputs_BD = self.inputs.encoder(self.inputs(state, actions_BPA))
+        return torch.cat([inputs_BD, self.memory(state)[:, 0]], -1) if self.memory else inputs_BD
 
     def _outputs(self, hidden_BD: Tensor, state: State, actions_BPA: Tensor) -> Tensor:
         outputs_BD = self.output(hidden_BD)

@@ -18,16 +18,17 @@ def clock_features(step_B: Tensor, clock: int) -> Tensor:
 
 
 class EntityFeatures(nn.Module):
-    def __init__(self, spec: WorldSpec) -> None:
+    def __init__(self, spec: WorldSpec, remembers: bool = False) -> None:
+        """In a model that `remembers`, they hold only the last step. Its memory attends to the rest."""
         super().__init__()
-        self.spec = spec
+        self.spec, self.history = spec, 1 if remembers else spec.history
         self.columns, self.actions = ColumnEncoder(spec.columns), ActionEncoder(spec)
         self.kind_ND = constant(nn.functional.one_hot(torch.tensor(spec.kind_indices), len(spec.kinds)).float())
         has_NF = torch.from_numpy(spec.column_mask())
         has_NF[:, spec.cell_columns] = False  # on a grid only offsets matter, so one model serves maps of any size
         self.has_ND = constant(has_NF[:, self.columns.sources].float())
         self.present_width = self.columns.width + self.actions.width
-        self.width = self.present_width * (1 + spec.history) + len(spec.kinds) + 1
+        self.width = self.present_width * (1 + self.history) + len(spec.kinds) + 1
         self.width += bool(spec.history) + CLOCK_BUMPS * bool(spec.clock)
         if spec.grid:
             self.tile_codes = constant(torch.eye(len(spec.grid.tiles)))
@@ -44,11 +45,12 @@ class EntityFeatures(nn.Module):
         spec, alive_BN1, device = self.spec, state.alive_BN[..., None].float(), present_BND.device
         context = [self.kind_ND.expand(batch, -1, -1), alive_BN1]
         if spec.history:
+            state = state.with_history(self.history)
             earlier_BHND = self.columns(state.past_values_BHNF) * self.has_ND
             changes_BHND = present_BND[:, None, :, : self.columns.width] - earlier_BHND
             gain_D = torch.ones(self.columns.width, device=device)
             gain_D[: len(change_scale_C)] = self.columns.std / change_scale_C
-            happened_BH = torch.arange(spec.history, device=device) < state.step_B[:, None]
+            happened_BH = state.happened_BH
             past_BHND = torch.cat([squash(changes_BHND * gain_D), self.actions(state.past_actions_BHPA)], -1)
             context.append((past_BHND * happened_BH[..., None, None]).transpose(1, 2).flatten(2) * alive_BN1)
             context.append(happened_BH[:, :1, None].float().expand(-1, count, -1))

@@ -12,6 +12,7 @@ from world_model.categorical import CategoricalHeads
 from world_model.encoding import ColumnEncoder, columns_at, constant, indices, squash
 from world_model.features import EntityFeatures
 from world_model.linear_prior import LinearPrior
+from world_model.memory import ModelMemory
 from world_model.moves import MoveHead
 from world_model.settings import ModelSize
 from world_model.spec import WorldSpec
@@ -52,7 +53,7 @@ class SimulationModel(nn.Module):
         super().__init__()
         self.spec, self.size = spec, size
         self.participants = len(spec.participants)
-        self.features = EntityFeatures(spec)
+        self.features = EntityFeatures(spec, remembers=bool(size.memory))
         continuous = len(self.encoder.continuous)
         self.dynamic_NF = constant(torch.from_numpy(spec.column_mask(dynamic=True)))
         regressed_NF = self.dynamic_NF.index_fill(1, indices(spec.cell_columns), False)
@@ -75,7 +76,8 @@ class SimulationModel(nn.Module):
         spec, size, continuous = self.spec, self.size, len(self.encoder.continuous)
         vectors = VectorFeatures(0 if spec.position else continuous)
         self.vectors = vectors if vectors.count else None
-        inputs = self.features.width + vectors.width
+        self.memory = ModelMemory(spec, joint=False) if (size.memory or 0) > 1 else None
+        inputs = self.features.width + vectors.width + (self.memory.width if self.memory else 0)
         self.prior = LinearPrior(spec, self.features.present_width, continuous)
         self.embed = nn.Linear(inputs, size.width)
         self.neighbourhood = Neighbourhood(spec, size.neighbours)
@@ -122,7 +124,8 @@ class SimulationModel(nn.Module):
         )
         vectors = [self.vectors(now_BNC, planned_BNC) * alive_BN[..., None]] if self.vectors else []
         context = self.features.context(state, present_BND, position_BND, self.change_scale)
-        inputs_BND = torch.cat([squash(present_BND), *context, *vectors], -1)
+        recalled = [self.memory(state)] if self.memory else []
+        inputs_BND = torch.cat([squash(present_BND), *context, *recalled, *vectors], -1)
 
         hidden_BND = hardswish(self.embed(inputs_BND))
         if self.from_owner:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 DENSE = "dense"  # as model.architecture
+LONGEST_MEMORY = 64  # steps
 
 
 def setting(default: Any, help: str, low: float | None = None, high: float | None = None, choices: Any = None) -> Any:
@@ -25,6 +26,12 @@ class ModelSize:
         "entities attends between entities, and dense is one perceptron over the whole state. auto chooses by the "
         "world's spaces when the workspace begins. Many other defaults follow from it.",
         choices=("auto", "entities", DENSE),
+    )
+    memory: int | None = setting(
+        None,
+        "Past steps that the model attends to, or 0 for no memory. Unset, the captures decide.",
+        0,
+        LONGEST_MEMORY,
     )
 
 

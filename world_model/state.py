@@ -1,12 +1,13 @@
 """A batch of shared states, each with the short history that the simulation model sees."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from world_model.errors import SpecError
 from world_model.spec import WorldSpec
 
 # An entity's status. A participant that has ended never returns, unless the spec says that it `rejoins`.
@@ -31,6 +32,27 @@ class State:
     @property
     def alive_BN(self) -> Tensor:
         return self.status_BN == ALIVE
+
+    @property
+    def history(self) -> int:
+        return self.past_values_BHNF.shape[1]
+
+    @property
+    def happened_BH(self) -> Tensor:
+        """It is false for the past steps that lie before the episode's start."""
+        return torch.arange(self.history, device=self.step_B.device) < self.step_B[:, None]
+
+    def with_history(self, steps: int) -> "State":
+        """Returns these states with so many past steps. Only an episode's first states can be given more."""
+        if steps == self.history:
+            return self
+        values_BHNF, actions_BHPA = self.past_values_BHNF[:, :steps], self.past_actions_BHPA[:, :steps]
+        if steps > self.history:
+            if self.step_B.any():
+                raise SpecError(f"The model needs {steps} past steps, and these states carry {self.history}.")
+            values_BHNF = self.values_BNF[:, None].expand(-1, steps, -1, -1)
+            actions_BHPA = actions_BHPA.new_zeros(len(self), steps, *actions_BHPA.shape[2:])
+        return replace(self, past_values_BHNF=values_BHNF, past_actions_BHPA=actions_BHPA)
 
     def tensors(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -1,6 +1,6 @@
 """Episodes laid end to end as tensors, so that any batch of states or windows is one lookup."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,8 +62,7 @@ class Timeline:
         self.observed = joined([_observed(episode) for episode in episodes])
 
     def states(self, rows_B: Tensor) -> State:
-        step_B = self.step[rows_B]
-        past_BH = rows_B[:, None] - torch.minimum(torch.arange(1, self.history + 1), step_B[:, None])
+        step_B, past_BH = self.step[rows_B], self.preceding(rows_B)
         happened_BH = torch.arange(self.history) < step_B[:, None]
         past_actions_BHPA = self.actions[past_BH] * happened_BH[..., None, None]
         return State(
@@ -75,10 +74,23 @@ class Timeline:
             self.tiles[self.episode[rows_B]],
         )
 
+    def rows_of(self, states: State) -> Tensor:
+        """Returns a row that holds each of these states at the same step of an episode, or -1 if none does."""
+
+        def keys(step_B: Tensor, values_BNF: Tensor) -> Iterator[tuple[int, bytes]]:
+            return zip(step_B.tolist(), (values.tobytes() for values in values_BNF.numpy()), strict=True)
+
+        rows = {key: row for row, key in enumerate(keys(self.step, self.values))}
+        return torch.tensor([rows.get(key, -1) for key in keys(states.step_B, states.values_BNF)])
+
     def spread(self, most: int) -> Tensor:
         """So many of the transitions, evenly."""
         count = len(self.transitions)
         return self.transitions[torch.linspace(0, count - 1, min(count, most)).long()]
+
+    def preceding(self, rows_B: Tensor) -> Tensor:
+        """[B, H]: the row of each step of a state's history, newest first. An episode's first step repeats."""
+        return rows_B[:, None] - torch.minimum(torch.arange(1, self.history + 1), self.step[rows_B][:, None])
 
     def following(self, rows_B: Tensor, steps: int) -> Tensor:
         """[B, T]: the row of each step of a window. An episode's last step repeats."""

@@ -13,7 +13,7 @@ from agents.team import Team, TeamSettings
 from prowl.stages.base import captures
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles
-from world_model.checkpoint import new_model
+from world_model.checkpoint import new_model, spec_for
 from world_model.loss import MultiStepLoss
 from world_model.timeline import Timeline
 
@@ -38,7 +38,7 @@ class _Traffic(TorchDispatchMode):
 def measure(runtime: Runtime) -> dict[str, float]:
     """The networks are untrained. Arithmetic and traffic are for one joint step, and operations for a whole batch."""
     steps, config = captures(runtime, cycles.BASE)["steps"], runtime.config
-    timeline = Timeline(runtime.spec, runtime.episodes.captures())
+    timeline = Timeline(spec_for(runtime.spec, config.model), runtime.episodes.captures())
     model, team = new_model(runtime.spec, config.model, 0), Team(runtime.spec, TeamSettings(config.agents.width, 1.0))
     batch, imagination, loss = (
         timeline.windows(timeline.transitions[:_BATCH], 1),

@@ -92,7 +92,7 @@ def _scaling(runtime: Runtime, model: SimulationModel) -> dict[str, float]:
     for participants, kwargs in _SCALES.items():
         with open_reference(replace(runtime.config.world, kwargs=kwargs), runtime.workspace.path) as reference:
             server = WorldServer(load_model(reference.spec, model.size, pack(model.state_dict())))
-            starts = first_states(reference.spec, [reference.reset(seed) for seed in range(32)])
+            starts = first_states(server.spec, [reference.reset(seed) for seed in range(32)])
         for name, state in (("one", starts[:1]), ("batch", starts)):
             generator, seconds = torch.Generator().manual_seed(0), []
             for _ in range(60):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from prowl.stages.base import train_base
 from prowl.stages.common import champion
 from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
+from prowl.training.base_model import train_base
 from prowl.workspace import cycles, ledger, models
 from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.worlds.players import Lineup, Player, RandomPlayer, TeamPlayer

@@ -38,6 +38,18 @@ SCENARIOS = {
     "rejoin": Scenario("join", ("B.....", "......", ".....A", "......", ".....A")),
 }
 
+# These dead ends are only for measuring. Nothing may be tuned on them.
+HELD_OUT = {
+    "near": Scenario("hit", ("oo.", "BoH", "oo.")),
+    "notch": Scenario("hit", ("o...", "Bo.H", "o...")),
+    "thick": Scenario("hit", ("ooo..", "Boo.H", "ooo..")),
+    "broad": Scenario("hit", ("oo..", ".o..", "Bo.H", ".o..", "oo..")),
+    "sideways": Scenario("hit", ("o.o..", "oBo.H", "ooo..")),
+    "flanged": Scenario("hit", ("o...", "oo..", "Bo.H", "oo..", "o...")),
+    "half_walled": Scenario("hit", ("###..", ".Bo..", "ooo.H")),
+    "long": Scenario("hit", ("oooo.", "..BoH", "oooo.")),
+}
+
 
 def stage(scenario: Scenario, roster: Mapping[str, str], side: int, trial: int) -> Board:
     """Sets up an open room. Fighters with no part in the scenario lie fallen in a corner."""

@@ -1,5 +1,6 @@
 """This benchmark shows what agents that trained only in the learned world can do in the arena itself."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,18 +29,15 @@ def measure(runtime: Runtime, trials: int, matches: int) -> dict[str, float]:
         "scripted_": ScriptedPlayer(reference, skill=1.0),
     }
     figures: dict[str, float] = {"agents_version": agents.version}
+    skills = {name: [scenario] for name, scenario in scenarios.SCENARIOS.items()}
+    skills["unstuck_unseen"] = list(scenarios.HELD_OUT.values())
     with ledger.metered(runtime.workspace, cycle, ledger.TEST, None) as meter:
-        for name, scenario in scenarios.SCENARIOS.items():
+        for name, maps in skills.items():
+            numbers = range(_FIRST_TRIAL, _FIRST_TRIAL + math.ceil(trials / min(len(maps), 3)))
             for prefix, player in players.items():
-                runtime.progress("Scenarios played", len(figures) - 1, len(players) * len(scenarios.SCENARIOS))
-                figures[prefix + name] = float(
-                    np.mean(
-                        [
-                            _trial(runtime, scenario, player, trial, meter)
-                            for trial in range(_FIRST_TRIAL, _FIRST_TRIAL + trials)
-                        ]
-                    )
-                )
+                runtime.progress("Scenarios played", len(figures) - 1, len(players) * len(skills))
+                outcomes = [_trial(runtime, scenario, player, trial, meter) for scenario in maps for trial in numbers]
+                figures[prefix + name] = float(np.mean(outcomes))
 
     last, first = (
         TeamPlayer(runtime.team(models.find(runtime.workspace, f"{AGENTS}@{tag}"))) for tag in ("latest", "v1")

@@ -14,7 +14,7 @@ from prowl.stages.runtime import Runtime
 from prowl.training import finetuning
 from prowl.worlds.players import fixed_player
 from world_model.calibration import calibrate
-from world_model.checkpoint import new_model
+from world_model.checkpoint import new_model, spec_for
 from world_model.coverage import Coverage
 from world_model.episode import Episode
 from world_model.server import WorldServer
@@ -30,10 +30,10 @@ Part = Callable[[Tensor, Tensor], Tensor]  # It takes the participants' values a
 def measure(runtime: Runtime) -> dict[str, float]:
     """Returns each part's AUROC, with and without the coverage, and how many times as wrong the model is there."""
     episodes = _recorded(runtime)
-    cut = len(episodes) * 3 // 4
-    tests, figures = Timeline(runtime.spec, episodes[cut:]), dict[str, float]()
-    for name, part in _parts(runtime, Timeline(runtime.spec, episodes[:cut])):
-        trial = _trial(runtime, Timeline(runtime.spec, episodes[:cut]), tests, part)
+    cut, spec = len(episodes) * 3 // 4, spec_for(runtime.spec, runtime.config.model)
+    tests, figures = Timeline(spec, episodes[cut:]), dict[str, float]()
+    for name, part in _parts(runtime, Timeline(spec, episodes[:cut])):
+        trial = _trial(runtime, Timeline(spec, episodes[:cut]), tests, part)
         figures |= {f"{name}/{figure}": value for figure, value in trial.items()}
     return figures
 

@@ -15,7 +15,7 @@ from prowl.worlds.arena import pieces
 from prowl.worlds.players import ScriptedPlayer
 from prowl.worlds.reference import Frame
 from world_model.calibration import calibrate
-from world_model.checkpoint import new_model
+from world_model.checkpoint import new_model, spec_for
 from world_model.coverage import Coverage
 from world_model.server import WorldServer
 from world_model.spec import AgentId
@@ -31,7 +31,7 @@ class _NeverLeft(ScriptedPlayer):
 
 
 def measure(runtime: Runtime, cycle: int) -> dict[str, float]:
-    spec, reference = runtime.spec, runtime.reference
+    spec, reference = spec_for(runtime.spec, runtime.config.model), runtime.reference
     timeline = Timeline(
         spec, play_tests(runtime, cycle, _NeverLeft(reference), _TRAINING_EPISODES, "withheld, training")
     )

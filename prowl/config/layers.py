@@ -26,7 +26,7 @@ FIXED = tuple(
     key
     for key in FIELDS
     if key.startswith(("world.", "model."))
-    or key in ("seed", "agents.width", "agents.learner", "store.url", "registry.url")
+    or key in ("seed", "agents.width", "agents.learner", "agents.memory", "store.url", "registry.url")
     if key not in _RUNNING
 )
 _PLACES = ("store.url", "registry.url")

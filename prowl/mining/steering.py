@@ -43,8 +43,8 @@ class SteeringPlayer:
         self._plan: list[tuple[Tensor, Tensor]] = []  # who is expected to act, and how
 
     def act(self, frame: Frame) -> Mapping[AgentId, Any]:
-        spec = self._imagination.spec  # The team's may keep more of the past than the model takes.
-        state = first_states(spec, [frame])
+        spec = self._imagination.spec
+        state = first_states(spec, [frame]).with_history(max(spec.history, self._team.settings.memory))
         if self._last:
             before, status_BN, count = self._last[0], state.status_BN, len(spec.participants)
             ended_BP = (status_BN[:, :count] == ABSENT) & (before.status_BN[:, :count] != ABSENT)

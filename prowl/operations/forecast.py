@@ -17,7 +17,7 @@ from prowl.config.training_length import training_length
 from prowl.progress import Progress
 from prowl.workspace import budget
 from world_model.calibration import calibrate
-from world_model.checkpoint import new_model
+from world_model.checkpoint import new_model, spec_for
 from world_model.episode import Episode
 from world_model.loss import MultiStepLoss
 from world_model.optimizer import Soap
@@ -53,7 +53,7 @@ def seconds(
     keep_freed_memory()
     progress("Timing the networks", 0, 1)
     timeline, model, team = (
-        Timeline(spec, episodes),
+        Timeline(spec_for(spec, config.model), episodes),
         new_model(spec, config.model, 0),
         Team(spec, TeamSettings(config.agents.width, 1.0)),
     )

@@ -4,8 +4,8 @@ import itertools
 from dataclasses import asdict, replace
 
 import numpy as np
-import torch
 
+from agents.memory import TRAIL_STEPS, leaves_trail
 from agents.settings import PPO, VALUE_GRADIENTS
 from agents.team import Team, TeamSettings
 from agents.unroll import can_differentiate
@@ -19,10 +19,9 @@ from prowl.promotion.agent_rules import against_random
 from prowl.stages import common
 from prowl.stages.once import stage
 from prowl.stages.runtime import Runtime
-from prowl.training import finetuning
+from prowl.training.base_model import train_base
 from prowl.training.self_play import train_agents
 from prowl.workspace import inbox, models
-from prowl.workspace.cycles import BASE
 from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.workspace.results import BaseAgentsResult, BaseWorldModelResult, CapturesResult
 from prowl.workspace.staging import StagedWrites
@@ -30,17 +29,11 @@ from prowl.worlds import describing
 from prowl.worlds.policies import chosen_player
 from prowl.worlds.recording import Game
 from prowl.worlds.sticky import StickyPlayer
-from world_model import regret
-from world_model.calibration import calibrate, calibration_rows
-from world_model.checkpoint import new_model
+from world_model.calibration import calibration_rows
 from world_model.episode import Episode
 from world_model.infos import require_recorded
 from world_model.model import SimulationModel
-from world_model.spec import WorldSpec
 from world_model.timeline import Timeline
-from world_model.trainer import TrainingResult
-
-_GAIN_FROM_THE_PAST = 0.6  # seeing the past must cut the one-step error to this share
 
 
 @stage
@@ -119,15 +112,17 @@ def base_agents(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> BaseAgen
     world = models.numbered(
         runtime.workspace, WORLD_MODEL, BaseWorldModelResult.of(runtime.workspace, cycle.id).version
     )
-    timeline = Timeline(spec, runtime.episodes.captures())
+    timeline = Timeline(replace(spec, history=1), runtime.episodes.captures())
     rewards = timeline.rewards[timeline.transitions].double()
     span = 1 / max(1 - settings.discount(spec.max_steps), 1 / spec.max_steps)
     return_scale = (
         float(rewards.mean(0).abs().mean() * span / 2 + rewards.std(0, correction=0).mean() * span**0.5) or 1.0
     )
-    differentiable = can_differentiate(runtime.world(world).model, runtime.episodes.captures())
+    model = runtime.world(world).model
+    differentiable = can_differentiate(model, runtime.episodes.captures())
     learner = VALUE_GRADIENTS if differentiable and settings.learner != PPO else PPO
-    team = Team(spec, TeamSettings(settings.width, return_scale, learner), runtime.seed(cycle.id, "policies"))
+    design = TeamSettings(settings.width, return_scale, learner, *_memory(runtime, model))
+    team = Team(spec, design, runtime.seed(cycle.id, "policies"))
     team.calibrate(timeline.states(calibration_rows(timeline)))
     team, metrics = train_agents(runtime, cycle.id, team, world, runtime.training_length.base_agent_steps, [])
 
@@ -139,23 +134,12 @@ def base_agents(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> BaseAgen
     return BaseAgentsResult(version=version, **metrics, **common.returns(runtime, cycle, team, world, played))
 
 
-def train_base(runtime: Runtime, steps: int) -> tuple[SimulationModel, TrainingResult]:
-    """Trains a first model on the captures. A dense one sees the past only if that makes it far better.
+def _memory(runtime: Runtime, model: SimulationModel) -> tuple[int, bool]:
+    """Returns how many steps the agents remember, and whether they keep only their trail.
 
-    Where the present state is enough, a model that sees the past leans on it, and then strays sooner in imagination.
+    They need what the model needs. On a grid a trail also pays, because a small view doesn't show the way round things.
     """
-    timeline = Timeline(runtime.spec, runtime.episodes.captures())
-
-    def trained(spec: WorldSpec) -> tuple[SimulationModel, TrainingResult]:
-        model = new_model(spec, runtime.config.model, runtime.seed(BASE, "weights"))
-        calibrate(model, timeline.windows(calibration_rows(timeline), 1))
-        return finetuning.fit(runtime, BASE, model, timeline, torch.ones(len(timeline.transitions)), steps)
-
-    with_past, held_out = trained(runtime.spec), runtime.episodes.captures_validation()
-    if not (runtime.config.dense and runtime.spec.history and held_out):
-        return with_past
-    without = trained(replace(runtime.spec, history=0))
-    error, plain_error = (
-        np.mean([one.regret for one in regret.compare(model, held_out, horizon=1)]) for model, _ in (with_past, without)
-    )
-    return with_past if error < _GAIN_FROM_THE_PAST * plain_error else without
+    asked, needed = runtime.config.agents.memory, model.size.memory or 0
+    trail = not needed and any(leaves_trail(runtime.spec, role) for role in runtime.spec.roles)
+    steps = (TRAIL_STEPS if trail else needed) if asked is None else asked
+    return steps, trail and steps > 0

@@ -1,11 +1,13 @@
 """Behaviour cloning copies the user's opponent into a network, which plays hundreds of imagined games in one pass."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from agents.cloning import imitate
+from agents.recollection import Memories
 from agents.team import Team
 from prowl.worlds.players import Player
 from prowl.worlds.reference import Frame
@@ -22,12 +24,13 @@ def clone_opponent(player: Player, like: Team, episodes: Sequence[Episode], seed
     views, left = views_of(spec), _STEPS
     lessons: list[list[tuple[torch.Tensor, np.ndarray]]] = [[] for _ in views]
     for episode in reversed(episodes):
-        timeline = Timeline(spec, [episode])
+        timeline = Timeline(replace(spec, history=like.settings.memory), [episode])
         states = timeline.states(timeline.transitions[:left])
         seen = [(view(states), view.mask(states)) for view in views]
+        memories = Memories.recalled(like.networks, views, states).by_role
         inputs = [
-            network.inputs(now, torch.cat([now[:1], now[:-1]]), mask)
-            for network, (now, mask) in zip(copy.networks, seen, strict=True)
+            network.inputs(now, torch.cat([now[:1], now[:-1]]), mask, None, memory)
+            for network, (now, mask), memory in zip(like.networks, seen, memories, strict=True)
         ]
         player.begin(seed + left)
         for step in range(len(states)):
@@ -49,6 +52,8 @@ def clone_opponent(player: Player, like: Team, episodes: Sequence[Episode], seed
             break
     for network, trained, own in zip(copy.networks, like.networks, lessons, strict=True):
         network.encoder.load_state_dict(trained.encoder.state_dict())
+        if network.memory and trained.memory:
+            network.memory.load_state_dict(trained.memory.state_dict())
         if own:
             rows, labels = zip(*own, strict=True)
             imitate(network, torch.stack(rows), torch.from_numpy(np.stack(labels)), seed)

@@ -10,6 +10,7 @@ import numpy as np
 from agents import league
 from agents.league import Member
 from agents.novelty import exploration_after
+from agents.recollection import Memories
 from agents.settings import PPO, AgentsConfig, Exploration, long_discount
 from agents.team import Team
 from infra.registry.tables import Document, Version
@@ -69,9 +70,8 @@ def train_agents(
     keeper = runtime.training_states.checkpointer(
         cycle, "self-play", *identity, *filter(None, (penalty, config.policies.opponent))
     )
-    make = partial(
-        session, team, checkpoint, settings, steps, seed, opponents, config.gate.enabled, penalty, exploration
-    )
+    options = opponents, config.gate.enabled, penalty, exploration, _real_memories(runtime, cycle, team, world)
+    make = partial(session, team, checkpoint, settings, steps, seed, *options)
     with host_algorithm(runtime, ray_resources.algorithm(config), make) as call:
         if keeper.saved:
             call(partial(Session.restore, data=keeper.saved))
@@ -99,6 +99,14 @@ def train_agents(
             "league": [asdict(member) for member in rated],
         }
     return result.team, metrics
+
+
+def _real_memories(runtime: TrainingContext, cycle: int, team: Team, world: Version) -> Memories | None:
+    """Returns the memories that the agents would have at the world's starts, after the real play that led there."""
+    if not team.settings.memory:
+        return None
+    played = runtime.episodes.training_sample(runtime.seed(cycle, "episodes"))
+    return Memories.from_episodes(team, runtime.world(world).starts, played)
 
 
 def _for_dense_model(

@@ -26,6 +26,10 @@ from world_model.timeline import Timeline
 
 OTHERS = ["mpe2.simple_tag_v4", "toy_worlds:Zoo", "toy_worlds:Masked", "toy_worlds:Shifts", "untrained:Rover"]
 RARER = [pytest.param(name, SMALL, marks=pytest.mark.slow) for name in OTHERS]
+REMEMBERING = [
+    ("prowl.bench.cue:Cue", replace(DENSE, memory=3)),
+    pytest.param("toy_worlds:Shifts", replace(SMALL, memory=3), marks=pytest.mark.slow),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +54,7 @@ def test_the_stream_of_random_numbers_is_used_as_the_usual_sampler_uses_it():
     assert not torch.equal(step.state.values_BNF, server.step(start, actions).state.values_BNF)
 
 
-@pytest.mark.parametrize(("name", "size"), [("arena", SMALL), ("toy_worlds:Dice", DENSE), *RARER])
+@pytest.mark.parametrize(("name", "size"), [("arena", SMALL), ("toy_worlds:Dice", DENSE), *RARER, *REMEMBERING])
 def test_a_seed_gives_the_same_episode_compiled_or_not_in_every_version(name, size, monkeypatch):
     world = random_world(name, size)
     world.model.random_C.fill_(1)

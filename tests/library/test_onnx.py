@@ -1,6 +1,7 @@
 """Exported agents, on ONNX Runtime."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -31,21 +32,24 @@ def taken_action(outputs, kind, index):
 
 
 @pytest.mark.parametrize(
-    ("name", "learner"),
+    ("name", "learner", "steps"),
     [
-        ("toy_worlds:Masked", PPO),
-        ("control_worlds:Traffic", VALUE_GRADIENTS),
-        pytest.param("arena", PPO, marks=pytest.mark.slow),
-        pytest.param("toy_worlds:Zoo", PPO, marks=pytest.mark.slow),
-        pytest.param("untrained:Rover", PPO, marks=pytest.mark.slow),
-        ("untrained:Thrusters", VALUE_GRADIENTS),
+        ("toy_worlds:Masked", PPO, 0),
+        ("control_worlds:Traffic", VALUE_GRADIENTS, 0),
+        pytest.param("arena", PPO, 0, marks=pytest.mark.slow),
+        pytest.param("arena", PPO, 4, marks=pytest.mark.slow),
+        pytest.param("toy_worlds:Zoo", PPO, 0, marks=pytest.mark.slow),
+        pytest.param("untrained:Rover", PPO, 0, marks=pytest.mark.slow),
+        ("untrained:Thrusters", VALUE_GRADIENTS, 0),
+        ("untrained:Thrusters", VALUE_GRADIENTS, 3),
     ],
 )
-def test_exported_agents_take_the_teams_own_actions(name, learner, tmp_path):
+def test_exported_agents_take_the_teams_own_actions(name, learner, steps, tmp_path):
     import onnxruntime
 
     spec, episodes = recorded(name, 2)
-    team, timeline = Team(spec, TeamSettings(16, 1.0, learner)), Timeline(spec, episodes)
+    team = Team(spec, TeamSettings(16, 1.0, learner, steps, trail=name == "arena"))
+    timeline = Timeline(replace(spec, history=1), episodes)
     team.calibrate(timeline.states(timeline.transitions))
     shake(torch.nn.ModuleList(team.networks), 0.15)
     policies, memory, taken, drew_others = export_policies(team), {}, set(), False
@@ -73,7 +77,7 @@ def test_exported_agents_take_the_teams_own_actions(name, learner, tmp_path):
             taken.add(str(actions))
             frame = opened.step(actions, lambda: None).frame
             frame = frame if frame.observations else opened.reset(8)
-    assert len(taken) > 1 and drew_others and bool(memory) == (name == "arena")
+    assert len(taken) > 1 and drew_others and bool(memory) == (name == "arena" or steps > 0)
 
     for policy in policies:
         assert b"site-packages" not in policy.data

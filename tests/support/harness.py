@@ -74,7 +74,8 @@ def captures(name, count, **settings):
 
 
 def learned(spec, episodes, steps, size=SMALL, **settings):
-    timeline, model = Timeline(spec, episodes), new_model(spec, size, seed=0)
+    model = new_model(spec, size, seed=0)
+    spec, timeline = model.spec, Timeline(model.spec, episodes)
     calibrate(model, timeline.windows(timeline.transitions, 1))
     if steps:
         chances, settings = (

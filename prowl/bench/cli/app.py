@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from prowl.bench.cli import captures, compiling, control, mining, play, unseen, upkeep, variants
+from prowl.bench.cli import captures, compiling, control, memory, mining, play, unseen, upkeep, variants
 from prowl.bench.cli.common import PlotOption, emit_figures, or_example, scratch, trained
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
@@ -22,6 +22,7 @@ app = group("Measure Prowl on this machine. Those that score a model first finis
 for command in (
     control.control,
     mining.mining,
+    memory.memory,
     unseen.unseen,
     variants.variants,
     play.render,
@@ -95,7 +96,7 @@ def fidelity(
 def skills(
     overrides: Overrides = None,
     preset: PresetOption = None,
-    trials: Annotated[int, typer.Option(min=1, help="Trials of each scenario.")] = 48,
+    trials: Annotated[int, typer.Option(min=1, help="Trials of each scenario. An unseen dead end has a third as many.")] = 48,
     matches: Annotated[int, typer.Option(min=1, help="Matches of the last league member against the first.")] = 20,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from agents.imagination import Rollout
+from agents.recollection import Memories
 from prowl.web.play.game_models import GameModels
 from world_model.episode import Episode
 from world_model.server import Step, WorldServer
@@ -24,6 +25,7 @@ class Game:
         self.state = resets[torch.randint(len(resets), (1,), generator=generator)]
         self.scores_P = torch.zeros(len(self.spec.participants))
         self._earlier: dict[str, Tensor] = {}
+        self._memories = Memories.recalled(cast.team.networks, self._views, self.state)
         self._recent: deque[tuple[State, Tensor, Step]] = deque(maxlen=remembered)
 
     @property
@@ -42,9 +44,9 @@ class Game:
         """Agents act for every slot that isn't in `chosen`, and wherever the choice there is illegal."""
         state, team = self.state, self.models.team
         actions_BPA = torch.zeros(1, len(self.scores_P), self.spec.action_width)
-        for network, view in zip(team.networks, self._views, strict=True):
+        for network, view, memory in zip(team.networks, self._views, self._memories.by_role, strict=True):
             role, seen_BGO = view.role, view(state)
-            inputs = network.inputs(seen_BGO, self._earlier.get(role.name, seen_BGO), view.mask(state))
+            inputs = network.inputs(seen_BGO, self._earlier.get(role.name, seen_BGO), view.mask(state), None, memory)
             self._earlier[role.name] = seen_BGO
             drawn = network.draw(network.distribution(inputs), self._generator if team.mixed else None)
             actions_BPA[:, view.slots, : role.actions.width] = network.action_columns(drawn)
@@ -52,6 +54,8 @@ class Game:
                 if _is_legal(view, state, slot, chosen[slot]):
                     actions_BPA[0, slot, : role.actions.width] = torch.from_numpy(chosen[slot])
         actions_BPA *= state.alive_BN[:, : len(self.scores_P), None]
+        seen = list(self._earlier.values())
+        self._memories = self._memories.after(team.networks, self._views, state, seen, actions_BPA)
         step = self._server.step(state, actions_BPA, self._generator)
         self._recent.append((state, actions_BPA, step))
         self.state = step.state

@@ -1,0 +1,71 @@
+"""The first world model is trained on the captures, which also decide how much of the past it sees."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from prowl.execution.context import TrainingContext
+from prowl.training import finetuning
+from prowl.workspace.cycles import BASE
+from world_model import hidden_state, regret
+from world_model.calibration import calibrate, calibration_rows
+from world_model.checkpoint import load_model, new_model
+from world_model.model import SimulationModel
+from world_model.timeline import Timeline
+from world_model.trainer import TrainingResult
+
+_LOG = logging.getLogger(__name__)
+_GAIN_FROM_THE_PAST = 0.6  # Seeing more of the past must cut the error to this share.
+_LEAST_STEPS = 100  # With fewer gradient steps, a model's misses are no sign of hidden state.
+
+Trained = tuple[SimulationModel, TrainingResult]
+
+
+def train_base(runtime: TrainingContext, steps: int) -> Trained:
+    """Trains a first model. Unless `model.memory` is set, it sees more of the past only if that makes it far better.
+
+    Where the present state is enough, a model that sees the past leans on it, and then strays sooner in imagination.
+    """
+    spec, memory = runtime.spec, runtime.config.model.memory
+    best, held_out = _trained(runtime, steps, spec.history, memory), runtime.episodes.captures_validation()
+    if memory or not held_out:
+        return best
+    decides = memory is None and steps >= _LEAST_STEPS
+    if runtime.config.dense and spec.history:
+        without = _trained(runtime, steps, 0, memory)
+        error, plain_error = (
+            np.mean([one.regret for one in regret.compare(model, held_out, horizon=1)]) for model, _ in (best, without)
+        )
+        if not error < _GAIN_FROM_THE_PAST * plain_error:
+            best = without
+        elif decides and spec.history == 1:  # It is the same network. The size tells that the agents need the past too.
+            best = load_model(spec, replace(best[0].size, memory=1), best[1].weights), best[1]
+    return _with_memory_if_better(runtime, steps, best) if decides else best
+
+
+def _with_memory_if_better(runtime: TrainingContext, steps: int, plain: Trained) -> Trained:
+    captures, held_out = runtime.episodes.captures(), runtime.episodes.captures_validation()
+    if not (evidence := hidden_state.search(plain[0], captures, held_out)):
+        return plain
+    _LOG.info("Some outcomes seem to depend on what happened %d steps before, so a memory is tried.", evidence.delay)
+    remembering = _trained(runtime, steps, runtime.spec.history, evidence.window, evidence.delay)
+    error_Y, plain_error_Y = (
+        hidden_state.unexplained(model, captures, held_out)[evidence.outcomes] for model, _ in (remembering, plain)
+    )
+    if not (error_Y < _GAIN_FROM_THE_PAST * plain_error_Y).any():
+        _LOG.info("The memory didn't make the model far better, so it is left out.")
+        return plain
+    _LOG.info("The model has a memory of %d steps.", evidence.window)
+    return remembering
+
+
+def _trained(runtime: TrainingContext, steps: int, history: int, memory: int | None, delay: int = 0) -> Trained:
+    spec, size = replace(runtime.spec, history=history), replace(runtime.config.model, memory=memory)
+    model = new_model(spec, size, runtime.seed(BASE, "weights"))
+    if model.memory and delay:
+        model.memory.attention.focus(delay)
+    timeline = Timeline(model.spec, runtime.episodes.captures())
+    calibrate(model, timeline.windows(calibration_rows(timeline), 1))
+    return finetuning.fit(runtime, BASE, model, timeline, torch.ones(len(timeline.transitions)), steps)
