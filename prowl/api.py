@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -43,14 +44,23 @@ def load_world(
 
 
 def load_env(
-    ref: Place = "world_model@champion", workspace: Place | None = None, *, compiled: Compilation = True
+    ref: Place = "world_model@champion",
+    workspace: Place | None = None,
+    *,
+    compiled: Compilation = True,
+    render_mode: str | None = None,
+    renderer: Place = "renderer@champion",
 ) -> LearnedGymEnv:
-    """Loads a learned world of one agent as a Gymnasium environment."""
+    """Loads a learned world of one agent as a Gymnasium environment.
+
+    Its `render()` draws with that version of the renderer. Gymnasium's wrappers need `render_mode="rgb_array"` too.
+    """
     with _mistakes_named():
         from world_model.env import LearnedEnv
         from world_model.gymnasium_envs import LearnedGymEnv
 
-        return LearnedGymEnv(LearnedEnv(_world_of_one_agent(ref, workspace, "load_world"), compiled))
+        world = LearnedEnv(_world_of_one_agent(ref, workspace, "load_world"), compiled)
+        return LearnedGymEnv(world, partial(load_renderer, renderer, workspace), render_mode)
 
 
 def load_vector_env(
@@ -123,10 +133,10 @@ def load_agents(ref: Place = "agents@champion", workspace: Place | None = None) 
 def load_renderer(ref: Place = "renderer@champion", workspace: Place | None = None) -> Screens:
     """Loads a version of the renderer. Call `render(env)` after each reset and step of a loaded world."""
     with own_packages():
-        from world_model.renderer.model import Renderer
+        from world_model.renderer.kinds import renderer_from
         from world_model.renderer.streams import Screens
 
-        return Screens(Renderer.from_checkpoint(_checkpoint("renderer", ref, workspace)))
+        return Screens(renderer_from(_checkpoint("renderer", ref, workspace)))
 
 
 @contextmanager

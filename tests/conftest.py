@@ -6,12 +6,13 @@ import uuid
 
 import psycopg
 import pytest
-from harness import BOAT, LIT, prowl, runtime, started
+from harness import BOAT, FILMED, LIT, prowl, runtime, started
 
 from infra import ray_cluster
 from prowl.bench.rigs.proxy import S3Proxy
 from prowl.bench.rigs.storage import Minio, Postgres
 from prowl.stages import report
+from prowl.stages.render import renderer
 from prowl.stages.sequence import run_all
 
 
@@ -41,7 +42,7 @@ def one_cache_of_graphs(tmp_path_factory):
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to the same worker."""
     for item in items:
-        shared = (each for each in ("smoke_run", "lit_run", "boat", "page") if each in item.fixturenames)
+        shared = (each for each in ("smoke_run", "lit_run", "boat", "filmed", "page") if each in item.fixturenames)
         item.add_marker(pytest.mark.xdist_group(next(shared, item.path.stem)))
 
 
@@ -128,4 +129,13 @@ def boat(tmp_path_factory, ray_session):
     with runtime(path := tmp_path_factory.mktemp("boat"), *BOAT) as opened:
         run_all(opened)
         report.test_report(opened, 1)
+    return path
+
+
+@pytest.fixture(scope="session")
+def filmed(tmp_path_factory, ray_session):
+    """A finished run of a world with no adapter, whose renderer learned from the frames of its `render()`."""
+    with runtime(path := tmp_path_factory.mktemp("filmed"), *FILMED) as opened:
+        run_all(opened)
+        renderer(opened, 1)
     return path

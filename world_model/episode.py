@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Episode:
     unobserved: tuple[tuple[int, int], ...] = ()
     step_infos: dict[str, np.ndarray] = field(default_factory=dict)  # [T, P] float32, NaN where one wasn't reported
     simulator_rewards: np.ndarray | None = None  # [T, P], where `rewards` are those of the user's own function
+    frames: bytes = field(default=b"", repr=False)  # T+1 pictures from the simulator, packed by `world_model.frames`
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -64,7 +65,7 @@ _LABELS = ("id", "seed", "source", "validation", "restored", "label")
 def episodes_to_parquet(episodes: Sequence[Episode]) -> bytes:
     """One row for each state. The last row of an episode has no step, and holds zeros in its place.
 
-    The map and the infos are on an episode's first row.
+    The map, the infos and the frames are on an episode's first row.
     """
     rows = [len(episode) + 1 for episode in episodes]
     owners = pa.array(np.repeat(np.arange(len(episodes)), rows))
@@ -78,6 +79,9 @@ def episodes_to_parquet(episodes: Sequence[Episode]) -> bytes:
     if any(episode.unobserved for episode in episodes):
         texts = [text for episode in episodes for text in (json.dumps(episode.unobserved), *[None] * len(episode))]
         columns["unobserved"] = pa.array(texts, pa.string())
+    if any(episode.frames for episode in episodes):
+        films = [frames for episode in episodes for frames in (episode.frames, *[None] * len(episode))]
+        columns["frames"] = pa.array(films, pa.binary())
     shapes = {}
     for name in _STATE_FIELDS + _STEP_FIELDS:
         arrays = [getattr(episode, name) for episode in episodes]
@@ -106,11 +110,8 @@ def episodes_from_parquet(data: bytes) -> list[Episode]:
         for name, shape in header["shapes"].items()
     }
     firsts = np.flatnonzero(table["step"].to_numpy() == 0)
-    labels = (
-        table.select([name for name in (*_LABELS, "tiles", "infos", "unobserved") if name in table.column_names])
-        .take(firsts)
-        .to_pylist()
-    )
+    on_first_rows = (*_LABELS, "tiles", "infos", "unobserved", "frames")
+    labels = table.select([name for name in on_first_rows if name in table.column_names]).take(firsts).to_pylist()
     return [
         Episode(
             **{name: arrays[name][first:end] for name in _STATE_FIELDS},
@@ -136,6 +137,11 @@ def _optional_fields(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     own = {name: arrays[name] for name in optional if not np.isnan(arrays[name]).all()}
     rewards = own.pop(_SIMULATOR_REWARDS, None)
     return {"simulator_rewards": rewards, "step_infos": {name.removeprefix(_INFO): own[name] for name in own}}
+
+
+def without_frames(episodes: Iterable[Episode]) -> list[Episode]:
+    """Frames are stored once, with the episode as it was played. Its copies leave them out."""
+    return [replace(episode, frames=b"") for episode in episodes]
 
 
 def in_batches(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:

@@ -8,6 +8,7 @@ READABLE: dict[str, tuple[int, ...]] = {
     "world_model": (1, 2),
     "agents": (1, 2),
     "renderer": (1,),
+    "video_renderer": (1,),
     "failure_set": (1,),
     "pat_buffer": (1,),
     "training_state": (1,),

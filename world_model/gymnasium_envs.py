@@ -1,6 +1,6 @@
 """A learned world of one agent is also a Gymnasium environment, and a batch of them is a vector environment."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
@@ -10,24 +10,44 @@ from gymnasium.vector.utils import batch_space
 
 from world_model.batch import WorldBatch
 from world_model.env import LearnedEnv
+from world_model.renderer.streams import Screens
 from world_model.tensor_spaces import map_leaves
+
+_RGB, _FPS = "rgb_array", 20
 
 
 class LearnedGymEnv(gymnasium.Env[Any, Any]):
     """This is the one agent's side of `world`, so a seed gives the same episode in both."""
 
-    def __init__(self, world: LearnedEnv) -> None:
+    def __init__(
+        self, world: LearnedEnv, load_screens: Callable[[], Screens] | None = None, render_mode: str | None = None
+    ) -> None:
+        """The renderer is loaded when it is first needed, or at once if there is a `render_mode`."""
+        if render_mode not in (None, _RGB):
+            raise ValueError(f"render_mode must be None or {_RGB!r}, and is {render_mode!r}.")
+        self.metadata, self.render_mode = {"render_modes": [_RGB], "render_fps": _FPS}, render_mode
+        self._load_screens, self._screens = load_screens, load_screens() if load_screens and render_mode else None
         self.world, (self._agent,) = world, world.possible_agents
         self.observation_space = world.observation_space(self._agent)
         self.action_space = world.action_space(self._agent)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
+        if self._screens:
+            self._screens.reset()
         observations, infos = self.world.reset(seed, options)
         return observations[self._agent], infos[self._agent]
 
     def step(self, action: Any) -> Any:
         return tuple(part[self._agent] for part in self.world.step({self._agent: action}))
+
+    def render(self) -> Any:
+        """Returns the renderer's picture of the present state, as an RGB array."""
+        if not self._screens:
+            if not self._load_screens:
+                raise ValueError("This environment was made without a renderer.")
+            self._screens = self._load_screens()
+        return self._screens.render(self.world, [self._agent])[self._agent]
 
 
 class LearnedVectorEnv(VectorEnv[Any, Any, Any]):

@@ -84,14 +84,22 @@ class GateConfig:
 
 @dataclass
 class RendererConfig:
-    enabled: bool = setting(False, "Whether each cycle ends by training a version of the renderer.")
+    enabled: bool = setting(False, "Whether each cycle trains a renderer, and records the frames for it.")
     width: int = setting(128, "Features for each patch. A version of another size starts afresh.", 8, 2048)
     latent: int = setting(32, "Numbers that the autoencoder keeps of a patch.", 2, 512)
-    base_steps: int = setting(2000, "Gradient steps for the first flow. The autoencoder takes half as many.", 1, 10**8)
+    base_steps: int = setting(
+        2000, "Gradient steps for the first version, and half as many for an autoencoder.", 1, 10**8
+    )
     steps: int = setting(600, "The same for each later version.", 1, 10**8)
     batch_size: int = setting(16, "Frames in each gradient step, over all ranks.", 1, 10**5)
-    frames: int = setting(16_000, "Frames drawn for each version. Their latents are held in memory.", 8, 10**7)
+    frames: int = setting(16_000, "Frames that each version learns from. They are held in memory.", 8, 10**7)
     learning_rate: float = setting(6e-3, "Peak learning rate.", 1e-9, 1.0)
     history_dropout: float = setting(0.5, "Share of frames that are learned without the frames before.", 0, 1)
-    entity_weight: float = setting(8.0, "Extra weight on patches with an entity.", 0, 1000)
+    entity_weight: float = setting(
+        8.0, "Extra weight on patches with an entity, or on recorded pixels that change.", 0, 1000
+    )
     sampling_steps: int = setting(2, "Steps from noise to a frame.", 1, 64)
+    frame_side: int = setting(
+        112, "Frames of a simulator's render() are shrunk to about its square in pixels.", 16, 512
+    )
+    megabytes: float = setting(256.0, "The cap on all the frames of render() that the workspace stores.", 0.001, 10**5)

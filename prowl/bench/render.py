@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from agents.imagination import Imagination
-from prowl.bench import agreement
+from prowl.bench import agreement, video
 from prowl.stages.common import champion
 from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
@@ -19,6 +19,7 @@ from prowl.worlds.players import TeamPlayer, fixed_player
 from prowl.worlds.reference import first_states
 from world_model.renderer.clips import Clips
 from world_model.renderer.model import Renderer
+from world_model.renderer.video.model import VideoRenderer
 from world_model.timeline import Timeline
 
 _CLIPS_EACH, _CLIP_FRAMES, _LONG_VIEWERS = 8, 24, 8
@@ -35,6 +36,9 @@ def measure(runtime: Runtime, count: int, long_frames: int, variants: bool) -> t
     """
     version, cycle, reference = champion(runtime, RENDERER), cycles.completed(runtime.workspace), runtime.reference
     renderer, team = models.load_renderer(runtime.workspace, version), runtime.team(champion(runtime, AGENTS))
+    if isinstance(renderer, VideoRenderer):
+        figures, frames = video.measure(runtime, renderer, count)
+        return {"renderer_version": version.version, **figures}, frames
     episodes = [
         *play_tests(runtime, cycle, fixed_player(reference)[1], count - count // 2, "render, fixed"),
         *play_tests(runtime, cycle, TeamPlayer(team), count // 2, "render, agents"),

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from infra.registry.tables import Cycle
 from prowl.execution.context import CanCollect
+from prowl.execution.frame_allowance import FrameAllowance
 from prowl.execution.instances.scheduling import play
 from prowl.workspace import budget, ledger
 from prowl.workspace.cycles import cycle_name
@@ -45,7 +46,8 @@ def collect(
     stored_at = time.monotonic()
     task = f"{cycle_name(cycle.id)}: real steps for {purpose}"
     runtime.progress(task, used, allowance)
-    remaining = itertools.islice(games, len(stored), None)
+    frames = FrameAllowance(runtime, cycle.id)
+    remaining = frames.filming(itertools.islice(games, len(stored), None))
     cap = budget.total(runtime.config, cycle.id)
     if purpose in ("mining", "reports"):
         cap = budget.sparing_evaluation(runtime.workspace, cycle)
@@ -55,7 +57,7 @@ def collect(
     ):
         try:
             for game, episode in played:
-                episode = replace(episode, source=game.source, restored=game.options is not None)
+                episode = replace(frames.charge(episode), source=game.source, restored=game.options is not None)
                 number = next(ids)
                 # A restored episode begins in training data, so it would flatter the model.
                 fit = game.may_validate and not episode.restored

@@ -11,7 +11,7 @@ from prowl.mining import kinds, scoring
 from prowl.mining.column_names import Labels, state_names
 from prowl.workspace.staging import StagedWrites
 from world_model import formats, regret
-from world_model.episode import Episode, episodes_to_parquet
+from world_model.episode import Episode, episodes_to_parquet, without_frames
 from world_model.regret import Comparison
 from world_model.spec import AgentId, WorldSpec
 
@@ -172,7 +172,7 @@ def write_set(
         "threshold": bar,
         "failures": [asdict(failure) for failure, _, _ in found],
         "files": {
-            name: draft.put(episodes_to_parquet(episodes), f"{label} {name} episodes")
+            name: draft.put(episodes_to_parquet(without_frames(episodes)), f"{label} {name} episodes")
             for name, episodes in tables.items()
             if episodes
         },

@@ -16,6 +16,9 @@ from prowl.worlds.players import Lineup, TeamPlayer
 from prowl.worlds.policies import chosen_player
 from world_model import regret
 from world_model.renderer.clips import Clips
+from world_model.renderer.video import scoring as video_scoring
+from world_model.renderer.video.footage import Footage
+from world_model.renderer.video.model import VideoRenderer
 from world_model.timeline import Timeline
 
 
@@ -24,11 +27,16 @@ def evaluate(runtime: Runtime, ref: str, count: int) -> Document:
     version, spec, cycle = models.find(runtime.workspace, ref), runtime.spec, cycles.completed(runtime.workspace)
     is_agents = version.name == models.AGENTS
     player = TeamPlayer(runtime.team(version if is_agents else common.champion(runtime, models.AGENTS)))
-    episodes = play_tests(runtime, cycle, player, count, "evaluate")
+    renderer = models.load_renderer(runtime.workspace, version) if version.name == models.RENDERER else None
+    side = runtime.config.renderer.frame_side if isinstance(renderer, VideoRenderer) else 0
+    episodes = play_tests(runtime, cycle, player, count, "evaluate", side)
     result: Document = {"name": version.name, "version": version.version, "episodes": count}
-    if version.name == models.RENDERER:
+    if isinstance(renderer, VideoRenderer):
+        footage = Footage(spec, episodes, renderer.shape)
+        starts_B = video_scoring.clip_starts(footage, most=4 * count)
+        return result | video_scoring.score(renderer, footage, starts_B)[0].figures()
+    if renderer:
         clips = Clips.random(Timeline(spec, episodes), 4 * count, CLIP_FRAMES, torch.Generator().manual_seed(0))
-        renderer = models.load_renderer(runtime.workspace, version)
         return result | scoring.score(renderer, runtime.reference, clips, runtime.progress)[0].figures()
     if not is_agents:
         comparisons = regret.compare(runtime.world(version).model, episodes)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from prowl.errors import BudgetSpent
+from prowl.execution.frame_allowance import records_frames
 from prowl.progress import Tell
 from prowl.stages import order
 from prowl.stages.runtime import Runtime
@@ -24,7 +25,8 @@ def has_camera(runtime: Runtime) -> bool:
 
 
 def lacks_renderer(runtime: Runtime) -> bool:
-    return has_camera(runtime) and not models.aliased(runtime.workspace, models.RENDERER, "champion")
+    gives_frames = has_camera(runtime) or records_frames(runtime)
+    return gives_frames and not models.aliased(runtime.workspace, models.RENDERER, "champion")
 
 
 def ensure_renderer(runtime: Runtime) -> None:
@@ -37,7 +39,10 @@ def _finish_renderer(runtime: Runtime) -> None:
     """A cycle is complete before its renderer is, so a run may have stopped between the two."""
     last = cycles.completed(runtime.workspace)
     if last and runtime.config.renderer.enabled and cycles.result_of(runtime.workspace, last, "renderer") is None:
-        execute("render", runtime, last)
+        if has_camera(runtime) or any(not episode.validation for episode in runtime.episodes.filmed()):
+            execute("render", runtime, last)
+        elif last >= runtime.config.cycles:
+            _LOG.warning("Frames are recorded only during a cycle. For a renderer: prowl run cycles=%d", last + 1)
 
 
 def run_until(runtime: Runtime, stage: str, tell: Tell | None = None) -> None:

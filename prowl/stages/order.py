@@ -57,7 +57,7 @@ CYCLE = (
 RENDERER = StageSpec(
     "render",
     results.RendererResult,
-    "Generates each participant's frames. A cycle trains it if renderer.enabled is set.",
+    "Generates frames from the state. A cycle trains it if renderer.enabled is set.",
     ("sharp_enough",),
 )
 TEST_REPORT = StageSpec("report", results.TestReportResult, "The champions on test episodes, which steer nothing.")

@@ -8,33 +8,34 @@ from infra.errors import Refused
 from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
+from prowl.execution.frame_allowance import records_frames
 from prowl.promotion import renderer_rules, verdicts
 from prowl.stages import common
 from prowl.stages.once import stage
 from prowl.stages.runtime import Runtime
-from prowl.training.renderer import fitting, worst_frames
+from prowl.training.renderer import fitting, video, worst_frames
 from prowl.workspace import cycles, models
 from prowl.workspace.models import RENDERER
 from prowl.workspace.results import CapturesResult, RendererResult
 from prowl.workspace.staging import StagedWrites
 from prowl.worlds.drawn_frames import require_camera
+from world_model.renderer.kinds import AnyRenderer
 
 
 @stage
 def renderer(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> RendererResult | Callable[[], RendererResult]:
     """Trains, judges and promotes a renderer. It learns from stored episodes, and takes no real step."""
     workspace = runtime.workspace
-    require_camera(runtime.reference)
+    if not records_frames(runtime) and not runtime.episodes.filmed():
+        require_camera(runtime.reference)
     CapturesResult.of(workspace, cycles.BASE)
     parent, champion = (models.aliased(workspace, RENDERER, alias) for alias in (versions.LATEST, versions.CHAMPION))
     old, rival = (models.load_renderer(workspace, stored) if stored else None for stored in (parent, champion))
     hard = parent.metrics["worst_frames"] if parent else []
-    episodes = runtime.episodes.training_sample(runtime.seed(cycle.id, "clips"), {frame["episode"] for frame in hard})
-
-    model, metrics = fitting.fit(runtime, cycle.id, runtime.config.renderer, episodes, old, hard)
+    model, metrics, worst = _train(runtime, cycle.id, draft, old, hard)
     findings, scores = renderer_rules.judge(runtime, model, rival)
     metrics |= scores | {"flagged": not champion and findings[0].verdict != "passed"}
-    mined = {"worst_frames": worst_frames.mine(runtime, cycle.id, draft, model, episodes)}
+    mined = {"worst_frames": worst}
     lineage = common.lineage(runtime, cycle, RENDERER, parent=parent and parent.version)
     version = models.register(draft, RENDERER, cycle.id, model.to_checkpoint(), metrics | mined, lineage)
     result: Document = {"version": version, **metrics, "renderer_findings": [asdict(finding) for finding in findings]}
@@ -56,3 +57,17 @@ def renderer(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> RendererRes
 
     draft.on_commit(decide)
     return lambda: RendererResult(**result)
+
+
+def _train(
+    runtime: Runtime, cycle: int, draft: StagedWrites, parent: AnyRenderer | None, hard: list[Document]
+) -> tuple[AnyRenderer, Document, list[Document]]:
+    """Returns the kind of renderer that suits the world, with its training's figures and its worst frames."""
+    seed, including = runtime.seed(cycle, "clips"), {frame["episode"] for frame in hard}
+    if runtime.reference.camera:
+        episodes, hard = runtime.episodes.training_sample(seed, including), [frame for frame in hard if "slot" in frame]
+        model, metrics = fitting.fit(runtime, cycle, runtime.config.renderer, episodes, parent, hard)
+        return model, metrics, worst_frames.mine(runtime, cycle, draft, model, episodes)
+    episodes = video.training_episodes(runtime, seed, including)
+    video_model, metrics = video.fit(runtime, cycle, episodes, parent, hard)
+    return video_model, metrics, video.mine(runtime, cycle, draft, video_model, episodes)

@@ -47,9 +47,12 @@ def test_report(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> TestRepo
     )
 
 
-def play_tests(runtime: Runtime, cycle: int, player: Player, count: int, series: str) -> list[Episode]:
+def play_tests(
+    runtime: Runtime, cycle: int, player: Player, count: int, series: str, frame_side: int = 0, limit: int | None = None
+) -> list[Episode]:
     """Plays test episodes, on seeds that nothing else uses. The ledger counts their steps apart from the budget."""
-    games = (Game(player, runtime.seed(cycle, series, index), runtime.spec.max_steps, series) for index in range(count))
+    seeds, limit = (runtime.seed(cycle, series, index) for index in range(count)), limit or runtime.spec.max_steps
+    games = (Game(player, seed, min(limit, runtime.spec.max_steps), series, frame_side=frame_side) for seed in seeds)
     episodes: list[Episode] = []
     runtime.progress("Test episodes", 0, count)
     with (

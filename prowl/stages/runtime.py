@@ -27,8 +27,7 @@ from prowl.workspace import Record, Workspace, cycles, inbox, models, open_works
 from prowl.workspace.episode_log import EpisodeLog
 from prowl.workspace.results import CapturesResult, Result
 from prowl.workspace.training_states import TrainingStates
-from prowl.worlds import extensions, failures, policies
-from prowl.worlds.drawn_frames import require_camera
+from prowl.worlds import extensions, failures, filming, policies
 from prowl.worlds.loading import NO_REFERENCE_MESSAGE
 from prowl.worlds.opening import open_world
 from prowl.worlds.reference import Reference
@@ -187,8 +186,10 @@ def _require_fit(path: Path, config: Config, reference: Reference | None) -> Non
         if config.renderer.enabled or config.own_policies:
             raise ConfigError(f"{'policies.*' if config.own_policies else 'renderer.enabled'}: {NO_REFERENCE_MESSAGE}")
         return
-    if config.renderer.enabled:
-        Framing(reference.spec, require_camera(reference))
+    if config.renderer.enabled and reference.camera:
+        Framing(reference.spec, reference.camera)
+    elif config.renderer.enabled:
+        filming.require_pictures(reference)
     policies.try_all(reference, config)
 
 

@@ -1,17 +1,23 @@
 """Puts episodes into the form that the page's player takes."""
 
+import base64
+import io
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from prowl.mining.column_names import ColumnName, Labels, state_names
 from prowl.mining.failures import REWARD, Failure
 from world_model.episode import Episode
 from world_model.regret import Comparison
+from world_model.renderer.video.clips import real_and_predicted
+from world_model.renderer.video.model import VideoRenderer
 from world_model.spec import WorldSpec
 
 _COLUMNS_OF_A_FAULT = 4
+_STRETCH = 50  # steps
 
 
 def scene(spec: WorldSpec, real: Episode, labels: Labels | None = None) -> dict[str, Any]:
@@ -54,6 +60,23 @@ def track(episode: Episode) -> dict[str, Any]:
         "alive": episode.alive.astype(int).tolist(),
         "rewards": rounded(episode.rewards),
     }
+
+
+def film_facts(version: int, renderer: VideoRenderer, real: Episode) -> dict[str, Any]:
+    """Describes the frames that `film` would give."""
+    rows, columns = renderer.shape
+    return {"renderer": version, "recorded": bool(real.frames), "stretch": _STRETCH, "rows": rows, "columns": columns}
+
+
+def film(renderer: VideoRenderer, real: Episode, predicted: Episode, first: int) -> dict[str, list[str]]:
+    """Returns the frames of one stretch of steps, and of the state before it, as data URLs."""
+    sides = zip(("real", "predicted"), real_and_predicted(renderer, real, predicted, first, _STRETCH), strict=True)
+    return {side: [_data_url(frame) for frame in frames] for side, frames in sides}
+
+
+def _data_url(frame: np.ndarray) -> str:
+    Image.fromarray(frame).save(data := io.BytesIO(), "PNG", compress_level=3)
+    return f"data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
 def fault_values(

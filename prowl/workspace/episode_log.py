@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import sqlalchemy as sql
 
-from infra.registry.tables import EpisodeBatch
+from infra.registry.tables import EpisodeBatch, StoredObject
 from prowl.workspace import Workspace, forks
 from prowl.workspace.inbox import PURPOSE as IMPORTED
 from prowl.workspace.staging import StagedWrites
@@ -20,6 +20,7 @@ _VALIDATE_EVERY = 13  # a prime, so that it doesn't fall in step with the line-u
 _RECENT_CYCLES = 3
 _IMPORTED_VALIDATION = 4000  # steps, of the first imports and again of the recent ones
 _MEGABYTE = 2**20
+_FILMED = ", with frames"  # This ends the label of a stored batch that has some, so that the others needn't be read.
 
 
 def is_validation(episode_id: int) -> bool:
@@ -120,6 +121,14 @@ class EpisodeLog:
                 room -= _size(episodes)
         return [found[number] for number in sorted(found)]
 
+    def filmed(self) -> list[Episode]:
+        """Returns the episodes that have frames, in the order played. `renderer.megabytes` bounds them."""
+        query = sql.select(StoredObject.digest).filter_by(workspace=self._workspace.record.id)
+        with self._workspace.registry.transaction() as tx:
+            digests = set(tx.session.scalars(query.where(StoredObject.label.endswith(_FILMED))))
+        batches = (batch for batch in self._batches() if batch.digest in digests)
+        return [episode for batch in batches for episode in self._load(batch) if episode.frames]
+
     def one(self, number: int) -> Episode:
         query = (
             sql.select(EpisodeBatch)
@@ -148,7 +157,8 @@ class EpisodeLog:
 
     def append(self, cycle: int, purpose: str, episodes: Sequence[Episode]) -> None:
         draft = StagedWrites(self._workspace)
-        digest = draft.put(episodes_to_parquet(episodes), f"episodes {episodes[0].id} to {episodes[-1].id} ({purpose})")
+        label = f"episodes {episodes[0].id} to {episodes[-1].id} ({purpose})"
+        digest = draft.put(episodes_to_parquet(episodes), label + _FILMED * any(episode.frames for episode in episodes))
         row = EpisodeBatch(
             first_episode=episodes[0].id,
             episodes=len(episodes),

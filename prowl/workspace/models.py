@@ -21,7 +21,8 @@ from prowl.workspace.staging import StagedWrites
 if TYPE_CHECKING:
     from agents.team import Team
     from world_model.checkpoint import Checkpoint, LearnedWorld
-    from world_model.renderer.model import Renderer
+    from world_model.renderer.kinds import AnyRenderer
+    from world_model.renderer.video.model import VideoRenderer
 
 WORLD_MODEL, AGENTS, RENDERER = "world_model", "agents", "renderer"
 MANIFEST = "manifest.json"
@@ -73,13 +74,23 @@ def load_team(workspace: Workspace, version: Version) -> Team:
     return Team.from_checkpoint(checkpoint_of(workspace, version))
 
 
-def load_renderer(workspace: Workspace, version: Version) -> Renderer:
-    from world_model.renderer.model import Renderer
+def load_renderer(workspace: Workspace, version: Version) -> AnyRenderer:
+    from world_model.renderer.kinds import renderer_from
 
-    return Renderer.from_checkpoint(checkpoint_of(workspace, version))
+    return renderer_from(checkpoint_of(workspace, version))
 
 
-def load(workspace: Workspace, version: Version) -> LearnedWorld | Team | Renderer:
+def video_champion(workspace: Workspace) -> tuple[int, VideoRenderer] | None:
+    """Returns the champion renderer and its number, if there is one and it learned from recorded frames."""
+    from world_model.renderer.video.model import VideoRenderer
+
+    version = aliased(workspace, RENDERER, versions.CHAMPION)
+    if version and isinstance(renderer := load_renderer(workspace, version), VideoRenderer):
+        return version.version, renderer
+    return None
+
+
+def load(workspace: Workspace, version: Version) -> LearnedWorld | Team | AnyRenderer:
     if version.name == AGENTS:
         return load_team(workspace, version)
     return load_world(workspace, version) if version.name == WORLD_MODEL else load_renderer(workspace, version)

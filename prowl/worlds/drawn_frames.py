@@ -15,7 +15,7 @@ def require_camera(reference: Reference) -> Camera:
     if reference.camera is None:
         raise ProwlError(
             f"World {reference.name!r} gives no frames, so there is nothing for a renderer to learn. "
-            "Its adapter needs `camera` and `draw`."
+            "Set renderer.enabled=true to record those of its render(), or give its adapter `camera` and `draw`."
         )
     return reference.camera
 

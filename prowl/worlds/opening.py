@@ -1,15 +1,16 @@
 """This module opens the reference that a workspace's settings name."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from infra.registry.tables import Cycle
 from prowl.config.schema import COMPILED, Config
-from prowl.errors import ConfigError
+from prowl.errors import ConfigError, ReferenceFault
 from prowl.workspace import Record, catalogue, cycles, inbox, open_workspace
 from prowl.workspace.preparing import code_folder
+from prowl.worlds import filming
 from prowl.worlds.reference import Reference, open_reference
 from world_model.spec import WorldSpec
 
@@ -30,10 +31,26 @@ def open_world(path: Path, config: Config) -> Iterator[Reference]:
         with open_workspace(path) as workspace:
             version = catalogue.usable(workspace, world.name)
             world = replace(world, name=version.ref, kwargs={"source": workspace.store.get(version.digest).decode()})
-    with open_reference(world, code_folder(path, config)) as reference:
+    with ExitStack() as stack:
+        folder = code_folder(path, config)
+        reference = stack.enter_context(open_reference(world, folder))
+        if config.renderer.enabled and _needs_render_mode(reference):
+            stack.close()
+            try:
+                asked = replace(world, kwargs={**world.kwargs, "render_mode": filming.RENDER_MODE})
+                reference = stack.enter_context(open_reference(asked, folder))
+            except ReferenceFault:  # It takes no such argument, and a run will say that it gives no frames.
+                reference = stack.enter_context(open_reference(world, folder))
         if stored := _stored_spec(path):
             reference.adopt(stored)
         yield reference
+
+
+def _needs_render_mode(reference: Reference) -> bool:
+    """Some simulators draw only if they were built to."""
+    return not (reference.camera or "render_mode" in reference.config.kwargs) and bool(
+        filming.why_no_pictures(reference)
+    )
 
 
 def _stored_spec(path: Path) -> WorldSpec | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from prowl.errors import ReferenceFault
+from prowl.worlds import filming
 from prowl.worlds.failures import CUT, FailedEpisode, SimulatorFailure
 from prowl.worlds.players import Player
 from prowl.worlds.ranges import LARGEST
@@ -32,6 +33,7 @@ class Game:
     options: dict[str, Any] | None = None  # for a reset that restores a state
     may_validate: bool = True
     forgiving: bool = True  # whether a part of it, or another seed's episode, will do if the simulator fails
+    frame_side: int = 0  # With this, the simulator's frames are recorded, at about its square in pixels.
 
 
 def record(
@@ -41,9 +43,10 @@ def record(
     limit: int,
     count: Callable[[], None],
     options: dict[str, Any] | None = None,
+    frame_side: int = 0,
 ) -> Episode:
     """Plays from the reset of `seed` until the episode ends, or truncates it after `limit` steps."""
-    recorder = Recorder(reference, player, seed, limit, options)
+    recorder = Recorder(reference, player, seed, limit, options, frame_side)
     while not recorder.over:
         recorder.step(count)
     return recorder.episode()
@@ -59,7 +62,8 @@ class Attempt:
         self._game = game
         self._failure: FailedEpisode | None = None
         try:
-            self._recorder = Recorder(reference, _StrictPlayer(game.player), game.seed, limit, game.options)
+            player = _StrictPlayer(game.player)
+            self._recorder = Recorder(reference, player, game.seed, limit, game.options, game.frame_side)
         except SimulatorFailure as failure:
             self._failure = FailedEpisode(game.seed, 0, str(failure))
 
@@ -103,10 +107,19 @@ class Recorder:
     """A recorder plays an episode one step at a time, and keeps what happened."""
 
     def __init__(
-        self, reference: Reference, player: Player, seed: int, limit: int, options: dict[str, Any] | None = None
+        self,
+        reference: Reference,
+        player: Player,
+        seed: int,
+        limit: int,
+        options: dict[str, Any] | None = None,
+        frame_side: int = 0,
     ) -> None:
         self._reference, self._player, self._seed, self._limit = reference, player, seed, limit
         self._frames = [reference.reset(seed, options)]
+        if frame_side and filming.switch_on(reference):
+            self._frames = [reference.reset(seed, options)]
+        self._film = filming.Film(reference, frame_side) if frame_side else None
         self._actions: list[np.ndarray] = []
         self._outcomes: list[Outcome] = []
         self._totals: dict[str, float] = {}
@@ -129,7 +142,10 @@ class Recorder:
             if entity.name in actions:
                 space = spec.role_of[entity.name].actions
                 joint[slot, : space.width] = space.flatten(actions[entity.name])
-        self._outcomes.append(outcome := reference.step(actions, count))
+        outcome = reference.step(actions, count)
+        if self._film:
+            self._film.add_frame()
+        self._outcomes.append(outcome)
         self._actions.append(joint)
         self._frames.append(outcome.frame)
         for infos in (*outcome.skipped_infos, outcome.frame.infos):
@@ -158,6 +174,7 @@ class Recorder:
             seed=self._seed,
             infos=self._totals,
             step_infos={name: _table(cells, truncated.shape) for name, cells in self._step_infos.items()},
+            frames=self._film.packed() if self._film else b"",
         )
         return with_reward(self._reference.spec, episode, self._reference.reward)
 

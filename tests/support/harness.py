@@ -49,6 +49,12 @@ LIT = [
     "finetune.base_steps=100",
     "renderer={width: 32, latent: 12, base_steps: 400, steps: 20, frames: 800}",
 ]
+FILMED = [
+    "world.name=filmed_world:Puck",
+    "budget.per_cycle=900",
+    "test.episodes=0",
+    "renderer={enabled: true, width: 32, base_steps: 300, frame_side: 48}",
+]
 BOAT = [
     "world.name=varied_worlds:Boat",
     "world.kwargs={current: 0, start: 0}",

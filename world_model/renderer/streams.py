@@ -9,7 +9,10 @@ from torch import Tensor
 from world_model.env import LearnedEnv
 from world_model.renderer.flow import HISTORY, History, noised
 from world_model.renderer.framing import Shots, to_frames
+from world_model.renderer.kinds import AnyRenderer
 from world_model.renderer.model import Renderer
+from world_model.renderer.video.clips import LiveClip
+from world_model.renderer.video.model import VideoRenderer
 from world_model.spec import AgentId
 from world_model.state import State
 
@@ -39,24 +42,42 @@ class Streams:
         return History(noised(latents_BHSL, noise_BH, self._generator), centre_BHD, known_BH, noise_BH)
 
 
-class Screens:
-    """The participants' frames of one running world. Call it after every step: a gap starts the histories afresh."""
+class _Views:
+    """These are the participants' own views of one running world. A gap in its steps starts their histories afresh."""
 
     def __init__(self, renderer: Renderer) -> None:
-        self.renderer, self._streams = renderer, Streams(renderer)
+        self._renderer, self._streams = renderer, Streams(renderer)
         self._last: State | None = None
 
     def show(self, state: State, viewers: Sequence[int]) -> np.ndarray:
-        """[viewers, rows, columns, 3], in one batch. `state` is a batch of one."""
         before = self._last
         if before is None or int(state.step_B) != int(before.step_B) + 1:
-            before, self._streams = state, Streams(self.renderer)
+            before, self._streams = state, Streams(self._renderer)
         self._last, rows = state, torch.zeros(len(viewers), dtype=torch.long)
         parts = (state.values_BNF, state.alive_BN, before.values_BNF, before.alive_BN, state.tiles_BXY)
         values, alive, earlier, was_alive, tiles = (part[rows] for part in parts)
         return self._streams.next(
             Shots(values, alive, earlier, was_alive, tiles, torch.tensor(viewers)), viewers
         ).numpy()
+
+
+class Screens:
+    """The participants' frames of one running world. Each follows from the last, so call it after every step."""
+
+    def __init__(self, renderer: AnyRenderer) -> None:
+        self.renderer = renderer
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets the frames so far. It also does so by itself when it is shown an episode's first state."""
+        renderer = self.renderer
+        self._source = LiveClip(renderer) if isinstance(renderer, VideoRenderer) else _Views(renderer)
+
+    def show(self, state: State, viewers: Sequence[int]) -> np.ndarray:
+        """[viewers, rows, columns, 3], in one batch. `state` is a batch of one."""
+        if isinstance(self._source, LiveClip):  # A simulator's own picture is the same for everyone.
+            return np.stack([self._source.show(state)] * len(viewers))
+        return self._source.show(state, viewers)
 
     def render(self, env: LearnedEnv, agents: Sequence[AgentId] | None = None) -> dict[AgentId, np.ndarray]:
         """An RGB frame for each of these agents, or for all who are present."""

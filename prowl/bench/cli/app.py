@@ -96,7 +96,7 @@ def fidelity(
 def skills(
     overrides: Overrides = None,
     preset: PresetOption = None,
-    trials: Annotated[int, typer.Option(min=1, help="Trials of each scenario. An unseen dead end has a third as many.")] = 48,
+    trials: Annotated[int, typer.Option(min=1, help="Trials of a scenario, or of 3 unseen dead ends.")] = 48,
     matches: Annotated[int, typer.Option(min=1, help="Matches of the last league member against the first.")] = 20,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,

@@ -68,7 +68,7 @@ def trained(
             check(runtime.reference.spec)
             base.captures(runtime, 0)  # undeclared teams are known only from these
             check(runtime.spec)
-        if needs_renderer:
+        if needs_renderer and not runtime.config.renderer.enabled:
             from prowl.worlds.drawn_frames import require_camera
 
             require_camera(runtime.reference)

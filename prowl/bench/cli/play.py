@@ -14,7 +14,7 @@ from prowl.web.play.options import MAX_RATE, MAX_SEATS
 def render(
     overrides: Overrides = None,
     preset: PresetOption = None,
-    episodes: Annotated[int, typer.Option(min=1, help="Test episodes, each on a new map.")] = 12,
+    episodes: Annotated[int, typer.Option(min=1, help="Test episodes, each from a new seed.")] = 12,
     long_frames: Annotated[int, typer.Option(min=2, help="Frames in a row on its own history.")] = 1000,
     variants: Annotated[
         bool, typer.Option(help="Also train without history dropout, and without entity weight.")

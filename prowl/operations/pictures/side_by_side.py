@@ -1,14 +1,17 @@
 """This module draws the reference beside the learned world, as a PNG or a GIF."""
 
 import io
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from prowl.operations.pictures.diagrams import Draw, diagram
+from prowl.operations.pictures.diagrams import SIZE, Draw, diagram
 from prowl.worlds.adapter import entities_in
 from world_model.episode import Episode
+from world_model.renderer.video.clips import real_and_predicted
+from world_model.renderer.video.model import VideoRenderer
 from world_model.spec import WorldSpec
 
 MAX_STEPS = 200
@@ -17,9 +20,22 @@ _MARGIN, _HEADER, _FOOTER = 8, 28, 24
 
 
 class SideBySide:
-    def __init__(self, world: str, spec: WorldSpec, real: Episode, predicted: Episode, model_ref: str) -> None:
+    def __init__(
+        self,
+        world: str,
+        spec: WorldSpec,
+        real: Episode,
+        predicted: Episode,
+        model_ref: str,
+        renderer: VideoRenderer | None = None,
+    ) -> None:
+        """With a renderer it shows frames, and otherwise diagrams."""
         self._episodes, self._titles = (real, predicted), ("Reference", f"Learned world ({model_ref})")
-        self._draw = _arena(spec, real) if world == "arena" else diagram(spec, self._episodes)
+        if renderer:
+            self._draw = _frames(renderer, real, predicted)
+            self._titles = ("Reference" if real.frames else "Reference (generated from its states)", self._titles[1])
+        else:
+            self._draw = _arena(spec, real) if world == "arena" else diagram(spec, self._episodes)
 
     def png(self, step: int, caption: str) -> bytes:
         """Draws both worlds at the end of the step from state `step`."""
@@ -55,6 +71,19 @@ class SideBySide:
             pen.text((left, 5), title, "#ffffff", ImageFont.load_default(15))
         pen.text((_MARGIN, _HEADER + height + 5), caption, "#b9c0cc", ImageFont.load_default(12))
         return frame
+
+
+def _frames(renderer: VideoRenderer, real: Episode, predicted: Episode) -> Draw:
+    """Only the first `MAX_STEPS` steps have frames. They are enlarged by a whole number, to keep them sharp."""
+    frames = dict(zip((real, predicted), real_and_predicted(renderer, real, predicted, 0, MAX_STEPS), strict=True))
+    rows, columns = renderer.shape
+    scale = math.ceil(min(SIZE / columns, 2 * SIZE / rows))
+
+    def draw(episode: Episode, step: int, moment: float) -> Image.Image:
+        picture = Image.fromarray(frames[episode][step + 1])
+        return picture.resize((scale * columns, scale * rows), Image.Resampling.NEAREST)
+
+    return draw
 
 
 def _arena(spec: WorldSpec, real: Episode) -> Draw:

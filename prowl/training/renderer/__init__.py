@@ -1,1 +1,1 @@
-"""The renderer is trained and scored on frames that the reference draws from stored states."""
+"""The renderer learns from frames that the reference draws from stored states, or that were recorded."""

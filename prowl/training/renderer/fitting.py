@@ -16,6 +16,7 @@ from world_model.checkpoint import unpack
 from world_model.episode import Episode
 from world_model.renderer.clips import Clips
 from world_model.renderer.framing import Shots, to_patches
+from world_model.renderer.kinds import AnyRenderer
 from world_model.renderer.model import Renderer, RendererSize
 from world_model.renderer.training import RendererJob, train_autoencoder, train_flow
 from world_model.resuming import Checkpointer
@@ -33,7 +34,7 @@ def fit(
     cycle: int,
     settings: RendererConfig,
     episodes: Sequence[Episode],
-    parent: Renderer | None = None,
+    parent: AnyRenderer | None = None,
     worst: Sequence[Document] = (),
 ) -> tuple[Renderer, Document]:
     """Trains a renderer, continuing from a parent of the same size and camera.
@@ -42,7 +43,9 @@ def fit(
     """
     seed, timeline = runtime.seed(cycle, "renderer"), Timeline(runtime.spec, episodes)
     generator = torch.Generator().manual_seed(seed)
-    renderer, steps = _starting_point(runtime, settings, timeline, parent, seed)
+    renderer, steps = _starting_point(
+        runtime, settings, timeline, parent if isinstance(parent, Renderer) else None, seed
+    )
     clips = _clips(timeline, episodes, math.ceil(settings.frames / CLIP_FRAMES), worst, generator)
     job = RendererJob(
         renderer.to_checkpoint(), math.ceil(steps / 2), settings, runtime.config.finetune.zero_stage, seed

@@ -17,7 +17,7 @@ from world_model.renderer.clips import Clips
 from world_model.renderer.model import Renderer
 from world_model.timeline import Timeline
 
-_KEPT = 24
+KEPT = 24
 _SEARCHED = 1 / 8  # of `renderer.frames`
 _GAP = 4  # pixels
 
@@ -30,10 +30,10 @@ def mine(
         torch.Generator().manual_seed(runtime.seed(cycle, "worst frames")),
         Timeline(runtime.spec, episodes),
     )
-    count = max(_KEPT, int(_SEARCHED * runtime.config.renderer.frames / CLIP_FRAMES))
+    count = max(KEPT, int(_SEARCHED * runtime.config.renderer.frames / CLIP_FRAMES))
     clips = Clips.random(timeline, count, CLIP_FRAMES, generator)
     errors, _ = scoring.score(renderer, runtime.reference, clips, runtime.progress)
-    clips = clips[errors.whole_BT.nan_to_num().amax(1).argsort(descending=True, stable=True)[:_KEPT]]
+    clips = clips[errors.whole_BT.nan_to_num().amax(1).argsort(descending=True, stable=True)[:KEPT]]
 
     # Generated again, because the search keeps no pixels.
     _, *sides = zip(*scoring.frames(renderer, runtime.reference, clips), strict=True)

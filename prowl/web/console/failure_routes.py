@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
+from infra.errors import NotFound
 from infra.registry import versions
 from infra.registry.tables import Version
 from prowl.mining import cases, failures, remaining_faults, scoring
@@ -92,6 +93,7 @@ def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Nu
                 row.nonzero()[0].tolist()
                 for row in comparison.errors.max(-1) >= failures.material(comparison, tolerance)
             ],
+            "frames": replays.film_facts(*champion, real) if (champion := models.video_champion(workspace)) else None,
             "scene": replays.scene(spec, real, labels),
             "real": replays.track(real),
             "predicted": replays.track(comparison.predicted),
@@ -99,6 +101,19 @@ def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Nu
             "unaided": replays.track(regret.compare(model, [real])[0].predicted) if comparison.chance else None,
         }
     )
+
+
+@router.get("/failures/{episode}/frames")
+def frames(
+    source: SourceArg, workspace: WorkspaceArg, episode: int, version: Number = None, first: Number = None
+) -> Response:
+    """Returns a stretch of a failure's real frames from the state `first`, and those of its prediction."""
+    real, comparison, _, _ = _predict(source, episode, version)
+    if not (champion := models.video_champion(workspace)):
+        raise NotFound("There is no renderer that learned from recorded frames.")
+    if (first or 0) >= len(real):
+        raise NotFound(f"Episode {episode} has only {len(real)} steps.")
+    return JSONResponse(replays.film(champion[1], real, comparison.predicted, first or 0))
 
 
 @router.post("/failures/{episode}/marks")
@@ -117,7 +132,8 @@ def export(
     real, comparison, chosen, _ = _predict(source, episode, version)
     spec = source.model(chosen).spec
     if suffix == "gif":
-        picture = SideBySide(workspace.world_name, spec, real, comparison.predicted, f"{models.WORLD_MODEL}@v{chosen}")
+        (_, renderer), ref = models.video_champion(workspace) or (None, None), f"{models.WORLD_MODEL}@v{chosen}"
+        picture = SideBySide(workspace.world_name, spec, real, comparison.predicted, ref, renderer)
         data = picture.gif(
             lambda step: f"Episode {episode}, step {step + 1}. The prediction restarts every {regret.HORIZON} steps."
         )

@@ -13,10 +13,11 @@ from prowl.web.play.controls import Pad, pad_for
 from prowl.web.play.options import MAX_SEATS, PlayOptions
 from prowl.workspace import Workspace, cycles, models
 from prowl.workspace.models import AGENTS, RENDERER, WORLD_MODEL
+from prowl.worlds.action_names import named_controls
 from prowl.worlds.adapter import Control
 from prowl.worlds.opening import open_world
 from world_model.checkpoint import LearnedWorld
-from world_model.renderer.model import Renderer
+from world_model.renderer.kinds import AnyRenderer
 from world_model.spec import WorldSpec
 
 _LOG = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class GameModels:
     versions: dict[str, int]
     world: LearnedWorld
     team: Team
-    renderer: Renderer | None
+    renderer: AnyRenderer | None
 
 
 def chosen_versions(workspace: Workspace, options: PlayOptions) -> dict[str, Version]:
@@ -75,9 +76,9 @@ def load_rules(workspace: Workspace, spec: WorldSpec) -> Rules:
     restores, has_frames = True, False  # If it can't restore states after all, the miner finds that out.
     try:
         with open_world(workspace.path, workspace.config) as reference:
-            declared = [reference.controls(name) for name in names]
+            declared = [reference.controls(name) or named_controls(reference, name) for name in names]
             goals = {str(name): reference.goal(name) for name in names}
-            restores, has_frames = reference.restores, reference.camera is not None
+            restores, has_frames = reference.restores, bool(reference.camera) or workspace.config.renderer.enabled
     except ProwlError as error:
         _LOG.warning("Playing without the reference's controls. %s", error)
     pads = [pad_for(spec.role_of[name].actions, controls) for name, controls in zip(names, declared, strict=True)]

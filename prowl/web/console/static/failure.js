@@ -12,6 +12,7 @@ export async function failurePage(query, episode) {
   const remark = (option) => (option === replay.found_in ? ", which failed" : replay.withdrawn.includes(option) ? ", withdrawn" : "");
   const versions = replay.versions.map((option) => [option, `world_model@v${option}${remark(option)}`]);
   const solved = diagnosis.regret <= failure.threshold && !replay.faults_remain;
+  const pictured = Boolean(replay.scene.position || replay.frames);
   const cards = [
     card(null,
       h("div", { class: "row" },
@@ -19,7 +20,7 @@ export async function failurePage(query, episode) {
         h("span", {}, badge(solved ? "fixed" : "failed"), `Regret ${number(diagnosis.regret)}, against a threshold of ${number(failure.threshold)}.`,
           diagnosis.regret <= failure.threshold && !solved && " The fault that it was filed under remains.")),
       !replay.versions.includes(replay.found_in) && faint(`The version that failed, world_model@v${replay.found_in}, has been pruned.`),
-      replay.scene.position && replay.diverged && firstFault(replay),
+      pictured && replay.diverged && firstFault(replay),
       player(replay, "Prediction"),
       faint(`The prediction restarts from the real state every ${replay.horizon} steps, and gets the real actions.`,
         replay.unaided && " Wherever the model's error is put down to chance, it takes the real value too. The traces also show it without that help.")),
@@ -32,7 +33,7 @@ export async function failurePage(query, episode) {
   return [
     h("h1", {}, `Episode ${episode}: ${failure.kind}`),
     faint(statusOf(failure), ` Found in cycle ${failure.cycle} ${diagnosis.recording ? `in recording ${diagnosis.recording}` : `by ${failure.finder}`}, with regret ${number(failure.regret)}.`),
-    replay.scene.position ? cards : cards.toReversed(), // Without a picture, the traces would push the rest out of sight.
+    pictured ? cards : cards.toReversed(), // Without a picture, the traces would push the rest out of sight.
   ];
 }
 

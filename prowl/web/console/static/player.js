@@ -2,6 +2,7 @@
 
 import { lineChart } from "./charts.js";
 import { COLOURS, faint, h, legend, number, select } from "./dom.js";
+import { film } from "./film.js";
 import { stage } from "./stage.js";
 
 const STEP_MS = 220;
@@ -54,6 +55,8 @@ export function player(replay, otherName) {
     });
     pictures = [h("div", { class: "stages" }, figures), legend(kinds)];
   }
+  const frames = replay.frames && film(replay, realName(diagnosis));
+  if (frames) followers.push(frames.follow);
   const wrong = replay.wrong && faint();
   if (wrong) {
     followers.push((step) => {
@@ -70,7 +73,7 @@ export function player(replay, otherName) {
 
   const jump = replay.diverged && h("button", { onclick: () => seek(diagnosis.diverged_at) }, "Go to divergence");
   seek(replay.diverged ? diagnosis.diverged_at : 0);
-  return h("div", {}, pictures, h("div", { class: "row" }, play, scrubber, readout, jump), wrong,
+  return h("div", {}, frames?.element, pictures, h("div", { class: "row" }, play, scrubber, readout, jump), wrong,
     error && [h("figcaption", {}, "Error over time"), error],
     h("details", { open: !scene.position }, h("summary", {}, "Traces by property"), byProperty.element));
 }

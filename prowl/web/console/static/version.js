@@ -107,7 +107,7 @@ function lineage({ name, cycle, digest, lineage, metrics }) {
     ...(sets ? [["Failure sets", sets.length ? sets : "none"]] : []),
     ...(lineage.world_model ? [["Trained in", ["world_model ", versionLink("world_model", lineage.world_model)]]] : []),
     ...[["error", "10-step error"], ["miss_rate", "Miss rate"], ["rating", "League rating"], ["imagined_steps", "Imagined steps"],
-      ["psnr_db", "PSNR, dB"], ["entity_psnr_db", "On entities, dB"]]
+      ["psnr_db", "PSNR, dB"], ["entity_psnr_db", "On entities, dB"], ["changed_psnr_db", "On changing pixels, dB"]]
       .filter(([key]) => key in metrics).map(([key, text]) => [text, number(metrics[key])]),
     ["Dagster run", dagster.hidden || !lineage.dagster_run ? run : h("a", { href: `${dagster.href}runs/${lineage.dagster_run}` }, run)],
     ["Weights", h("code", {}, digest.slice(0, 16))],
@@ -125,7 +125,7 @@ function curves({ losses, curves }) {
 
 async function worstFrames(which) {
   const frames = (await get(`renderer/${which}/worst-frames`)).map((frame) => {
-    const caption = `Episode ${frame.episode}, step ${frame.step}, seen by ${frame.viewer}: ${number(frame.psnr_db)} dB`;
+    const caption = `Episode ${frame.episode}, step ${frame.step}${frame.viewer == null ? "" : `, seen by ${frame.viewer}`}: ${number(frame.psnr_db)} dB`;
     return h("figure", {}, h("figcaption", {}, caption), h("img", { src: frame.picture, alt: caption }));
   });
   return frames.length > 0 && card("Worst frames", faint("Drawn by the reference on the left, and generated on the right. The next version trains on these again."),
