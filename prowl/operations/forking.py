@@ -77,8 +77,8 @@ def _simulator_changes(before: Choices, after: Choices) -> list[str]:
             names = (name for name in new[key] if name not in old[key] or old[key][name] != new[key][name])
             found += [f"{key}.{name}={new[key][name]} (was {old[key].get(name, 'unset')})" for name in names]
         elif key == "world.variants":
-            names = contradicting(before.resolve().world, after.resolve().world)
-            found += [f"{key}.{name}={new[key][name]} (was {old[key].get(name, 'unset')})" for name in names]
+            changed = contradicting(before.resolve().world, after.resolve().world)
+            found += [f"{key}.{name}={new[key][name]} (was {old[key].get(name, 'unset')})" for name in changed]
         elif key.startswith("world.") and key != "world.reward":  # The inherited episodes are paid afresh.
             found.append(f"{key}={new[key]} (was {old[key]})")
     return found

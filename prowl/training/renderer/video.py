@@ -108,4 +108,4 @@ def mine(
 
 def _up_to(episodes: Sequence[Episode], frames: int) -> list[Episode]:
     """Returns the first episodes, as far as the one that reaches so many frames."""
-    return list(episodes[: np.searchsorted(np.cumsum([len(episode) + 1 for episode in episodes]), frames) + 1])
+    return list(episodes[: int(np.searchsorted(np.cumsum([len(one) + 1 for one in episodes]), frames)) + 1])
