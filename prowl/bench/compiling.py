@@ -5,12 +5,16 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from importlib import resources
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import yaml
 
 from infra.registry.tables import Document
+from prowl.bench.recorded_steps import record_table
 from prowl.captures.names import key
-from prowl.compiling import loop
+from prowl.compiling import inputs, loop
 from prowl.compiling.client import Client
 from prowl.compiling.endpoint import EndpointError
 from prowl.config.schema import Config
@@ -18,16 +22,31 @@ from prowl.worlds.compiled.declaration import State
 from prowl.worlds.compiled.program import Program, brief
 from prowl.worlds.compiled.sandbox import ProgramFault
 
+if TYPE_CHECKING:
+    from prowl.compiling.grounding import GroundTruth
+
 _EPISODES = 60
 
 
-def tasks() -> dict[str, dict[str, str]]:
-    return yaml.safe_load(resources.files(__package__).joinpath("descriptions.yaml").read_text())
+def tasks(development: bool = False) -> dict[str, dict[str, str]]:
+    file = "development.yaml" if development else "descriptions.yaml"
+    return yaml.safe_load(resources.files(__package__).joinpath(file).read_text())
 
 
-def measure(config: Config, names: Iterable[str], jobs: int, tell: Callable[[str], None]) -> Document:
-    """Without repair is each compilation's first candidate, and with repair the one that it kept."""
-    chosen = {name: tasks()[name] for name in names}
+def measure(
+    config: Config,
+    names: Iterable[str],
+    jobs: int,
+    tell: Callable[[str], None],
+    steps: int = 0,
+    development: bool = False,
+) -> Document:
+    """Without repair is each compilation's first candidate, and with repair the one that it kept.
+
+    With `steps`, each is grounded in so many steps of random play in its hidden program.
+    """
+    chosen = {name: tasks(development)[name] for name in names}
+    grounds = {name: _ground(task["behaviour"], steps, config) for name, task in chosen.items() if steps}
     clients = {name: Client(config.llm, config.seed, tell) for name in chosen}
 
     def attempt(name: str) -> Document:
@@ -37,7 +56,7 @@ def measure(config: Config, names: Iterable[str], jobs: int, tell: Callable[[str
                 chosen[name]["description"],
                 "",
                 config.compile,
-                None,
+                grounds.get(name),
                 lambda line: tell(f"{name}: {line}"),
             )
         except EndpointError as error:
@@ -52,6 +71,8 @@ def measure(config: Config, names: Iterable[str], jobs: int, tell: Callable[[str
             **scored,
             "repairs": len(outcome.trail) - 1,
             "notes": outcome.notes,
+            "problems": [problem.message for problem in outcome.best.problems],
+            "rules": outcome.specification and outcome.specification.rules,
             "source": outcome.best.source,
         }
 
@@ -62,9 +83,14 @@ def measure(config: Config, names: Iterable[str], jobs: int, tell: Callable[[str
             threads.shutdown(cancel_futures=True)
     figures: dict[str, float] = {"descriptions": len(rows), "tokens": sum(client.tokens for client in clients.values())}
     for side, ending in (("first", "_without_repair"), ("kept", "")):
-        for name in ("runs", "right", "passes_fixed_checks", "accepted", "accepted_but_wrong"):
+        for name in ("runs", "right", "passes_fixed_checks", "accepted", "right_and_accepted", "accepted_but_wrong"):
             figures[name + ending] = sum(bool(row[side].get(name)) for row in rows) / len(rows)
     return {"figures": figures, "model": next(iter(clients.values())).answered_as, "worlds": rows}
+
+
+def _ground(behaviour: str, steps: int, config: Config) -> "GroundTruth":
+    with TemporaryDirectory() as folder:
+        return inputs.ground_in(record_table(behaviour, steps, Path(folder)), config.mining.tolerance, lambda *_: None)
 
 
 def _scored(candidate: loop.Candidate, behaviour: str) -> Document:
@@ -74,6 +100,7 @@ def _scored(candidate: loop.Candidate, behaviour: str) -> Document:
         "right": found is None,
         "passes_fixed_checks": not candidate.trial.problems,
         "accepted": candidate.passed,
+        "right_and_accepted": candidate.passed and found is None,
         "accepted_but_wrong": candidate.passed and found is not None,
         "difference": found,
     }

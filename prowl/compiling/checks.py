@@ -2,7 +2,7 @@
 
 import ast
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -71,6 +71,15 @@ def unit_tests(source: str, tests: str) -> dict[str, Problem | None]:
                 blamed = next((function for function in SIGNATURES if name.startswith(f"test_{function}")), MODULE)
                 found[name] = Problem(UNIT_TEST, blamed, f"{name} failed. {fault.message}")
     return found
+
+
+def agrees(source: str, played: Sequence[Transition]) -> bool:
+    """Says whether a program repeats all the steps that the fixed checks played in another."""
+    try:
+        with closing(Program(source)) as program:
+            return all(program.step(own.before, own.actions, 4 * index) == own for index, own in enumerate(played))
+    except ProgramFault:
+        return False
 
 
 def _explore(program: Program, starts: list[State], steps: int) -> Iterator[Transition]:

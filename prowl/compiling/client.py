@@ -1,13 +1,19 @@
 """Asks a language model for one usable reply at a time, within a budget of tokens."""
 
+import hashlib
+import json
 import logging
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any, TypeVar
 
-from prowl.compiling.endpoint import Endpoint, EndpointError
+from prowl.compiling.endpoint import Completion, Endpoint, EndpointError
 from prowl.config.schema import LlmConfig
+from prowl.errors import ConfigError
 from prowl.progress import Tell, telling
 
 log = logging.getLogger(__name__)
@@ -37,9 +43,12 @@ class Client:
     ) -> T:
         """Returns what `read` makes of a reply. If it raises BadReply, the model is told why and asked again."""
         asked, trouble = list(messages), ""
+        held = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+        form = {"response_format": held} if schema else {}
         with telling(self._tell):
             for attempt in range(self._config.retries + 1):
-                text, cut_off = self._complete(asked, schema, min(1.0, temperature + 0.3 * attempt))
+                warmth = min(1.0, temperature + 0.3 * attempt)
+                text, cut_off = self._complete(asked, warmth, self.requests + 1, form)
                 try:
                     return read(_answer(text, cut_off))
                 except BadReply as error:
@@ -50,23 +59,45 @@ class Client:
                 asked = [*messages[:-1], {"role": "user", "content": again}]
         raise BadReply(trouble)
 
-    def _complete(self, messages: list[Message], schema: dict[str, Any] | None, temperature: float) -> tuple[str, bool]:
+    def sample(self, messages: Sequence[Message], grammar: str, index: int, temperature: float = 0.7) -> str:
+        """Returns one of many replies, held to a GBNF grammar if the endpoint can. Sample 0 is the likeliest reply."""
+        with telling(self._tell):
+            return _answer(*self._complete(list(messages), temperature if index else 0.0, index, {"grammar": grammar}))
+
+    def _complete(
+        self, messages: list[Message], temperature: float, draw: int, form: dict[str, Any]
+    ) -> tuple[str, bool]:
         config, sent = self._config, sum(len(message["content"]) for message in messages) // 3
         if (room := min(config.max_tokens, config.total_tokens - self.tokens - sent)) < min(config.max_tokens, 256):
             raise EndpointError(f"The limit of {config.total_tokens:,} tokens is reached. Raise llm.total_tokens.")
         self.requests += 1
-        form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-        reply = self._endpoint.complete(
+        reply = self._reply(
             model=self.model or "default",
             messages=messages,
             max_tokens=room,
             temperature=temperature,
-            seed=(self._seed + self.requests) % 2**31,
-            **({"response_format": form} if schema else {}),
+            seed=(self._seed + draw) % 2**31,
+            **form,
         )
         self.tokens += reply.tokens if type(reply.tokens) is int and reply.tokens > 0 else sent + len(reply.text) // 3
         self.answered_as = self.model or reply.model
         return reply.text, reply.cut_off
+
+    def _reply(self, **parameters: Any) -> Completion:
+        """Asks the endpoint, unless the folder `llm.cache` has its reply to the same request."""
+        if not self._config.cache:
+            return self._endpoint.complete(**parameters)
+        digest = hashlib.sha256(json.dumps([self.host, parameters]).encode()).hexdigest()
+        path = Path(self._config.cache).expanduser() / f"{digest}.json"
+        with suppress(OSError, ValueError, TypeError):  # A missing or torn file is asked for again.
+            return Completion(**json.loads(path.read_text()))
+        reply = self._endpoint.complete(**parameters)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(asdict(reply)))
+        except OSError as error:
+            raise ConfigError(f"llm.cache must be a folder that can be written. {error}") from None
+        return reply
 
 
 def _answer(text: str, cut_off: bool) -> str:

@@ -24,7 +24,7 @@ _SET_UP = f"""No language model is configured, so nothing was contacted. Name an
   hosted:  export PROWL_LLM_URL=https://HOST/v1 PROWL_LLM_MODEL=NAME {KEY_VARIABLE}=KEY
 The settings llm.url and llm.model do the same. `prowl compile --name NAME --check FILE` needs no model."""
 _MAX_BYTES = 2**22
-_OPTIONAL = ("response_format", "temperature", "seed", "max_tokens")  # Some servers refuse these parameters.
+_OPTIONAL = ("response_format", "grammar", "temperature", "seed", "max_tokens")  # Some servers refuse these.
 _TOO_MANY = re.compile(
     r"context (length|size|window)|tokens.*(too large|exceed|at most|less than|range|<=|>)", re.IGNORECASE
 )

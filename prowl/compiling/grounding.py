@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -78,6 +79,39 @@ class GroundTruth:
             ["Recordings fix the entities and actions:", self.declaration.source(), *legends, "Recorded steps:", *steps]
         )
 
+    def states(self) -> list[State]:
+        """Returns the states before and after the training steps that programs are scored on."""
+        values = self._training.values.numpy()
+        return [self._state(values[row + later]) for row in self._rows(self._training) for later in (0, 1)]
+
+    def first_states(self) -> list[State]:
+        """Returns the different states in which training episodes began."""
+        firsts = self._training.values[self._training.firsts].unique(dim=0)
+        return [self._state(values_NF) for values_NF in firsts.numpy()]
+
+    @cached_property
+    def exact(self) -> bool:
+        """Says whether a right program must reproduce every step.
+
+        That is so if the states are whole numbers, and some steps repeat, always with the same outcome.
+        """
+        timeline, rows = self._training, self._rows(self._training)
+        asked = {(timeline.values[row].numpy().tobytes(), timeline.actions[row].numpy().tobytes()) for row in rows}
+        whole = not (timeline.values[rows] % 1).any()
+        return whole and len(self._distinct_rows) == len(asked) < len(rows)
+
+    def fit(self, source: str) -> float:
+        """Returns the share of the different training steps' values, rewards and endings that a program gets right."""
+        rows, timeline, shares = self._distinct_rows, self._training, []
+        for row, ours in zip(rows, self._by_program(source, timeline, rows) or [None] * len(rows), strict=True):
+            misses = self._misses(ours, self._real(timeline, row)) if ours else [np.array(_CAP)]
+            shares.append(sum((errors <= self._tolerance).mean() for errors in misses) / len(misses))
+        return float(np.mean(shares))
+
+    @cached_property
+    def _distinct_rows(self) -> list[int]:
+        return list({self._recorded(self._training, row): row for row in self._rows(self._training)}.values())
+
     def score(self, source: str) -> tuple[float | None, list[Problem]]:
         """Returns the accuracy on training steps and the worst misses. The accuracy is None if the entities differ."""
         rows, timeline = self._rows(self._training), self._training
@@ -126,11 +160,13 @@ class GroundTruth:
         found = np.full((len(rows), 3), _CAP)
         for index, (row, ours) in enumerate(zip(rows, predicted, strict=True)):
             if ours:
-                real = self._real(timeline, row)
-                state = (np.abs(ours.values_NF - real.values_NF) / self._scale_F)[self._has_NF].max()
-                paid = np.abs(ours.rewards_P - real.rewards_P).max() / self._reward_scale * self._schema.has_rewards
-                found[index] = state, paid, ours.done != real.done
+                found[index] = [errors.max() for errors in self._misses(ours, self._real(timeline, row))]
         return found.clip(max=_CAP)
+
+    def _misses(self, ours: _Prediction, real: _Prediction) -> tuple[np.ndarray, ...]:
+        state = (np.abs(ours.values_NF - real.values_NF) / self._scale_F)[self._has_NF]
+        paid = np.abs(ours.rewards_P - real.rewards_P) / self._reward_scale * self._schema.has_rewards
+        return state, paid, np.array([ours.done != real.done], float)
 
     def _by_program(self, source: str, timeline: Timeline, rows: list[int]) -> list[_Prediction | None] | None:
         with closing(Program(source)) as program:

@@ -143,7 +143,7 @@ def specify(description: str, documents: str, recorded: str | None) -> list[Mess
         f"Description: {_LONE_DESCRIPTION}",
         answer(_LONE_EXAMPLE),
     )
-    return _chat(_SPECIFIER, *examples, "\n\n".join(filter(None, parts)))
+    return chat(_SPECIFIER, *examples, "\n\n".join(filter(None, parts)))
 
 
 def write(about: str, function: str, others: str, failed: tuple[str, Sequence[str]] | None = None) -> list[Message]:
@@ -155,14 +155,14 @@ def write(about: str, function: str, others: str, failed: tuple[str, Sequence[st
         context += (
             f"\n\nThis version is wrong:\n```python\n{failed[0]}\n```\nReports:\n{reports}\nCorrect what they show."
         )
-    return _chat(
+    return chat(
         _PROGRAMMER, f"{_WORLD}\n\n{task}", f"```python\n{_FUNCTIONS[function]}\n```", f"{about}{context}\n\n{task}"
     )
 
 
 def unit_tests(about: str, count: int) -> list[Message]:
     system = "You write tests for a simulator from its rules, as JSON. Each is one step, with no chance in it."
-    return _chat(
+    return chat(
         system,
         f"{_WORLD}\n\nWrite 2 tests, each of another rule and from another state.",
         json.dumps({"tests": [_TEST, _LAST_TEST]}),
@@ -180,7 +180,7 @@ def tester(about: str, played: Sequence[str]) -> list[Message]:
     )
     wrong = str(replace(Transition(**_TEST), rewards={"ann": 1, "bob": 1}))
     found = {"problems": [{"step": 2, "function": "reward", "problem": "bob drew water, so his reward must be 0."}]}
-    return _chat(
+    return chat(
         system,
         f"{_WORLD}\n\n{steps([str(Transition(**_TEST)), wrong])}",
         json.dumps(found),
@@ -188,7 +188,7 @@ def tester(about: str, played: Sequence[str]) -> list[Message]:
     )
 
 
-def _chat(system: str, *turns: str) -> list[Message]:
+def chat(system: str, *turns: str) -> list[Message]:
     """Builds a conversation from turns that alternate between question and answer, and end with a question."""
     said = ({"role": ("user", "assistant")[index % 2], "content": turn} for index, turn in enumerate(turns))
     return [{"role": "system", "content": system}, *said]

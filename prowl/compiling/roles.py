@@ -19,6 +19,7 @@ from prowl.worlds.compiled.sandbox import MAX_SOURCE, ProgramFault
 
 M = TypeVar("M", bound=BaseModel)
 TESTER = "tester"
+FREELY = 0.7  # a temperature
 _SHOWN = 5  # steps that the tester reads
 _HEADER = ("ENTITIES", "ACTIONS", "MAX_STEPS")
 
@@ -61,11 +62,16 @@ def specify(client: Client, description: str, documents: str, recorded: str | No
 
 
 def write(
-    client: Client, about: str, function: str, others: str, failed: tuple[str, Sequence[str]] | None = None
+    client: Client,
+    about: str,
+    function: str,
+    others: str,
+    failed: tuple[str, Sequence[str]] | None = None,
+    temperature: float = 0.2,
 ) -> str:
     """Returns the source of one function. A repair is sampled more freely, or a small model only repeats itself."""
     messages = prompts.write(about, function, others, failed)
-    return client.ask(messages, lambda text: _function(text, function), temperature=0.7 if failed else 0.2)
+    return client.ask(messages, lambda text: _function(text, function), temperature=FREELY if failed else temperature)
 
 
 def unit_tests(client: Client, about: str, declared: Declaration, count: int, can_end: bool) -> str:

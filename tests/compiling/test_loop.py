@@ -5,7 +5,19 @@ import json
 import pytest
 from harness import prowl, prowl_json, runtime
 from recordings import SPEC, bring, rows, saved
-from scripted_endpoint import CORRIDOR, LEAKY_STEP, REWARD, ROBOT, RULES, STEP, Raw, code, completion, scripted_endpoint
+from scripted_endpoint import (
+    CASE,
+    CORRIDOR,
+    LEAKY_STEP,
+    REWARD,
+    ROBOT,
+    RULES,
+    STEP,
+    Raw,
+    code,
+    completion,
+    scripted_endpoint,
+)
 
 from infra.errors import Refused
 from pipelines.definitions import defs
@@ -30,7 +42,8 @@ def unconfigured(monkeypatch):
 
 def compiled(workspace, *settings, request=None, **script):
     with scripted_endpoint(**CORRIDOR | script) as (url, requests):
-        layers = [read_overrides([f"llm.url={url}", "store.url=folder", "compile.check_steps=300", *settings])]
+        given = [f"llm.url={url}", "store.url=folder", "compile.check_steps=300", "compile.method=functions", *settings]
+        layers = [read_overrides(given)]
         return run_request(
             workspace, request or Request("corridor", "A robot walks a corridor."), layers, print
         ), requests
@@ -88,6 +101,14 @@ def test_unit_tests_and_the_tester_drive_repairs(tmp_path):
     )
     assert [each["rewrote"] for each in version["trail"][1:]] == [["reward"], ["step"]] and version["best"] == 2
     assert 'must be {"robot": 1}' in asked(requests, "reward")[1] and "ought to slide" in asked(requests, "step")[1]
+
+
+@pytest.mark.parametrize("others_agree", [True, False])
+def test_programs_written_afresh_decide_between_a_program_and_a_wrong_test(others_agree, tmp_path):
+    rewards = [code(REWARD), code(REWARD.replace("return 1", "return 2 - 1" if others_agree else "return 3"))]
+    wrong = [{"tests": [CASE | {"rewards": {"robot": 7}}]}]
+    version, _ = compiled(tmp_path, "compile.repairs=0", "compile.samples=3", tests=wrong, reward=rewards)
+    assert version["passed"] == others_agree == any("overruled" in note for note in version["notes"])
 
 
 @pytest.mark.parametrize(

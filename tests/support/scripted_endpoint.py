@@ -25,8 +25,10 @@ def completion(text, finish="stop"):
 
 
 def job_of(request):
-    """specify, tests, tester, or the name of a function."""
+    """outline, specify, tests, tester, the name of a function, or the first word of a sentence to put as rules."""
     system, question = request["messages"][0]["content"], request["messages"][-1]["content"]
+    if "grammar" in request:
+        return "outline" if "who acts" in system else question.splitlines()[-1].split()[0]
     if function := re.search(r"Write `def (\w+)", question):
         return function[1]
     return "specify" if "specification" in system else "tests" if "write tests" in system else "tester"
@@ -92,6 +94,7 @@ STEP = """def step(state, actions):
     return state"""
 REWARD = 'def reward(before, actions, after, agent):\n    return 1 if after["robot"]["x"] == 9 else 0'
 CORRIDOR = {
+    "outline": ["I would rather write it in Python."],
     "specify": [{"entities": [ROBOT], **RULES}],
     "tests": [{"tests": [CASE, CASE | {"before": {"robot": {"x": 99}}}]}],
     "reset": [code('def reset():\n    return {"robot": {"x": 2}}')],

@@ -18,15 +18,17 @@ def bench(
     jobs: Annotated[int, typer.Option(min=1, max=64, help="Descriptions to compile at once.")] = 1,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
+    steps: Annotated[int, typer.Option(min=0, max=10**5, help="Recorded steps to ground each one in.")] = 0,
+    development: Annotated[bool, typer.Option(help="Use the ten that the compiler is developed on.")] = False,
 ) -> None:
     """Compile ten descriptions with the configured language model, and check them against hidden behaviour."""
     from prowl.bench.cli.common import emit_figures
     from prowl.bench.compiling import measure, tasks
     from prowl.cli import launch
 
-    if not set(only or ()) <= set(tasks()):
-        raise ProwlError(f"--only takes {', '.join(tasks())}.")
+    if not set(only or ()) <= set(tasks(development)):
+        raise ProwlError(f"--only takes {', '.join(tasks(development))}.")
     config = launch.choices(paths.workspace_path(workspace), None, None, overrides).resolve()
-    report = measure(config, only or tasks(), jobs, to_stderr)
+    report = measure(config, only or tasks(development), jobs, to_stderr, steps, development)
     to_stderr(f"The model was {report['model']}.")
     emit_figures("compile", report.pop("figures"), as_json, **report)
