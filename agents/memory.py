@@ -20,6 +20,7 @@ from world_model.views import View
 TRAIL_STEPS = 16  # by default
 _WIDTH = 32
 _FIRST_AVERSION = (1.0, 1.0)  # logits, for each doubling of the visits to a cell and of the attempts on it
+_AVERSION_TO_REPEATS = (4.0, 8.0)  # the same, from the second on
 
 
 class Memory(nn.Module):
@@ -108,6 +109,7 @@ class TrailMemory(Memory):
     """On a grid, each move attends to the recent steps that stood on the cell which it leads to, or headed for it.
 
     Where each action leads is fitted to real steps. The policy starts averse to such moves, and learns how much.
+    Its aversion to repeated ones is fixed, because dead ends are too rare in training to keep a learned one up.
     """
 
     def __init__(self, spec: WorldSpec, role: Role, steps: int) -> None:
@@ -116,6 +118,7 @@ class TrailMemory(Memory):
         self.position = constant(indices(spec.position_columns))
         self.move_KD: Tensor = nn.Buffer(torch.zeros(choices, 2))
         self.aversion = nn.Parameter(torch.tensor(_FIRST_AVERSION))
+        self.to_repeats = constant(torch.tensor(_AVERSION_TO_REPEATS))
         self.input_width = self.feature_width = 2 * choices
 
     def fit(self, memory_BM: Tensor, observation_BO: Tensor) -> None:
@@ -141,7 +144,8 @@ class TrailMemory(Memory):
     def steer(self, logits: Tensor, inputs: Tensor) -> Tensor:
         """It changes which move is taken, and leaves the chance of moving at all as it was."""
         moves_K = self.move_KD.abs().sum(-1).sign()
-        shift = -(inputs.unflatten(-1, (2, -1)) * self.aversion[:, None]).sum(-2)
+        doublings_2K = inputs.unflatten(-1, (2, -1))
+        shift = -(doublings_2K * self.aversion[:, None] + (doublings_2K - 1).relu() * self.to_repeats[:, None]).sum(-2)
         among_moves = (logits - 1e3 * (1 - moves_K)).log_softmax(-1)
         return logits + moves_K * (shift - (among_moves + shift).logsumexp(-1, keepdim=True))
 

@@ -19,12 +19,6 @@ class Exploration:
 @dataclass
 class AgentsConfig:
     width: int = setting(96, "Width of the two hidden layers of each policy and critic.", 4, 4096)
-    memory: int | None = setting(
-        None,
-        "Past steps that each agent remembers, or 0 for none. Unset: as many as the model does, or 16 on a grid.",
-        0,
-        LONGEST_MEMORY,
-    )
     base_steps: int | None = setting(
         None, "Imagined agent steps for the base agents. Unset: 500,000, or 200,000 with over 16 entities.", 1, 10**12
     )
@@ -65,6 +59,12 @@ class AgentsConfig:
     noise: float = setting(1.0, "Value gradients: how much of a real error of the model is added to each step.", 0, 10)
     novelty: float = setting(
         0.0, "Bonus for unusual states while rewards are sparse, in deviations of a reward.", 0, 100
+    )
+    memory: int | None = setting(
+        None,
+        "Past steps that each agent remembers, or 0 for none. Unset: as many as the model does, or 16 on a grid.",
+        0,
+        LONGEST_MEMORY,
     )
 
     def worlds(self, participants: int) -> int:
