@@ -210,8 +210,8 @@ class RendererResult(_Training):
     psnr_db: float | None = None
     entity_psnr_db: float | None = None
     flagged: bool = False
-    changed_psnr_db: float | None = None
     renderer_findings: list[Document] = field(default_factory=list)
+    changed_psnr_db: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -15,4 +15,4 @@ def test_a_failure_shows_real_frames_beside_predicted_ones_and_a_person_can_driv
         for name in ("its own frames", "Prediction"):
             expect(page.locator(".film").get_by_alt_text(name)).to_have_js_property("naturalWidth", 48)
         visit(page, address, "play?seat=agent_0")
-        expect(page.get_by_text("Left", exact=True)).to_be_visible()
+        expect(page.get_by_role("button", name="← Left")).to_be_visible()
