@@ -112,7 +112,7 @@ def load_batch(
     """Loads copies of any learned world, which step together as tensors on `device`.
 
     With `uncertainty`, each step's infos have the same figure as those of `load_world`, which takes more time.
-    Unless `compiled` says otherwise, the step is compiled on the CPU in the way that is fastest for its size.
+    Unless `compiled` says otherwise, the step is compiled on the CPU if that is faster for its size.
     On a GPU, `compiled=True` replays it as a CUDA graph.
     """
     with _mistakes_named():
@@ -153,9 +153,10 @@ def _batch(
 ) -> WorldBatch:
     import torch
 
+    from infra.allocator import keep_freed_memory
     from prowl.errors import ProwlError
     from world_model.batch import WorldBatch
-    from world_model.steps import fastest_compilation
+    from world_model.steps import pays_to_compile
 
     if not isinstance(worlds, Integral) or not 1 <= worlds <= MAX_WORLDS:
         raise ProwlError(f"The number of worlds must be a whole number from 1 to {MAX_WORLDS:,}, not {worlds!r}.")
@@ -164,7 +165,9 @@ def _batch(
     except (RuntimeError, AssertionError, TypeError) as error:
         raise ProwlError(f"The device {device!r} can't be used: {str(error).splitlines()[0]}") from None
     if compiled is None:
-        compiled = on_cpu and fastest_compilation(world.model, worlds)
+        compiled = on_cpu and pays_to_compile(world.model, worlds)
+    if on_cpu and not compiled:
+        keep_freed_memory()
     return WorldBatch(world, int(worlds), device, uncertainty, compiled)
 
 

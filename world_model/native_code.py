@@ -2,8 +2,6 @@
 
 import io
 import logging
-import os
-import shutil
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -16,10 +14,6 @@ from world_model.graph_cache import cached
 
 _LOG = logging.getLogger(__name__)
 _ALIGNMENT = 16  # elements
-
-
-def has_compiler() -> bool:
-    return shutil.which(os.environ.get("CXX", "g++")) is not None
 
 
 class NativeCode:

@@ -18,7 +18,6 @@ from world_model.devices import Replayed
 from world_model.errors import NotFinite
 from world_model.infos import InfoModel
 from world_model.model import SimulationModel
-from world_model.native_code import has_compiler
 from world_model.server import NOT_FINITE, Noise, Step, WorldServer
 from world_model.state import State
 from world_model.views import views_of
@@ -102,11 +101,9 @@ class BatchStep(nn.Module):
         return CompiledModule(self, [tensor[:rows] for tensor in examples], structure, native)
 
 
-def fastest_compilation(model: SimulationModel, worlds: int) -> Compilation:
-    """Chooses how a batch steps on the CPU. Over many rows, ONNX Runtime is slower than torch at attention."""
-    if isinstance(model, DenseModel) or worlds * len(model.spec.entities) <= _ROWS_PER_CALL:
-        return True
-    return "native" if has_compiler() else False
+def pays_to_compile(model: SimulationModel, worlds: int) -> bool:
+    """On the CPU, over many rows, neither ONNX Runtime nor machine code is reliably faster than torch at attention."""
+    return isinstance(model, DenseModel) or worlds * len(model.spec.entities) <= _ROWS_PER_CALL
 
 
 class _StreamStep(nn.Module):

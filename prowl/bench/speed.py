@@ -23,7 +23,7 @@ from world_model.compiled import CompiledModule
 from world_model.env import LearnedEnv
 from world_model.episode import Episode
 from world_model.gymnasium_envs import LearnedVectorEnv
-from world_model.steps import fastest_compilation
+from world_model.steps import pays_to_compile
 from world_model.tensor_spaces import TensorSpace, map_leaves
 from world_model.threads import one_thread
 from world_model.timeline import Timeline
@@ -53,15 +53,13 @@ def measure(
             "single": partial(_single, LearnedEnv(world, compiled=True), episodes, clock),
             "uncompiled_single": partial(_single, LearnedEnv(world), episodes, clock),
         }
-        default = {False: "uncompiled", True: "compiled", "native": "native"}[fastest_compilation(world.model, WORLDS)]
-        if native or default == "native":
-            sides["native"] = _batched(WorldBatch(world, WORLDS, compiled="native"), episodes, clock)
         if native:
+            sides["native"] = _batched(WorldBatch(world, WORLDS, compiled="native"), episodes, clock)
             sides["native_single"] = partial(_single, LearnedEnv(world, compiled="native"), episodes, clock)
         rates, peak = _rates(runtime, sides, seconds), _matrix_flops_per_s(clock)
         with FlopCounterMode(display=False) as counter:
             steps, _ = sides["uncompiled"](0)
-    rates["imagined"] = rates[default]
+    rates["imagined"] = rates["compiled" if pays_to_compile(world.model, WORLDS) else "uncompiled"]
     flops = counter.get_total_flops() / steps
     figures = {
         "speedup": rates["imagined"] / rates["real"],

@@ -1,6 +1,7 @@
 """The compiled step, and the cache of its graphs."""
 
 import pickle
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,7 @@ from world_model.compiled import CompiledModule
 from world_model.env import LearnedEnv
 from world_model.errors import NotFinite
 from world_model.server import WorldServer
-from world_model.steps import CompiledServer, fastest_compilation
+from world_model.steps import CompiledServer, pays_to_compile
 from world_model.tensor_spaces import map_leaves
 from world_model.timeline import Timeline
 
@@ -91,16 +92,16 @@ def test_a_compiled_batch_agrees_with_torch_across_its_calls_and_its_resets(name
         np.testing.assert_allclose(leaves(fast.step(actions)), leaves(plain.step(actions)), rtol=1e-3, atol=1e-4)
 
 
-def test_a_large_batch_of_entities_is_machine_code_if_there_is_a_compiler(monkeypatch):
+def test_a_large_batch_of_entities_stays_in_torch():
     entities, dense = random_world("toy_worlds:Shifts").model, random_world("toy_worlds:Dice", DENSE).model
-    monkeypatch.setenv("CXX", "true")
-    assert [fastest_compilation(*case) for case in ((entities, 256), (dense, 4096))] == [True, True]
-    assert fastest_compilation(entities, 4096) == "native"
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    assert fastest_compilation(entities, 4096) is False
+    assert [pays_to_compile(*case) for case in ((entities, 256), (dense, 4096), (entities, 4096))] == [
+        True,
+        True,
+        False,
+    ]
 
 
-@pytest.mark.skipif(not native_code.has_compiler(), reason="Machine code needs a C++ compiler.")
+@pytest.mark.skipif(not shutil.which("g++"), reason="Machine code needs a C++ compiler.")
 @pytest.mark.parametrize("name", ["toy_worlds:Shifts", pytest.param("arena", marks=pytest.mark.slow)])
 def test_machine_code_agrees_with_torch_in_every_version_and_on_a_worker(name, monkeypatch):
     world = random_world(name, replace(SMALL, neighbours=64))

@@ -166,7 +166,7 @@ def speed(
         bool, typer.Option("--cpu-time", help="Count CPU time: for a busy machine, and a simulator that never waits.")
     ] = False,
     native: Annotated[
-        bool, typer.Option("--native", help="Also time machine code where it isn't the default.")
+        bool, typer.Option("--native", help="Also time machine code, which takes minutes to compile.")
     ] = False,
 ) -> None:
     """The learned world's speed, and where a cycle's time goes. With no workspace, it trains on a large tag."""
