@@ -59,6 +59,6 @@ def _compile_rules(
     found = translate(client, description, settings.samples, ground, tell)
     made = held_to_recordings(evaluate_candidate(found.source, "", settings, ground), ground, strictly=True)
     doubts = [Problem(READING, MODULE, doubt) for doubt in found.doubts]
-    made = replace(made, problems=[*made.problems, *doubts], passed=made.passed and not doubts)
+    made = replace(made, problems=[*made.problems, *doubts], passed=made.passed and not doubts, rewrote=("rules",))
     tell(f"The rules' candidate: {summary(made.document())}")
     return Compilation([made], specification=found.specification)

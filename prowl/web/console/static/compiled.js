@@ -40,7 +40,7 @@ function specification({ description, documents, specification: spec }) {
   return card("Specification", facts([
     ["Description", description],
     ...(documents.length ? [["Documents", documents.join(", ")]] : []),
-    ["Entities", spec.entities ? list(spec.entities.map(entity)) : "Those of the captures"],
+    ["Entities", spec.entities ? list(spec.entities.map(entity)) : "As the source declares them"],
     ["Start", spec.start], ["Rules", list(spec.rules)], ["Rewards", spec.rewards],
     ["Ends", spec.ends || "Only at the time limit"], ["Assumptions", list(spec.assumptions)],
   ]));
