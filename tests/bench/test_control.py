@@ -6,6 +6,7 @@ from prowl.bench.control.tasks import planned
 from prowl.errors import ProwlError
 
 
+@pytest.mark.slow
 def test_a_task_gives_a_curve_and_its_files_and_is_not_run_twice(tmp_path):
     small = [setting for setting in TINY if not setting.startswith(("budget", "test"))]
     command = ["bench", "control", "--task", "CartPole-v1", "--seed", 3, "--results", "results", *small]

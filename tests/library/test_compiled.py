@@ -102,7 +102,8 @@ def test_a_large_batch_of_entities_stays_in_torch():
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="Machine code needs a C++ compiler.")
-@pytest.mark.parametrize("name", ["toy_worlds:Shifts", pytest.param("arena", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["toy_worlds:Shifts", "arena"])
 def test_machine_code_agrees_with_torch_in_every_version_and_on_a_worker(name, monkeypatch):
     world = random_world(name, replace(SMALL, neighbours=64))
     WorldBatch(world, 11, uncertainty=True, compiled="native")

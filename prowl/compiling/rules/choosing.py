@@ -8,6 +8,7 @@ from prowl.compiling.rules.readings import Reading
 from prowl.compiling.rules.staging import staged
 from prowl.compiling.rules.writing import program
 
+_MOST_PROGRAMS = 1000  # that one search scores
 Fit = Callable[[str], float]  # It takes a program, and gives 1 if that reproduces all the recordings.
 
 
@@ -23,8 +24,12 @@ def best_fitting(
     It tries the model's own readings first, and edits of the chosen ones only when none of those helps.
     """
 
+    tried: dict[str, float] = {}
+
     def fit_of(readings: Sequence[Reading]) -> float:
-        return fit(source_of(outline, readings))
+        if (source := source_of(outline, readings)) not in tried and len(tried) < _MOST_PROGRAMS:
+            tried[source] = fit(source)
+        return tried.get(source, 0.0)
 
     def improved(best: list[Reading], others: Iterable[Iterable[Reading]]) -> list[Reading]:
         for at, own in enumerate(others):
