@@ -47,7 +47,8 @@ def train_base(runtime: TrainingContext, steps: int) -> Trained:
 
 def _with_memory_if_better(runtime: TrainingContext, steps: int, plain: Trained) -> Trained:
     captures, held_out = runtime.episodes.captures(), runtime.episodes.captures_validation()
-    if not (evidence := hidden_state.search(plain[0], captures, held_out)):
+    evidence = hidden_state.search(plain[0], captures, held_out)
+    if not evidence or evidence.delay <= runtime.spec.history:  # A model that sees so far back has been tried already.
         return plain
     _LOG.info("Some outcomes seem to depend on what happened %d steps before, so a memory is tried.", evidence.delay)
     remembering = _trained(runtime, steps, runtime.spec.history, evidence.window, evidence.delay)
