@@ -42,6 +42,12 @@ def compile_functions(
     given = {"reset": f"def reset():\n    return {as_code(first)}"} if first else {}
     wanted = [name for name in SIGNATURES if name not in given and (name != "done" or rules.ends.strip())]
 
+    def write(functions: dict[str, str], name: str, failed: tuple[str, list[str]] | None, temperature: float) -> None:
+        """An unusable reply leaves the function as it was."""
+        others = functions.get("step", "") if name in ("reward", "done") else ""
+        with suppress(BadReply):
+            functions[name] = roles.write(client, about, name, others, failed, temperature)
+
     def attempt(parent: Candidate | None, names: list[str]) -> None:
         functions = dict(parent.functions if parent else given)
         for name in names:
@@ -50,10 +56,7 @@ def compile_functions(
                 [problem.message for problem in parent.problems if problem.function in (name, MODULE)] if parent else []
             )
             failed = (functions.get(name, ""), reports[:_REPORTS]) if parent else None
-            with suppress(BadReply):
-                functions[name] = roles.write(
-                    client, about, name, functions.get("step", "") if name in ("reward", "done") else "", failed
-                )
+            write(functions, name, failed, roles.CAREFULLY)
         source = _assembled(declared, functions)
         known = next((candidate for candidate in outcome.trail if candidate.source == source), None)
         outcome.trail.append(
@@ -73,9 +76,7 @@ def compile_functions(
         tell("Writing it afresh, to decide between the program and its tests")
         functions = dict(given)
         for name in wanted:
-            with suppress(BadReply):
-                others = functions.get("step", "") if name in ("reward", "done") else ""
-                functions[name] = roles.write(client, about, name, others, temperature=roles.FREELY)
+            write(functions, name, None, roles.FREELY)
         return _assembled(declared, functions)
 
     def settle_tests() -> None:

@@ -19,7 +19,7 @@ from prowl.worlds.compiled.sandbox import MAX_SOURCE, ProgramFault
 
 M = TypeVar("M", bound=BaseModel)
 TESTER = "tester"
-FREELY = 0.7  # a temperature
+CAREFULLY, FREELY = 0.2, 0.7  # temperatures
 _SHOWN = 5  # steps that the tester reads
 _HEADER = ("ENTITIES", "ACTIONS", "MAX_STEPS")
 
@@ -67,7 +67,7 @@ def write(
     function: str,
     others: str,
     failed: tuple[str, Sequence[str]] | None = None,
-    temperature: float = 0.2,
+    temperature: float = CAREFULLY,
 ) -> str:
     """Returns the source of one function. A repair is sampled more freely, or a small model only repeats itself."""
     messages = prompts.write(about, function, others, failed)

@@ -76,6 +76,15 @@ def test_a_seed_gives_the_same_episode_compiled_or_not_in_every_version(name, si
         broken.step({agent: broken.action_space(agent).sample() for agent in broken.agents})
 
 
+def assert_step_alike(fast, plain):
+    for batch in (fast, plain):
+        batch.max_cycles = 3
+        batch.reset(seed=0)
+    for _ in range(6):
+        actions = {agent: batch_space(space, 11).sample() for agent, space in plain.action_spaces.items()}
+        np.testing.assert_allclose(leaves(fast.step(actions)), leaves(plain.step(actions)), rtol=1e-3, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("name", "size"),
     [("toy_worlds:Shifts", SMALL), pytest.param("arena", SMALL, marks=pytest.mark.slow), *RARER[:3], RARER[-1]],
@@ -84,12 +93,7 @@ def test_a_compiled_batch_agrees_with_torch_across_its_calls_and_its_resets(name
     world = random_world(name, replace(size, neighbours=64))  # ONNX Runtime breaks ties for the nearest in its own way.
     fast, plain = (WorldBatch(world, 11, uncertainty=True, compiled=flag) for flag in (True, False))
     assert fast._step.rows == 8
-    for batch in (fast, plain):
-        batch.max_cycles = 3
-        batch.reset(seed=0)
-    for _ in range(6):
-        actions = {agent: batch_space(space, 11).sample() for agent, space in plain.action_spaces.items()}
-        np.testing.assert_allclose(leaves(fast.step(actions)), leaves(plain.step(actions)), rtol=1e-3, atol=1e-4)
+    assert_step_alike(fast, plain)
 
 
 def test_a_large_batch_of_entities_stays_in_torch():
@@ -112,12 +116,7 @@ def test_machine_code_agrees_with_torch_in_every_version_and_on_a_worker(name, m
     world.model.change_scale *= 0.9
     fast, plain = (WorldBatch(world, 11, uncertainty=True, compiled=way) for way in ("native", False))
     fast._step = pickle.loads(pickle.dumps(fast._step))
-    for batch in (fast, plain):
-        batch.max_cycles = 3
-        batch.reset(seed=0)
-    for _ in range(6):
-        actions = {agent: batch_space(space, 11).sample() for agent, space in plain.action_spaces.items()}
-        np.testing.assert_allclose(leaves(fast.step(actions)), leaves(plain.step(actions)), rtol=1e-3, atol=1e-4)
+    assert_step_alike(fast, plain)
 
 
 def test_steering_imagines_the_same_futures_compiled_and_on_a_worker():

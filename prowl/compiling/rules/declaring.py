@@ -47,8 +47,7 @@ def recorded(ground: "GroundTruth", description: str) -> Outline:
     """Recordings give the entities, the actions and the starts, so the model isn't asked. The text gives the limits."""
     declared, states = ground.declaration, ground.states()
     names = {name for own in declared.entities.values() for name in own}
-    if wrong := [name for name in (*declared.entities, *names) if not is_name(name)]:
-        raise BadReply(f"{wrong[0]!r} can't be a name in a rule.")
+    _require_usable(*declared.entities, *names)
     if any(isinstance(own, dict) for own in declared.actions.values()):
         raise BadReply("Rules have no continuous actions.")
     if len(starts := ground.first_states()) > _MOST_STARTS:
@@ -89,8 +88,7 @@ def read(reply: str, description: str) -> Outline:
         ((agent, own),) = actions.items()
         actions |= {entity: own for entity in given if given[entity].keys() == given.get(agent, {}).keys()}
     names = {name for own in given.values() for name in own}
-    if wrong := [name for name in (*given, *names) if not is_name(name)]:
-        raise BadReply(f"{wrong[0]!r} can't be a name in a rule.")
+    _require_usable(*given, *names)
 
     def checked(name: str, low: float, high: float, start: float) -> Bounds:
         """The description's own range overrules one that it doesn't state."""
@@ -114,6 +112,11 @@ def read(reply: str, description: str) -> Outline:
         return Outline(declared, [declared.checked(start, "reset")], assumed)
     except ProgramFault as fault:
         raise BadReply(fault.message) from None
+
+
+def _require_usable(*names: str) -> None:
+    if wrong := [name for name in names if not is_name(name)]:
+        raise BadReply(f"{wrong[0]!r} can't be a name in a rule.")
 
 
 def _supported(given: _Properties, actions: dict[str, list[str]], description: str) -> _Properties:
