@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from agents.network import PolicyNetwork
+from agents.policies.network import PolicyNetwork
 from agents.recollection import Memories
+from world_model.data.episode import Episode
+from world_model.data.state import ALIVE, TERMINATED, TRUNCATED, State
+from world_model.data.timeline import Windows
 from world_model.devices import generator_on, is_free_to_read
-from world_model.episode import Episode
+from world_model.envs.steps import CompiledServer, ReplayedServer
 from world_model.errors import NotFinite
-from world_model.model import SimulationModel
-from world_model.server import NOT_FINITE, Step, WorldServer
-from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
-from world_model.steps import CompiledServer, ReplayedServer
-from world_model.timeline import Windows
-from world_model.views import views_of
+from world_model.networks.model import SimulationModel
+from world_model.simulation.server import NOT_FINITE, Step, WorldServer
+from world_model.simulation.views import views_of
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import torch
 
 from agents.imagination import Imagination, Opponents
 from agents.team import Team
-from world_model.checkpoint import LearnedWorld
-from world_model.spec import WorldSpec
+from world_model.data.spec import WorldSpec
+from world_model.simulation.checkpoint import LearnedWorld
 
 FIRST_RATING = 1000.0
 MAX_MEMBERS = 8

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from agents.network import PolicyNetwork
-from agents.squashed import SquashedPolicy
+from agents.policies.network import PolicyNetwork
+from agents.policies.squashed import SquashedPolicy
 from agents.team import Team
-from world_model.onnx_graphs import to_onnx
-from world_model.spaces import Space
-from world_model.spec import AgentId
-from world_model.tensor_spaces import TensorSpace
+from world_model.data.spaces import Space
+from world_model.data.spec import AgentId
+from world_model.envs.onnx_graphs import to_onnx
+from world_model.envs.tensor_spaces import TensorSpace
 
 _MASK = "action_mask"
 _EXAMPLE_ROWS = 3  # The exporter would take a batch of one for a fixed size.

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from agents.network import PolicyNetwork
+from agents.policies.network import PolicyNetwork
 from agents.team import Team
-from world_model.episode import Episode
-from world_model.state import ALIVE, State
-from world_model.timeline import Timeline, batches
-from world_model.views import View, views_of
+from world_model.data.episode import Episode
+from world_model.data.state import ALIVE, State
+from world_model.data.timeline import Timeline, batches
+from world_model.simulation.views import View, views_of
 
 
 @dataclass(frozen=True)

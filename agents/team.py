@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from agents.memory import Memory, TrailMemory, ViewMemory, leaves_trail
-from agents.mixed_actions import MixedPolicy
-from agents.network import PolicyNetwork
+from agents.policies.memory import Memory, TrailMemory, ViewMemory, leaves_trail
+from agents.policies.mixed_actions import MixedPolicy
+from agents.policies.network import PolicyNetwork
+from agents.policies.squashed import SquashedPolicy, policy_for
 from agents.settings import PPO, VALUE_GRADIENTS
-from agents.squashed import SquashedPolicy, policy_for
 from world_model import formats
-from world_model.checkpoint import TRAINING, Checkpoint, pack, unpack
-from world_model.encoding import ColumnEncoder
-from world_model.spec import AgentId, Role, WorldSpec
-from world_model.state import State
-from world_model.views import views_of
+from world_model.data.spec import AgentId, Role, WorldSpec
+from world_model.data.state import State
+from world_model.networks.encoding import ColumnEncoder
+from world_model.simulation.checkpoint import TRAINING, Checkpoint, pack, unpack
+from world_model.simulation.views import views_of
 
 NOISE_MEMORY = 0.5  # the correlation between one step's exploration and the next's
 

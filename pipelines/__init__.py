@@ -5,14 +5,11 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from prowl import moves
 from prowl.errors import ProwlError
 from prowl.paths import workspace_path
 
 if TYPE_CHECKING:
     from dagster import Definitions
-
-moves.install()
 
 
 def build_definitions(

@@ -135,7 +135,7 @@ def _worst_failures(workspace: Workspace, set_id: int, with_picture: bool) -> di
 def _picture(workspace: Workspace, found: Document) -> str:
     """Draws the set's worst failure where it diverges, as a Markdown image."""
     from prowl.operations.pictures.side_by_side import SideBySide
-    from world_model.spec import WorldSpec
+    from world_model.data.spec import WorldSpec
 
     worst, (real, predicted) = found["failures"][0], failure_sets.episode_pairs(workspace, found)[0]
     spec, step = WorldSpec.from_json(found["spec"]), worst["diverged_at"]

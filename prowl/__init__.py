@@ -4,7 +4,6 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from prowl import moves
 from prowl.api import load_agents, load_batch, load_env, load_renderer, load_sb3_env, load_vector_env, load_world
 from prowl.imports import NEEDS_WSL, own_packages
 
@@ -40,6 +39,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*globals(), *_LAZY]
-
-
-moves.install()

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
 
     from agents.team import Team
-    from world_model.batch import WorldBatch
-    from world_model.checkpoint import Checkpoint, LearnedWorld
-    from world_model.env import LearnedEnv
-    from world_model.gymnasium_envs import LearnedGymEnv, LearnedVectorEnv
-    from world_model.renderer.streams import Screens
-    from world_model.steps import Compilation
+    from world_model.envs.batch import WorldBatch
+    from world_model.envs.env import LearnedEnv
+    from world_model.envs.gymnasium_envs import LearnedGymEnv, LearnedVectorEnv
+    from world_model.envs.steps import Compilation
+    from world_model.envs.streams import Screens
+    from world_model.simulation.checkpoint import Checkpoint, LearnedWorld
 
 Place = str | PathLike[str]
 MAX_WORLDS = 2**22
@@ -37,8 +37,8 @@ def load_world(
     `compiled="native"` steps fastest, but needs a C++ compiler and a minute or two for the first load.
     """
     with own_packages():
-        from world_model.checkpoint import LearnedWorld
-        from world_model.env import LearnedEnv
+        from world_model.envs.env import LearnedEnv
+        from world_model.simulation.checkpoint import LearnedWorld
 
         return LearnedEnv(LearnedWorld.from_checkpoint(_checkpoint("world_model", ref, workspace)), compiled)
 
@@ -56,8 +56,8 @@ def load_env(
     Its `render()` draws with that version of the renderer. Gymnasium's wrappers need `render_mode="rgb_array"` too.
     """
     with _mistakes_named():
-        from world_model.env import LearnedEnv
-        from world_model.gymnasium_envs import LearnedGymEnv
+        from world_model.envs.env import LearnedEnv
+        from world_model.envs.gymnasium_envs import LearnedGymEnv
 
         world = LearnedEnv(_world_of_one_agent(ref, workspace, "load_world"), compiled)
         return LearnedGymEnv(world, partial(load_renderer, renderer, workspace), render_mode)
@@ -74,7 +74,7 @@ def load_vector_env(
 ) -> LearnedVectorEnv:
     """Loads copies of a learned world of one agent as a Gymnasium vector environment. See `load_batch` for the rest."""
     with _mistakes_named():
-        from world_model.gymnasium_envs import LearnedVectorEnv
+        from world_model.envs.gymnasium_envs import LearnedVectorEnv
 
         world = _world_of_one_agent(ref, workspace, "load_batch")
         return LearnedVectorEnv(_batch(world, num_envs, device, uncertainty, compiled))
@@ -95,7 +95,7 @@ def load_sb3_env(
         require_extra("sb3", "load_sb3_env", "stable_baselines3")
         from stable_baselines3.common.vec_env import VecMonitor
 
-        from world_model.sb3_env import LearnedVecEnv
+        from world_model.envs.sb3_env import LearnedVecEnv
 
         return VecMonitor(LearnedVecEnv(load_vector_env(ref, workspace, num_envs, device=device, compiled=compiled)))
 
@@ -116,7 +116,7 @@ def load_batch(
     On a GPU, `compiled=True` replays it as a CUDA graph.
     """
     with _mistakes_named():
-        from world_model.checkpoint import LearnedWorld
+        from world_model.simulation.checkpoint import LearnedWorld
 
         world = LearnedWorld.from_checkpoint(_checkpoint("world_model", ref, workspace))
         return _batch(world, worlds, device, uncertainty, compiled)
@@ -133,8 +133,8 @@ def load_agents(ref: Place = "agents@champion", workspace: Place | None = None) 
 def load_renderer(ref: Place = "renderer@champion", workspace: Place | None = None) -> Screens:
     """Loads a version of the renderer. Call `render(env)` after each reset and step of a loaded world."""
     with own_packages():
+        from world_model.envs.streams import Screens
         from world_model.renderer.kinds import renderer_from
-        from world_model.renderer.streams import Screens
 
         return Screens(renderer_from(_checkpoint("renderer", ref, workspace)))
 
@@ -155,8 +155,8 @@ def _batch(
 
     from infra.allocator import keep_freed_memory
     from prowl.errors import ProwlError
-    from world_model.batch import WorldBatch
-    from world_model.steps import pays_to_compile
+    from world_model.envs.batch import WorldBatch
+    from world_model.envs.steps import pays_to_compile
 
     if not isinstance(worlds, Integral) or not 1 <= worlds <= MAX_WORLDS:
         raise ProwlError(f"The number of worlds must be a whole number from 1 to {MAX_WORLDS:,}, not {worlds!r}.")
@@ -173,7 +173,7 @@ def _batch(
 
 def _world_of_one_agent(ref: Place, workspace: Place | None, other_loader: str) -> LearnedWorld:
     from prowl.errors import ProwlError
-    from world_model.checkpoint import LearnedWorld
+    from world_model.simulation.checkpoint import LearnedWorld
 
     world = LearnedWorld.from_checkpoint(_checkpoint("world_model", ref, workspace))
     if (count := len(world.model.spec.participants)) != 1:

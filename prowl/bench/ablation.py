@@ -23,11 +23,11 @@ from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, ledger, models
 from prowl.workspace.models import AGENTS, WORLD_MODEL
-from prowl.worlds.players import Lineup, TeamPlayer, fixed_player
-from world_model import regret
-from world_model.episode import Episode, episodes_from_parquet, episodes_to_parquet
-from world_model.regret import Comparison
-from world_model.spec import WorldSpec
+from prowl.worlds.playing.players import Lineup, TeamPlayer, fixed_player
+from world_model.data.episode import Episode, episodes_from_parquet, episodes_to_parquet
+from world_model.data.spec import WorldSpec
+from world_model.scoring import regret
+from world_model.scoring.regret import Comparison
 
 MISS_DISTANCE = 0.05
 _STRANGERS_SEED = 1_000_003

@@ -13,12 +13,12 @@ import torch
 
 from prowl.stages.runtime import Runtime
 from prowl.training.renderer import scoring
-from prowl.worlds.drawn_frames import draw_shots
-from world_model.renderer.clips import Clips
-from world_model.renderer.framing import Shots
-from world_model.renderer.model import Renderer
-from world_model.state import ALIVE
-from world_model.timeline import Timeline
+from prowl.worlds.playing.drawn_frames import draw_shots
+from world_model.data.state import ALIVE
+from world_model.data.timeline import Timeline
+from world_model.renderer.drawn.clips import Clips
+from world_model.renderer.drawn.framing import Shots
+from world_model.renderer.drawn.model import Renderer
 
 _MOMENTS, _WARM_UP, _VIEWERS = 24, 6, 20
 _CHANGE, _LEAST_PIXELS = 16, 4  # of a byte; and what is smaller than that is covered by something else

@@ -7,8 +7,8 @@ import numpy as np
 
 from prowl.worlds.arena import pieces, rules
 from prowl.worlds.arena.pieces import Board, Fighter
-from world_model.episode import Episode
-from world_model.spec import WorldSpec
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 
 _COUNTS = ("health", "cooldown", "forced", "down")
 _RIGHT_WITHIN = 0.1  # of a full step, which is one cell

@@ -13,9 +13,9 @@ from agents.team import Team, TeamSettings
 from prowl.stages.base import captures
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles
-from world_model.checkpoint import new_model, spec_for
-from world_model.loss import MultiStepLoss
-from world_model.timeline import Timeline
+from world_model.data.timeline import Timeline
+from world_model.networks.loss import MultiStepLoss
+from world_model.simulation.checkpoint import new_model, spec_for
 
 _BATCH, _HORIZON = 16, 4
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from agents.selfplay import build
+from agents.learners.selfplay import build
 from infra.registry.tables import Document
 from prowl.bench.stock import StockPlayer, stock_config
 from prowl.errors import ProwlError
@@ -16,8 +16,8 @@ from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, ledger, models
 from prowl.workspace.models import AGENTS
-from prowl.worlds.players import Player, TeamPlayer
-from world_model.spec import WorldSpec
+from prowl.worlds.playing.players import Player, TeamPlayer
+from world_model.data.spec import WorldSpec
 
 SLOW_STEP_S = 0.05
 _POINTS = 8

@@ -15,13 +15,14 @@ from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles
 from prowl.workspace.models import AGENTS, WORLD_MODEL
-from prowl.worlds.players import ScriptedPlayer, TeamPlayer
-from prowl.worlds.reference import first_states, open_reference
-from world_model import invariants, regret
-from world_model.checkpoint import LearnedWorld, load_model, pack
-from world_model.episode import Episode
-from world_model.model import SimulationModel
-from world_model.server import WorldServer
+from prowl.worlds.playing.players import ScriptedPlayer, TeamPlayer
+from prowl.worlds.reference.reference import first_states, open_reference
+from world_model.data.episode import Episode
+from world_model.networks.model import SimulationModel
+from world_model.scoring import regret
+from world_model.simulation import invariants
+from world_model.simulation.checkpoint import LearnedWorld, load_model, pack
+from world_model.simulation.server import WorldServer
 
 HORIZONS = (1, 10, 50)
 _CHUNK = 100

@@ -10,9 +10,9 @@ from prowl.stages.runtime import Runtime
 from prowl.training.base_model import train_base
 from prowl.workspace import cycles, ledger, models
 from prowl.workspace.models import AGENTS, WORLD_MODEL
-from prowl.worlds.players import Lineup, Player, RandomPlayer, TeamPlayer
-from world_model import regret
-from world_model.episode import Episode
+from prowl.worlds.playing.players import Lineup, Player, RandomPlayer, TeamPlayer
+from world_model.data.episode import Episode
+from world_model.scoring import regret
 
 
 def measure(runtime: Runtime, count: int, longer_base: int) -> dict[str, float]:

@@ -7,8 +7,8 @@ from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, ledger
 from prowl.workspace.models import AGENTS, WORLD_MODEL
-from prowl.worlds.players import RandomPlayer, TeamPlayer
-from world_model import regret
+from prowl.worlds.playing.players import RandomPlayer, TeamPlayer
+from world_model.scoring import regret
 
 
 def measure(runtime: Runtime, count: int) -> dict[str, float]:

@@ -15,11 +15,11 @@ from prowl.operations.status import status
 from prowl.progress import Progress
 from prowl.stages.common import champion
 from prowl.stages.runtime import Runtime
-from prowl.worlds.players import Player, RandomPlayer, TeamPlayer
-from prowl.worlds.policies import OwnPlayer
-from prowl.worlds.recording import record
-from prowl.worlds.reference import Frame, Reference, open_reference
-from world_model.episode import Episode
+from prowl.worlds.playing.players import Player, RandomPlayer, TeamPlayer
+from prowl.worlds.playing.policies import OwnPlayer
+from prowl.worlds.playing.recording import record
+from prowl.worlds.reference.reference import Frame, Reference, open_reference
+from world_model.data.episode import Episode
 
 _TEST_SEEDS = 10**9
 

@@ -15,12 +15,12 @@ from prowl.stages.runtime import Runtime
 from prowl.training.renderer import fitting, scoring
 from prowl.workspace import cycles, models
 from prowl.workspace.models import AGENTS, RENDERER, WORLD_MODEL
-from prowl.worlds.players import TeamPlayer, fixed_player
-from prowl.worlds.reference import first_states
-from world_model.renderer.clips import Clips
-from world_model.renderer.model import Renderer
+from prowl.worlds.playing.players import TeamPlayer, fixed_player
+from prowl.worlds.reference.reference import first_states
+from world_model.data.timeline import Timeline
+from world_model.renderer.drawn.clips import Clips
+from world_model.renderer.drawn.model import Renderer
 from world_model.renderer.video.model import VideoRenderer
-from world_model.timeline import Timeline
 
 _CLIPS_EACH, _CLIP_FRAMES, _LONG_VIEWERS = 8, 24, 8
 _SWITCHED_OFF: dict[str, dict[str, Any]] = {

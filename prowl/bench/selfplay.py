@@ -7,7 +7,7 @@ grows, so it is timed with Prowl's batch and with smaller ones, and its fastest 
 import time
 from collections.abc import Callable
 
-from agents.selfplay import algorithm, build
+from agents.learners.selfplay import algorithm, build
 from agents.team import Team, TeamSettings
 from prowl.bench.stock import stock_config
 from prowl.stages import base

@@ -13,7 +13,7 @@ from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, ledger, models
 from prowl.workspace.models import AGENTS
-from prowl.worlds.players import Lineup, Player, RandomPlayer, ScriptedPlayer, TeamPlayer
+from prowl.worlds.playing.players import Lineup, Player, RandomPlayer, ScriptedPlayer, TeamPlayer
 
 _FIRST_TRIAL = 1000  # lower numbers are for trying out settings
 

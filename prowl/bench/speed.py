@@ -16,17 +16,17 @@ from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, ledger
 from prowl.workspace.models import AGENTS, WORLD_MODEL
-from prowl.worlds.players import TeamPlayer, by_agent
-from world_model import regret
-from world_model.batch import WorldBatch
-from world_model.compiled import CompiledModule
-from world_model.env import LearnedEnv
-from world_model.episode import Episode
-from world_model.gymnasium_envs import LearnedVectorEnv
-from world_model.steps import pays_to_compile
-from world_model.tensor_spaces import TensorSpace, map_leaves
+from prowl.worlds.playing.players import TeamPlayer, by_agent
+from world_model.data.episode import Episode
+from world_model.data.timeline import Timeline
+from world_model.envs.batch import WorldBatch
+from world_model.envs.compiled import CompiledModule
+from world_model.envs.env import LearnedEnv
+from world_model.envs.gymnasium_envs import LearnedVectorEnv
+from world_model.envs.steps import pays_to_compile
+from world_model.envs.tensor_spaces import TensorSpace, map_leaves
+from world_model.scoring import regret
 from world_model.threads import one_thread
-from world_model.timeline import Timeline
 
 WORLDS = 256
 _EPISODES, _ROUNDS, _MATRIX = 20, 5, 512

@@ -13,11 +13,11 @@ from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 from ray.rllib.utils.spaces.space_utils import unsquash_action
 from ray.tune.registry import register_env
 
-from agents.module import module_id
+from agents.learners.module import module_id
 from prowl.stages.runtime import Runtime
-from prowl.worlds.loading import build_env
-from prowl.worlds.reference import Frame
-from world_model.spec import AgentId, WorldSpec
+from prowl.worlds.loading.environments import build_env
+from prowl.worlds.reference.reference import Frame
+from world_model.data.spec import AgentId, WorldSpec
 
 
 class _CutOff(ParallelPettingZooEnv):

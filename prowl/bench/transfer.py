@@ -12,12 +12,12 @@ from prowl.stages.common import champion
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, ledger
 from prowl.workspace.models import WORLD_MODEL
-from prowl.worlds.players import Player, RandomPlayer
-from prowl.worlds.recording import record
-from prowl.worlds.reference import Frame
-from world_model.batch import WorldBatch
-from world_model.gymnasium_envs import LearnedVectorEnv
-from world_model.spec import AgentId, WorldSpec
+from prowl.worlds.playing.players import Player, RandomPlayer
+from prowl.worlds.playing.recording import record
+from prowl.worlds.reference.reference import Frame
+from world_model.data.spec import AgentId, WorldSpec
+from world_model.envs.batch import WorldBatch
+from world_model.envs.gymnasium_envs import LearnedVectorEnv
 from world_model.threads import one_thread
 
 _ENVS, _ROLLOUT, _MINIBATCH = 256, 8, 256
@@ -35,7 +35,7 @@ def measure(runtime: Runtime, steps: int, episodes: int, gamma: float) -> dict[s
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.vec_env import VecMonitor
 
-    from world_model.sb3_env import LearnedVecEnv
+    from world_model.envs.sb3_env import LearnedVecEnv
 
     def report(*state: Any) -> bool:
         runtime.progress("PPO: imagined steps", min(learner.num_timesteps, steps), steps)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
-from prowl.worlds.loading import build_env
+from prowl.worlds.loading.environments import build_env
 
 NAME = f"{__name__}:Troubled"
 CONTROL_VARIABLE = "PROWL_TROUBLE"  # a folder

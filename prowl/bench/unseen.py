@@ -12,14 +12,14 @@ from torch import Tensor
 from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
 from prowl.training import finetuning
-from prowl.worlds.players import fixed_player
-from world_model.calibration import calibrate
-from world_model.checkpoint import new_model, spec_for
-from world_model.coverage import Coverage
-from world_model.episode import Episode
-from world_model.server import WorldServer
-from world_model.state import ALIVE
-from world_model.timeline import Timeline, batches
+from prowl.worlds.playing.players import fixed_player
+from world_model.data.episode import Episode
+from world_model.data.state import ALIVE
+from world_model.data.timeline import Timeline, batches
+from world_model.networks.calibration import calibrate
+from world_model.simulation.checkpoint import new_model, spec_for
+from world_model.simulation.coverage import Coverage
+from world_model.simulation.server import WorldServer
 
 _AGENT_STEPS, _LEAST_EPISODES = 40_000, 24  # A quarter of the episodes are for the test.
 _MOST_STEPS, _GRADIENT_STEPS = 8000, 400

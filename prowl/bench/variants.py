@@ -17,13 +17,13 @@ from prowl.stages.runtime import Runtime
 from prowl.stages.sequence import run_all
 from prowl.workspace import ledger
 from prowl.workspace.models import AGENTS, WORLD_MODEL
-from prowl.worlds.players import Player, RandomPlayer, TeamPlayer
-from prowl.worlds.recording import record
-from prowl.worlds.reference import open_reference
-from prowl.worlds.sticky import StickyPlayer
-from world_model import regret
-from world_model.episode import Episode
-from world_model.model import SimulationModel
+from prowl.worlds.playing.players import Player, RandomPlayer, TeamPlayer
+from prowl.worlds.playing.recording import record
+from prowl.worlds.playing.sticky import StickyPlayer
+from prowl.worlds.reference.reference import open_reference
+from world_model.data.episode import Episode
+from world_model.networks.model import SimulationModel
+from world_model.scoring import regret
 
 TRAINED, BETWEEN = (5.0, 10.0, 15.0), (7.5, 12.5)
 _WORLD = ("world.name=Pendulum-v1", "test.episodes=0")

@@ -10,13 +10,13 @@ from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles
 from prowl.workspace.models import AGENTS, WORLD_MODEL
-from prowl.worlds.players import TeamPlayer, fixed_player
-from world_model import regret
+from prowl.worlds.playing.players import TeamPlayer, fixed_player
+from world_model.data.timeline import Timeline
 from world_model.renderer.video import scoring
 from world_model.renderer.video.footage import Cues, Footage, as_pictures
 from world_model.renderer.video.model import VideoRenderer
 from world_model.renderer.video.scoring import CLIP_FRAMES
-from world_model.timeline import Timeline
+from world_model.scoring import regret
 
 _MOST_STEPS = 4 * CLIP_FRAMES  # of a test episode
 _EXAMPLES, _LATE = 5, 10

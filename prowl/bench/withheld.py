@@ -12,14 +12,14 @@ from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
 from prowl.training import finetuning
 from prowl.worlds.arena import pieces
-from prowl.worlds.players import ScriptedPlayer
-from prowl.worlds.reference import Frame
-from world_model.calibration import calibrate
-from world_model.checkpoint import new_model, spec_for
-from world_model.coverage import Coverage
-from world_model.server import WorldServer
-from world_model.spec import AgentId
-from world_model.timeline import Timeline
+from prowl.worlds.playing.players import ScriptedPlayer
+from prowl.worlds.reference.reference import Frame
+from world_model.data.spec import AgentId
+from world_model.data.timeline import Timeline
+from world_model.networks.calibration import calibrate
+from world_model.simulation.checkpoint import new_model, spec_for
+from world_model.simulation.coverage import Coverage
+from world_model.simulation.server import WorldServer
 
 WITHHELD = pieces.MOVE + pieces.DIRECTIONS.index((-1, 0))
 _TRAINING_EPISODES, _TEST_EPISODES, _MOST_STEPS = 20, 4, 600

@@ -15,7 +15,7 @@ from prowl.captures.spill import SpilledTable
 from prowl.captures.splitting import Segment, segments
 from prowl.errors import BadCaptures
 from prowl.workspace.inbox import PURPOSE as IMPORTED
-from world_model.episode import Episode
+from world_model.data.episode import Episode
 
 JITTER = 0.3  # of a stride
 

@@ -13,9 +13,9 @@ from prowl.captures.schema import Schema
 from prowl.captures.spec import Field
 from prowl.captures.spill import Group, SpilledTable
 from prowl.errors import BadCaptures
-from prowl.worlds.describing import OBSERVATION
-from world_model.properties import columns_of
-from world_model.spec import Kind
+from prowl.worlds.reference.describing import OBSERVATION
+from world_model.data.properties import columns_of
+from world_model.data.spec import Kind
 
 NOTHING, ONE = -2, -1  # the two constant cells after a row's own
 

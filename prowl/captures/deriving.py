@@ -14,11 +14,10 @@ from prowl.captures.spec import Field
 from prowl.captures.spill import Group, SpilledTable
 from prowl.captures.splitting import segments
 from prowl.errors import BadCaptures
-from prowl.worlds.describing import stem
-from world_model.declarations import Nearest, Others, Own, ViewTerm
-from world_model.properties import Property
-from world_model.spaces import describe_actions, describe_observations
-from world_model.spec import Entity, Kind, WorldSpec
+from world_model.data.declarations import Nearest, Others, Own, ViewTerm
+from world_model.data.properties import Property
+from world_model.data.spaces import describe_actions, describe_observations
+from world_model.data.spec import Entity, Kind, WorldSpec, stem
 
 POSITION = "position"
 _MOST_STEMS = 8  # with more, names are people's and not kinds'

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from world_model.episode import Episode
-from world_model.spec import WorldSpec
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 
 _Name = Annotated[str, pydantic.Field(max_length=200)]
 

@@ -19,7 +19,7 @@ from prowl.captures.spill import SpilledTable
 from prowl.captures.splitting import segments
 from prowl.captures.tables.base import Table
 from prowl.progress import Progress
-from world_model.spec import MAX_ENTITIES
+from world_model.data.spec import MAX_ENTITIES
 
 _NUMBERED = re.compile(r"(.+?)[\s_.\[]*(\d+)\]?")
 _END = re.compile(r"(is|ep|episode)?(end|last|final|finished|over|done|terminal)(flag|step|ofepisode)?")

@@ -24,7 +24,7 @@ from prowl.exports import write_file, writing
 from prowl.progress import Progress
 from prowl.workspace import Workspace, inbox
 from prowl.workspace.episode_log import EpisodeLog
-from world_model.episode import Episode, in_batches, pad_last_step
+from world_model.data.episode import Episode, in_batches, pad_last_step
 
 _FORMS = {".csv": "csv", ".parquet": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _OWN = ("episode", "step", "entity", "kind", "alive", "reward", "terminated", "truncated", "details")

@@ -28,10 +28,10 @@ from prowl.progress import Progress
 from prowl.workspace import Record, Workspace, inbox, open_workspace, preparing
 from prowl.workspace.episode_log import EpisodeLog, is_validation
 from prowl.workspace.staging import StagedWrites
-from prowl.worlds.opening import open_world
+from prowl.worlds.playing.opening import open_world
 from world_model import formats
-from world_model.episode import Episode, episodes_to_parquet, in_batches
-from world_model.spec import WorldSpec
+from world_model.data.episode import Episode, episodes_to_parquet, in_batches
+from world_model.data.spec import WorldSpec
 
 _FINGERPRINT = 12  # bytes
 _TOO_FEW = (

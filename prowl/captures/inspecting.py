@@ -11,9 +11,9 @@ from prowl.captures.spec import TableSpec
 from prowl.captures.tables import open_table
 from prowl.errors import BadCaptures
 from prowl.progress import Progress
-from world_model.declarations import Nearest, Others, Own
+from world_model.data.declarations import Nearest, Others, Own
+from world_model.data.spec import Kind
 from world_model.errors import WorldModelError
-from world_model.spec import Kind
 
 
 def inspect(path: Path, given: TableSpec | None, progress: Progress) -> Document:

@@ -12,11 +12,11 @@ from prowl.captures.schema import Schema
 from prowl.errors import BadCaptures
 from prowl.progress import Progress
 from prowl.workspace.inbox import PURPOSE as IMPORTED
-from prowl.worlds import describing
-from prowl.worlds.single_agent import AGENT
-from world_model.episode import Episode
-from world_model.spaces import describe_actions, describe_observations
-from world_model.spec import WorldSpec
+from prowl.worlds.loading.single_agent import AGENT
+from prowl.worlds.reference import describing
+from world_model.data.episode import Episode
+from world_model.data.spaces import describe_actions, describe_observations
+from world_model.data.spec import WorldSpec
 
 PREFIX = "minari:"
 

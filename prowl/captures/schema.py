@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from prowl.captures.spec import Field
-from world_model.properties import JSON_CONFIG, columns_of
-from world_model.spec import WorldSpec
+from world_model.data.properties import JSON_CONFIG, columns_of
+from world_model.data.spec import WorldSpec
 
 
 @dataclass(frozen=True)

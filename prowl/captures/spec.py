@@ -17,9 +17,9 @@ from prowl.captures import limits, names
 from prowl.config.text_files import Scalar, read_text, to_data, yaml_file
 from prowl.errors import ConfigError
 from world_model import formats
+from world_model.data.properties import JSON_CONFIG
+from world_model.data.spec import MAX_ENTITIES, WorldSpec
 from world_model.errors import SpecError
-from world_model.properties import JSON_CONFIG
-from world_model.spec import MAX_ENTITIES, WorldSpec
 
 OUTCOMES = ("reward", "terminated", "truncated")
 _SYNONYMS = {"action": "actions", "rewards": "reward", "column": "columns"}

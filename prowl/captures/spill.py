@@ -14,7 +14,7 @@ from prowl.captures.spec import OUTCOMES, Field, TableSpec
 from prowl.captures.tables.base import Batch, Table
 from prowl.errors import BadCaptures
 from prowl.progress import Progress
-from world_model.spec import MAX_ENTITIES
+from world_model.data.spec import MAX_ENTITIES
 
 SOLE = "agent_0"  # the entity of a table that names none
 _PART_BYTES = 32 * 2**20

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from prowl.captures.schema import Schema
 from prowl.workspace import Workspace, cycles, inbox
 from prowl.workspace.episode_log import EpisodeLog
-from world_model.episode import Episode, episodes_from_parquet
-from world_model.spec import WorldSpec
+from world_model.data.episode import Episode, episodes_from_parquet
+from world_model.data.spec import WorldSpec
 
 
 def schema_of(workspace: Workspace) -> Schema | None:

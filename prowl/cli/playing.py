@@ -61,7 +61,7 @@ def train_missing(path: Path, preset: str | None, overrides: list[str] | None, r
     with launch.watched_runtime(path, chosen, "The same command resumes.") as (runtime, terminal):
         from prowl.operations import running
         from prowl.web.play.waiting import in_words, seconds_left
-        from world_model.renderer.framing import Framing
+        from world_model.renderer.drawn.framing import Framing
 
         def lacks_renderer() -> bool:
             return renderer and running.lacks_renderer(runtime)

@@ -15,11 +15,11 @@ from prowl.errors import ProwlError
 from prowl.worlds.compiled.declaration import MAX_STEPS, Actions, Declaration, State, as_code
 from prowl.worlds.compiled.program import Program, brief
 from prowl.worlds.compiled.sandbox import ProgramFault
-from world_model.episode import Episode
-from world_model.model import SimulationModel
-from world_model.server import WorldServer
-from world_model.state import ALIVE, TERMINATED
-from world_model.timeline import Timeline
+from world_model.data.episode import Episode
+from world_model.data.state import ALIVE, TERMINATED
+from world_model.data.timeline import Timeline
+from world_model.networks.model import SimulationModel
+from world_model.simulation.server import WorldServer
 
 GROUNDING = "grounding"
 _STEPS, _WORST = 300, 3

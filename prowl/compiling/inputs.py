@@ -16,7 +16,7 @@ from prowl.worlds.compiled.sandbox import MAX_SOURCE
 
 if TYPE_CHECKING:
     from prowl.compiling.grounding import GroundTruth
-    from world_model.episode import Episode
+    from world_model.data.episode import Episode
 
 MAX_DESCRIPTION, MAX_DOCUMENTS, PASSAGES = 8000, 20, 8000
 _PASSAGE = 1000  # characters

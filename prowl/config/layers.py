@@ -18,7 +18,7 @@ from prowl.errors import ConfigError
 from world_model.settings import DENSE
 
 if TYPE_CHECKING:
-    from world_model.spec import WorldSpec
+    from world_model.data.spec import WorldSpec
 
 _RUNNING = ("world.workers", "world.timeout_s", "world.probe_steps", "world.failure_share", "world.infos")
 # Stored data and weights depend on these, so a workspace keeps the values that it began with.
@@ -71,7 +71,7 @@ class Choices:
 
     def for_world(self, spec: "WorldSpec") -> "Choices":
         """Settles `model.architecture=auto` by the world's spaces. A workspace that has begun keeps its own."""
-        from world_model.dense import suits
+        from world_model.networks.dense import suits
 
         config = self.resolve()
         if has_begun(self.settings or {}) or config.model.architecture != "auto" or not suits(spec):

@@ -3,7 +3,7 @@
 from dataclasses import astuple, dataclass, replace
 
 from prowl.config.schema import Config
-from world_model.spec import WorldSpec
+from world_model.data.spec import WorldSpec
 
 _LARGE = 16  # entities. Beyond that both real and imagined steps cost several times more.
 

@@ -13,8 +13,8 @@ from prowl.execution.instances.scheduling import play
 from prowl.workspace import budget, ledger
 from prowl.workspace.cycles import cycle_name
 from prowl.workspace.episode_log import is_validation
-from prowl.worlds.recording import Game
-from world_model.episode import Episode
+from prowl.worlds.playing.recording import Game
+from world_model.data.episode import Episode
 
 _STORE_EVERY_S = 1.0  # a killed run loses about this much play, or the episode under way
 _STORE_SHARE = 0.2  # of an allowance, which a fast reference can use up within that time

@@ -13,9 +13,9 @@ from prowl.execution.instances.scheduling import Instances
 from prowl.workspace import Workspace
 from prowl.workspace.episode_log import EpisodeLog
 from prowl.workspace.training_states import TrainingStates
-from prowl.worlds.reference import Reference
-from world_model.checkpoint import LearnedWorld
-from world_model.spec import WorldSpec
+from prowl.worlds.reference.reference import Reference
+from world_model.data.spec import WorldSpec
+from world_model.simulation.checkpoint import LearnedWorld
 
 
 class HasSettings(Protocol):

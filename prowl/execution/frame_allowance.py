@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from prowl.execution.context import HasReference
-from prowl.worlds.recording import Game
-from world_model.episode import Episode
+from prowl.worlds.playing.recording import Game
+from world_model.data.episode import Episode
 
 _LOG = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from prowl.errors import ReferenceFault
 from prowl.execution.context import CanCollect
 from prowl.execution.instances.scheduling import play
 from prowl.workspace import budget, forks, ledger
-from prowl.worlds.players import RandomPlayer, by_agent
-from prowl.worlds.recording import Game
-from prowl.worlds.reference import Frame
-from world_model.episode import Episode
-from world_model.spec import AgentId, WorldSpec
+from prowl.worlds.playing.players import RandomPlayer, by_agent
+from prowl.worlds.playing.recording import Game
+from prowl.worlds.reference.reference import Frame
+from world_model.data.episode import Episode
+from world_model.data.spec import AgentId, WorldSpec
 
 _RESETS, _REPLAYS = 12, 3  # that must agree with each other, and not with the record
 _LOG = logging.getLogger(__name__)

@@ -17,8 +17,8 @@ from infra.errors import Interrupted, ServiceError
 from prowl.execution import ray_resources
 from prowl.execution.context import HasRay
 from world_model.errors import WorldModelError
-from world_model.resuming import Checkpointer
-from world_model.trainer import TrainingResult
+from world_model.training.resuming import Checkpointer
+from world_model.training.trainer import TrainingResult
 
 _LOG = logging.getLogger(__name__)
 Report = Callable[[int], None]

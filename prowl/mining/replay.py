@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from prowl.worlds.players import Player, by_agent
-from prowl.worlds.reference import Frame
-from world_model.model import SimulationModel
-from world_model.spec import AgentId
-from world_model.state import ALIVE
+from prowl.worlds.playing.players import Player, by_agent
+from prowl.worlds.reference.reference import Frame
+from world_model.data.spec import AgentId
+from world_model.data.state import ALIVE
+from world_model.networks.model import SimulationModel
 
 _LOST = 3  # times the tolerance
 

@@ -19,14 +19,15 @@ from prowl.execution.probe import StoredActionsPlayer, divergence
 from prowl.operations import forecast
 from prowl.progress import Progress, telling
 from prowl.workspace import Record, budget, cycles, ledger, open_workspace, preparing
-from prowl.worlds import describing, policies
 from prowl.worlds.failures import FailedEpisode, FailureLog, is_cut
-from prowl.worlds.opening import open_world
-from prowl.worlds.players import Player
-from prowl.worlds.ranges import broken_bounds
-from prowl.worlds.recording import Attempt, Game
-from world_model.episode import Episode
-from world_model.spec import WorldSpec
+from prowl.worlds.playing import policies
+from prowl.worlds.playing.opening import open_world
+from prowl.worlds.playing.players import Player
+from prowl.worlds.playing.recording import Attempt, Game
+from prowl.worlds.reference import describing
+from prowl.worlds.reference.ranges import broken_bounds
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 from world_model.threads import one_thread
 
 _EPISODES = 4  # at least

@@ -10,7 +10,7 @@ from infra.registry import versions
 from infra.registry.tables import Document, Judgement, LogEntry, Version
 from prowl.config.schema import COMPILED
 from prowl.errors import ProwlError
-from prowl.mining import statuses
+from prowl.mining.confirmed import statuses
 from prowl.workspace import Workspace, budget, catalogue, cycles, ledger, models
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from prowl.mining.column_names import exported_names
-from world_model.episode import Episode, pad_last_step
-from world_model.spec import WorldSpec
+from prowl.mining.confirmed.column_names import exported_names
+from world_model.data.episode import Episode, pad_last_step
+from world_model.data.spec import WorldSpec
 
 _FORMULA = re.compile(r"^(?=[=+\-@\t\r])")
 

@@ -12,14 +12,14 @@ from prowl.stages.runtime import Runtime
 from prowl.training.renderer import scoring
 from prowl.training.renderer.fitting import CLIP_FRAMES
 from prowl.workspace import cycles, models
-from prowl.worlds.players import Lineup, TeamPlayer
-from prowl.worlds.policies import chosen_player
-from world_model import regret
-from world_model.renderer.clips import Clips
+from prowl.worlds.playing.players import Lineup, TeamPlayer
+from prowl.worlds.playing.policies import chosen_player
+from world_model.data.timeline import Timeline
+from world_model.renderer.drawn.clips import Clips
 from world_model.renderer.video import scoring as video_scoring
 from world_model.renderer.video.footage import Footage
 from world_model.renderer.video.model import VideoRenderer
-from world_model.timeline import Timeline
+from world_model.scoring import regret
 
 
 def evaluate(runtime: Runtime, ref: str, count: int) -> Document:

@@ -5,8 +5,8 @@ import numpy as np
 from infra.errors import NotFound
 from infra.registry.tables import Document, Version
 from prowl.config.schema import NO_REFERENCE
-from prowl.mining import cases
-from prowl.mining.column_names import unused_labels
+from prowl.mining.confirmed import cases
+from prowl.mining.confirmed.column_names import unused_labels
 from prowl.mining.patterns import wording
 from prowl.mining.patterns.finding import Analysis
 from prowl.operations import failure_sets
@@ -14,8 +14,8 @@ from prowl.progress import Progress
 from prowl.workspace import Workspace, forks, models
 from prowl.workspace.episode_log import EpisodeLog
 from prowl.workspace.models import WORLD_MODEL
-from world_model.episode import Episode
-from world_model.model import SimulationModel
+from world_model.data.episode import Episode
+from world_model.networks.model import SimulationModel
 
 _LEAST_STEPS, _LEAST_EPISODES = 4000, 8  # Earlier episodes are added to a cycle's own until there are so many.
 _MOST_STEPS, _MOST_ENTITY_STEPS = 20_000, 200_000

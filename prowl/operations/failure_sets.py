@@ -8,12 +8,12 @@ from infra.errors import NotFound
 from infra.registry.tables import Document, FailureCase, FailureSet
 from infra.store.base import object_uri
 from prowl.exports import write_export, write_file
-from prowl.mining import cases
+from prowl.mining.confirmed import cases
 from prowl.workspace import Workspace
 from world_model import formats
 
 if TYPE_CHECKING:
-    from world_model.episode import Episode
+    from world_model.data.episode import Episode
 
 
 def listing(workspace: Workspace) -> list[Document]:
@@ -38,7 +38,7 @@ def failing_version(workspace: Workspace, set_id: int) -> int:
 
 def episode_pairs(workspace: Workspace, manifest: Document) -> "list[tuple[Episode, Episode]]":
     """Returns each failure's real and predicted episode, in the manifest's order."""
-    from world_model.episode import episodes_from_parquet
+    from world_model.data.episode import episodes_from_parquet
 
     sides = [
         episodes_from_parquet(workspace.store.get(manifest["files"][name]))
@@ -50,7 +50,7 @@ def episode_pairs(workspace: Workspace, manifest: Document) -> "list[tuple[Episo
 
 def as_table(workspace: Workspace, set_id: int, suffix: str) -> bytes:
     from prowl.operations import episode_tables
-    from world_model.spec import WorldSpec
+    from world_model.data.spec import WorldSpec
 
     manifest = show(workspace, set_id)
     spec, pairs = WorldSpec.from_json(manifest["spec"]), episode_pairs(workspace, manifest)

@@ -8,22 +8,22 @@ from typing import Any
 import torch
 
 from agents.imagination import Imagination
+from agents.learners.unroll import ChoiceUnroller, Objective, Unroller, can_differentiate
 from agents.settings import PPO, VALUE_GRADIENTS
 from agents.team import Team, TeamSettings
-from agents.unroll import ChoiceUnroller, Objective, Unroller, can_differentiate
 from infra.allocator import keep_freed_memory
 from prowl.config.schema import Config
 from prowl.config.training_length import training_length
 from prowl.progress import Progress
 from prowl.workspace import budget
-from world_model.calibration import calibrate
-from world_model.checkpoint import new_model, spec_for
-from world_model.episode import Episode
-from world_model.loss import MultiStepLoss
-from world_model.optimizer import Soap
-from world_model.spec import WorldSpec
-from world_model.state import State
-from world_model.timeline import Timeline
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
+from world_model.data.state import State
+from world_model.data.timeline import Timeline
+from world_model.networks.calibration import calibrate
+from world_model.networks.loss import MultiStepLoss
+from world_model.simulation.checkpoint import new_model, spec_for
+from world_model.training.optimizer import Soap
 
 # What whole stages take, over the parts that are timed here. They were fitted to runs on spread and highway-env.
 _PPO, _VALUE_GRADIENTS = 2.6, 2.0

@@ -15,11 +15,11 @@ from prowl.operations import inheriting
 from prowl.progress import Progress
 from prowl.workspace import Record, Workspace, budget, cycles, inbox, preparing
 from prowl.workspace.results import BaseAgentsResult, CapturesResult
-from prowl.worlds.opening import open_world
-from prowl.worlds.rewards import load_reward, with_reward
-from prowl.worlds.variants import contradicting, space_difference
-from world_model.episode import Episode
-from world_model.spec import WorldSpec
+from prowl.worlds.playing.opening import open_world
+from prowl.worlds.reference.rewards import load_reward, with_reward
+from prowl.worlds.reference.variants import contradicting, space_difference
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 
 # The inherited weights depend on these.
 _KEPT = ("model.", "agents.width", "agents.learner", "world.teams", "world.max_steps")

@@ -21,14 +21,14 @@ from infra.registry.tables import (
     Version,
 )
 from prowl.config.schema import COMPILED
-from prowl.mining import cases
+from prowl.mining.confirmed import cases
 from prowl.progress import Progress
 from prowl.workspace import Workspace, cycles, forks, inbox, models
 from prowl.workspace.forks import ForkRecord
 from prowl.workspace.models import AGENTS, RENDERER, WORLD_MODEL
 from prowl.workspace.results import BaseAgentsResult, BaseWorldModelResult, CapturesResult
 from prowl.workspace.staging import StagedWrites
-from world_model.episode import Episode, episodes_from_parquet, episodes_to_parquet
+from world_model.data.episode import Episode, episodes_from_parquet, episodes_to_parquet
 
 _ACTOR = "prowl fork"
 # These metrics name versions, failures or pictures that the fork doesn't have.

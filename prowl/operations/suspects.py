@@ -18,7 +18,7 @@ def export(workspace: Workspace, cycle: int | None, path: Path) -> None:
 
     from prowl.captures import exporting, names
     from prowl.captures.stored import stored_schema
-    from world_model.episode import episodes_from_parquet
+    from world_model.data.episode import episodes_from_parquet
 
     found, schema = _of_cycle(workspace, cycle)[1], stored_schema(workspace)
     if not found or not schema:

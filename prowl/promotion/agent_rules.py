@@ -21,10 +21,10 @@ from prowl.promotion.offline_rules import imagined_matches
 from prowl.promotion.verdicts import Finding, not_worse, paired
 from prowl.workspace import budget, cycles, ledger
 from prowl.worlds.failures import is_cut
-from prowl.worlds.players import Lineup, Player, RandomPlayer, TeamPlayer
-from prowl.worlds.policies import OwnPlayer, chosen_player
-from prowl.worlds.recording import Game
-from world_model.episode import Episode
+from prowl.worlds.playing.players import Lineup, Player, RandomPlayer, TeamPlayer
+from prowl.worlds.playing.policies import OwnPlayer, chosen_player
+from prowl.worlds.playing.recording import Game
+from world_model.data.episode import Episode
 
 CANDIDATE, RIVAL, BASELINE = "candidate", "rival", "baseline"
 _AGAINST_BASELINE = f"{CANDIDATE} against {BASELINE}"

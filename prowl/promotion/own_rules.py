@@ -10,9 +10,9 @@ from prowl.execution.context import HasData
 from prowl.promotion.agent_rules import MatchResult
 from prowl.promotion.verdicts import Finding, Verdict
 from prowl.workspace import Workspace
-from prowl.worlds import extensions
-from world_model.episode import Episode
-from world_model.spec import WorldSpec
+from prowl.worlds.loading import extensions
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 
 
 def for_world(workspace: Workspace, contest: object) -> list[Finding]:

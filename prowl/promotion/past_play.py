@@ -10,7 +10,7 @@ from prowl.promotion.verdicts import Finding
 from prowl.workspace import Workspace, cycles
 from prowl.workspace.episode_log import EpisodeLog
 from prowl.workspace.results import CapturesResult, EvaluationResult
-from world_model.spec import WorldSpec
+from world_model.data.spec import WorldSpec
 
 _NEIGHBOURS, _EPISODES = 15, 12  # The record takes so many versions on each side, and so many episodes of each.
 

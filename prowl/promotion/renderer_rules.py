@@ -8,13 +8,13 @@ from prowl.promotion.verdicts import Finding, not_worse, paired
 from prowl.training.renderer.fitting import CLIP_FRAMES
 from prowl.training.renderer.scoring import Errors, psnr, score
 from prowl.training.renderer.video import validation_episodes
-from world_model.renderer.clips import Clips
+from world_model.data.timeline import Timeline
+from world_model.renderer.drawn.clips import Clips
+from world_model.renderer.drawn.model import Renderer
 from world_model.renderer.kinds import AnyRenderer
-from world_model.renderer.model import Renderer
 from world_model.renderer.video import scoring as video_scoring
 from world_model.renderer.video.footage import Footage
 from world_model.renderer.video.model import VideoRenderer
-from world_model.timeline import Timeline
 
 _CLIPS, _VIDEO_FRAMES = 48, 16
 

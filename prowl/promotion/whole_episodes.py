@@ -8,15 +8,15 @@ from agents.team import Team
 from infra.registry.tables import Cycle, Version
 from prowl.execution.collecting import collect
 from prowl.execution.context import CanCollect, HasData
-from prowl.mining.suspects import recent_play
+from prowl.mining.search.suspects import recent_play
 from prowl.promotion.agent_rules import CANDIDATE, RIVAL, MatchResult
 from prowl.promotion.history import against_record
 from prowl.promotion.offline_rules import imagined_matches
 from prowl.workspace import budget, ledger
 from prowl.workspace.results import EvaluationResult
 from prowl.worlds.failures import is_cut
-from prowl.worlds.players import TeamPlayer
-from prowl.worlds.recording import Game
+from prowl.worlds.playing.players import TeamPlayer
+from prowl.worlds.playing.recording import Game
 
 _CYCLES, _EPISODES = 30, 12  # the record goes back so many cycles, and has at most so many episodes of each version
 _TOO_FEW = 5  # With no more episodes than this, a record can't tell a better version from a luckier start.

@@ -11,15 +11,15 @@ from functools import cached_property
 import numpy as np
 
 from prowl.config.schema import Config
-from prowl.mining import cases, scoring
+from prowl.mining.confirmed import cases, scoring
 from prowl.promotion import own_rules
 from prowl.promotion.verdicts import Finding, not_worse, paired
 from prowl.workspace import Workspace, forks
 from prowl.workspace.episode_log import EpisodeLog
-from world_model import regret
-from world_model.calibration import no_change_baseline
-from world_model.episode import Episode
-from world_model.model import SimulationModel
+from world_model.data.episode import Episode
+from world_model.networks.calibration import no_change_baseline
+from world_model.networks.model import SimulationModel
+from world_model.scoring import regret
 
 _NEGLIGIBLE = 0.02  # the margin is a share of at least this much regret
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pyarrow
 
     from agents.team import Team
-    from world_model.env import LearnedEnv
+    from world_model.envs.env import LearnedEnv
 
 
 @dataclass(frozen=True)

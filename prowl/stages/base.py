@@ -5,15 +5,15 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from agents.memory import TRAIL_STEPS, leaves_trail
+from agents.learners.unroll import can_differentiate
+from agents.policies.memory import TRAIL_STEPS, leaves_trail
 from agents.settings import PPO, VALUE_GRADIENTS
 from agents.team import Team, TeamSettings
-from agents.unroll import can_differentiate
 from infra.registry.tables import Cycle, Document
 from prowl.config.schema import COMPILED
 from prowl.errors import BudgetSpent
 from prowl.execution.collecting import collect
-from prowl.mining.start_states import with_start_states
+from prowl.mining.buffer.start_states import with_start_states
 from prowl.promotion import world_rules
 from prowl.promotion.agent_rules import against_random
 from prowl.stages import common
@@ -25,15 +25,15 @@ from prowl.workspace import inbox, models
 from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.workspace.results import BaseAgentsResult, BaseWorldModelResult, CapturesResult
 from prowl.workspace.staging import StagedWrites
-from prowl.worlds import describing
-from prowl.worlds.policies import chosen_player
-from prowl.worlds.recording import Game
-from prowl.worlds.sticky import StickyPlayer
-from world_model.calibration import calibration_rows
-from world_model.episode import Episode
-from world_model.infos import require_recorded
-from world_model.model import SimulationModel
-from world_model.timeline import Timeline
+from prowl.worlds.playing.policies import chosen_player
+from prowl.worlds.playing.recording import Game
+from prowl.worlds.playing.sticky import StickyPlayer
+from prowl.worlds.reference import describing
+from world_model.data.episode import Episode
+from world_model.data.timeline import Timeline
+from world_model.networks.calibration import calibration_rows
+from world_model.networks.infos import require_recorded
+from world_model.networks.model import SimulationModel
 
 
 @stage

@@ -18,16 +18,16 @@ from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, models
 from prowl.workspace.results import required_document
 from prowl.workspace.staging import StagedWrites
-from prowl.worlds import extensions
 from prowl.worlds.failures import whole_if_any
-from world_model import regret
-from world_model.checkpoint import LearnedWorld
+from prowl.worlds.loading import extensions
+from world_model.data.episode import Episode
+from world_model.data.timeline import Timeline
 from world_model.devices import CPU, imagining_device
-from world_model.episode import Episode
-from world_model.infos import fit_infos, info_errors
-from world_model.model import SimulationModel
-from world_model.timeline import Timeline
-from world_model.trainer import TrainingResult
+from world_model.networks.infos import fit_infos, info_errors
+from world_model.networks.model import SimulationModel
+from world_model.scoring import regret
+from world_model.simulation.checkpoint import LearnedWorld
+from world_model.training.trainer import TrainingResult
 
 RULES = "promotion rules"  # the actor in the log when no person decided
 

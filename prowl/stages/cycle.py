@@ -10,10 +10,12 @@ from infra.errors import Refused
 from infra.registry import versions
 from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
-from prowl.mining import cases, failures, offline, pat_updates, remaining_faults, searching
+from prowl.mining.buffer import pat_updates
+from prowl.mining.buffer.pat import PatBuffer
+from prowl.mining.buffer.start_states import with_start_states
+from prowl.mining.confirmed import cases, failures, remaining_faults
 from prowl.mining.forks.contradictions import without_contradicted
-from prowl.mining.pat import PatBuffer
-from prowl.mining.start_states import with_start_states
+from prowl.mining.search import offline, searching
 from prowl.promotion import own_rules, verdicts, whole_episodes, world_rules
 from prowl.promotion.agent_rules import against_champion
 from prowl.stages import common
@@ -25,9 +27,9 @@ from prowl.workspace import cycles, inbox, models
 from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.workspace.results import AgentsResult, EvaluationResult, FailureSetResult, PromotionResult, WorldModelResult
 from prowl.workspace.staging import StagedWrites
-from prowl.worlds import describing
-from world_model.infos import require_recorded
-from world_model.timeline import Timeline
+from prowl.worlds.reference import describing
+from world_model.data.timeline import Timeline
+from world_model.networks.infos import require_recorded
 
 
 @stage

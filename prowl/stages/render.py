@@ -18,7 +18,7 @@ from prowl.workspace import cycles, models
 from prowl.workspace.models import RENDERER
 from prowl.workspace.results import CapturesResult, RendererResult
 from prowl.workspace.staging import StagedWrites
-from prowl.worlds.drawn_frames import require_camera
+from prowl.worlds.playing.drawn_frames import require_camera
 from world_model.renderer.kinds import AnyRenderer
 
 

@@ -13,11 +13,11 @@ from prowl.workspace import ledger, models
 from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.workspace.results import TestReportResult
 from prowl.workspace.staging import StagedWrites
-from prowl.worlds.players import Player, TeamPlayer
-from prowl.worlds.policies import OwnPlayer
-from prowl.worlds.recording import Game
-from world_model import regret
-from world_model.episode import Episode, episodes_to_parquet
+from prowl.worlds.playing.players import Player, TeamPlayer
+from prowl.worlds.playing.policies import OwnPlayer
+from prowl.worlds.playing.recording import Game
+from world_model.data.episode import Episode, episodes_to_parquet
+from world_model.scoring import regret
 
 
 @stage

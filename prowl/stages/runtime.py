@@ -27,13 +27,15 @@ from prowl.workspace import Record, Workspace, cycles, inbox, models, open_works
 from prowl.workspace.episode_log import EpisodeLog
 from prowl.workspace.results import CapturesResult, Result
 from prowl.workspace.training_states import TrainingStates
-from prowl.worlds import extensions, failures, filming, policies
-from prowl.worlds.loading import NO_REFERENCE_MESSAGE
-from prowl.worlds.opening import open_world
-from prowl.worlds.reference import Reference
-from world_model.checkpoint import LearnedWorld
-from world_model.renderer.framing import Framing
-from world_model.spec import WorldSpec
+from prowl.worlds import failures
+from prowl.worlds.loading import extensions
+from prowl.worlds.loading.environments import NO_REFERENCE_MESSAGE
+from prowl.worlds.playing import filming, policies
+from prowl.worlds.playing.opening import open_world
+from prowl.worlds.reference.reference import Reference
+from world_model.data.spec import WorldSpec
+from world_model.renderer.drawn.framing import Framing
+from world_model.simulation.checkpoint import LearnedWorld
 from world_model.threads import one_thread
 
 _LOG = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ import torch
 from prowl.execution.context import TrainingContext
 from prowl.training import finetuning
 from prowl.workspace.cycles import BASE
-from world_model import hidden_state, regret
-from world_model.calibration import calibrate, calibration_rows
-from world_model.checkpoint import load_model, new_model
-from world_model.model import SimulationModel
-from world_model.timeline import Timeline
-from world_model.trainer import TrainingResult
+from world_model.data.timeline import Timeline
+from world_model.networks.calibration import calibrate, calibration_rows
+from world_model.networks.model import SimulationModel
+from world_model.scoring import hidden_state, regret
+from world_model.simulation.checkpoint import load_model, new_model
+from world_model.training.trainer import TrainingResult
 
 _LOG = logging.getLogger(__name__)
 _GAIN_FROM_THE_PAST = 0.6  # Seeing more of the past must cut the error to this share.

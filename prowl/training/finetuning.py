@@ -11,15 +11,15 @@ from torch import Tensor
 from prowl.execution.context import CanTrain, HasSettings
 from prowl.execution.ranks import run_on_ranks
 from prowl.workspace.cycles import cycle_name
-from world_model import regret
-from world_model.calibration import calibrate, calibration_rows
-from world_model.checkpoint import load_model, pack
-from world_model.dense import DenseModel
-from world_model.episode import Episode
-from world_model.model import SimulationModel
-from world_model.spec import WorldSpec
-from world_model.timeline import Timeline
-from world_model.trainer import TrainingJob, TrainingResult, train
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
+from world_model.data.timeline import Timeline
+from world_model.networks.calibration import calibrate, calibration_rows
+from world_model.networks.dense import DenseModel
+from world_model.networks.model import SimulationModel
+from world_model.scoring import regret
+from world_model.simulation.checkpoint import load_model, pack
+from world_model.training.trainer import TrainingJob, TrainingResult, train
 
 _MAX_OVERSAMPLING = 6  # a handful of failures mustn't make up half of every batch
 _MAX_STEP_OVERSAMPLING = 100  # nor must the one step that a good model still misses

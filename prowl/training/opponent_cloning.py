@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from agents.cloning import imitate
+from agents.learners.cloning import imitate
 from agents.recollection import Memories
 from agents.team import Team
-from prowl.worlds.players import Player
-from prowl.worlds.reference import Frame
-from world_model.episode import Episode
-from world_model.timeline import Timeline
-from world_model.views import views_of
+from prowl.worlds.playing.players import Player
+from prowl.worlds.reference.reference import Frame
+from world_model.data.episode import Episode
+from world_model.data.timeline import Timeline
+from world_model.simulation.views import views_of
 
 _STEPS = 3000  # that the opponent is asked about
 

@@ -1,10 +1,10 @@
 """Without a reference, agents pay a penalty for going where the world model is unsure."""
 
-from agents.caution import UncertaintyPenalty
+from agents.learners.caution import UncertaintyPenalty
 from prowl.execution.context import HasData
-from world_model import gate
-from world_model.model import SimulationModel
-from world_model.timeline import Timeline
+from world_model.data.timeline import Timeline
+from world_model.networks.model import SimulationModel
+from world_model.scoring import gate
 
 _USUAL = 0.95  # Disagreement up to this quantile of the recorded steps costs nothing.
 _STEPS = 4096

@@ -9,7 +9,7 @@ import numpy as np
 
 from agents import league
 from agents.league import Member
-from agents.novelty import exploration_after
+from agents.learners.novelty import exploration_after
 from agents.recollection import Memories
 from agents.settings import PPO, AgentsConfig, Exploration, long_discount
 from agents.team import Team
@@ -17,14 +17,14 @@ from infra.registry.tables import Document, Version
 from prowl.execution import ray_resources
 from prowl.execution.context import HasData, TrainingContext
 from prowl.execution.placement import host_algorithm
-from prowl.mining.suspects import recent_play
+from prowl.mining.search.suspects import recent_play
 from prowl.training import opponent_cloning
 from prowl.training.penalty import uncertainty_penalty
 from prowl.workspace import budget, models
 from prowl.workspace.cycles import cycle_name
-from prowl.worlds.policies import OwnPlayer
-from world_model.checkpoint import LearnedWorld
-from world_model.resuming import Timer
+from prowl.worlds.playing.policies import OwnPlayer
+from world_model.simulation.checkpoint import LearnedWorld
+from world_model.training.resuming import Timer
 
 
 def league_after(version: Version) -> list[Member]:
@@ -48,7 +48,7 @@ def train_agents(
         team, settings, exploration = _for_dense_model(runtime, cycle, team, runtime.world(world))
     steps = math.ceil(agent_steps / len(runtime.spec.participants))
     runtime.progress(task, 0, steps)
-    from agents.selfplay import Session, session
+    from agents.learners.selfplay import Session, session
 
     workspace, config = runtime.workspace, runtime.config
     runtime.require_ray(*astuple(ray_resources.self_play(config)))

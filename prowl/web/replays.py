@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from prowl.mining.column_names import ColumnName, Labels, state_names
-from prowl.mining.failures import REWARD, Failure
-from world_model.episode import Episode
-from world_model.regret import Comparison
+from prowl.mining.confirmed.column_names import ColumnName, Labels, state_names
+from prowl.mining.confirmed.failures import REWARD, Failure
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 from world_model.renderer.video.clips import real_and_predicted
 from world_model.renderer.video.model import VideoRenderer
-from world_model.spec import WorldSpec
+from world_model.scoring.regret import Comparison
 
 _COLUMNS_OF_A_FAULT = 4
 _STRETCH = 50  # steps

@@ -14,7 +14,7 @@ from infra.registry.tables import EpisodeBatch, StoredObject
 from prowl.workspace import Workspace, forks
 from prowl.workspace.inbox import PURPOSE as IMPORTED
 from prowl.workspace.staging import StagedWrites
-from world_model.episode import Episode, episodes_from_parquet, episodes_to_parquet
+from world_model.data.episode import Episode, episodes_from_parquet, episodes_to_parquet
 
 _VALIDATE_EVERY = 13  # a prime, so that it doesn't fall in step with the line-ups of an evaluation
 _RECENT_CYCLES = 3

@@ -20,9 +20,9 @@ from prowl.workspace.staging import StagedWrites
 
 if TYPE_CHECKING:
     from agents.team import Team
-    from world_model.checkpoint import Checkpoint, LearnedWorld
     from world_model.renderer.kinds import AnyRenderer
     from world_model.renderer.video.model import VideoRenderer
+    from world_model.simulation.checkpoint import Checkpoint, LearnedWorld
 
 WORLD_MODEL, AGENTS, RENDERER = "world_model", "agents", "renderer"
 MANIFEST = "manifest.json"
@@ -51,7 +51,7 @@ def pruned(workspace: Workspace, name: str) -> set[int]:
 
 
 def checkpoint_of(workspace: Workspace, version: Version) -> Checkpoint:
-    from world_model.checkpoint import Checkpoint
+    from world_model.simulation.checkpoint import Checkpoint
 
     if version.name.startswith(COMPILED):
         raise ProwlError(f"{version.ref} is a program, and not a trained model. Train on it: world.name={version.name}")
@@ -63,7 +63,7 @@ def checkpoint_of(workspace: Workspace, version: Version) -> Checkpoint:
 
 
 def load_world(workspace: Workspace, version: Version) -> LearnedWorld:
-    from world_model.checkpoint import LearnedWorld
+    from world_model.simulation.checkpoint import LearnedWorld
 
     return LearnedWorld.from_checkpoint(checkpoint_of(workspace, version))
 
@@ -168,7 +168,7 @@ def log_document(entry: LogEntry) -> Document:
 
 def export(workspace: Workspace, ref: str, folder: Path, *, onnx: bool = False) -> list[Path]:
     """Writes a folder that `load_world`, `load_agents` or `load_renderer` opens with no workspace."""
-    from world_model.checkpoint import TRAINING
+    from world_model.simulation.checkpoint import TRAINING
 
     version = find(workspace, ref)
     if onnx and version.name != AGENTS:
@@ -191,7 +191,7 @@ def export(workspace: Workspace, ref: str, folder: Path, *, onnx: bool = False) 
 
 def read_export(folder: Path) -> tuple[str, Checkpoint]:
     """Returns the name and the checkpoint of an exported model."""
-    from world_model.checkpoint import Checkpoint
+    from world_model.simulation.checkpoint import Checkpoint
 
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())

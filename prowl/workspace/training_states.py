@@ -8,7 +8,7 @@ from infra.registry.tables import TrainingState
 from prowl.progress import Tell
 from prowl.workspace import Workspace
 from world_model import formats
-from world_model.resuming import Checkpointer
+from world_model.training.resuming import Checkpointer
 
 _KEPT = 2
 _LOG = logging.getLogger(__name__)

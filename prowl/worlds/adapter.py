@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from world_model.declarations import (
+from world_model.data.declarations import (
     Apart,
     Camera,
     Grid,
@@ -20,8 +20,8 @@ from world_model.declarations import (
     Range,
     Surroundings,
 )
-from world_model.properties import Property
-from world_model.spec import AgentId, Entity, Kind, WorldSpec
+from world_model.data.properties import Property
+from world_model.data.spec import AgentId, Entity, Kind, WorldSpec
 
 __all__ = [
     "Apart",

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from prowl.errors import ReferenceFault
-from world_model.episode import Episode
+from world_model.data.episode import Episode
 
 FILE = "simulator-failures.jsonl"  # in the workspace
 CUT = "cut by a simulator failure"  # in the infos of such an episode

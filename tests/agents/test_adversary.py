@@ -2,11 +2,11 @@ import pytest
 import torch
 from harness import captures, learned
 
-from agents.adversary import adversary
 from agents.imagination import Imagination
+from agents.learners.adversary import adversary
 from agents.settings import AdversaryConfig, AgentsConfig
 from agents.team import Team, TeamSettings
-from world_model.timeline import Timeline
+from world_model.data.timeline import Timeline
 
 SETTINGS = AgentsConfig(width=32, seats=128, horizon=12, minibatch_size=256)
 

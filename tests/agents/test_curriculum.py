@@ -4,13 +4,13 @@ import pytest
 import torch
 from harness import captures, learned
 
-from agents.curriculum import Curriculum
 from agents.imagination import Imagination
-from agents.selfplay import algorithm
+from agents.learners.curriculum import Curriculum
+from agents.learners.selfplay import algorithm
 from agents.settings import AgentsConfig
 from agents.team import Team, TeamSettings
-from world_model.checkpoint import Gate
-from world_model.state import ALIVE, TRUNCATED
+from world_model.data.state import ALIVE, TRUNCATED
+from world_model.simulation.checkpoint import Gate
 
 
 @pytest.fixture(scope="module")

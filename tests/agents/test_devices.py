@@ -7,16 +7,16 @@ import torch
 from harness import SMALL
 from untrained import DENSE, random_world, recorded
 
-from agents import value_gradients
 from agents.imagination import Imagination, Opponents, imagine_on
-from agents.selfplay import algorithm
+from agents.learners import value_gradients
+from agents.learners.selfplay import algorithm
 from agents.settings import VALUE_GRADIENTS, AgentsConfig, Exploration
 from agents.team import Team, TeamSettings
-from world_model.loss import MultiStepLoss
-from world_model.optimizer import Soap
-from world_model.server import WorldServer
-from world_model.steps import ReplayedServer
-from world_model.timeline import Timeline
+from world_model.data.timeline import Timeline
+from world_model.envs.steps import ReplayedServer
+from world_model.networks.loss import MultiStepLoss
+from world_model.simulation.server import WorldServer
+from world_model.training.optimizer import Soap
 
 META = torch.device("meta")
 

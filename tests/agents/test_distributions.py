@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from agents.distributions import Categorical, MultiCategorical
+from agents.learners.distributions import Categorical, MultiCategorical
 
 
 @pytest.mark.parametrize("kind", [Categorical, MultiCategorical.get_partial_dist_cls(input_lens=[3])])

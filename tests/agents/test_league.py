@@ -7,16 +7,16 @@ import torch
 from harness import SUPPORT, captures, league_logits, learned, runtime
 
 from agents import league
-from agents.entity_encoder import ListingAttention
 from agents.league import Member
-from agents.selfplay import algorithm
+from agents.learners.selfplay import algorithm
+from agents.policies.entity_encoder import ListingAttention
 from agents.settings import AgentsConfig
 from agents.team import Team, TeamSettings
 from prowl.operations import decisions
 from prowl.stages.sequence import run_all
 from prowl.training.self_play import league_after
 from prowl.workspace import cycles, models
-from world_model.checkpoint import pack
+from world_model.simulation.checkpoint import pack
 
 TEAMS = {"left": ["walker_0"], "right": ["walker_1"]}
 

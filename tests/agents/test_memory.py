@@ -17,9 +17,9 @@ from prowl.stages import sequence
 from prowl.web.play.game import Game
 from prowl.web.play.game_models import GameModels
 from prowl.worlds.arena import pieces
-from prowl.worlds.players import TeamPlayer
-from prowl.worlds.recording import record
-from world_model.timeline import Timeline
+from prowl.worlds.playing.players import TeamPlayer
+from prowl.worlds.playing.recording import record
+from world_model.data.timeline import Timeline
 
 CUE = "prowl.bench.cue:Cue"
 KINDS = [

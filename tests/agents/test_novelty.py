@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from untrained import DENSE, random_world, recorded
 
-from agents.novelty import NoveltyBonus, exploration_after
+from agents.learners.novelty import NoveltyBonus, exploration_after
 from agents.settings import Exploration
 
 

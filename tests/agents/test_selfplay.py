@@ -5,14 +5,14 @@ import pytest
 import torch
 from harness import captures, learned, reference
 
-from agents import advantages
-from agents.module import module_id, module_specs
-from agents.selfplay import algorithm, self_play, session
+from agents.learners import advantages
+from agents.learners.module import module_id, module_specs
+from agents.learners.selfplay import algorithm, self_play, session
 from agents.settings import AgentsConfig
 from agents.team import Team, TeamSettings
-from prowl.worlds.players import TeamPlayer
-from prowl.worlds.recording import record
-from world_model.state import ALIVE, TERMINATED, TRUNCATED
+from prowl.worlds.playing.players import TeamPlayer
+from prowl.worlds.playing.recording import record
+from world_model.data.state import ALIVE, TERMINATED, TRUNCATED
 
 SETTINGS = AgentsConfig(width=32, seats=128, horizon=12, minibatch_size=512)
 

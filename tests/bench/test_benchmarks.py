@@ -47,7 +47,7 @@ def test_stored_runs_are_keyed_by_prowls_code_and_the_worlds(tmp_path, monkeypat
     files = code_files({"world": {"name": "my_world:make"}})
     before = code_digest(files)
     world.write_text("SPEED = 2")
-    assert code_digest(files) != before and REPOSITORY.resolve() / "prowl/mining/screens.py" in files
+    assert code_digest(files) != before and REPOSITORY.resolve() / "prowl/mining/search/screens.py" in files
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 from console_server import TOKEN, console_at, overflows, visit
 from playwright.sync_api import expect
 
-from prowl.mining import cases
+from prowl.mining.confirmed import cases
 from prowl.operations import decisions
 from prowl.workspace import open_workspace
 

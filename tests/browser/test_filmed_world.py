@@ -3,7 +3,7 @@
 from console_server import console_at, visit
 from playwright.sync_api import expect
 
-from prowl.mining import cases
+from prowl.mining.confirmed import cases
 from prowl.workspace import open_workspace
 
 

@@ -8,7 +8,7 @@ from harness import runtime
 from playwright.sync_api import expect
 
 from pipelines import metadata
-from prowl.mining import cases
+from prowl.mining.confirmed import cases
 from prowl.operations.explaining import explain
 from prowl.operations.maintenance.pruning import gc
 from prowl.operations.status import status

@@ -12,11 +12,11 @@ from prowl.captures.exporting import export_captures, write_captures
 from prowl.captures.schema import Schema
 from prowl.captures.tables import text
 from prowl.workspace import open_workspace
-from world_model.declarations import Own
-from world_model.episode import Episode
-from world_model.properties import Property
-from world_model.spaces import Space
-from world_model.spec import Entity, Kind, WorldSpec
+from world_model.data.declarations import Own
+from world_model.data.episode import Episode
+from world_model.data.properties import Property
+from world_model.data.spaces import Space
+from world_model.data.spec import Entity, Kind, WorldSpec
 
 FORMS = ["csv", "parquet", "jsonl"]
 NAMES = [

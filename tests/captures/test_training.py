@@ -23,8 +23,8 @@ from prowl.operations.maintenance.pruning import gc
 from prowl.operations.status import status, verify
 from prowl.stages import base, sequence
 from prowl.workspace import cycles, ledger, models
-from prowl.worlds.players import TeamPlayer
-from prowl.worlds.recording import record
+from prowl.worlds.playing.players import TeamPlayer
+from prowl.worlds.playing.recording import record
 
 HOMING = "world.name=toy_worlds:Homing"
 
@@ -139,7 +139,7 @@ def test_captures_and_a_reference_that_dont_fit_are_refused(tmp_path):
 
 
 def test_training_loads_a_bounded_sample_of_a_large_import(tmp_path, monkeypatch):
-    monkeypatch.setattr("world_model.episode._BATCH_BYTES", 100_000)
+    monkeypatch.setattr("world_model.data.episode._BATCH_BYTES", 100_000)
     bring(workspace := tmp_path / "workspace", saved(tmp_path / "log.csv", rows(2500, 2)))
     with runtime(workspace, "finetune.megabytes=1") as opened:
         assert base.captures(opened, 0)["episodes"] == 2500

@@ -5,12 +5,12 @@ from dataclasses import replace
 import torch
 from recordings import read, rows, saved
 
-from world_model import regret
-from world_model.episode import episodes_from_parquet, episodes_to_parquet
-from world_model.loss import MultiStepLoss
-from world_model.model import SimulationModel
+from world_model.data.episode import episodes_from_parquet, episodes_to_parquet
+from world_model.data.timeline import Timeline
+from world_model.networks.loss import MultiStepLoss
+from world_model.networks.model import SimulationModel
+from world_model.scoring import regret
 from world_model.settings import ModelSize
-from world_model.timeline import Timeline
 
 
 def test_an_unobserved_state_counts_in_neither_loss_nor_regret_but_its_reward_does(tmp_path):

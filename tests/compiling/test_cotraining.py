@@ -13,8 +13,8 @@ from prowl.stages import base, sequence
 from prowl.stages.report import play_tests
 from prowl.workspace import models
 from prowl.worlds.compiled import CompiledEnv
-from prowl.worlds.players import RandomPlayer, TeamPlayer
-from prowl.worlds.recording import record
+from prowl.worlds.playing.players import RandomPlayer, TeamPlayer
+from prowl.worlds.playing.recording import record
 
 EXAMPLES = REPOSITORY / "examples/compiled"
 

@@ -6,7 +6,7 @@ from prowl.config.layers import Choices, refuse_changes
 from prowl.config.reading import read_file, read_overrides, read_values
 from prowl.config.variants import kwargs_of
 from prowl.errors import ConfigError
-from prowl.worlds.variants import contradicting, describe_variants
+from prowl.worlds.reference.variants import contradicting, describe_variants
 
 
 def chosen(*overrides):

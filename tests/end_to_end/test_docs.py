@@ -15,9 +15,9 @@ from prowl.compiling.loop import evaluate_candidate
 from prowl.config.layers import Choices
 from prowl.config.reading import read_file
 from prowl.config.schema import CompileConfig, WorldConfig
-from prowl.worlds.players import RandomPlayer
-from prowl.worlds.recording import record
-from prowl.worlds.reference import open_reference
+from prowl.worlds.playing.players import RandomPlayer
+from prowl.worlds.playing.recording import record
+from prowl.worlds.reference.reference import open_reference
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 

@@ -15,8 +15,8 @@ from prowl.execution.instances import shipping
 from prowl.execution.instances.scheduling import InProcess, play
 from prowl.stages.sequence import run_all
 from prowl.workspace import ledger
-from prowl.worlds.players import RandomPlayer
-from prowl.worlds.recording import Game, record
+from prowl.worlds.playing.players import RandomPlayer
+from prowl.worlds.playing.recording import Game, record
 
 
 class Threads:

@@ -13,17 +13,17 @@ from untrained import DENSE, random_world, recorded, shake
 
 from agents.imagination import Imagination
 from agents.team import Team, TeamSettings
-from prowl.mining.steering import SteeringPlayer
-from prowl.worlds.recording import record
-from world_model import graph_cache, native_code, onnx_graphs
-from world_model.batch import WorldBatch
-from world_model.compiled import CompiledModule
-from world_model.env import LearnedEnv
+from prowl.mining.search.steering import SteeringPlayer
+from prowl.worlds.playing.recording import record
+from world_model.data.timeline import Timeline
+from world_model.envs import graph_cache, native_code, onnx_graphs
+from world_model.envs.batch import WorldBatch
+from world_model.envs.compiled import CompiledModule
+from world_model.envs.env import LearnedEnv
+from world_model.envs.steps import CompiledServer, pays_to_compile
+from world_model.envs.tensor_spaces import map_leaves
 from world_model.errors import NotFinite
-from world_model.server import WorldServer
-from world_model.steps import CompiledServer, pays_to_compile
-from world_model.tensor_spaces import map_leaves
-from world_model.timeline import Timeline
+from world_model.simulation.server import WorldServer
 
 OTHERS = ["mpe2.simple_tag_v4", "toy_worlds:Zoo", "toy_worlds:Masked", "toy_worlds:Shifts", "untrained:Rover"]
 RARER = [pytest.param(name, SMALL, marks=pytest.mark.slow) for name in OTHERS]

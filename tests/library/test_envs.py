@@ -13,13 +13,13 @@ from harness import REPOSITORY, SMALL
 from untrained import DENSE, exported, random_world
 
 import prowl
-from world_model.batch import WorldBatch
-from world_model.env import LearnedEnv
+from world_model.data.spaces import describe_observations
+from world_model.data.state import ALIVE, TERMINATED
+from world_model.envs.batch import WorldBatch
+from world_model.envs.env import LearnedEnv
+from world_model.envs.tensor_spaces import TensorSpace, map_leaves
 from world_model.errors import NotFinite
-from world_model.server import WorldServer
-from world_model.spaces import describe_observations
-from world_model.state import ALIVE, TERMINATED
-from world_model.tensor_spaces import TensorSpace, map_leaves
+from world_model.simulation.server import WorldServer
 
 WORLDS = [
     ("arena", SMALL),

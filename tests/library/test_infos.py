@@ -14,12 +14,12 @@ import prowl
 from prowl.operations.forking import fork
 from prowl.workspace import ledger, models, open_workspace
 from prowl.workspace.episode_log import EpisodeLog
-from prowl.worlds.players import TeamPlayer
-from prowl.worlds.recording import record
-from prowl.worlds.rewards import load_reward, with_reward
-from world_model.episode import episodes_from_parquet, episodes_to_parquet
+from prowl.worlds.playing.players import TeamPlayer
+from prowl.worlds.playing.recording import record
+from prowl.worlds.reference.rewards import load_reward, with_reward
+from world_model.data.episode import episodes_from_parquet, episodes_to_parquet
 from world_model.errors import SpecError
-from world_model.infos import fit_infos
+from world_model.networks.infos import fit_infos
 
 ROAD, DAWDLE = "control_worlds:Road", "control_worlds:dawdle"
 

@@ -13,7 +13,7 @@ from agents.onnx_policies import export_policies
 from agents.settings import PPO, VALUE_GRADIENTS
 from agents.team import Team, TeamSettings
 from prowl.workspace.model_card import _onnx_section
-from world_model.timeline import Timeline
+from world_model.data.timeline import Timeline
 
 
 def fed(port, policy, agent, observation, info, memory):

@@ -22,7 +22,7 @@ from prowl.config.reading import read_values
 from prowl.config.schema import WorldConfig
 from prowl.execution.instances.shipping import code_of
 from prowl.execution.instances.worker import Worker
-from prowl.mining.screens import all_screens
+from prowl.mining.search.screens import all_screens
 from prowl.operations import dagster_home, decisions
 from prowl.operations.automation import reason_to_wait
 from prowl.operations.status import status

@@ -7,18 +7,18 @@ from harness import captures, learned, reference
 
 from agents.team import Team, TeamSettings
 from prowl.config.schema import BufferConfig, Config
-from prowl.mining import exploits
-from prowl.mining.adversary_yield import adversary_report
-from prowl.mining.failures import diagnose
-from prowl.mining.pat import Entry, PatBuffer
+from prowl.mining.buffer.pat import Entry, PatBuffer
+from prowl.mining.confirmed import exploits
+from prowl.mining.confirmed.failures import diagnose
 from prowl.mining.replay import ReplayPlayer
-from prowl.mining.steering import SteeringPlayer
+from prowl.mining.search.adversary_yield import adversary_report
+from prowl.mining.search.steering import SteeringPlayer
 from prowl.promotion.verdicts import paired
 from prowl.training.finetuning import mixture
-from prowl.worlds.players import RandomPlayer
-from prowl.worlds.recording import record
-from world_model import regret
-from world_model.timeline import Timeline
+from prowl.worlds.playing.players import RandomPlayer
+from prowl.worlds.playing.recording import record
+from world_model.data.timeline import Timeline
+from world_model.scoring import regret
 
 
 @pytest.fixture(scope="module")

@@ -12,15 +12,15 @@ from harness import SMALL, captures, learned, reference
 from prowl.config.layers import Choices
 from prowl.config.reading import read_overrides
 from prowl.config.schema import MiningConfig
-from prowl.mining import column_names, failures, remaining_faults
+from prowl.mining.confirmed import column_names, failures, remaining_faults
 from prowl.mining.patterns import slices, wording
 from prowl.mining.patterns.finding import Analysis
 from prowl.operations.episode_tables import table_of
-from prowl.worlds.players import RandomPlayer
-from prowl.worlds.recording import record
-from world_model import regret
+from prowl.worlds.playing.players import RandomPlayer
+from prowl.worlds.playing.recording import record
+from world_model.data.spaces import describe_actions
+from world_model.scoring import regret
 from world_model.settings import DENSE
-from world_model.spaces import describe_actions
 
 FIELD, ROAD = "faulty_worlds:Slope", "faulty_worlds:Road"
 TRAINED_ON = 100

@@ -9,7 +9,7 @@ from infra.registry import versions
 from infra.registry.tables import FailureCase
 from prowl.config.layers import Choices
 from prowl.errors import ProwlError
-from prowl.mining import cases
+from prowl.mining.confirmed import cases
 from prowl.operations import decisions
 from prowl.workspace import models, preparing
 

@@ -23,7 +23,7 @@ from prowl.bench.rigs import mounts
 from prowl.bench.rigs.proxy import THROTTLES
 from prowl.config.reading import read_overrides
 from prowl.errors import ProwlError
-from prowl.mining import cases
+from prowl.mining.confirmed import cases
 from prowl.operations import decisions
 from prowl.operations.maintenance import copying, doctor, verifying
 from prowl.operations.maintenance.pruning import gc

@@ -5,7 +5,7 @@ from harness import runtime
 
 from infra.errors import Refused
 from prowl.errors import ProwlError
-from prowl.mining import cases
+from prowl.mining.confirmed import cases
 from prowl.operations import decisions
 from prowl.operations.automation import reason_to_wait
 from prowl.operations.status import status

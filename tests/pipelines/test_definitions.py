@@ -62,7 +62,7 @@ def test_a_failed_run_is_re_executed_from_its_failed_step(tmp_path, monkeypatch,
     job = dg.build_reconstructable_job("harness", "cycle_job")
     with dg.instance_for_test() as instance:
         with monkeypatch.context() as patch:
-            patch.setattr("prowl.mining.failures.threshold", lambda *_: 1 / 0)
+            patch.setattr("prowl.mining.confirmed.failures.threshold", lambda *_: 1 / 0)
             failed = dg.execute_job(job, instance)
         assert not failed.success and on_schedule(dg.build_schedule_context(instance)).skip_message.startswith(
             "The last cycle failed"

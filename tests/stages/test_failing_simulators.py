@@ -13,8 +13,8 @@ from prowl.promotion.agent_rules import paired_matches
 from prowl.stages import base
 from prowl.workspace import budget, cycles, ledger
 from prowl.worlds import failures
-from prowl.worlds.players import RandomPlayer
-from prowl.worlds.recording import Game
+from prowl.worlds.playing.players import RandomPlayer
+from prowl.worlds.playing.recording import Game
 
 
 def unreliable(path, how, chance, *settings):

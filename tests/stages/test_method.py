@@ -75,7 +75,7 @@ def test_the_adversary_plays_its_share_and_resumes_without_replaying(world, tmp_
 
     with runtime(tmp_path / "broken", *settings) as opened:
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr("prowl.mining.real_rollouts.suspects", lambda *_: 1 / 0)
+            patch.setattr("prowl.mining.search.real_rollouts.suspects", lambda *_: 1 / 0)
             cycle.failure_set(opened, 1)
         resumed = cycle.failure_set(opened, 1)
         assert status(opened.workspace)["real_steps"]["by_purpose"]["mining"] == sum(map(len, played))

@@ -10,8 +10,8 @@ from prowl.stages import report, sequence
 from prowl.stages.runtime import open_runtime
 from prowl.workspace import ledger, models, preparing
 from prowl.workspace.results import EvaluationResult
-from world_model.checkpoint import TRAINING
-from world_model.resuming import thaw
+from world_model.simulation.checkpoint import TRAINING
+from world_model.training.resuming import thaw
 
 
 def dense(*overrides):

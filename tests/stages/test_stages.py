@@ -125,7 +125,7 @@ def test_nan_stops_the_stage_by_name_and_registers_nothing(tmp_path, monkeypatch
         cycle.failure_set(opened, 1)
         before = digests(opened)
         with monkeypatch.context() as patch, pytest.raises(NotFinite, match="Stage world_model of cycle 1"):
-            patch.setattr("world_model.trainer._schedule", lambda step, steps: np.nan)
+            patch.setattr("world_model.training.trainer._schedule", lambda step, steps: np.nan)
             cycle.world_model(opened, 1)
         assert digests(opened) == before
         run_all(opened)

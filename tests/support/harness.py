@@ -17,16 +17,16 @@ from prowl.config.schema import WorldConfig
 from prowl.stages.runtime import open_runtime
 from prowl.training.self_play import league_after
 from prowl.workspace import models, open_workspace, preparing
-from prowl.worlds.describing import complete
-from prowl.worlds.players import fixed_player
-from prowl.worlds.recording import record
-from prowl.worlds.reference import open_reference
-from world_model.calibration import calibrate
-from world_model.checkpoint import LearnedWorld, load_model, new_model, pack
-from world_model.coverage import Coverage
+from prowl.worlds.playing.players import fixed_player
+from prowl.worlds.playing.recording import record
+from prowl.worlds.reference.describing import complete
+from prowl.worlds.reference.reference import open_reference
+from world_model.data.timeline import Timeline
+from world_model.networks.calibration import calibrate
 from world_model.settings import FinetuneConfig, ModelSize
-from world_model.timeline import Timeline
-from world_model.trainer import TrainingJob, train
+from world_model.simulation.checkpoint import LearnedWorld, load_model, new_model, pack
+from world_model.simulation.coverage import Coverage
+from world_model.training.trainer import TrainingJob, train
 
 SUPPORT = Path(__file__).parent
 REPOSITORY = SUPPORT.parent.parent

@@ -6,7 +6,7 @@ from prowl.captures import importing, inspecting
 from prowl.captures.spec import read_spec, spec_path
 from prowl.config.reading import read_overrides
 from prowl.workspace import inbox, open_workspace
-from world_model.episode import episodes_from_parquet
+from world_model.data.episode import episodes_from_parquet
 
 MOVES = {"left": -0.25, "stay": 0.0, "right": 0.25}
 SPEC = """episode: match

@@ -20,13 +20,13 @@ from prowl.training.renderer import scoring
 from prowl.web.console.app import create_app
 from prowl.workspace import models
 from prowl.worlds.arena import frames
-from prowl.worlds.drawn_frames import draw_shots, every_frame, require_camera
+from prowl.worlds.playing.drawn_frames import draw_shots, every_frame, require_camera
+from world_model.data.timeline import Timeline
+from world_model.envs.streams import Streams
 from world_model.errors import SpecError
-from world_model.renderer.clips import Clips
-from world_model.renderer.framing import Framing, to_frames, to_patches
-from world_model.renderer.model import Renderer, RendererSize
-from world_model.renderer.streams import Streams
-from world_model.timeline import Timeline
+from world_model.renderer.drawn.clips import Clips
+from world_model.renderer.drawn.framing import Framing, to_frames, to_patches
+from world_model.renderer.drawn.model import Renderer, RendererSize
 
 ARENA = {"kwargs": {"heroes": 2, "monsters": 6, "max_cycles": 30}}
 

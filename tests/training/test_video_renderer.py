@@ -15,11 +15,11 @@ from prowl.errors import ProwlError
 from prowl.operations.pictures.animation import animate
 from prowl.stages.base import captures
 from prowl.workspace import models, open_workspace
-from prowl.worlds.action_names import named_controls
-from prowl.worlds.players import RandomPlayer
-from prowl.worlds.recording import record
-from world_model.episode import episodes_from_parquet, episodes_to_parquet
-from world_model.frames import unpack_frames
+from prowl.worlds.playing.action_names import named_controls
+from prowl.worlds.playing.players import RandomPlayer
+from prowl.worlds.playing.recording import record
+from world_model.data.episode import episodes_from_parquet, episodes_to_parquet
+from world_model.data.frames import unpack_frames
 
 PUCK = "filmed_world:Puck"
 

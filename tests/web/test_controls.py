@@ -4,7 +4,7 @@ from gymnasium import spaces
 from harness import prowl, reference
 
 from prowl.web.play.controls import pad_for
-from world_model.spaces import describe_actions
+from world_model.data.spaces import describe_actions
 
 
 def test_undeclared_actions_get_a_key_for_each_choice_or_end():

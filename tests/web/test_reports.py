@@ -7,7 +7,7 @@ from harness import LIT, runtime
 from lit_world import Lanterns
 
 from prowl.errors import ProwlError
-from prowl.mining import reports
+from prowl.mining.confirmed import reports
 from prowl.operations import failure_sets
 from prowl.stages import cycle
 from prowl.web.play.game import Game

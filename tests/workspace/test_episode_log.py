@@ -7,8 +7,8 @@ import pytest
 from harness import captures, runtime
 
 from prowl.config.schema import BufferConfig
-from prowl.mining import pat_updates
-from prowl.mining.pat import PatBuffer
+from prowl.mining.buffer import pat_updates
+from prowl.mining.buffer.pat import PatBuffer
 from prowl.workspace.episode_log import EpisodeLog
 
 

@@ -8,11 +8,11 @@ import torch
 from harness import learned
 from untrained import DENSE, recorded
 
-from world_model.batch import WorldBatch
-from world_model.checkpoint import LearnedWorld
-from world_model.coverage import Coverage
-from world_model.env import LearnedEnv
-from world_model.timeline import Timeline
+from world_model.data.timeline import Timeline
+from world_model.envs.batch import WorldBatch
+from world_model.envs.env import LearnedEnv
+from world_model.simulation.checkpoint import LearnedWorld
+from world_model.simulation.coverage import Coverage
 
 PARTS = {
     "an edge": lambda values, torque: values[..., 2] > 1,

@@ -5,13 +5,13 @@ import pytest
 import torch
 from harness import captures, learned, reference
 
-from world_model import regret
-from world_model.calibration import calibrate
-from world_model.checkpoint import LearnedWorld
-from world_model.dense import suits
-from world_model.server import WorldServer
+from world_model.data.timeline import Timeline
+from world_model.networks.calibration import calibrate
+from world_model.networks.dense import suits
+from world_model.scoring import regret
 from world_model.settings import ModelSize
-from world_model.timeline import Timeline
+from world_model.simulation.checkpoint import LearnedWorld
+from world_model.simulation.server import WorldServer
 
 DENSE = ModelSize(architecture="dense", width=32, layers=1)
 

@@ -4,9 +4,9 @@ import torch
 from harness import captures
 
 from world_model import formats
-from world_model.episode import episodes_from_parquet, episodes_to_parquet
+from world_model.data.episode import episodes_from_parquet, episodes_to_parquet
+from world_model.data.timeline import Timeline
 from world_model.errors import FormatError
-from world_model.timeline import Timeline
 
 
 @pytest.mark.parametrize("name", ["toy_worlds:Zoo", "toy_worlds:Shifts", "toy_worlds:Echo"])

@@ -8,16 +8,16 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from prowl.bench import arena_steps, scenarios
 from prowl.worlds.arena import pieces
-from prowl.worlds.reference import first_states
-from world_model import regret
-from world_model.checkpoint import load_model, pack
-from world_model.env import LearnedEnv
-from world_model.episode import episodes_from_parquet, episodes_to_parquet
-from world_model.loss import MultiStepLoss
-from world_model.server import WorldServer
+from prowl.worlds.reference.reference import first_states
+from world_model.data.episode import episodes_from_parquet, episodes_to_parquet
+from world_model.data.timeline import Timeline
+from world_model.envs.env import LearnedEnv
+from world_model.networks.loss import MultiStepLoss
+from world_model.scoring import regret
 from world_model.settings import ModelSize
-from world_model.timeline import Timeline
-from world_model.views import views_of
+from world_model.simulation.checkpoint import load_model, pack
+from world_model.simulation.server import WorldServer
+from world_model.simulation.views import views_of
 
 SIZE = ModelSize()
 FEW = {"heroes": 3, "monsters": 5, "max_cycles": 40}

@@ -7,11 +7,11 @@ import pytest
 from harness import SMALL, learned
 from untrained import recorded
 
-from world_model import hidden_state, regret
-from world_model.checkpoint import LearnedWorld
+from world_model.data.timeline import Timeline
 from world_model.errors import SpecError
+from world_model.scoring import hidden_state, regret
 from world_model.settings import ModelSize
-from world_model.timeline import Timeline
+from world_model.simulation.checkpoint import LearnedWorld
 
 CUE, DENSE = "prowl.bench.cue:Cue", ModelSize(architecture="dense", width=32, layers=1)
 

@@ -6,12 +6,12 @@ import torch
 from harness import SMALL, captures, learned
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
-from world_model import regret
-from world_model.checkpoint import LearnedWorld, new_model
-from world_model.env import LearnedEnv
+from world_model.envs.env import LearnedEnv
 from world_model.errors import NotFinite
-from world_model.optimizer import Soap
-from world_model.server import WorldServer
+from world_model.scoring import regret
+from world_model.simulation.checkpoint import LearnedWorld, new_model
+from world_model.simulation.server import WorldServer
+from world_model.training.optimizer import Soap
 
 
 def play(env, seed):

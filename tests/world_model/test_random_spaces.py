@@ -11,15 +11,15 @@ from harness import SUPPORT, learned
 
 from agents.team import Team, TeamSettings
 from prowl.config.schema import WorldConfig
-from prowl.worlds.players import RandomPlayer
-from prowl.worlds.recording import record
-from prowl.worlds.reference import Reference
-from prowl.worlds.single_agent import AGENT, SingleAgentEnv
-from world_model.checkpoint import LearnedWorld
-from world_model.env import LearnedEnv
-from world_model.episode import episodes_from_parquet, episodes_to_parquet
+from prowl.worlds.loading.single_agent import AGENT, SingleAgentEnv
+from prowl.worlds.playing.players import RandomPlayer
+from prowl.worlds.playing.recording import record
+from prowl.worlds.reference.reference import Reference
+from world_model.data.episode import episodes_from_parquet, episodes_to_parquet
+from world_model.data.spec import WorldSpec
+from world_model.envs.env import LearnedEnv
 from world_model.settings import ModelSize
-from world_model.spec import WorldSpec
+from world_model.simulation.checkpoint import LearnedWorld
 
 
 def random_space(rng, depth):

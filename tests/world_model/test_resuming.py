@@ -4,12 +4,12 @@ import pytest
 import torch
 from harness import SMALL, captures, learned
 
-from world_model import regret
-from world_model.checkpoint import load_model, pack
-from world_model.resuming import Checkpointer
+from world_model.data.timeline import Timeline
+from world_model.scoring import regret
 from world_model.settings import FinetuneConfig
-from world_model.timeline import Timeline
-from world_model.trainer import TrainingJob, train
+from world_model.simulation.checkpoint import load_model, pack
+from world_model.training.resuming import Checkpointer
+from world_model.training.trainer import TrainingJob, train
 
 CPU = torch.device("cpu")
 

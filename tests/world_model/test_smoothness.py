@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from harness import captures, learned
 
-from world_model import regret, trainer
-from world_model.loss import MultiStepLoss
+from world_model.networks.loss import MultiStepLoss
+from world_model.scoring import regret
 from world_model.settings import ModelSize
+from world_model.training import trainer
 
 
 @pytest.mark.slow

@@ -6,9 +6,9 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 from harness import captures
 
+from world_model.data.spaces import MAX_DEPTH, describe_observations
+from world_model.data.spec import WorldSpec
 from world_model.errors import UnsupportedSpace
-from world_model.spaces import MAX_DEPTH, describe_observations
-from world_model.spec import WorldSpec
 
 SPACES = [
     spaces.Box(-np.inf, np.inf, (2, 3, 2)),

@@ -5,8 +5,8 @@ from harness import reference
 from prowl.config.layers import refuse_changes
 from prowl.config.schema import Config, WorldConfig
 from prowl.errors import ConfigError
-from prowl.worlds.players import RandomPlayer, fixed_player
-from prowl.worlds.recording import record
+from prowl.worlds.playing.players import RandomPlayer, fixed_player
+from prowl.worlds.playing.recording import record
 
 
 def test_a_repeated_action_is_one_real_step_with_the_sum_of_its_rewards():

@@ -9,10 +9,10 @@ from prowl.errors import ReferenceFault
 from prowl.worlds.arena import ArenaEnv, maps, pieces, rules
 from prowl.worlds.arena.pieces import MOVE, SHOOT, SWING, WAIT, Board, Fighter, Potion
 from prowl.worlds.arena.sight import UNSEEN, Sight
-from prowl.worlds.players import ScriptedPlayer, by_agent
-from prowl.worlds.reference import first_states
-from world_model import invariants
-from world_model.views import views_of
+from prowl.worlds.playing.players import ScriptedPlayer, by_agent
+from prowl.worlds.reference.reference import first_states
+from world_model.simulation import invariants
+from world_model.simulation.views import views_of
 
 RIGHT, LEFT = 1, 3
 MARKS = {"#": pieces.WALL, "o": pieces.PIT, "_": pieces.ICE, "~": pieces.LAVA, ",": pieces.MUD}

@@ -8,7 +8,7 @@ import pytest
 import torch
 from harness import captures, learned, prowl, reference, runtime
 
-from agents.distributions import Mixed
+from agents.learners.distributions import Mixed
 from agents.team import Team, TeamSettings
 from prowl.cli.checking import check as check_command
 from prowl.config.layers import Choices
@@ -16,10 +16,11 @@ from prowl.errors import ReferenceFault
 from prowl.operations import checking, forecast
 from prowl.stages import base, sequence
 from prowl.workspace import cycles
-from prowl.worlds import describing, registries
-from prowl.worlds.players import RandomPlayer, TeamPlayer
-from prowl.worlds.recording import record
-from world_model.env import LearnedEnv
+from prowl.worlds.loading import registries
+from prowl.worlds.playing.players import RandomPlayer, TeamPlayer
+from prowl.worlds.playing.recording import record
+from prowl.worlds.reference import describing
+from world_model.envs.env import LearnedEnv
 
 
 def world(name):

@@ -15,8 +15,8 @@ from prowl.operations import checking
 from prowl.operations.status import status
 from prowl.stages import report, sequence
 from prowl.workspace import cycles, open_workspace, preparing
-from prowl.worlds.policies import OwnPlayer, try_out
-from prowl.worlds.recording import record
+from prowl.worlds.playing.policies import OwnPlayer, try_out
+from prowl.worlds.playing.recording import record
 
 
 def play(opened, policy, seed=0):

@@ -7,12 +7,12 @@ from harness import captures, reference
 
 from prowl.config.schema import WorldConfig
 from prowl.errors import ConfigError, ReferenceFault
-from prowl.worlds.players import RandomPlayer, fixed_player
-from prowl.worlds.recording import record
-from prowl.worlds.reference import first_states, open_reference
+from prowl.worlds.playing.players import RandomPlayer, fixed_player
+from prowl.worlds.playing.recording import record
+from prowl.worlds.reference.reference import first_states, open_reference
 from prowl.worlds.tag import TagAdapter
 from world_model.errors import SpecError, UnsupportedSpace
-from world_model.views import views_of
+from world_model.simulation.views import views_of
 
 
 @pytest.mark.parametrize(

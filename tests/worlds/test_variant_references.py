@@ -8,10 +8,10 @@ from toy_worlds import Toy
 from untrained import DENSE
 
 from prowl.errors import ConfigError, ReferenceFault
-from prowl.worlds.players import RandomPlayer
-from prowl.worlds.recording import record
-from world_model import regret
-from world_model.spec import WorldSpec
+from prowl.worlds.playing.players import RandomPlayer
+from prowl.worlds.playing.recording import record
+from world_model.data.spec import WorldSpec
+from world_model.scoring import regret
 
 WINDS = {"still": {}, "gale": {"wind": -1.0}}
 WALKERS = {"kwargs": {"wind": 0.0}, "variants": WINDS, "adapter": "varied_worlds:WalkersAdapter"}

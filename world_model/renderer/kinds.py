@@ -1,8 +1,8 @@
 """There are two kinds of renderer. One learns from an adapter's drawings, and the other from recorded frames."""
 
-from world_model.checkpoint import Checkpoint
-from world_model.renderer.model import Renderer
+from world_model.renderer.drawn.model import Renderer
 from world_model.renderer.video.model import KIND, VideoRenderer
+from world_model.simulation.checkpoint import Checkpoint
 
 AnyRenderer = Renderer | VideoRenderer
 

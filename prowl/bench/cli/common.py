@@ -69,7 +69,7 @@ def trained(
             base.captures(runtime, 0)  # undeclared teams are known only from these
             check(runtime.spec)
         if needs_renderer and not runtime.config.renderer.enabled:
-            from prowl.worlds.drawn_frames import require_camera
+            from prowl.worlds.playing.drawn_frames import require_camera
 
             require_camera(runtime.reference)
         launch.run_cycles(runtime, terminal)

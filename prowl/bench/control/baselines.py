@@ -15,9 +15,9 @@ from prowl.bench.control.tasks import SAC, Task
 from prowl.errors import ProwlError
 from prowl.stages.runtime import Runtime
 from prowl.workspace import budget
-from prowl.worlds.recording import record
-from prowl.worlds.reference import Frame
-from world_model.spec import AgentId
+from prowl.worlds.playing.recording import record
+from prowl.worlds.reference.reference import Frame
+from world_model.data.spec import AgentId
 
 _WIDTH = 256
 

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from infra.files import write_atomically
 from prowl.bench.control.tasks import DEEPMIND_CONTROL, PROWL, Task
-from world_model.episode import Episode
+from world_model.data.episode import Episode
 
 POINTS = 5  # on a curve, evenly spread over the budget
 

@@ -13,7 +13,7 @@ from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
 from prowl.workspace import budget, ledger, models
 from prowl.workspace.models import AGENTS, WORLD_MODEL
-from prowl.worlds.players import TeamPlayer
+from prowl.worlds.playing.players import TeamPlayer
 
 
 def curve(runtime: Runtime, task: Task, seed: int) -> list[Point]:

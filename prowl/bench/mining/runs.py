@@ -19,7 +19,7 @@ from prowl.stages.report import play_tests
 from prowl.stages.runtime import Runtime
 from prowl.workspace import Record, budget, ledger, models, open_workspace
 from prowl.workspace.models import AGENTS
-from prowl.worlds.players import Player, RandomPlayer, TeamPlayer
+from prowl.worlds.playing.players import Player, RandomPlayer, TeamPlayer
 
 
 def measure(folder: Path, opener: Opener, task: Task, seed: int, overrides: Sequence[str] = ()) -> dict[str, Scores]:

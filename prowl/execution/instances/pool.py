@@ -19,8 +19,8 @@ from prowl.execution.instances.worker import Worker, packed
 from prowl.progress import Tell
 from prowl.workspace.ledger import Meter
 from prowl.worlds.failures import FailedEpisode, FailureLog
-from prowl.worlds.recording import Game
-from world_model.spec import WorldSpec
+from prowl.worlds.playing.recording import Game
+from world_model.data.spec import WorldSpec
 
 _PURPOSE = "The reference"
 _CLOSE_S = 10

@@ -11,9 +11,9 @@ from typing import Protocol
 from prowl.errors import ReferenceFault
 from prowl.workspace.ledger import Meter
 from prowl.worlds.failures import FailedEpisode, FailureLog
-from prowl.worlds.recording import Attempt, Game
-from prowl.worlds.reference import Reference
-from world_model.episode import Episode
+from prowl.worlds.playing.recording import Attempt, Game
+from prowl.worlds.reference.reference import Reference
+from world_model.data.episode import Episode
 
 Played = Episode | FailedEpisode | None
 

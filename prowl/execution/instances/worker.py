@@ -10,10 +10,10 @@ from prowl.config.schema import WorldConfig
 from prowl.errors import EXPECTED
 from prowl.execution.instances.shipping import Code
 from prowl.worlds.failures import FailedEpisode
-from prowl.worlds.recording import Attempt, Game
-from prowl.worlds.reference import Reference, open_reference
-from world_model.episode import Episode
-from world_model.spec import WorldSpec
+from prowl.worlds.playing.recording import Attempt, Game
+from prowl.worlds.reference.reference import Reference, open_reference
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 
 
 def packed(game: Game) -> bytes:

@@ -23,8 +23,8 @@ from prowl.workspace import forks, models
 from prowl.workspace.forks import ForkRecord
 from prowl.workspace.models import WORLD_MODEL
 from prowl.workspace.staging import StagedWrites
-from world_model.episode import Episode
-from world_model.model import SimulationModel
+from world_model.data.episode import Episode
+from world_model.networks.model import SimulationModel
 
 _REPLAY_CYCLES, _REPLAY_SHARE = 3, 0.3  # The first cycles spend this share of their mining steps on replays.
 _STEPS, _ENTITY_STEPS = 8000, 100_000  # The comparison is final once it has had so many new ones.

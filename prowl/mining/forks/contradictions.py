@@ -11,8 +11,8 @@ from infra.registry.tables import Document
 from prowl.execution.context import HasData
 from prowl.mining.patterns.steps import Condition, step_tables
 from prowl.workspace import forks
-from world_model.episode import Episode
-from world_model.spec import WorldSpec
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 
 
 @dataclass(frozen=True)

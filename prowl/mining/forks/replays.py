@@ -13,12 +13,12 @@ from prowl.execution.context import CanCollect, HasData
 from prowl.mining.forks.contradictions import Contradiction, in_regions
 from prowl.mining.replay import ReplayPlayer
 from prowl.workspace.forks import ForkRecord
-from prowl.worlds.players import TeamPlayer
-from prowl.worlds.recording import Game
-from world_model.episode import Episode
-from world_model.model import SimulationModel
-from world_model.spec import WorldSpec
-from world_model.state import ALIVE
+from prowl.worlds.playing.players import TeamPlayer
+from prowl.worlds.playing.recording import Game
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
+from world_model.data.state import ALIVE
+from world_model.networks.model import SimulationModel
 
 PURPOSE = "comparison"
 _LEAST_REPLAYS, _LEAST_STEPS = 4, 10  # Long episodes are cut so that there are several, but not to fewer steps.

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from prowl.mining.patterns.steps import StepTable
-from world_model import regret
-from world_model.episode import Episode
-from world_model.model import SimulationModel
+from world_model.data.episode import Episode
+from world_model.networks.model import SimulationModel
+from world_model.scoring import regret
 
 MISSED_ENDING, INVENTED_ENDING = "missed ending", "invented ending"
 MISSED_REWARD, INVENTED_REWARD = "missed reward", "invented reward"

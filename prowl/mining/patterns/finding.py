@@ -10,8 +10,8 @@ from prowl.config.schema import MiningConfig
 from prowl.mining.patterns import slices
 from prowl.mining.patterns.errors import DRIFT, RowErrors, StepErrors
 from prowl.mining.patterns.steps import Condition, StepTable, step_tables
-from world_model.episode import Episode
-from world_model.model import SimulationModel
+from world_model.data.episode import Episode
+from world_model.networks.model import SimulationModel
 
 _MAX_PATTERNS, _MAX_OF_ONE_FAULT = 6, 3
 _LEAST_SHARE = 0.1  # of the error of its own sort, that no earlier pattern has taken

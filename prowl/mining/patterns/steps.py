@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prowl.mining.column_names import ColumnName, Labels, action_names, state_names
-from world_model.episode import Episode
-from world_model.spec import WorldSpec
+from prowl.mining.confirmed.column_names import ColumnName, Labels, action_names, state_names
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import numpy as np
 
 from infra.registry.tables import Document
-from prowl.mining.column_names import ColumnName, state_names
+from prowl.mining.confirmed.column_names import ColumnName, state_names
 from prowl.mining.patterns import errors as faults
 from prowl.mining.patterns.finding import Analysis, Pattern
 from prowl.mining.patterns.steps import Condition, StepTable

@@ -131,7 +131,7 @@ class _Checks:
     def reference(self) -> str:
         if self.config.offline:
             return "There is none: this workspace learns from its captures"
-        from prowl.worlds.opening import open_world
+        from prowl.worlds.playing.opening import open_world
 
         with open_world(self._path, self.config) as opened:
             return f"{opened.name} builds and resets, with {len(opened.spec.participants)} agents"

@@ -5,9 +5,9 @@ from prowl.stages.common import champion
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, ledger, models
 from prowl.workspace.models import AGENTS, WORLD_MODEL
-from prowl.worlds.players import TeamPlayer
-from prowl.worlds.recording import record
-from world_model import regret
+from prowl.worlds.playing.players import TeamPlayer
+from prowl.worlds.playing.recording import record
+from world_model.scoring import regret
 
 
 def animate(runtime: Runtime, seed: int, steps: int) -> bytes:

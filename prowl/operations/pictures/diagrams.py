@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from world_model.episode import Episode
-from world_model.spec import WorldSpec
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 
 SIZE = 360
 _MARGIN, _TRAIL = 24, 6

@@ -9,10 +9,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from prowl.operations.pictures.diagrams import SIZE, Draw, diagram
 from prowl.worlds.adapter import entities_in
-from world_model.episode import Episode
+from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 from world_model.renderer.video.clips import real_and_predicted
 from world_model.renderer.video.model import VideoRenderer
-from world_model.spec import WorldSpec
 
 MAX_STEPS = 200
 _STEP_MS = 210

@@ -11,17 +11,18 @@ from torch import Tensor
 from infra.registry.tables import Document
 from prowl.execution.context import HasReference, TrainingContext
 from prowl.execution.ranks import run_on_ranks
-from prowl.worlds.drawn_frames import draw_shots, every_frame, require_camera
-from world_model.checkpoint import unpack
-from world_model.episode import Episode
-from world_model.renderer.clips import Clips
-from world_model.renderer.framing import Shots, to_patches
+from prowl.worlds.playing.drawn_frames import draw_shots, every_frame, require_camera
+from world_model.data.episode import Episode
+from world_model.data.timeline import Timeline
+from world_model.renderer.drawn.clips import Clips
+from world_model.renderer.drawn.framing import Shots, to_patches
+from world_model.renderer.drawn.model import Renderer, RendererSize
+from world_model.renderer.drawn.training import train_autoencoder, train_flow
+from world_model.renderer.job import RendererJob
 from world_model.renderer.kinds import AnyRenderer
-from world_model.renderer.model import Renderer, RendererSize
-from world_model.renderer.training import RendererJob, train_autoencoder, train_flow
-from world_model.resuming import Checkpointer
 from world_model.settings import RendererConfig
-from world_model.timeline import Timeline
+from world_model.simulation.checkpoint import unpack
+from world_model.training.resuming import Checkpointer
 
 CLIP_FRAMES = 8
 _CHUNK = 16  # clips drawn at a time

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from prowl.errors import ProwlError
 from prowl.progress import Progress
-from prowl.worlds.drawn_frames import draw_shots, require_camera
-from prowl.worlds.reference import Reference
-from world_model.renderer.clips import Clips
-from world_model.renderer.framing import Shots, to_patches
-from world_model.renderer.model import Renderer
-from world_model.renderer.streams import Streams
+from prowl.worlds.playing.drawn_frames import draw_shots, require_camera
+from prowl.worlds.reference.reference import Reference
+from world_model.envs.streams import Streams
+from world_model.renderer.drawn.clips import Clips
+from world_model.renderer.drawn.framing import Shots, to_patches
+from world_model.renderer.drawn.model import Renderer
 
 _CHUNK = 32  # clips at a time
 _LEAST_ERROR = 1e-2  # keeps a perfect frame's PSNR finite

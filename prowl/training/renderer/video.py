@@ -11,15 +11,15 @@ from prowl.execution.context import HasData, TrainingContext
 from prowl.execution.ranks import run_on_ranks
 from prowl.training.renderer.worst_frames import KEPT, beside
 from prowl.workspace.staging import StagedWrites
-from world_model.checkpoint import unpack
-from world_model.episode import Episode
-from world_model.frames import frame_shape
+from world_model.data.episode import Episode
+from world_model.data.frames import frame_shape
+from world_model.renderer.job import RendererJob
 from world_model.renderer.kinds import AnyRenderer
-from world_model.renderer.training import RendererJob
 from world_model.renderer.video import scoring
 from world_model.renderer.video.footage import Footage, as_pictures
 from world_model.renderer.video.model import VideoRenderer
 from world_model.renderer.video.training import train_video
+from world_model.simulation.checkpoint import unpack
 
 NO_FRAMES = (
     "No training episode has frames yet. They are recorded during the cycles that run with renderer.enabled=true, "

@@ -12,10 +12,10 @@ from prowl.execution.context import HasReference
 from prowl.training.renderer import scoring
 from prowl.training.renderer.fitting import CLIP_FRAMES
 from prowl.workspace.staging import StagedWrites
-from world_model.episode import Episode
-from world_model.renderer.clips import Clips
-from world_model.renderer.model import Renderer
-from world_model.timeline import Timeline
+from world_model.data.episode import Episode
+from world_model.data.timeline import Timeline
+from world_model.renderer.drawn.clips import Clips
+from world_model.renderer.drawn.model import Renderer
 
 KEPT = 24
 _SEARCHED = 1 / 8  # of `renderer.frames`

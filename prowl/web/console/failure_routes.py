@@ -12,15 +12,15 @@ from pydantic import BaseModel
 from infra.errors import NotFound
 from infra.registry import versions
 from infra.registry.tables import Version
-from prowl.mining import cases, failures, remaining_faults, scoring
+from prowl.mining.confirmed import cases, failures, remaining_faults, scoring
 from prowl.operations import episode_tables, failure_sets, suspects
 from prowl.operations.pictures.side_by_side import SideBySide
 from prowl.web import replays
 from prowl.web.console.source import Source, SourceArg, WorkspaceArg
 from prowl.workspace import Workspace, models
 from prowl.workspace.episode_log import EpisodeLog
-from world_model import regret
-from world_model.episode import Episode
+from world_model.data.episode import Episode
+from world_model.scoring import regret
 
 router = APIRouter(prefix="/api")
 Number = Annotated[int | None, Query(ge=0, le=10**9)]

@@ -20,8 +20,8 @@ from prowl.web import replays
 from prowl.web.console.source import Source, SourceArg, WorkspaceArg
 from prowl.workspace import catalogue, models
 from prowl.workspace.episode_log import EpisodeLog
-from world_model.episode import Episode
-from world_model.timeline import Timeline
+from world_model.data.episode import Episode
+from world_model.data.timeline import Timeline
 
 router = APIRouter(prefix="/api")
 _VIA = "console"

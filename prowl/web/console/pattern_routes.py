@@ -5,7 +5,7 @@ from functools import lru_cache
 from fastapi import APIRouter
 
 from infra.registry.tables import Document
-from prowl.mining import cases
+from prowl.mining.confirmed import cases
 from prowl.operations import explaining, failure_sets
 from prowl.web.console.failure_routes import Number
 from prowl.web.console.source import WorkspaceArg

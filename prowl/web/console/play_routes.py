@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from infra.errors import Refused
 from infra.registry.tables import Document
 from prowl.errors import EXPECTED
-from prowl.mining import reports
+from prowl.mining.confirmed import reports
 from prowl.web.console.guard import SUBPROTOCOL
 from prowl.web.console.source import Source, WorkspaceArg
 from prowl.web.play.connection import Connection, refuse

@@ -10,7 +10,7 @@ from fastapi import Depends, Request
 
 from infra.errors import NotFound
 from prowl.workspace import Record, Workspace, models
-from world_model.model import SimulationModel
+from world_model.networks.model import SimulationModel
 
 
 class NoWorkspaceYet(NotFound):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from prowl.worlds.adapter import Control
-from world_model.spaces import Space
+from world_model.data.spaces import Space
 
 _KEYS = (*(f"Digit{digit}" for digit in "1234567890"), *(f"Key{letter}" for letter in "QWERTYUIOPASDFGHJKLZ"))
 _AXES = ("ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown", *_KEYS)

@@ -11,10 +11,10 @@ from torch import Tensor
 from agents.imagination import Rollout
 from agents.recollection import Memories
 from prowl.web.play.game_models import GameModels
-from world_model.episode import Episode
-from world_model.server import Step, WorldServer
-from world_model.state import State
-from world_model.views import View, views_of
+from world_model.data.episode import Episode
+from world_model.data.state import State
+from world_model.simulation.server import Step, WorldServer
+from world_model.simulation.views import View, views_of
 
 
 class Game:

@@ -8,17 +8,17 @@ from agents.team import Team
 from infra.registry.tables import Version
 from infra.registry.versions import CHAMPION
 from prowl.errors import ProwlError
-from prowl.mining.column_names import Labels
+from prowl.mining.confirmed.column_names import Labels
 from prowl.web.play.controls import Pad, pad_for
 from prowl.web.play.options import MAX_SEATS, PlayOptions
 from prowl.workspace import Workspace, cycles, models
 from prowl.workspace.models import AGENTS, RENDERER, WORLD_MODEL
-from prowl.worlds.action_names import named_controls
 from prowl.worlds.adapter import Control
-from prowl.worlds.opening import open_world
-from world_model.checkpoint import LearnedWorld
+from prowl.worlds.playing.action_names import named_controls
+from prowl.worlds.playing.opening import open_world
+from world_model.data.spec import WorldSpec
 from world_model.renderer.kinds import AnyRenderer
-from world_model.spec import WorldSpec
+from world_model.simulation.checkpoint import LearnedWorld
 
 _LOG = logging.getLogger(__name__)
 

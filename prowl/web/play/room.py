@@ -14,15 +14,15 @@ import torch
 from infra.errors import NotFound, Refused
 from infra.registry.tables import Document
 from prowl.errors import EXPECTED
-from prowl.mining import reports
+from prowl.mining.confirmed import reports
 from prowl.web.play import messages
 from prowl.web.play.game import Game
 from prowl.web.play.game_models import GameModels, load_models, load_rules
 from prowl.web.play.options import PlayOptions
 from prowl.workspace import Workspace
 from prowl.workspace.models import WORLD_MODEL
+from world_model.envs.streams import Screens
 from world_model.errors import NotFinite
-from world_model.renderer.streams import Screens
 from world_model.threads import one_thread
 
 _LOG = logging.getLogger(__name__)

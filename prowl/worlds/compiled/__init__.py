@@ -11,7 +11,7 @@ from prowl.worlds.adapter import Control, Entities, Entity, Kind, Layout, Others
 from prowl.worlds.compiled.declaration import Bounds, Declaration, State
 from prowl.worlds.compiled.program import Program
 from prowl.worlds.compiled.sandbox import ProgramFault
-from prowl.worlds.describing import stem
+from world_model.data.spec import stem
 
 _POSITION = "position"
 _MOST_CLASSES = 8  # a whole number with more values is modelled as continuous

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from world_model.episode import Episode
+from world_model.data.episode import Episode
+from world_model.data.state import State
+from world_model.data.timeline import Timeline
 from world_model.renderer.video.footage import Cues, as_pictures, frames_of
 from world_model.renderer.video.model import VideoRenderer
-from world_model.state import State
-from world_model.timeline import Timeline
 
 _CHUNK = 16  # frames at a time
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from world_model.episode import Episode
-from world_model.frames import unpack_frames
-from world_model.spec import WorldSpec
-from world_model.state import ALIVE, TERMINATED, TRUNCATED, State
-from world_model.timeline import Timeline
+from world_model.data.episode import Episode
+from world_model.data.frames import unpack_frames
+from world_model.data.spec import WorldSpec
+from world_model.data.state import ALIVE, TERMINATED, TRUNCATED, State
+from world_model.data.timeline import Timeline
 
 CHANGED = 8  # A pixel has changed if one of its colours has moved by more than this, out of 255.
 

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor, nn
 
 from world_model import formats
-from world_model.checkpoint import Checkpoint, pack, unpack
-from world_model.encoding import ActionEncoder, ColumnEncoder, constant, masked_moments, squash
+from world_model.data.spec import WorldSpec
+from world_model.data.state import TERMINATED
+from world_model.networks.encoding import ActionEncoder, ColumnEncoder, constant, masked_moments, squash
 from world_model.renderer.video.anchors import find_anchors
 from world_model.renderer.video.footage import Cues, Footage
 from world_model.renderer.video.patches import pixel_places, to_frames, to_patches
 from world_model.renderer.video.scenery import Scenery
 from world_model.renderer.video.sprites import SPRITES, Sprites, covered
-from world_model.spec import WorldSpec
-from world_model.state import TERMINATED
+from world_model.simulation.checkpoint import Checkpoint, pack, unpack
 
 KIND = "video"  # in a checkpoint's manifest
 _OPENINGS = 32

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from world_model.frames import PATCH
+from world_model.data.frames import PATCH
 
 
 def to_patches(frames_BCYX: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from world_model.encoding import constant
-from world_model.frames import PATCH
+from world_model.data.frames import PATCH
+from world_model.networks.encoding import constant
 
 _LINE = 16  # numbers for each row and each column of patches
 _PIXELS = PATCH**2

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from world_model.encoding import constant
+from world_model.networks.encoding import constant
 
 SPRITES = 6
 _SIDE, _CODE = 24, 24  # pixels, and numbers that say how a sprite looks

@@ -8,13 +8,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from world_model.episode import Episode
-from world_model.renderer.training import RendererJob
+from world_model.data.episode import Episode
+from world_model.renderer.job import RendererJob
 from world_model.renderer.video.footage import Cues, Footage, changed
 from world_model.renderer.video.model import VideoRenderer
 from world_model.renderer.video.patches import some_patches, to_patches
-from world_model.resuming import Checkpointer
-from world_model.trainer import TrainingResult, descend
+from world_model.training.resuming import Checkpointer
+from world_model.training.trainer import TrainingResult, descend
 
 _FRAMES_FOR_ONE, _PATCHES = 2, 12  # Each frame of `renderer.batch_size` stands for so many, with so many patches each.
 _LONGEST_GAP = 64  # steps from a keyframe, unless it is the episode's first

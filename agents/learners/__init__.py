@@ -1,0 +1,1 @@
+"""How policies are trained: the RLlib algorithms, their runner and their losses."""

@@ -1,0 +1,1 @@
+"""Failures that the reference has confirmed: their scores, kinds, sets and statuses."""

@@ -1,0 +1,1 @@
+"""Building a user's simulator, whatever its interface, as a PettingZoo parallel environment."""

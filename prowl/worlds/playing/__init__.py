@@ -1,0 +1,1 @@
+"""Who plays in the reference, and how their episodes are recorded."""

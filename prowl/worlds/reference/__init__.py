@@ -1,0 +1,1 @@
+"""Stepping a simulator, reading its state and describing it as a spec."""

@@ -1,0 +1,1 @@
+"""The learned world as users' libraries take it, and its compiled steps."""

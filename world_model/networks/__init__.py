@@ -1,0 +1,1 @@
+"""The simulation models, their parts and their loss."""

@@ -1,0 +1,1 @@
+"""The kind of renderer that learns from an adapter's drawings."""
