@@ -12,7 +12,6 @@ from prowl.progress import ProgressLines
 from prowl.stages import order
 from prowl.stages.order import StageSpec
 from prowl.workspace import Workspace, cycles
-from prowl.workspace.results import required_document
 
 Events = Iterator[dg.MaterializeResult | dg.AssetCheckResult]
 
@@ -72,7 +71,7 @@ def _events(scope: Scope, context: dg.AssetExecutionContext, stage: StageSpec) -
         context.log.info(f"The renderer is off. Set renderer.enabled, or launch the job {scope.name('render')}.")
         return
     if stage in order.CYCLE[1:]:  # A launch out of order is refused before it can open a cycle.
-        required_document(workspace, cycle, str(order.stage_before(stage.name)))
+        order.BY_NAME[str(order.stage_before(stage.name))].result.of(workspace, cycle)
 
     repeated = _is_materialised(scope, context.instance, workspace, stage, cycle)
     result = _run_stage(context, run, stage, cycle)
@@ -99,7 +98,7 @@ def _run_stage(context: dg.AssetExecutionContext, run: CycleRun, stage: StageSpe
     run.runtime.dagster_run = context.run.run_id
     run.runtime.watchers.append(ProgressLines(context.log.info))
     try:
-        return sequence.run_stage(run.runtime, stage.name, cycle)
+        return sequence.run_stage(run.runtime, stage.name, cycle).to_document()
     finally:
         run.runtime.watchers.pop()
 

@@ -37,7 +37,7 @@ class _Traffic(TorchDispatchMode):
 
 def measure(runtime: Runtime) -> dict[str, float]:
     """The networks are untrained. Arithmetic and traffic are for one joint step, and operations for a whole batch."""
-    steps, config = captures(runtime, cycles.BASE)["steps"], runtime.config
+    steps, config = captures(runtime, cycles.BASE).steps, runtime.config
     timeline = Timeline(spec_for(runtime.spec, config.model), runtime.episodes.captures())
     model, team = new_model(runtime.spec, config.model, 0), Team(runtime.spec, TeamSettings(config.agents.width, 1.0))
     batch, imagination, loss = (

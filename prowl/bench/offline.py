@@ -10,7 +10,7 @@ import numpy as np
 from prowl.bench.learning import mean_and_error
 from prowl.captures.exporting import write_captures
 from prowl.captures.schema import Schema
-from prowl.config.schema import WorldConfig
+from prowl.config.world import WorldConfig
 from prowl.operations.status import status
 from prowl.progress import Progress
 from prowl.stages.common import champion

@@ -22,7 +22,8 @@ from prowl.captures.stored import stored_schema
 from prowl.captures.tables import open_table
 from prowl.config.layers import Choices
 from prowl.config.reading import Settings
-from prowl.config.schema import NO_REFERENCE, WorldConfig
+from prowl.config.schema import NO_REFERENCE
+from prowl.config.world import WorldConfig
 from prowl.errors import BadCaptures
 from prowl.progress import Progress
 from prowl.workspace import Record, Workspace, inbox, open_workspace, preparing

@@ -10,7 +10,7 @@ from infra.registry.tables import Document
 from prowl.compiling import inputs, loop
 from prowl.compiling.client import Client
 from prowl.config.reading import Settings
-from prowl.config.schema import WorldConfig
+from prowl.config.world import WorldConfig
 from prowl.errors import ProwlError
 from prowl.progress import ProgressLines
 from prowl.workspace import catalogue, preparing

@@ -20,7 +20,14 @@ from world_model.settings import DENSE
 if TYPE_CHECKING:
     from world_model.data.spec import WorldSpec
 
-_RUNNING = ("world.workers", "world.timeout_s", "world.probe_steps", "world.failure_share", "world.infos")
+_RUNNING = (
+    "world.python",
+    "world.workers",
+    "world.timeout_s",
+    "world.probe_steps",
+    "world.failure_share",
+    "world.infos",
+)
 # Stored data and weights depend on these, so a workspace keeps the values that it began with.
 FIXED = tuple(
     key

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from prowl.config.schema import COMPILED, NO_REFERENCE, WorldConfig
+from prowl.config.schema import COMPILED, NO_REFERENCE
+from prowl.config.world import WorldConfig
 from prowl.errors import ConfigError
 
 KEY = "world.variants"

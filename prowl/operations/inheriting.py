@@ -124,7 +124,9 @@ def _base(source: Workspace, record: ForkRecord, program: str | None, chosen: di
     spec, unset = CapturesResult.of(source, cycles.BASE).spec, dict.fromkeys((WORLD_MODEL, AGENTS))
     firsts = {name: {"version": 1, "flagged": False, **_metrics(rows[0])} for name, rows in chosen.items()}
     results: dict[str, Document] = {
-        CapturesResult.stage: CapturesResult(spec=spec, episodes=0, steps=0, program=program, fork=asdict(record)),
+        CapturesResult.stage: CapturesResult(
+            spec=spec, episodes=0, steps=0, program=program, fork=asdict(record)
+        ).to_document(),
         BaseWorldModelResult.stage: firsts[WORLD_MODEL],
         BaseAgentsResult.stage: firsts.get(AGENTS, {"skipped": BaseAgentsResult.of(source, cycles.BASE).skipped}),
     }

@@ -16,7 +16,6 @@ from prowl.promotion import verdicts
 from prowl.promotion.agent_rules import MatchResult
 from prowl.stages.runtime import Runtime
 from prowl.workspace import cycles, models
-from prowl.workspace.results import required_document
 from prowl.workspace.staging import StagedWrites
 from prowl.worlds.failures import whole_if_any
 from prowl.worlds.loading import extensions
@@ -30,11 +29,6 @@ from world_model.simulation.checkpoint import LearnedWorld
 from world_model.training.trainer import TrainingResult
 
 RULES = "promotion rules"  # the actor in the log when no person decided
-
-
-def earlier(runtime: Runtime, cycle: int, stage: str) -> Document:
-    """Returns the stored document of a stage that must have run already. `Result.of` gives it with types."""
-    return required_document(runtime.workspace, cycle, stage)
 
 
 def lineage(runtime: Runtime, cycle: Cycle, name: str, **sources: object) -> Document:

@@ -17,8 +17,7 @@ from prowl.workspace import cycles
 from prowl.workspace.results import BaseAgentsResult, Result
 from prowl.workspace.staging import StagedWrites
 
-Stage = Callable[[Runtime, int], Document]
-R = TypeVar("R", bound=Document)
+R = TypeVar("R", bound=Result)
 _WITHOUT_BUDGET = (order.RENDERER.name, order.TEST_REPORT.name)  # These spend none, so they need no probe.
 _LOG = logging.getLogger(__name__)
 
@@ -29,7 +28,7 @@ def stage(body: Callable[[Runtime, Cycle, StagedWrites], R | Callable[[], R]]) -
     If the result depends on what happens in that commit, the body returns a function that gives it afterwards.
     """
     name = body.__name__
-    result_type = order.BY_NAME[name].result if name in order.BY_NAME else Result
+    result_type = order.BY_NAME[name].result
 
     def attempt(runtime: Runtime, number: int) -> Any:
         workspace = runtime.workspace
@@ -53,7 +52,7 @@ def stage(body: Callable[[Runtime, Cycle, StagedWrites], R | Callable[[], R]]) -
         seconds, document = round(time.monotonic() - started, 2), Document()
 
         def record(tx: Transaction) -> None:
-            document.update(result() if callable(result) else result, seconds=seconds)
+            document.update((result() if callable(result) else result).to_document(), seconds=seconds)
             tx.add(StageResult(cycle=number, stage=name, result=document))
 
         draft.on_commit(record)

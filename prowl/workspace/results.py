@@ -1,6 +1,6 @@
 """What each stage returns. The registry stores a result as a JSON document with the same keys."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Self
 
 from infra.registry.tables import Document
@@ -8,29 +8,20 @@ from prowl.errors import ProwlError
 from prowl.workspace import Workspace, cycles
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Result(dict[str, Any]):
-    """A stage's result is also the document that is stored, so `result.version` is `result["version"]`.
-
-    The document has only the fields that were given. Give a new field a default, because older results lack it.
-    """
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Give a new field a default, because older results lack it."""
 
     stage: ClassVar[str]
     seconds: float = 0.0
     by_variant: dict[str, Document] = field(default_factory=dict)  # With world.variants, this has each one's figures.
 
-    def __new__(cls, **given: Any) -> Self:
-        result = super().__new__(cls)
-        result.update(given)
-        return result
+    def to_document(self) -> Document:
+        return asdict(self)
 
     @classmethod
     def from_document(cls, document: Document) -> Self:
-        """Builds a result from a stored document. Keys that aren't fields stay in the document."""
-        result = cls(**{known.name: document[known.name] for known in fields(cls) if known.name in document})
-        result.clear()
-        result.update(document)
-        return result
+        return cls(**{known.name: document[known.name] for known in fields(cls) if known.name in document})
 
     @classmethod
     def find(cls, workspace: Workspace, cycle: int) -> Self | None:
@@ -41,18 +32,12 @@ class Result(dict[str, Any]):
     @classmethod
     def of(cls, workspace: Workspace, cycle: int) -> Self:
         """Returns this stage's result in a cycle that must have reached it."""
-        return cls.from_document(required_document(workspace, cycle, cls.stage))
+        if not (result := cls.find(workspace, cycle)):
+            raise ProwlError(f"{cycles.cycle_name(cycle)} hasn't reached {cls.stage} yet. Run the whole cycle job.")
+        return result
 
 
-def required_document(workspace: Workspace, cycle: int, stage: str) -> Document:
-    """Returns the stored result of a stage that must have run already."""
-    document = cycles.result_of(workspace, cycle, stage)
-    if document is None:
-        raise ProwlError(f"{cycles.cycle_name(cycle)} hasn't reached {stage} yet. Run the whole cycle job.")
-    return document
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class _Training(Result):
     """These fields describe a DeepSpeed training, and the version that it made."""
 
@@ -63,7 +48,7 @@ class _Training(Result):
     zero_stage: int = 0
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class _WorldModel(_Training):
     """These fields describe a world model on validation episodes, and its fidelity gate."""
 
@@ -75,9 +60,10 @@ class _WorldModel(_Training):
     quarantined: int | None = None
     returned: int | None = None
     regressed: bool = False
+    info_errors: dict[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class _SelfPlay(Result):
     """These fields describe self-play. If it was skipped, `skipped` says why and `version` is 0."""
 
@@ -91,7 +77,7 @@ class _SelfPlay(Result):
     league: list[Document] = field(default_factory=list)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class _Returns(Result):
     """These fields describe the agents' evaluation episodes. Returns are by team."""
 
@@ -105,7 +91,7 @@ class _Returns(Result):
     agents_findings: list[Document] = field(default_factory=list)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class CapturesResult(Result):
     """The captures complete the world's spec. `program` is the version of a compiled reference."""
 
@@ -119,7 +105,7 @@ class CapturesResult(Result):
     fork: Document | None = None  # a `ForkRecord`, if the base was inherited
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class BaseWorldModelResult(_WorldModel):
     """The first world model is flagged if it doesn't beat predicting that nothing changes."""
 
@@ -128,7 +114,7 @@ class BaseWorldModelResult(_WorldModel):
     world_model_findings: list[Document] = field(default_factory=list)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class BaseAgentsResult(_SelfPlay, _Returns):
     """The first agents are flagged if they don't beat random play."""
 
@@ -136,7 +122,7 @@ class BaseAgentsResult(_SelfPlay, _Returns):
     flagged: bool = False
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class FailureSetResult(Result):
     """Mining gives a failure set, and `buffer` is the digest of the PAT buffer that took it in."""
 
@@ -160,7 +146,7 @@ class FailureSetResult(Result):
     suspects: Document | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class WorldModelResult(_WorldModel):
     """Fine-tuning gives a version, and `buffer` is the digest of the PAT buffer as that version scores it."""
 
@@ -170,7 +156,7 @@ class WorldModelResult(_WorldModel):
     faults_left: list[int] = field(default_factory=list)  # failures with little regret now, whose faults remain
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class AgentsResult(_SelfPlay):
     """`world_model` is the version that the agents trained in."""
 
@@ -178,7 +164,7 @@ class AgentsResult(_SelfPlay):
     world_model: int = 0
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class EvaluationResult(_Returns):
     """`verdicts` says for each model whether its candidate passed, failed or was inconclusive."""
 
@@ -192,7 +178,7 @@ class EvaluationResult(_Returns):
     skipped: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class PromotionResult(Result):
     """An outcome is "promoted", "held" for a person to decide, or the verdict that stopped the candidate."""
 
@@ -200,7 +186,7 @@ class PromotionResult(Result):
     outcomes: dict[str, str]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class RendererResult(_Training):
     """The renderer is trained, judged and promoted in one stage."""
 
@@ -214,7 +200,7 @@ class RendererResult(_Training):
     changed_psnr_db: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class TestReportResult(Result):
     """`agents` and `world_model` are the champions that were tested, and `recorded` is their episodes' digest."""
 

@@ -14,7 +14,8 @@ from recordings import read, saved
 from prowl.compiling.loop import evaluate_candidate
 from prowl.config.layers import Choices
 from prowl.config.reading import read_file
-from prowl.config.schema import CompileConfig, WorldConfig
+from prowl.config.schema import CompileConfig
+from prowl.config.world import WorldConfig
 from prowl.worlds.playing.players import RandomPlayer
 from prowl.worlds.playing.recording import record
 from prowl.worlds.reference.reference import open_reference

@@ -9,7 +9,7 @@ import pytest
 from harness import reference, runtime
 
 from prowl.bench.faults import audit
-from prowl.config.schema import WorldConfig
+from prowl.config.world import WorldConfig
 from prowl.errors import ConfigError, ReferenceFault
 from prowl.execution.instances import shipping
 from prowl.execution.instances.scheduling import InProcess, play

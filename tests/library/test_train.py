@@ -19,7 +19,7 @@ import prowl
 from prowl.bench import transfer
 from prowl.config.layers import Choices
 from prowl.config.reading import read_values
-from prowl.config.schema import WorldConfig
+from prowl.config.world import WorldConfig
 from prowl.execution.instances.shipping import code_of
 from prowl.execution.instances.worker import Worker
 from prowl.mining.search.screens import all_screens

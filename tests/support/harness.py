@@ -13,7 +13,7 @@ import torch
 
 from prowl import load_agents
 from prowl.config.reading import read_overrides
-from prowl.config.schema import WorldConfig
+from prowl.config.world import WorldConfig
 from prowl.stages.runtime import open_runtime
 from prowl.training.self_play import league_after
 from prowl.workspace import models, open_workspace, preparing

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from harness import SUPPORT, learned
 
 from agents.team import Team, TeamSettings
-from prowl.config.schema import WorldConfig
+from prowl.config.world import WorldConfig
 from prowl.worlds.loading.single_agent import AGENT, SingleAgentEnv
 from prowl.worlds.playing.players import RandomPlayer
 from prowl.worlds.playing.recording import record

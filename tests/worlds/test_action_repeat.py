@@ -3,7 +3,8 @@ import pytest
 from harness import reference
 
 from prowl.config.layers import refuse_changes
-from prowl.config.schema import Config, WorldConfig
+from prowl.config.schema import Config
+from prowl.config.world import WorldConfig
 from prowl.errors import ConfigError
 from prowl.worlds.playing.players import RandomPlayer, fixed_player
 from prowl.worlds.playing.recording import record

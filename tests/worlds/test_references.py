@@ -5,7 +5,7 @@ import pytest
 import toy_worlds
 from harness import captures, reference
 
-from prowl.config.schema import WorldConfig
+from prowl.config.world import WorldConfig
 from prowl.errors import ConfigError, ReferenceFault
 from prowl.worlds.playing.players import RandomPlayer, fixed_player
 from prowl.worlds.playing.recording import record

@@ -12,7 +12,8 @@ import ray
 from infra import ray_cluster
 from infra.errors import Interrupted, ServiceError, Unavailable
 from infra.retrying import RetryPolicy
-from prowl.config.schema import RecoveryConfig, WorldConfig
+from prowl.config.schema import RecoveryConfig
+from prowl.config.world import WorldConfig
 from prowl.execution.instances.scheduling import Played
 from prowl.execution.instances.shipping import Code
 from prowl.execution.instances.worker import Worker, packed

@@ -15,8 +15,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from prowl.config.schema import COMPILED, WorldConfig
+from prowl.config.schema import COMPILED
 from prowl.config.text_files import read_text
+from prowl.config.world import WorldConfig
 from prowl.errors import ConfigError
 from prowl.imports import PACKAGES, ROOT, user_folder
 from prowl.paths import MARKER

@@ -6,7 +6,7 @@ import traceback
 from contextlib import ExitStack
 from typing import Any
 
-from prowl.config.schema import WorldConfig
+from prowl.config.world import WorldConfig
 from prowl.errors import EXPECTED
 from prowl.execution.instances.shipping import Code
 from prowl.worlds.failures import FailedEpisode

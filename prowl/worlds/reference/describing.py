@@ -11,6 +11,7 @@ from prowl.errors import ConfigError, ReferenceFault
 from prowl.worlds.adapter import Layout
 from prowl.worlds.failures import is_cut
 from prowl.worlds.reference.ranges import follow_bounds
+from prowl.worlds.reference.teams import teams_by_reward
 from world_model.data.declarations import Own
 from world_model.data.episode import Episode
 from world_model.data.properties import Property
@@ -122,7 +123,7 @@ def complete(spec: WorldSpec, captures: Sequence[Episode], cut_at: int) -> World
 
     entities = spec.entities
     if all(entity.team is None for entity in spec.participants):
-        teams = _teams_by_reward(spec, captures)
+        teams = teams_by_reward(spec, captures)
         entities = tuple(replace(entity, team=teams.get(entity.kind)) for entity in entities)
     spec = replace(spec, entities=entities, max_steps=max_steps, clock=clock)
     return follow(spec, captures)
@@ -138,22 +139,6 @@ def follow(spec: WorldSpec, episodes: Sequence[Episode]) -> WorldSpec:
 def _has_rejoining(episode: Episode) -> bool:
     ended = np.maximum.accumulate(episode.terminated | episode.truncated)
     return bool((ended[:-1] & episode.alive[1:-1, : ended.shape[1]]).any())
-
-
-def _teams_by_reward(spec: WorldSpec, captures: Sequence[Episode]) -> dict[str, str]:
-    """Kinds whose rewards rise and fall together are one team."""
-    rewards = np.concatenate([episode.rewards for episode in captures]).astype(np.float64)
-    series = {role.name: rewards[:, list(role.slots)].mean(1) for role in spec.roles}
-    groups: list[list[str]] = []
-    for name, own in series.items():
-        for group in groups:
-            other = series[group[0]]
-            if np.array_equal(own, other) or (own.std() * other.std() > 0 and np.corrcoef(own, other)[0, 1] > 0.5):
-                group.append(name)
-                break
-        else:
-            groups.append([name])
-    return {name: "all" if len(groups) == 1 else "+".join(group) for group in groups for name in group}
 
 
 def _as_flags(prop: Property) -> Property:

@@ -15,7 +15,7 @@ import numpy as np
 
 from agents.team import find_mask
 from infra.watchdog import Hung, Watchdog, watchdog
-from prowl.config.schema import WorldConfig
+from prowl.config.world import WorldConfig
 from prowl.errors import EXPECTED, ReferenceFault
 from prowl.worlds.adapter import Camera, Control, entities_in
 from prowl.worlds.failures import SimulatorFailure

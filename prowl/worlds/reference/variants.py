@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from prowl.config.schema import WorldConfig
 from prowl.config.variants import flattened, kwargs_of
+from prowl.config.world import WorldConfig
 from prowl.errors import ConfigError
 from prowl.worlds.adapter import EntityAdapter
 from prowl.worlds.reference.describing import Spaces
