@@ -1,7 +1,7 @@
 """Stops glibc from handing freed tensors back to the kernel.
 
 By default each tensor over 128 KiB is a fresh mapping, and faulting its pages in can take longer
-than the arithmetic on it.
+than the arithmetic on it. The change can't be undone, so only Prowl's own processes make it, and never a user's.
 """
 
 import ctypes

@@ -9,9 +9,11 @@ def main() -> None:
     if sys.platform == "win32":
         sys.exit(f"Error: {NEEDS_WSL}")
     with own_packages():
+        from infra.allocator import keep_freed_memory
         from prowl.cli.app import app
         from prowl.errors import EXPECTED, ProwlError, exit_code, is_out_of_space
 
+        keep_freed_memory()
         try:
             app()
         except Exception as error:

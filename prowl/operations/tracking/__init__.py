@@ -6,7 +6,7 @@ failed, catches up on the next run.
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ from prowl.operations import metrics
 from prowl.operations.tracking.loggers import LOGGERS, Logger
 from prowl.workspace import Workspace
 from prowl.workspace.results import BaseAgentsResult, PromotionResult, Result
+from prowl.workspace.sharing import shareable
 
 if TYPE_CHECKING:
     from prowl.stages.runtime import Runtime
@@ -27,12 +28,16 @@ _LOG = logging.getLogger(__name__)
 _ON, _OFF = ("true", "yes", "on"), ("false", "no", "off")
 
 
-def attach(runtime: "Runtime") -> None:
-    """Starts the loggers that the settings ask for. They are sent each cycle as it ends, and close with the run."""
-    for kind, target in vars(runtime.config.logging).items():
+def attach(runtime: "Runtime", has_failed: Callable[[], bool] = lambda: False) -> None:
+    """Starts the loggers that the settings ask for. They are sent each cycle as it ends, and close with the run.
+
+    The run has failed if an error closes the runtime, or if `has_failed` then says so: Dagster keeps a step's error.
+    """
+    for kind in LOGGERS:
+        target = getattr(runtime.config.logging, kind)
         if target and target.lower() not in _OFF:
             feed = _Feed(runtime.workspace, kind, None if target.lower() in _ON else target)
-            runtime.workspace.stack.enter_context(feed.opened())
+            runtime.workspace.stack.enter_context(feed.opened(has_failed))
             runtime.listeners.append(feed.after_stage)
 
 
@@ -46,12 +51,14 @@ class _Feed:
         self._failed = False
 
     @contextmanager
-    def opened(self) -> Iterator[None]:
+    def opened(self, has_failed: Callable[[], bool]) -> Iterator[None]:
         with self._guarded():
             require_extra(self._kind, "It", self._kind)
             self._logger = LOGGERS[self._kind](self._workspace, self._target)
+            if self._logger.is_new:
+                self._file.unlink(missing_ok=True)
             record = self._workspace.record
-            self._logger.settings({"preset": record.preset, **record.choices.shown()})
+            self._logger.settings(shareable(self._workspace, {"preset": record.preset, **record.choices.shown()}))
             self._send()
         succeeded = False
         try:
@@ -60,7 +67,7 @@ class _Feed:
         finally:
             with self._guarded():
                 if self._logger:
-                    self._logger.close(succeeded)
+                    self._logger.close(succeeded and not has_failed())
 
     def after_stage(self, cycle: int, result: Result) -> None:
         if isinstance(result, BaseAgentsResult | PromotionResult) and not self._failed:
@@ -79,7 +86,8 @@ class _Feed:
 
     def _send(self) -> None:
         logger, workspace = self._logger, self._workspace
-        assert logger
+        if not (logger and logger.address):
+            return
         sent: dict[str, int] = {}  # The last cycle, and for each model the last entry of the promotion log.
         with suppress(FileNotFoundError):
             saved = json.loads(self._file.read_bytes())
@@ -91,7 +99,7 @@ class _Feed:
         for row in rows:
             if row["cycle"] > sent.get("cycle", -1):
                 figures = {name: value for name, value in row.items() if isinstance(value, int | float)}
-                logger.figures(row[axis], figures)
+                logger.figures(row[axis], shareable(workspace, figures))
                 sent["cycle"] = row["cycle"]
         for entry in sorted(entries, key=lambda entry: entry.sequence) if rows else ():
             if entry.sequence > sent.get(entry.name, 0):
@@ -100,7 +108,7 @@ class _Feed:
                 text = f"{entry.action} to {entry.name}@v{entry.version} by {entry.actor}: {entry.reason}"
                 step, name = next(made, rows[-1])[axis], entry.name.replace(":", "/")
                 logger.figures(step, {f"champion/{name}": entry.version})
-                logger.text(step, f"promotion/{name}/{entry.sequence}", text)
+                logger.text(step, f"promotion/{name}/{entry.sequence}", shareable(workspace, text))
                 sent[entry.name] = entry.sequence
         logger.flush()
         write_atomically(self._file, json.dumps({"address": logger.address, "sent": sent}).encode())

@@ -1,23 +1,27 @@
 """Each logger speaks to one experiment tracker through that tracker's own client. A workspace is one run there."""
 
+import itertools
 import json
 import os
 import re
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from infra.files import write_atomically
 from prowl.config.layers import without_password
-from prowl.workspace import Workspace
+from prowl.workspace import Record, Workspace
 
 _PROJECT = "prowl"
 
 
 class Logger(Protocol):
-    """`address` tells one destination from another. A `step` is a number of real steps."""
+    """A `step` is a number of real steps."""
 
-    address: str
+    address: str  # It tells one destination from another, and is empty if what is sent goes nowhere.
+    is_new: bool  # The tracker has nothing of this workspace, perhaps because someone has deleted it there.
 
     def settings(self, values: Mapping[str, Any]) -> None: ...
 
@@ -37,6 +41,7 @@ class TensorBoard:
         from torch.utils.tensorboard import SummaryWriter
 
         folder = _folder(workspace, target, "tensorboard") / f"{workspace.path.name}-{workspace.record.id[:6]}"
+        self.is_new = not any(folder.glob("*tfevents*"))
         self.address, self._writer = str(folder), SummaryWriter(str(folder))
 
     def settings(self, values: Mapping[str, Any]) -> None:
@@ -70,14 +75,16 @@ class Mlflow:
             (folder := _folder(workspace, uri, "mlflow")).mkdir(parents=True, exist_ok=True)
             uri, artifacts = f"sqlite:///{folder / 'mlflow.db'}", (folder / "artifacts").as_uri()
         self._client = client = MlflowClient(uri)
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", _PROJECT)
-        found = client.get_experiment_by_name(name)
+        name = wanted = os.environ.get("MLFLOW_EXPERIMENT_NAME", _PROJECT)
+        numbers = itertools.count(2)
+        while (found := client.get_experiment_by_name(name)) and found.lifecycle_stage == "deleted":
+            name = f"{wanted}-{next(numbers)}"  # A deleted experiment keeps its name.
         experiment = found.experiment_id if found else client.create_experiment(name, artifacts)
         earlier = client.search_runs([experiment], f"tags.prowl_workspace = '{workspace.record.id}'")
         tags = {"prowl_workspace": workspace.record.id}
         run = earlier[0] if earlier else client.create_run(experiment, tags=tags, run_name=workspace.path.name)
         self._id, self._parameters = run.info.run_id, run.data.params
-        self.address = f"{without_password(uri)} {self._id}"
+        self.address, self.is_new = f"{without_password(uri)} {self._id}", not earlier
         client.update_run(self._id, "RUNNING")
 
     def settings(self, values: Mapping[str, Any]) -> None:
@@ -115,14 +122,12 @@ class Wandb:
         import wandb
 
         entity, _, project = (target or os.environ.get("WANDB_PROJECT") or _PROJECT).rpartition("/")
-        self.address = f"{entity}/{project}"
-        self._run = wandb.init(
+        start = partial(
+            wandb.init,
             entity=entity or None,
             project=project,
-            id=workspace.record.id,
             name=workspace.path.name,
             dir=workspace.path / "logs",
-            resume="allow",
             reinit="create_new",  # The user's script may have a run of its own.
             settings=wandb.Settings(
                 console="off",
@@ -135,6 +140,14 @@ class Wandb:
                 x_save_requirements=False,
             ),
         )
+        saved = workspace.path / "logs" / "wandb.id"
+        try:
+            self._run = start(id=saved.read_text() if saved.exists() else workspace.record.id, resume="must")
+            self.is_new = False
+        except wandb.errors.UsageError:  # There is no such run. If it was deleted, its id can't be used again.
+            self._run, self.is_new = start(id=Record.new_id()), True
+            write_atomically(saved, self._run.id.encode())
+        self.address = "" if self._run.disabled else f"{entity}/{project}"
         self._axis = "cycle" if workspace.config.offline else "real_steps"
         self._run.define_metric("*", step_metric=self._axis)
 
