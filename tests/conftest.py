@@ -6,11 +6,11 @@ import uuid
 
 import psycopg
 import pytest
-from harness import BOAT, FILMED, LIT, prowl, runtime, started
+from harness import BOAT, FILMED, LIT, REPOSITORY, prowl, runtime, started
 
+from benchmarks.rigs.proxy import S3Proxy
+from benchmarks.rigs.storage import Minio, Postgres
 from infra import ray_cluster
-from prowl.bench.rigs.proxy import S3Proxy
-from prowl.bench.rigs.storage import Minio, Postgres
 from prowl.stages import report
 from prowl.stages.render import renderer
 from prowl.stages.sequence import run_all
@@ -35,6 +35,14 @@ def one_cache_of_graphs(tmp_path_factory):
     own = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def importable_benchmarks():
+    """The benchmarks aren't installed, and the processes that tests start need their worlds and rigs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(REPOSITORY), prepend=os.pathsep)
         yield
 
 

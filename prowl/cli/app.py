@@ -5,31 +5,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
 
 from prowl import paths
-from prowl.cli import captures, checking, comparing, compiling, failures, forking, maintenance, models, playing
+from prowl.cli import bench, captures, checking, comparing, compiling, failures, forking, maintenance, models, playing
 from prowl.cli.maintenance import verify
 from prowl.cli.options import ConfigOption, JsonOption, Overrides, PresetOption, WorkspaceOption, group
 
-
-class _WithBenchmarks(TyperGroup):
-    """Adds `prowl bench`, which is imported only when it is asked for."""
-
-    def list_commands(self, ctx: Any) -> list[str]:
-        return [*super().list_commands(ctx), "bench"]
-
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name != "bench":
-            return super().get_command(ctx, cmd_name)
-        from prowl.bench.cli.app import app as benchmarks
-
-        command = typer.main.get_command(benchmarks)
-        command.name = cmd_name
-        return command
-
-
-app = group("Prowl trains agents and their simulator together.", _WithBenchmarks)
+app = group("Prowl trains agents and their simulator together.")
+app.add_typer(bench.app, name="bench")
 app.add_typer(failures.app, name="failures")
 app.add_typer(models.app, name="models")
 app.add_typer(captures.app, name="captures")

@@ -25,11 +25,6 @@ def choices(path: Path, preset: str | None, file: Path | None, overrides: list[s
     return preparing.choose(path, preset, *read_layers(file, overrides))
 
 
-def require_arena(chosen: Choices, command: str) -> None:
-    if (name := chosen.resolve().world.name) != "arena":
-        raise ProwlError(f"`prowl {command}` is for the arena, and this workspace's world is {name}.")
-
-
 @contextmanager
 def watched_runtime(
     path: Path, chosen: Choices, advice: str = "A bare `prowl run` resumes."

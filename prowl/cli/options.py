@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
 from prowl import paths
 
@@ -26,9 +25,8 @@ PresetOption = Annotated[
 ]
 
 
-def group(help: str, cls: type[TyperGroup] | None = None) -> typer.Typer:
+def group(help: str) -> typer.Typer:
     return typer.Typer(
-        cls=cls,
         help=help,
         no_args_is_help=True,
         add_completion=False,

@@ -12,7 +12,7 @@ from agents.imagination import Imagination
 from agents.recollection import Memories
 from agents.settings import PPO, VALUE_GRADIENTS
 from agents.team import Team, TeamSettings
-from prowl.bench.memory import measure
+from benchmarks.memory.command import measure
 from prowl.stages import sequence
 from prowl.web.play.game import Game
 from prowl.web.play.game_models import GameModels
@@ -21,7 +21,7 @@ from prowl.worlds.playing.players import TeamPlayer
 from prowl.worlds.playing.recording import record
 from world_model.data.timeline import Timeline
 
-CUE = "prowl.bench.cue:Cue"
+CUE = "benchmarks.memory.cue:Cue"
 KINDS = [
     (CUE, TeamSettings(16, 1.0, VALUE_GRADIENTS, memory=4)),
     ("toy_worlds:Shifts", TeamSettings(16, 1.0, PPO, memory=3)),

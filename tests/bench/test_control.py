@@ -1,22 +1,22 @@
 import pytest
-from harness import REPOSITORY, TINY, prowl_json
+from harness import REPOSITORY, TINY, benchmark_json
 
-from prowl.bench.control import curves
-from prowl.bench.control.tasks import planned
+from benchmarks.learning.control import curves
+from benchmarks.learning.control.tasks import planned
 from prowl.errors import ProwlError
 
 
 @pytest.mark.slow
 def test_a_task_gives_a_curve_and_its_files_and_is_not_run_twice(tmp_path):
     small = [setting for setting in TINY if not setting.startswith(("budget", "test"))]
-    command = ["bench", "control", "--task", "CartPole-v1", "--seed", 3, "--results", "results", *small]
+    command = ["control", "--task", "CartPole-v1", "--seed", 3, "--results", "results", *small]
     command += ["budget.real_steps=700", "cycles=2", "model.width=16"]
-    first = prowl_json(tmp_path / "workspace", *command, "--plot", "curves.png")
+    first = benchmark_json(tmp_path / "workspace", *command, "--plot", "curves.png")
     points = curves.read(tmp_path / "results/CartPole-v1.csv")
     assert first["figures"]["mean_return"] == points[-1].mean_return > 0
     assert points[-1].real_steps <= 700 and points[-1].cpu_seconds > 0 and points[-1].imagined_return
     assert (tmp_path / "curves.png").exists()
-    assert prowl_json(tmp_path / "workspace", *command)["points"] == first["points"]
+    assert benchmark_json(tmp_path / "workspace", *command)["points"] == first["points"]
 
 
 def test_the_plan_has_each_tasks_seeds_and_its_baseline():

@@ -1,13 +1,13 @@
-"""`prowl bench mining`: its worlds, its figures, and that its arms are treated alike."""
+"""`python -m benchmarks mining`: its worlds, its figures, and that its arms are treated alike."""
 
 import gymnasium
 import numpy as np
 import pytest
 from harness import runtime
 
-from prowl.bench.mining import runs, worlds
-from prowl.bench.mining.figures import figures
-from prowl.bench.mining.tasks import TASKS, chosen
+from benchmarks.learning.mining import runs, worlds
+from benchmarks.learning.mining.figures import figures
+from benchmarks.learning.mining.tasks import TASKS, chosen
 from prowl.errors import ProwlError
 from prowl.workspace import forks, ledger, open_workspace
 from prowl.workspace.episode_log import EpisodeLog

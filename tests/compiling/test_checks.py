@@ -8,7 +8,7 @@ import psutil
 import pytest
 from harness import REPOSITORY
 
-from prowl.bench.compiling import difference, tasks
+from benchmarks.compile.command import difference, tasks
 from prowl.compiling import checks
 from prowl.compiling.loop import evaluate_candidate
 from prowl.config.schema import CompileConfig

@@ -5,7 +5,7 @@ import pytest
 from harness import REPOSITORY, runtime
 from pettingzoo.test import parallel_api_test
 
-from prowl.bench.compiling import tasks
+from benchmarks.compile.command import tasks
 from prowl.compiling.requests import Request, run_request
 from prowl.errors import ReferenceFault
 from prowl.operations.maintenance.pruning import gc

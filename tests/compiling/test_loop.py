@@ -19,9 +19,9 @@ from scripted_endpoint import (
     scripted_endpoint,
 )
 
+from benchmarks.compile.command import measure
 from infra.errors import Refused
 from pipelines.definitions import defs
-from prowl.bench.compiling import measure
 from prowl.compiling.endpoint import EndpointError
 from prowl.compiling.requests import Request, run_request
 from prowl.config.layers import Choices

@@ -3,7 +3,7 @@
 import pytest
 from scripted_endpoint import CORRIDOR, scripted_endpoint
 
-from prowl.bench.compiling import difference, measure, tasks
+from benchmarks.compile.command import difference, measure, tasks
 from prowl.compiling.client import BadReply
 from prowl.compiling.rules import choosing, declaring, readings, sentences
 from prowl.compiling.rules.parsing import Parser

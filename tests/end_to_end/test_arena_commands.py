@@ -1,5 +1,5 @@
 import pytest
-from harness import TINY, prowl, prowl_json
+from harness import TINY, benchmark, benchmark_json, prowl, prowl_json
 from PIL import Image
 
 
@@ -12,16 +12,8 @@ def arena(tmp_path_factory):
     return workspace
 
 
-@pytest.mark.slow
-def test_the_fidelity_benchmark_scores_model_and_baseline(arena):
-    figures = prowl_json(arena, "bench", "fidelity", "--episodes", 2, "--long-steps", 20)["figures"]
-    assert all(0 <= figures[each] <= 1 for each in ("movement", "blocked", "hit_f1", "death_f1", "invariant_breaks"))
-    assert figures["baseline_movement"] > figures["movement"]  # after 20 gradient steps
-    assert figures["withheld_move_error"] > 0 and figures["step_ms_100_batch"] > 0
-
-
 def test_the_skills_benchmark_scores_all_three_players(arena):
-    figures = prowl_json(arena, "bench", "skills", "--trials", 2, "--matches", 1)["figures"]
+    figures = benchmark_json(arena, "skills", "--trials", 2, "--matches", 1)["figures"]
     for name in ("pursuit", "obstacle", "unstuck", "rejoin"):
         assert figures[f"scripted_{name}"] == 1 >= max(figures[name], figures[f"random_{name}"])
 
@@ -42,4 +34,4 @@ def test_the_league_is_shown_with_a_version(arena):
 
 
 def test_arena_commands_refuse_another_world(smoke):
-    assert "is for the arena" in prowl(smoke, "bench", "skills", code=2).stderr
+    assert "is for the arena" in benchmark(smoke, "skills", code=2).stderr

@@ -7,7 +7,7 @@ import sys
 
 import pyarrow.parquet as pq
 import pytest
-from harness import prowl, prowl_json
+from harness import benchmark_json, prowl, prowl_json
 from mpe2 import simple_tag_v4
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
@@ -135,15 +135,8 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.slow
-def test_the_selfplay_benchmark_reports_both_sides(tmp_path):
-    small = ["agents.seats=64", "agents.minibatch_size=200", "finetune.base_steps=2", "budget.per_cycle=200"]
-    figures = prowl_json(tmp_path / "unused", "bench", "selfplay", "--seconds", 0.1, *small)["figures"]
-    assert figures["speedup"] == pytest.approx(figures["prowl_steps_per_s"] / figures["stock_steps_per_s"])
-
-
-@pytest.mark.slow
 def test_the_learning_benchmark_spends_only_test_steps(smoke, smoke_copy):
-    figures = prowl_json(smoke_copy, "bench", "learning", "--episodes", 3)["figures"]
+    figures = benchmark_json(smoke_copy, "learning", "--episodes", 3)["figures"]
     before, after = (prowl_json(each, "status")["real_steps"] for each in (smoke, smoke_copy))
     assert (after["budgeted"], after["test"] - before["test"]) == (figures["real_steps"], 4 * 3 * 25)
     assert after["budgeted"] == before["budgeted"] and "chasers_return_against_random" in figures

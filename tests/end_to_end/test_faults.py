@@ -1,16 +1,16 @@
-"""The quick part of `prowl bench faults`, in the stages that need no Ray, and the other trials in short."""
+"""The quick part of `python -m benchmarks faults`, in the stages that need no Ray, and the other trials in short."""
 
 import random
 from collections import Counter
 from contextlib import ExitStack
 
 import pytest
-from harness import prowl_json
+from harness import benchmark_json
 
-from prowl.bench.commands import Orphans
-from prowl.bench.faults import suite
-from prowl.bench.faults.kinds import KINDS, Kind, kill
-from prowl.bench.faults.rig import Rig
+from benchmarks.faults import suite
+from benchmarks.faults.kinds import KINDS, Kind, kill
+from benchmarks.faults.rig import Rig
+from benchmarks.rigs.commands import Orphans
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +69,7 @@ def test_a_hundred_faults_cover_every_kind_by_its_share():
     [
         ("cluster --kill-in agents", "cycles", 2),
         ("soak --cycles 2 --sensor", "cycles", 2),
-        ("workers --workers 2 --wait-ms 0 budget.per_cycle=600", "same_digests", 1),
     ],
 )
 def test_the_other_trials_pass(tmp_path, command, figure, value):
-    assert prowl_json(tmp_path / "unused", "bench", *command.split())["figures"][figure] == value
+    assert benchmark_json(tmp_path / "unused", *command.split())["figures"][figure] == value

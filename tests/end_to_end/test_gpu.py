@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from harness import prowl, prowl_json, runtime
+from harness import prowl, prowl_json
 
-from prowl.bench import costs
 from prowl.config.layers import Choices
 
 SHORT = ["cycles=1", "budget.per_cycle=3000", "finetune.base_steps=300", "finetune.steps=100", "test.episodes=2"]
@@ -32,14 +31,3 @@ def test_without_a_gpu_the_preset_is_refused_by_name(tmp_path):
 def test_the_presets_runner_and_learner_share_a_process_except_on_a_cluster():
     alone, spread = (Choices("gpu", settings).resolve().agents for settings in ({}, {"ray": {"address": "auto"}}))
     assert (alone.runners, alone.learners, spread.runners, spread.learners) == (0, 0, 1, 1)
-
-
-def test_a_step_costs_more_with_a_wider_model(tmp_path):
-    def cost(width):
-        with runtime(tmp_path / str(width), "world.name=toy_worlds:Homing", f"model.width={width}") as opened:
-            return costs.measure(opened)
-
-    narrow, wide = cost(16), cost(64)
-    assert 0 < narrow["imagined_megaflops"] < wide["imagined_megaflops"]
-    assert narrow["trained_megabytes"] < wide["trained_megabytes"]
-    assert narrow["trained_operations"] == wide["trained_operations"]

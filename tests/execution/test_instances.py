@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from harness import reference, runtime
 
-from prowl.bench.faults import audit
+from benchmarks.faults import audit
 from prowl.config.world import WorldConfig
 from prowl.errors import ConfigError, ReferenceFault
 from prowl.execution.instances import shipping

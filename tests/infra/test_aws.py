@@ -10,11 +10,11 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from minio.credentials import AssumeRoleProvider
 
+from benchmarks.rigs.proxy import Refusal, S3Proxy
+from benchmarks.rigs.storage import Minio
 from infra.errors import Damaged, InfraError, Unavailable
 from infra.store.base import digest_of
 from infra.store.credentials import role_source
-from prowl.bench.rigs.proxy import Refusal, S3Proxy
-from prowl.bench.rigs.storage import Minio
 from prowl.config.schema import StoreConfig
 from prowl.workspace import external_store
 

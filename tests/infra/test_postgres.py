@@ -7,12 +7,12 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 
+from benchmarks.rigs.server import program
 from infra.errors import Busy, InfraError, Interrupted, ServiceError
 from infra.registry import versions
 from infra.registry.database import Database
 from infra.registry.tables import Version
 from infra.retrying import RetryPolicy
-from prowl.bench.rigs.server import program
 from prowl.config.reading import read_overrides
 from prowl.workspace import open_workspace, preparing
 

@@ -8,6 +8,7 @@ import pytest
 from harness import survivors, wait_for
 from minio.credentials import StaticProvider
 
+from benchmarks.rigs.storage import Seaweed
 from infra.errors import Busy, Damaged, InfraError, NotFound, ServiceError, Unavailable
 from infra.locks import exclusive
 from infra.minio_server import local_minio
@@ -17,7 +18,6 @@ from infra.store.create_bucket import create_bucket
 from infra.store.folder import FolderStore
 from infra.store.managed import ManagedStore
 from infra.store.s3 import S3Store
-from prowl.bench.rigs.storage import Seaweed
 
 
 def connect(access, secret=None, **options):

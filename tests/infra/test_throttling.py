@@ -6,11 +6,11 @@ import time
 import pytest
 from minio.credentials import StaticProvider
 
+from benchmarks.rigs.proxy import THROTTLES, Refusal
 from infra.errors import Damaged, Throttled, Unavailable
 from infra.retrying import RetryPolicy
 from infra.store.base import digest_of
 from infra.store.s3 import S3Store
-from prowl.bench.rigs.proxy import THROTTLES, Refusal
 
 REFUSALS = [*THROTTLES, Refusal(500, "InternalError"), Refusal(503, "SlowDownRead"), Refusal(502)]
 

@@ -28,7 +28,7 @@ from world_model.simulation.server import WorldServer
 OTHERS = ["mpe2.simple_tag_v4", "toy_worlds:Zoo", "toy_worlds:Masked", "toy_worlds:Shifts", "untrained:Rover"]
 RARER = [pytest.param(name, SMALL, marks=pytest.mark.slow) for name in OTHERS]
 REMEMBERING = [
-    ("prowl.bench.cue:Cue", replace(DENSE, memory=3)),
+    ("benchmarks.memory.cue:Cue", replace(DENSE, memory=3)),
     pytest.param("toy_worlds:Shifts", replace(SMALL, memory=3), marks=pytest.mark.slow),
 ]
 

@@ -16,7 +16,7 @@ from harness import SUPPORT
 from untrained import recorded
 
 import prowl
-from prowl.bench import transfer
+from benchmarks import transfer
 from prowl.config.layers import Choices
 from prowl.config.reading import read_values
 from prowl.config.world import WorldConfig

@@ -14,13 +14,13 @@ import sqlalchemy
 from fastapi.testclient import TestClient
 from harness import SUPPORT, prowl, prowl_json, runtime
 
+from benchmarks.faults import audit
+from benchmarks.rigs import mounts
+from benchmarks.rigs.proxy import THROTTLES
 from infra.errors import Busy, Damaged, NotFound, Refused, Throttled
 from infra.registry.database import VERSION_TABLE
 from infra.registry.tables import Cycle, EpisodeBatch, FailureCase, StoredObject
 from prowl import load_agents, load_world
-from prowl.bench.faults import audit
-from prowl.bench.rigs import mounts
-from prowl.bench.rigs.proxy import THROTTLES
 from prowl.config.reading import read_overrides
 from prowl.errors import ProwlError
 from prowl.mining.confirmed import cases

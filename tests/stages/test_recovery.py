@@ -7,7 +7,7 @@ import pytest
 import toy_worlds
 from harness import runtime
 
-from prowl.bench.faults import audit
+from benchmarks.faults import audit
 from prowl.errors import ReferenceFault, is_out_of_space
 from prowl.operations.maintenance.verifying import registered
 from prowl.stages import base

@@ -7,8 +7,8 @@ from gymnasium.utils.env_checker import check_env
 from harness import runtime
 
 import prowl
+from benchmarks.faults import audit
 from pipelines import metadata
-from prowl.bench.faults import audit
 from prowl.cli import output, summary
 from prowl.config.reading import read_overrides
 from prowl.errors import ConfigError

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from prowl.bench.rigs import mounts
+from benchmarks.rigs import mounts
 
 source, afterwards = map(Path, sys.argv[1:3])
 (disk := source.with_name("disk")).mkdir()

@@ -118,8 +118,8 @@ def environment(workspace, **extra):
     return os.environ | {"PROWL_WORKSPACE": str(workspace), "PYTHONPATH": folders} | extra
 
 
-def prowl(workspace, *arguments, code=0, **extra):
-    command = [PROWL, *map(str, arguments)]
+def prowl(workspace, *arguments, code=0, program=(PROWL,), **extra):
+    command = [*program, *map(str, arguments)]
     done = subprocess.run(
         command, env=environment(workspace, **extra), cwd=workspace.parent, capture_output=True, text=True
     )
@@ -130,6 +130,14 @@ def prowl(workspace, *arguments, code=0, **extra):
 
 def prowl_json(workspace, *arguments, **options):
     return json.loads(prowl(workspace, *arguments, "--json", **options).stdout)
+
+
+def benchmark(workspace, *arguments, **options):
+    return prowl(workspace, *arguments, program=(sys.executable, "-m", "benchmarks"), **options)
+
+
+def benchmark_json(workspace, *arguments, **options):
+    return json.loads(benchmark(workspace, *arguments, "--json", **options).stdout)
 
 
 def wait_for(condition, seconds=120):

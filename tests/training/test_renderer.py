@@ -12,7 +12,8 @@ from lit_world import CAMERA, place_of
 from PIL import Image
 
 import prowl
-from prowl.bench import agreement, render
+from benchmarks.render import agreement
+from benchmarks.render import command as render
 from prowl.errors import ProwlError, ReferenceFault
 from prowl.operations import evaluating, running
 from prowl.operations.status import status, verify

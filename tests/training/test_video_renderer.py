@@ -10,7 +10,7 @@ from harness import FILMED, reference, runtime
 from PIL import Image
 
 import prowl
-from prowl.bench.render import measure
+from benchmarks.render.command import measure
 from prowl.errors import ProwlError
 from prowl.operations.pictures.animation import animate
 from prowl.stages.base import captures

@@ -9,7 +9,6 @@ from fastapi.testclient import TestClient
 from harness import captures
 from PIL import Image
 
-from prowl.bench.console import measure
 from prowl.operations import episode_tables
 from prowl.operations.pictures.side_by_side import SideBySide
 from prowl.web.console.app import create_app
@@ -163,9 +162,3 @@ def test_during_a_cycle_only_a_promotion_that_needs_real_steps_is_refused(smoke_
             assert client.post(f"/api/models/{name}/2/promote", json=forced).json()["version"] == 2
         unjudged = client.post("/api/models/agents/1/promote", json={"seen_champion": 2})
         assert (unjudged.status_code, "a cycle is running" in unjudged.json()["error"]) == (409, True)
-
-
-def test_the_benchmark_serves_the_history_that_it_claims(smoke_copy):
-    with open_workspace(smoke_copy) as opened:
-        figures = measure(opened, cycles=4, failures=120)
-    assert (figures["cycles"], figures["failures"]) == (4, 120)

@@ -15,7 +15,7 @@ from PIL import Image
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from prowl.bench import serve
+from benchmarks.serve import command as serve
 from prowl.web.console.app import create_app, serving
 from prowl.web.play.connection import WINDOW
 from prowl.web.play.messages import unpack_frame

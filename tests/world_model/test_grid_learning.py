@@ -1,12 +1,13 @@
 """The simulation model on a small arena, which it knows only from recorded play."""
 
+import arena_steps
 import numpy as np
 import pytest
 import torch
 from harness import captures, learned, reference
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
-from prowl.bench import arena_steps, scenarios
+from benchmarks.learning import scenarios
 from prowl.worlds.arena import pieces
 from prowl.worlds.reference.reference import first_states
 from world_model.data.episode import episodes_from_parquet, episodes_to_parquet

@@ -13,7 +13,7 @@ from world_model.scoring import hidden_state, regret
 from world_model.settings import ModelSize
 from world_model.simulation.checkpoint import LearnedWorld
 
-CUE, DENSE = "prowl.bench.cue:Cue", ModelSize(architecture="dense", width=32, layers=1)
+CUE, DENSE = "benchmarks.memory.cue:Cue", ModelSize(architecture="dense", width=32, layers=1)
 
 
 def evidence(name, count):

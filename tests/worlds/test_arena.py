@@ -4,7 +4,7 @@ from harness import captures, reference
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 from scipy import ndimage
 
-from prowl.bench import scenarios
+from benchmarks.learning import scenarios
 from prowl.errors import ReferenceFault
 from prowl.worlds.arena import ArenaEnv, maps, pieces, rules
 from prowl.worlds.arena.pieces import MOVE, SHOOT, SWING, WAIT, Board, Fighter, Potion

@@ -1,0 +1,1 @@
+"""The benchmarks share these ways of opening workspaces and printing reports."""

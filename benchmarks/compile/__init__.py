@@ -1,0 +1,1 @@
+"""This benchmark compiles descriptions with a language model."""

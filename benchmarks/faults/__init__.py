@@ -1,0 +1,1 @@
+"""`python -m benchmarks faults` injects faults into single stages of a small run."""

@@ -1,0 +1,1 @@
+"""These benchmarks measure what the agents and the world model learn."""

@@ -1,0 +1,1 @@
+"""This benchmark scores both kinds of renderer."""

@@ -1,0 +1,1 @@
+"""This benchmark loads live play with simulated people."""

@@ -1,1 +1,0 @@
-"""Each benchmark returns its figures, and asserts nothing. Only `prowl bench` loads this package."""

@@ -1,1 +1,0 @@
-"""These are the `prowl bench` commands."""

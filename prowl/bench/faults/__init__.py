@@ -1,1 +1,0 @@
-"""`prowl bench faults` injects faults into single stages of a small run."""
