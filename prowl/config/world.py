@@ -14,6 +14,9 @@ class WorldConfig:
         "With captures there is none.",
     )
     kwargs: dict[str, Any] = setting({}, "Arguments for building the reference.")
+    python: str | None = setting(
+        None, "The Python of another environment, which has the simulator and needs no Prowl: VENV/bin/python."
+    )
     adapter: str = setting("auto", "The entity adapter: auto, none or module:callable.")
     teams: dict[str, list[Any]] = setting({}, "Agent ids, or their stems, by team. Unset, teams follow from rewards.")
     max_steps: int = setting(1000, "An episode that hasn't ended is cut off here.", 1, 100_000)

@@ -57,16 +57,20 @@ class FailureLog:
             with self._file.open("a", encoding="utf-8") as file:
                 print(json.dumps({key: value for key, value in asdict(failure).items() if key != "sound"}), file=file)
         where = f"step {failure.step} of seed {failure.seed}" if failure.step else f"with seed {failure.seed}"
-        said, count = f"{failure.error.rstrip('.')}. That was {where}.", len(self.failures)
+        summary, newline, details = failure.error.partition("\n")
+        said, count = f"{summary.rstrip('.')}. That was {where}.", len(self.failures)
+        traceback = newline + details
         if not self.share:
-            raise SimulatorFailure(said)
+            raise SimulatorFailure(said + traceback)
         if self._in_a_row >= IN_A_ROW:
-            raise ReferenceFault(f"{said} It has failed {IN_A_ROW} times in a row, with no sound step between.")
+            raise ReferenceFault(
+                f"{said} It has failed {IN_A_ROW} times in a row, with no sound step between.{traceback}"
+            )
         if count > IN_A_ROW + self.share * self.steps:
             raise ReferenceFault(
                 f"{said} It has failed {count:,} times in {self.steps:,} real steps, which is more than "
-                f"world.failure_share={self.share:g} allows."
+                f"world.failure_share={self.share:g} allows.{traceback}"
             )
         if count <= 3 or count.bit_count() == 1:
-            kept = f" {self._file} lists all failures." if self._file else ""
-            _LOG.warning("%s This is failure %d. The run keeps the steps before it, and goes on.%s", said, count, kept)
+            rest = (f" {self._file} lists all failures." if self._file else "") + traceback * (count == 1)
+            _LOG.warning("%s This is failure %d. The run keeps the steps before it, and goes on.%s", said, count, rest)

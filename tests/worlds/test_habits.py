@@ -16,7 +16,7 @@ from prowl.errors import ReferenceFault
 from prowl.operations import checking, forecast
 from prowl.stages import base, sequence
 from prowl.workspace import cycles
-from prowl.worlds.loading import registries
+from prowl.worlds.loading.portable import registries
 from prowl.worlds.playing.players import RandomPlayer, TeamPlayer
 from prowl.worlds.playing.recording import record
 from prowl.worlds.reference import describing
@@ -183,7 +183,7 @@ def test_a_simulator_may_give_tensors():
     [
         ("simple_spread_v4", r"Did you mean mpe2\.simple_spread_v4"),
         ("habit_worlds.Bead", "Did you mean habit_worlds:Bead"),
-        ("habit_worlds.py:Bead", r"not as a file: habit_worlds\.$"),
+        ("habit_worlds.py:Bead", r"not as a file: habit_worlds\. "),
         ("classic/tictactoe-v3", "turn-based"),
     ],
 )

@@ -1,7 +1,5 @@
 """An RLlib MultiAgentEnv is wrapped as a PettingZoo parallel environment."""
 
-import inspect
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from pettingzoo import ParallelEnv
@@ -10,35 +8,6 @@ from prowl.errors import ReferenceFault
 from prowl.worlds.loading.single_agent import reset_env, step_env
 
 _ALL = "__all__"
-_CONFIG_NAMES = ("config", "env_config", "cfg", "ctx", "_")
-
-
-def is_rllib(kind: object) -> bool:
-    """Says whether a class is a MultiAgentEnv. It goes by name, so that other worlds needn't import RLlib."""
-    bases = getattr(kind, "__mro__", ())
-    return any(base.__name__ == "MultiAgentEnv" and base.__module__.startswith("ray.rllib") for base in bases)
-
-
-def call(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
-    """RLlib's environments and their creators take all their settings as one dict."""
-    try:
-        signature = inspect.signature(factory)
-    except ValueError:
-        return factory(**kwargs)
-    first = next(iter(signature.parameters), None)
-    if first not in _CONFIG_NAMES or first in kwargs or (_binds(signature, kwargs) and not is_rllib(factory)):
-        return factory(**kwargs)
-    from ray.rllib.env.env_context import EnvContext
-
-    return factory(EnvContext(dict(kwargs), worker_index=0, num_workers=0))
-
-
-def _binds(signature: inspect.Signature, kwargs: Mapping[str, Any]) -> bool:
-    try:
-        signature.bind(**kwargs)
-    except TypeError:
-        return False
-    return True
 
 
 class RllibEnv(ParallelEnv[Any, Any, Any]):

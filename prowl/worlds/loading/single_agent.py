@@ -1,43 +1,29 @@
 """A Gymnasium environment is wrapped as a world of one agent."""
 
-import inspect
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium
-import numpy as np
 from pettingzoo import ParallelEnv
 
 from prowl.errors import ReferenceFault
+from prowl.worlds.loading.isolation import beside
+from prowl.worlds.loading.portable import contact
 
 AGENT = "agent_0"
 _OLD_API = "That is the old Gym API. Port it to Gymnasium's, or wrap it in Shimmy's GymV21CompatibilityV0."
 
 
 def reset_env(env: Any, seed: int | None, options: dict[str, Any] | None) -> Any:
-    """Resets an environment, whose `reset` may lack `options` or `seed`. It passes options only if there are some."""
-    arguments: dict[str, Any] = {"options": options} if options else {}
-    if _takes_a_seed(env.reset):
-        arguments["seed"] = seed
-    elif seed is not None and isinstance(env, gymnasium.Env):
-        env.np_random = np.random.default_rng(seed)
-    result = env.reset(**arguments)
+    """Resets an environment, and refuses a result in the form of the old Gym API."""
+    result = beside(contact.reset, env, seed, options)
     if not (isinstance(result, tuple | list) and len(result) == 2):
         raise ReferenceFault(f"The world's reset doesn't return an observation and an info. {_OLD_API}")
     return result
 
 
-def _takes_a_seed(reset: Callable[..., Any]) -> bool:
-    try:
-        parameters = inspect.signature(reset, follow_wrapped=False).parameters
-    except ValueError:  # A method in native code may have no signature.
-        return True
-    return "seed" in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-
-
 def step_env(env: Any, actions: Any) -> Any:
     """Steps an environment, and refuses a result in the form of the old Gym API."""
-    if len(result := env.step(actions)) == 4:
+    if len(result := beside(contact.step, env, actions)) == 4:
         raise ReferenceFault(f"The world's step returns four values, with one flag for both endings. {_OLD_API}")
     return result
 

@@ -10,6 +10,7 @@ from prowl.config.schema import COMPILED, Config
 from prowl.errors import ConfigError, ReferenceFault
 from prowl.workspace import Record, catalogue, cycles, inbox, open_workspace
 from prowl.workspace.preparing import code_folder
+from prowl.worlds.loading.isolation import interpreter
 from prowl.worlds.playing import filming
 from prowl.worlds.reference.reference import Reference, open_reference
 from world_model.data.spec import WorldSpec
@@ -33,6 +34,7 @@ def open_world(path: Path, config: Config) -> Iterator[Reference]:
             world = replace(world, name=version.ref, kwargs={"source": workspace.store.get(version.digest).decode()})
     with ExitStack() as stack:
         folder = code_folder(path, config)
+        world = replace(world, python=world.python and interpreter(world.python, folder))
         reference = stack.enter_context(open_reference(world, folder))
         if config.renderer.enabled and _needs_render_mode(reference):
             stack.close()

@@ -20,6 +20,7 @@ from prowl.errors import EXPECTED, ReferenceFault
 from prowl.worlds.adapter import Camera, Control, entities_in
 from prowl.worlds.failures import SimulatorFailure
 from prowl.worlds.loading.environments import as_built, build_adapter, build_env, described, innermost, own_time_limit
+from prowl.worlds.loading.isolation import simulator_process
 from prowl.worlds.loading.masks import mask_method
 from prowl.worlds.loading.single_agent import reset_env, step_env
 from prowl.worlds.reference import describing, habits, ranges, variants
@@ -74,9 +75,10 @@ def open_reference(config: WorldConfig, folder: Path) -> Iterator["Reference"]:
 def _built(
     config: WorldConfig, variant: str | None, kwargs: Mapping[str, Any], folder: Path, dog: Watchdog
 ) -> Iterator[Any]:
+    process = simulator_process(config, folder)
     try:
         with _timed(dog, config, "its constructor"):
-            env = build_env(config.name, kwargs, folder, config.tuples)
+            env = build_env(config.name, kwargs, folder, config.tuples, process)
     except ReferenceFault as fault:
         if variant:
             raise type(fault)(f"In the variant {variant!r}: {fault}") from fault
@@ -86,9 +88,13 @@ def _built(
     finally:
         try:
             with suppress(Hung, SystemExit), dog.watching():
-                env.close()
+                if not process or process.running:
+                    env.close()
         except Exception as error:  # The work is done, and an earlier error would matter more.
             _LOG.warning("World %r failed in close: %s", config.name, described(error))
+        finally:
+            if process:
+                process.stop()
 
 
 def _hang(config: WorldConfig, doing: str) -> str:

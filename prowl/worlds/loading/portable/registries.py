@@ -1,12 +1,12 @@
 """This module finds a Gymnasium id whose package is installed but hasn't been imported yet."""
 
+from __future__ import annotations
+
 import importlib
 import importlib.util
 import os
 import re
 import sys
-
-import gymnasium
 
 # These packages register their ids on import. The pattern only decides which package is tried first.
 PACKAGES = {
@@ -32,7 +32,7 @@ def register(name: str) -> bool:
         except Exception:
             if re.match(PACKAGES[package], name):
                 raise
-        if name in gymnasium.registry:
+        if name in importlib.import_module("gymnasium").registry:
             return True
     return False
 
