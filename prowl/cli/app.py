@@ -91,6 +91,31 @@ def status(workspace: WorkspaceOption = None, as_json: JsonOption = False) -> No
 
 
 @app.command()
+def report(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE.html]", help="Also write a page to send on.")] = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say how far the learned world can be trusted, and why. Spends no real steps."""
+    from prowl import exports
+    from prowl.cli import output, summary
+    from prowl.errors import ProwlError
+    from prowl.operations import trust
+    from prowl.workspace import open_workspace
+    from prowl.workspace.sharing import shareable
+
+    if file and file.suffix.lower() not in (".html", ".htm"):
+        raise ProwlError(f"The report is a web page, so {file} should end in .html.")
+    with open_workspace(workspace) as opened:
+        verdict = shareable(opened, trust.assess(opened))
+        if file:
+            from prowl.operations.trust.page import report_page
+
+            exports.write_file(file, report_page(opened).encode())
+    output.emit(verdict, as_json, summary.show_verdict)
+
+
+@app.command()
 def evaluate(
     ref: models.Ref,
     episodes: Annotated[int, typer.Option(min=2, help="Test episodes. They are outside the budget.")] = 50,

@@ -15,17 +15,23 @@ _COLUMNS = {
     "failures": "failures\nmined",
     "imagined_return": "imagined\nreturn",
     "real_return": "real\nreturn",
+    "failed_share": "share that\nfailed",
     "baseline_return": "baseline's\nreturn",
     "suspects": "unconfirmed\nsuspects",
     "rating": "league\nrating",
 }
-_OPTIONAL = ("baseline_return", "suspects", "rating")
+_OPTIONAL = ("failed_share", "baseline_return", "suspects", "rating")
 _REAL = ("real_steps", "real_return")
 
 
 def show_status(console: Console, status: dict[str, Any]) -> None:
     steps = status["real_steps"]
     console.print(f"\n{status['world']} in {status['workspace']} (store: {status['store']})\n")
+    if trust := status.get("trust"):
+        show_verdict(console, trust)
+        console.print()
+    elif status["champions"]:
+        console.print("These champions have no verdict yet. `prowl report` gives one.\n")
     cycles = [cycle for cycle in (status["base"], *status["cycles"]) if cycle]
     optional = _OPTIONAL if status["has_reference"] else (*_OPTIONAL, *_REAL, "imagined_return")
     keys = [key for key in _COLUMNS if key not in optional or any(cycle[key] for cycle in cycles)]
@@ -44,6 +50,8 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
     limits = " or ".join(map(str, sorted({cycle["episode_limit"] for cycle in cycles if cycle["episode_limit"]})))
     if limits:
         console.print(f"Returns are per agent, with the cycle's agents in every seat, over at most {limits} steps.")
+    if "failed_share" in keys:
+        console.print("The simulator failed in that share of the evaluation episodes. Returns are those of the rest.")
     if status["base"] and "flagged" in status["base"]["promotion"].values():
         console.print("Flagged: a first version that wasn't shown to beat a trivial baseline.")
     if status["has_reference"]:
@@ -63,12 +71,14 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
     )
     if test := status["test"]:
         console.print(
-            f"On {test['episodes']} test episodes, agents@v{test['agents']} got {_inline(test['real_return'])}.\n"
+            f"On {test['episodes']} test episodes, agents@v{test['agents']} got {_inline(test['real_return'])}."
+            f"{_failures(test.get('failed_share'))}\n"
             f"On them world_model@v{test['world_model']} had an error of {cell(test['error'])}, "
             f"and the base model of {cell(test['base_error'])}."
         )
-        if "baseline_return" in test:
-            console.print(f"On the same seeds the baseline got {_inline(test['baseline_return'])}.")
+        if test.get("baseline_return"):
+            failed = _failures(test.get("baseline_failed_share"))
+            console.print(f"On the same seeds the baseline got {_inline(test['baseline_return'])}.{failed}")
     if variants := status.get("variants"):
         _show_variants(console, variants)
     if stall := status.get("stall"):
@@ -79,6 +89,7 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
     mined = [cycle["id"] for cycle in status["cycles"] if cycle["failures"]]
     console.print("\nNext:")
     for command, purpose in (
+        ("report FILE.html", "how far to trust the learned world, as a page"),
         *([("failures explain", "what the model gets wrong")] if mined else []),
         *([(f"failures show {mined[-1]}", "its worst episodes")] if mined else []),
         *([("suspects list", "what to record next")] if any(cycle["suspects"] for cycle in cycles) else []),
@@ -87,6 +98,16 @@ def show_status(console: Console, status: dict[str, Any]) -> None:
         *([] if status["base"] and status["base"]["skipped"] else [("play", "play in the learned world")]),
     ):
         console.print(f"  {f'prowl {command}{here}':<{26 + len(here)}}{purpose}")
+
+
+def show_verdict(console: Console, trust: dict[str, Any]) -> None:
+    console.print(trust["headline"], style="bold")
+    for reason in trust["reasons"]:
+        console.print(f"  - {cell(reason)}")
+
+
+def _failures(share: float | None) -> str:
+    return f" The simulator failed in {share:.0%} of them, which that return leaves out." if share else ""
 
 
 def _show_variants(console: Console, variants: dict[str, dict[str, Any]]) -> None:
@@ -115,6 +136,9 @@ def cycle_line(cycle: dict[str, Any]) -> str:
     exploits = f" ({cycle['exploits']} of them exploits)" if cycle["exploits"] else ""
     side = "imagined" if cycle["imagined_return"] and not cycle["real_return"] else "real"
     played = "no agents" if cycle["skipped"] else f"{side} return {_inline(cycle[f'{side}_return'])}"
+    if not (cycle["skipped"] or cycle[f"{side}_return"]):
+        played = "no whole evaluation episode"
+    played += f" (the simulator failed in {cycle['failed_share']:.0%} of the episodes)" if cycle["failed_share"] else ""
     return (
         f"Cycle {cycle['id']} complete: {cycle['failures']} failures mined{exploits}, "
         f"model error {cell(cycle['model_error'])} (base {cell(cycle['base_error'])}), "

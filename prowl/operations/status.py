@@ -7,14 +7,17 @@ from infra.registry.tables import Alias, CaptureImport, Cycle, Document, StageRe
 from prowl.config.schema import NO_REFERENCE
 from prowl.operations.maintenance.verifying import verify
 from prowl.operations.stalling import stall
-from prowl.workspace import Workspace, budget, cycles, ledger
+from prowl.workspace import Workspace, budget, cycles, ledger, saved_verdict
 from prowl.workspace.results import EvaluationResult
 
 __all__ = ["status", "verify"]
 
 
 def status(workspace: Workspace) -> Document:
-    """Sums up the cycles, the real steps and the champions. It reads only the registry and not the store."""
+    """Sums up the cycles, the real steps and the champions. It reads only the registry and not the store.
+
+    So `trust` is None unless the verdict on these champions has been worked out already.
+    """
     results: dict[int, dict[str, Document]] = defaultdict(dict)
     with workspace.registry.transaction() as tx:
         rows, champions, imports = tx.all(Cycle), tx.all(Alias, alias="champion"), tx.all(CaptureImport)
@@ -46,7 +49,7 @@ def status(workspace: Workspace) -> Document:
         "real_steps": {
             "budgeted": sum(by_purpose.values()),
             "test": tests,
-            "budget": budget.total(workspace.plain_config, len(summaries) - 1),
+            "budget": budget.total(workspace.plain_config, len(summaries) - 1) + by_purpose.get("repair", 0),
             "by_purpose": dict(by_purpose),
         },
         "store": workspace.record.store,
@@ -54,7 +57,8 @@ def status(workspace: Workspace) -> Document:
         "champions": {alias.name: alias.version for alias in champions},
         "test": reports[-1] if reports else None,
         "fork": results[cycles.BASE].get("captures", {}).get("fork"),
-        "stall": stall(evaluations, workspace.plain_config.dense),
+        "stall": stall(evaluations, workspace.world_name == NO_REFERENCE),
+        "trust": saved_verdict.read(workspace),
         **({"variants": _variants(listed, summaries, reports)} if listed else {}),
     }
 
@@ -105,6 +109,7 @@ def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document
         "quarantined": model.get("quarantined"),
         "imagined_return": played.get("imagined_return"),
         "real_return": played.get("real_return"),
+        "failed_share": played.get("failed_share"),
         "baseline_return": played.get("baseline_return"),
         "suspects": results.get("failure_set", {}).get("unconfirmed_suspects"),
         "skipped": played.get("skipped"),

@@ -1,6 +1,7 @@
 """An exported model comes with a README."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -24,8 +25,8 @@ _LOADERS = {
 }
 
 
-def model_card(version: Document, policies: "Sequence[OnnxPolicy]" = ()) -> str:
-    """Writes the README. `version` is what `models.show` returns."""
+def model_card(version: Document, policies: "Sequence[OnnxPolicy]" = (), trust: Document | None = None) -> str:
+    """Writes the README. `version` is what `models.show` returns, and `trust` is the verdict on it."""
     name, lineage = version["name"], version["lineage"]
     offline = name == "agents" and lineage["config"]["world"]["name"] == NO_REFERENCE
     facts = {
@@ -48,7 +49,9 @@ def model_card(version: Document, policies: "Sequence[OnnxPolicy]" = ()) -> str:
         for finding in judgement["findings"]
     ]
     lines = [
-        f"# {name}@v{version['version']}\n\nTrained by Prowl. {_OFFLINE if offline else _LIMITS[name]}\n",
+        f"# {name}@v{version['version']}\n",
+        *(_verdict_section(trust) if trust else ()),
+        f"Trained by Prowl. {_OFFLINE if offline else _LIMITS[name]}\n",
         f"```python\nimport prowl\n\n{_LOADERS[name]}\n```\n",
         *(f"- {key}: `{_text(value)}`" for key, value in facts.items()),
         *(_onnx_section(policies) if policies else ()),
@@ -57,6 +60,18 @@ def model_card(version: Document, policies: "Sequence[OnnxPolicy]" = ()) -> str:
         f"\n## Settings\n\n```json\n{json.dumps(lineage['config'], indent=2)}\n```\n",
     ]
     return "\n".join(lines)
+
+
+def _verdict_section(trust: Document) -> list[str]:
+    score = "No test episodes have been played with these agents."
+    if test := trust.get("test"):
+        returns = ", ".join(f"`{_text(team)}` {_text(mean)}" for team, mean in test["real_return"].items())
+        score = (
+            f"Test score of agents@v{test['agents']}, by team, on {test['episodes']} real episodes: {returns}. "
+            f"The simulator failed in {test.get('failed_share', 0):.0%} of them."
+        )
+    reasons = [re.sub(r"([\\`*_<\[])", r"\\\1", " ".join(reason.split())) for reason in trust["reasons"]]
+    return [f"**{trust['headline']}**\n", *(f"- {reason}" for reason in reasons), f"\n{score}\n"]
 
 
 def _onnx_section(policies: "Sequence[OnnxPolicy]") -> list[str]:
