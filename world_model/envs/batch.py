@@ -11,6 +11,7 @@ from world_model.data.spec import AgentId, WorldSpec
 from world_model.data.state import ALIVE, TERMINATED, TRUNCATED, State
 from world_model.devices import generator_on, is_free_to_read
 from world_model.envs.first_states import FirstStates
+from world_model.envs.given_states import GivenStates
 from world_model.envs.steps import BatchStep, Compilation, Seen
 from world_model.envs.tensor_spaces import TensorSpace, map_leaves
 from world_model.errors import NotFinite
@@ -50,7 +51,7 @@ class WorldBatch:
             TensorSpace(role.observations, clip=role.name not in spec.unbounded_roles).to(device) for role in spec.roles
         ]
         self._actions, self._resets = _JointActions(spec, self.device), world.resets.to(device)
-        self._firsts = FirstStates(self._resets, spec.variants, worlds)
+        self._firsts, self._given = FirstStates(self._resets, spec.variants, worlds), GivenStates(world, worlds)
         self._uncertainty = uncertainty
         self._generator = generator_on(self.device)
         self._generator.seed()
@@ -88,6 +89,9 @@ class WorldBatch:
 
         The option `variant` is a name, a dict of numeric arguments, or a list with one of those for each world. It
         lasts until another is given. With None, as at first, each episode gets a variant at random.
+
+        The options `observation` and `state` choose where these episodes begin, as in `LearnedEnv.reset`. Each of
+        their arrays is for every world, or has the worlds first.
         """
         mask_B = None if mask is None else torch.as_tensor(mask, device=self.device)
         if mask_B is not None and (mask_B.shape, mask_B.dtype) != ((self.worlds,), torch.bool):
@@ -95,10 +99,11 @@ class WorldBatch:
         self._firsts.heed(options, mask_B)
         if seed is not None:
             self._generator.manual_seed(int(seed))
+        start = self._given.start(options, self._fresh())
         if mask_B is None:
-            self._state, self._ended_B = self._fresh(), torch.zeros_like(self._ended_B)
+            self._state, self._ended_B = start, torch.zeros_like(self._ended_B)
         else:
-            self._state = self.shared_state.where(mask_B, self._fresh())
+            self._state = self.shared_state.where(mask_B, start)
             self._ended_B = self._ended_B & ~mask_B
         return self._told(self._observer.seen(self._state))
 

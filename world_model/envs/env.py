@@ -11,6 +11,7 @@ from torch import Tensor
 from world_model.data.spec import AgentId
 from world_model.data.state import ALIVE, TERMINATED, TRUNCATED, State
 from world_model.envs.first_states import FirstStates
+from world_model.envs.given_states import GivenStates
 from world_model.envs.steps import Compilation, CompiledServer, Observer, Seen
 from world_model.simulation.checkpoint import LearnedWorld
 from world_model.simulation.server import Step, WorldServer
@@ -42,7 +43,7 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
         self._slot = {name: slot for slot, name in enumerate(self.possible_agents)}
         self._server, self._observer = WorldServer(world.model, world.coverage), Observer(world.model, world.infos)
         self._firsts, self._infos = FirstStates(world.resets, spec.variants, 1), world.infos
-        self._state = world.resets[:1]
+        self._given, self._state = GivenStates(world, 1), world.resets[:1]
         self._compiled = None
         if compiled:
             self._compiled = CompiledServer(world.model, self._state, world.infos, world.coverage, compiled == "native")
@@ -56,11 +57,17 @@ class LearnedEnv(ParallelEnv[AgentId, Any, Any]):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
-        """The option `variant` is a name or a dict of numeric arguments, and lasts until another is given."""
+        """Starts an episode at a recorded first state, unless the options say where. An unknown option is an error.
+
+        `observation` is a dict by agent, for a world without an adapter. `state` is a `shared_state`, an array from
+        `state()`, or entities as the adapter's `read` gives them. Masks that those lack go in `action_mask`, by agent,
+        and the map of a grid in `tiles`. `variant` is a name or a dict of numeric arguments, and lasts until another
+        is given.
+        """
         self._firsts.heed(options)
         if seed is not None:
             self._generator.manual_seed(int(seed))
-        self._state = self._firsts.draw(self._generator)
+        self._state = self._given.start(options, self._firsts.draw(self._generator))
         self.agents = self._with_status(ALIVE)
         return self._told(self._observer.seen(self._state), self.agents)
 

@@ -9,6 +9,10 @@ from torch import Tensor
 
 from world_model.data.state import State
 from world_model.data.variants import VARIANT, Variants
+from world_model.envs.given_states import ACTION_MASK, OBSERVATION, STATE, TILES
+
+_OPTIONS = (OBSERVATION, ACTION_MASK, STATE, TILES, VARIANT)
+_API_TESTS_OPTION = "options"  # PettingZoo's `parallel_api_test` passes this one to every environment.
 
 
 class FirstStates:
@@ -32,12 +36,14 @@ class FirstStates:
         """Gives the flagged worlds the option `variant`: what `Variants.row` takes, None, or a list of those."""
         options = options or {}
         variant: Any = options.get(VARIANT)
+        if self._variants and (stray := {name: options[name] for name in self._variants.arguments if name in options}):
+            raise ValueError(f"Numeric arguments go inside one option, as in options={ ({VARIANT: stray})!r}.")
+        if unknown := [name for name in options if name not in (*_OPTIONS, _API_TESTS_OPTION)]:
+            raise ValueError(f"reset has no option {unknown[0]!r}. Its options are {', '.join(_OPTIONS)}.")
         if not self._variants:
             if variant is not None:
                 raise ValueError("This world has no variants. Train it with world.variants.")
             return
-        if stray := {name: value for name, value in options.items() if name in self._variants.arguments}:
-            raise ValueError(f"Numeric arguments go inside one option, as in options={ ({VARIANT: stray})!r}.")
         if VARIANT not in options:
             return
         listed = isinstance(variant, Sequence | np.ndarray) and not isinstance(variant, str)

@@ -8,8 +8,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from world_model.data.spec import AgentId
 from world_model.envs.batch import WorldBatch
 from world_model.envs.env import LearnedEnv
+from world_model.envs.given_states import ACTION_MASK, OBSERVATION
 from world_model.envs.streams import Screens
 from world_model.envs.tensor_spaces import map_leaves
 
@@ -32,14 +34,19 @@ class LearnedGymEnv(gymnasium.Env[Any, Any]):
         self.action_space = world.action_space(self._agent)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """The option `observation` starts the episode at that one. `LearnedEnv.reset` has the other options."""
         super().reset(seed=seed)
         if self._screens:
             self._screens.reset()
-        observations, infos = self.world.reset(seed, options)
+        observations, infos = self.world.reset(seed, _by_agent(options, self._agent))
         return observations[self._agent], infos[self._agent]
 
     def step(self, action: Any) -> Any:
         return tuple(part[self._agent] for part in self.world.step({self._agent: action}))
+
+    def action_masks(self) -> np.ndarray:
+        """Flags each legal choice, as `MaskablePPO` of sb3-contrib asks. Without masks, all are legal."""
+        return _legal_choices(self.world)[0]
 
     def render(self) -> Any:
         """Returns the renderer's picture of the present state, as an RGB array."""
@@ -66,13 +73,14 @@ class LearnedVectorEnv(VectorEnv[Any, Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         """The environments share one generator, so a list of seeds is mixed into one.
 
-        The options are `reset_mask`, and `variant` as a batch takes it.
+        The options are `reset_mask` and those of a batch. `observation` is one for all, or a batch of them.
         """
         if isinstance(seed, Sequence):
             given = [number for number in seed if number is not None]
             seed = int(np.random.SeedSequence(given).generate_state(1)[0]) if given else None
         super().reset(seed=seed)
-        observations, infos = self.batch.reset(seed, (options or {}).get("reset_mask"), options)
+        options = _by_agent(options, self._agent)
+        observations, infos = self.batch.reset(seed, options.pop("reset_mask", None), options)
         return self._arrays(observations), self._infos(infos)
 
     def step(self, actions: Any) -> Any:
@@ -81,6 +89,10 @@ class LearnedVectorEnv(VectorEnv[Any, Any, Any]):
             self.batch.check()
         return *map(self._arrays, parts), self._infos(infos)
 
+    def action_masks(self) -> np.ndarray:
+        """Flags each environment's legal choices. Without masks, all are legal."""
+        return _legal_choices(self.batch)
+
     def _arrays(self, by_agent: dict[Any, Any]) -> Any:
         return map_leaves(lambda tensor: tensor.numpy(force=True), by_agent[self._agent])
 
@@ -88,3 +100,19 @@ class LearnedVectorEnv(VectorEnv[Any, Any, Any]):
         """Gymnasium pairs each key with `_key`, which flags the environments that have it."""
         arrays = {key: array for key, array in self._arrays(infos).items() if key != "alive"}
         return arrays | {f"_{key}": np.ones(self.num_envs, bool) for key in arrays}
+
+
+def _by_agent(options: dict[str, Any] | None, agent: AgentId) -> dict[str, Any]:
+    """Returns the options as a world of any number of agents takes them."""
+    return {
+        name: {agent: value} if name in (OBSERVATION, ACTION_MASK) and value is not None else value
+        for name, value in (options or {}).items()
+    }
+
+
+def _legal_choices(world: LearnedEnv | WorldBatch) -> np.ndarray:
+    spec, state = world.world_spec, world.shared_state
+    (role,) = spec.roles
+    if not role.mask:
+        return np.ones((len(state), sum(role.actions.choices)), bool)
+    return state.values_BNF[:, 0, list(spec.span(role.name, role.mask))].numpy(force=True) != 0

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
+from world_model.data.variants import VARIANT
 from world_model.envs.gymnasium_envs import LearnedVectorEnv
 from world_model.envs.tensor_spaces import map_leaves
+
+_MASKS = "action_masks"
 
 
 class LearnedVecEnv(VecEnv):
@@ -19,9 +22,13 @@ class LearnedVecEnv(VecEnv):
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
 
     def reset(self) -> Any:
-        """The option `variant` comes from `set_options`."""
-        options = {key: [own.get(key) for own in self._options] for key in set().union(*self._options)}
-        observations, infos = self.envs.reset(seed=self._seeds[0], options=options)
+        """Each environment's options come from `set_options`, and are those of `load_env`."""
+        variants = [own.get(VARIANT) for own in self._options]
+        picks = self.envs.batch.world_spec.variants and any(VARIANT in own for own in self._options)
+        observations, infos = self.envs.reset(seed=self._seeds[0], options={VARIANT: variants} if picks else None)
+        for index, own in enumerate(self._options):
+            if own.keys() - ({VARIANT} if picks else set()):
+                observations, infos = self.envs.reset(options=own | {"reset_mask": np.arange(self.num_envs) == index})
         self._reset_seeds()
         self._reset_options()
         self.reset_infos = self._listed(infos)
@@ -47,13 +54,19 @@ class LearnedVecEnv(VecEnv):
         self.envs.close()
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        return [getattr(self.envs, attr_name) for _ in self._get_indices(indices)]
+        """The spaces and `action_masks` are those of one environment, and not of the batch."""
+        if attr_name == _MASKS:
+            return [lambda row=row: self.envs.action_masks()[row] for row in self._get_indices(indices)]
+        holder = self if attr_name in ("observation_space", "action_space") else self.envs
+        return [getattr(holder, attr_name) for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
         raise NotImplementedError("The environments are rows of one batch, so they have no attributes of their own.")
 
     def env_method(self, method_name: str, *method_args: Any, indices: Any = None, **method_kwargs: Any) -> list[Any]:
-        raise NotImplementedError("The environments are rows of one batch, so they have no methods of their own.")
+        if method_name != _MASKS:
+            raise NotImplementedError(f"The environments are rows of one batch, and their only method is {_MASKS}.")
+        return list(self.envs.action_masks()[list(self._get_indices(indices))])
 
     def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
