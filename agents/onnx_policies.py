@@ -1,5 +1,6 @@
 """Each kind's policy can be exported as an ONNX file, which takes raw observations and gives actions in their space."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from world_model.envs.tensor_spaces import TensorSpace
 
 _MASK = "action_mask"
 _EXAMPLE_ROWS = 3  # The exporter would take a batch of one for a fixed size.
+_COIN_FLIPS = 24
 
 
 @dataclass(frozen=True)
@@ -122,11 +124,23 @@ class _Policy(nn.Module):
         choices, parts = sum(self.network.choices), []
         if choices:  # Logits come first, and then a Gaussian's means and log deviations.
             logits_BD = distribution_BD[:, :choices]
-            parts.append(logits_BD - (-torch.rand_like(logits_BD).clamp(1e-12, 1 - 1e-7).log()).log())
+            parts.append(logits_BD - (-_uniform_like(logits_BD).log()).log())
         if distribution_BD.shape[1] > choices:
             mean_BA, log_std_BA = distribution_BD[:, choices:].chunk(2, -1)
-            parts += [mean_BA + log_std_BA.exp() * torch.randn_like(mean_BA), log_std_BA]
+            normal_BA = (-2 * _uniform_like(mean_BA).log()).sqrt() * (math.tau * _uniform_like(mean_BA)).cos()
+            parts += [mean_BA + log_std_BA.exp() * normal_BA, log_std_BA]
         return torch.cat(parts, -1)
+
+
+def _uniform_like(tensor: Tensor) -> Tensor:
+    """Returns uniform draws between 0 and 1 that differ from one session to the next.
+
+    ONNX Runtime seeds `RandomUniform` alike in every session of a process. Only `Dropout` takes a new seed on each
+    call, so its coin flips turn each draw round the unit interval, which leaves the draw uniform.
+    """
+    turns_D = torch.linspace(0, 1, _COIN_FLIPS).exp()
+    _, heads = torch.native_dropout(torch.ones_like(tensor)[..., None] * turns_D, 0.5, train=True)
+    return ((torch.rand_like(tensor) + (heads * turns_D).sum(-1) % 1) % 1).clamp(1e-7, 1 - 1e-7)
 
 
 def _ports(name: str, space: Space, meaning: str) -> Iterator[Port]:

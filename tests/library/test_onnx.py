@@ -86,3 +86,26 @@ def test_exported_agents_take_the_teams_own_actions(name, learner, steps, tmp_pa
     assert len(blocks) == len(policies)
     for code in blocks:
         exec(code, {})
+
+
+def test_each_session_draws_its_own_actions_with_the_policys_odds():
+    import onnxruntime
+
+    team, rows = Team(recorded("untrained:Rover", 2)[0], TeamSettings(16, 1.0)), 4000
+    shake(team.networks[0], 0.1)
+    (policy,) = export_policies(team)
+    observation = np.array([5.5e6])
+
+    def draws():
+        names, inputs = ["sampled_action.aim", "sampled_action.gear"], {"observation": np.tile(observation, (rows, 1))}
+        return np.column_stack(onnxruntime.InferenceSession(policy.data).run(names, inputs))
+
+    first, second = draws(), draws()
+    assert np.abs(np.corrcoef(first.T, second.T)[:3, 3:]).max() < 0.1
+    team.reset(seed=0)
+    own = np.array([np.hstack([*team.act({"solo": observation})["solo"].values()]) for _ in range(1000)])
+    np.testing.assert_allclose([first.mean(0), first.std(0)], [own.mean(0), own.std(0)], atol=0.1)
+
+    alone = {"observation": observation[None]}
+    firsts = [onnxruntime.InferenceSession(policy.data).run(["sampled_action.gear"], alone)[0][0] for _ in range(60)]
+    assert set(firsts) == {1, 2, 3}
