@@ -123,7 +123,10 @@ def load_batch(
 
 
 def load_agents(ref: Place = "agents@champion", workspace: Place | None = None) -> Team:
-    """Loads a version of the agents. Call `reset()` for each episode, then `act(observations)` for each step."""
+    """Loads a version of the agents. Call `reset()` for each episode, then `act(observations)` for each step.
+
+    In the plain simulator, hold each action for the team's `action_repeat` steps. A learned world needs only one.
+    """
     with own_packages():
         from agents.team import Team
 
@@ -153,7 +156,6 @@ def _batch(
 ) -> WorldBatch:
     import torch
 
-    from infra.allocator import keep_freed_memory
     from prowl.errors import ProwlError
     from world_model.envs.batch import WorldBatch
     from world_model.envs.steps import pays_to_compile
@@ -166,8 +168,6 @@ def _batch(
         raise ProwlError(f"The device {device!r} can't be used: {str(error).splitlines()[0]}") from None
     if compiled is None:
         compiled = on_cpu and pays_to_compile(world.model, worlds)
-    if on_cpu and not compiled:
-        keep_freed_memory()
     return WorldBatch(world, int(worlds), device, uncertainty, compiled)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.vector.utils import batch_space
-from harness import SMALL, reference
+from harness import REPOSITORY, SMALL, reference
 from untrained import DENSE, random_world, recorded, shake
 
 from agents.imagination import Imagination
@@ -18,7 +18,7 @@ from prowl.worlds.playing.recording import record
 from world_model.data.timeline import Timeline
 from world_model.envs import graph_cache, native_code, onnx_graphs
 from world_model.envs.batch import WorldBatch
-from world_model.envs.compiled import CompiledModule
+from world_model.envs.compiled import CompiledModule, Replayed
 from world_model.envs.env import LearnedEnv
 from world_model.envs.steps import CompiledServer, pays_to_compile
 from world_model.envs.tensor_spaces import map_leaves
@@ -158,6 +158,38 @@ def test_the_cache_holds_no_weights_and_may_be_damaged_or_unwritable(tmp_path, m
     monkeypatch.setenv("XDG_CACHE_HOME", str(file))
     torch.testing.assert_close(CompiledModule(layer, [rows], ())(rows)[0], layer(rows))
     assert "can't be kept" in caplog.text
+
+
+def test_an_edit_in_any_folder_of_the_world_model_changes_the_caches_key(tmp_path, monkeypatch):
+    source = shutil.copytree(REPOSITORY / "world_model", tmp_path / "source", ignore=shutil.ignore_patterns("*.pyc"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(graph_cache, "__file__", str(source / "envs" / "graph_cache.py"))
+    monkeypatch.setattr(graph_cache, "_code_version", graph_cache._code_version.__wrapped__)
+
+    def graph(built):
+        return graph_cache.cached(torch.nn.Identity(), [], (), lambda: built)
+
+    assert (graph(b"first"), graph(b"again")) == (b"first", b"first")
+    for edited in ("networks/dense.py", "simulation/views.py", "devices.py"):
+        with (source / edited).open("a") as file:
+            file.write("# An edit.\n")
+        assert graph(edited.encode()) == edited.encode()
+
+
+def test_a_cuda_graph_takes_more_batch_sizes_than_torch_will_record(caplog):
+    """On the CPU, this backend traces and counts its graphs as on a GPU, and then runs them unrecorded."""
+
+    def doubled(rows):
+        return [2 * rows]
+
+    with torch._dynamo.config.patch(recompile_limit=2):
+        for size in range(1, 4):  # A batch has one size, and doesn't count against another.
+            assert Replayed(doubled)(torch.ones(size))[0].tolist() == [2] * size
+        assert "without CUDA graphs" not in caplog.text
+        replayed = Replayed(doubled)
+        for size in range(1, 5):
+            assert replayed(torch.ones(size))[0].tolist() == [2] * size
+    assert caplog.text.count("without CUDA graphs") == 1
 
 
 def test_a_module_that_cannot_be_compiled_runs_in_torch(caplog):

@@ -221,6 +221,11 @@ def test_mistakes_are_named(pendulum, tmp_path):
             load()
 
 
+def test_loading_a_batch_leaves_the_allocator_of_the_process_alone(pendulum, monkeypatch):
+    monkeypatch.setattr("infra.allocator.keep_freed_memory", lambda: pytest.fail("The allocator was retuned."))
+    assert prowl.load_batch(pendulum, worlds=2, compiled=False).worlds == 2
+
+
 def test_importing_prowl_imports_nothing_heavy():
     code = "import prowl, sys; assert not {'numpy', 'torch', 'sqlalchemy', 'rich'} & set(sys.modules); prowl.ProwlError"
     subprocess.run([sys.executable, "-c", code], cwd=REPOSITORY, check=True)

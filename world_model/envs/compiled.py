@@ -46,3 +46,27 @@ class CompiledModule:
             for output, part in zip(outputs, parts, strict=True):
                 output[first : first + rows] = part
         return outputs
+
+
+class Replayed:
+    """This records a function of tensors as a CUDA graph, so that a call is one launch and not hundreds.
+
+    Each shape of input needs a graph of its own. When torch will record no more, the function runs as it is.
+    """
+
+    def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
+        self._plain = function
+        # Unless it is isolated, every batch in the process counts towards one limit of eight graphs.
+        self._run = torch.compile(
+            function, backend="cudagraphs", fullgraph=True, dynamic=False, isolate_recompiles=True
+        )
+
+    def __call__(self, *inputs: Tensor | bool) -> list[Tensor]:
+        """Returns copies, because the next replay writes over a graph's own outputs."""
+        torch.compiler.cudagraph_mark_step_begin()
+        try:
+            return [output.clone() for output in self._run(*inputs)]
+        except torch._dynamo.exc.FailOnRecompileLimitHit:
+            _LOG.warning("This step has had too many batch sizes to record, so it now runs without CUDA graphs.")
+            self._run = self._plain
+            return self(*inputs)

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from world_model.data.state import State
-from world_model.devices import Replayed
-from world_model.envs.compiled import CompiledModule
+from world_model.envs.compiled import CompiledModule, Replayed
 from world_model.errors import NotFinite
 from world_model.networks.dense import DenseModel
 from world_model.networks.infos import InfoModel
