@@ -56,6 +56,7 @@ class Team:
         self._earlier: dict[AgentId, np.ndarray] = {}
         self._memories: dict[AgentId, torch.Tensor] = {}
         self.training_state: bytes | None = None  # what its next self-play goes on from, beside the weights
+        self.action_repeat: int | None = 1  # steps of the plain simulator to hold each action, or None if unknown
         self._noise: dict[str, torch.Tensor] = {}
 
     def _new_memory(self, role: Role) -> Memory | None:
@@ -103,7 +104,10 @@ class Team:
     def act(
         self, observations: Mapping[AgentId, Any], infos: Mapping[AgentId, Any] | None = None
     ) -> dict[AgentId, Any]:
-        """Actions by agent, in the reference's own spaces. Pass `infos` if the action masks are there."""
+        """Actions by agent, in the reference's own spaces. Pass `infos` if the action masks are there.
+
+        In the plain simulator, hold them for `action_repeat` steps.
+        """
         actions: dict[AgentId, Any] = {}
         for network in self.networks:
             role = network.role
@@ -155,6 +159,7 @@ class Team:
         team = Team(WorldSpec.from_json(manifest["spec"]), TeamSettings(**manifest["settings"]))
         nn.ModuleList(team.networks).load_state_dict(unpack(checkpoint.files["weights"]))
         team.training_state = checkpoint.files.get(TRAINING)
+        team.action_repeat = manifest.get("action_repeat")
         return team
 
 

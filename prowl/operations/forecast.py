@@ -11,7 +11,6 @@ from agents.imagination import Imagination
 from agents.learners.unroll import ChoiceUnroller, Objective, Unroller, can_differentiate
 from agents.settings import PPO, VALUE_GRADIENTS
 from agents.team import Team, TeamSettings
-from infra.allocator import keep_freed_memory
 from prowl.config.schema import Config
 from prowl.config.training_length import training_length
 from prowl.progress import Progress
@@ -50,7 +49,6 @@ def seconds(
     config: Config, spec: WorldSpec, episodes: Sequence[Episode], done: int, progress: Progress
 ) -> dict[str, float]:
     """Returns the seconds for each kind of work, on this machine's processor, for the cycles after the first `done`."""
-    keep_freed_memory()
     progress("Timing the networks", 0, 1)
     timeline, model, team = (
         Timeline(spec_for(spec, config.model), episodes),

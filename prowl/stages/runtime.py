@@ -11,7 +11,6 @@ import numpy as np
 
 from agents.team import Team
 from infra import ray_cluster
-from infra.allocator import keep_freed_memory
 from infra.registry.tables import Version
 from infra.retrying import RetryPolicy
 from prowl.captures.stored import schema_of
@@ -142,9 +141,7 @@ class Runtime:
 @contextmanager
 def open_runtime(path: Path, choices: Choices, tell: Tell | None = None) -> Iterator[Runtime]:
     """Checks the machine and the reference, takes the workspace's lock, and only then saves the choices."""
-    keep_freed_memory()
     config = choices.resolve()
-    preparing.require_hardware(config)
     folder = preparing.code_folder(path, config)
     extensions.require_loadable(config.extensions, folder)
     with ExitStack() as stack:
@@ -154,6 +151,7 @@ def open_runtime(path: Path, choices: Choices, tell: Tell | None = None) -> Iter
         _require_fit(path, config, reference)
         if reference:
             config = (choices := choices.for_world(reference.spec)).resolve()
+        preparing.require_hardware(config)
         if config.dense:  # its networks are so small that more threads only wait for each other
             stack.enter_context(one_thread())
         if config.ray.address:

@@ -86,6 +86,7 @@ class _Returns(Result):
     real_return: dict[str, float] | None = None
     imagined_return: dict[str, float] | None = None
     baseline_return: dict[str, float] | None = None
+    failed_share: float = 0.0  # of the episodes, in which the simulator failed
     infos: dict[str, float] = field(default_factory=dict)
     own_metrics: dict[str, float] = field(default_factory=dict)  # from extensions.metrics
     agents_findings: list[Document] = field(default_factory=list)
@@ -214,3 +215,6 @@ class TestReportResult(Result):
     error: float | None = None
     base_error: float | None = None
     recorded: str = ""
+    failed_share: float = 0.0  # of the episodes, in which the simulator failed
+    baseline_failed_share: float = 0.0
+    baseline_gains: list[float] = field(default_factory=list)  # over the baseline, on each seed that both finished
