@@ -32,11 +32,12 @@ spec:
             # The pod ends when either does. Dagster and the console stay on its loopback.
             args: ["ulimit -n 65536; $KUBERAY_GEN_RAY_START_CMD & sh /opt/prowl/infra/head.sh & wait -n"]
             env:
+              # One runner is enough. PPO's imagines thousands of worlds at once, and with value gradients the learners imagine.
               - name: PROWL_SETTINGS
                 value: >-
                   --preset gpu ray.address=auto store.url=s3://prowl store.endpoint=http://s3:8333
                   registry.url=postgresql://prowl@postgres/prowl
-                  agents.runners=6 agents.learners=2 agents.gpus_per_runner=1 agents.gpus_per_learner=1
+                  agents.runners=1 agents.learners=7 agents.gpus_per_runner=1 agents.gpus_per_learner=1
                   world.workers=32
             envFrom:
               - secretRef: {name: prowl-storage}

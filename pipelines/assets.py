@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 
 import dagster as dg
+from dagster._core.storage.event_log.base import AssetEntry
 
 from pipelines import checks, metadata, runs
 from pipelines.resources import CycleRun
@@ -17,13 +18,22 @@ Events = Iterator[dg.MaterializeResult | dg.AssetCheckResult]
 
 
 def pending_assets(scope: Scope, instance: dg.DagsterInstance, workspace: Workspace, cycle: int) -> list[dg.AssetKey]:
-    """Returns the assets of the job `cycle` that this cycle has yet to materialise."""
-    stages = [*order.BASE, *order.CYCLE, *([order.RENDERER] if workspace.plain_config.renderer.enabled else [])]
-    return [
-        scope.key(stage.name)
-        for stage in stages
-        if not _is_materialised(scope, instance, workspace, stage, cycles.BASE if stage in order.BASE else cycle)
-    ]
+    """Returns the assets of the job `cycle` that this cycle has yet to materialise, and those shown as failed."""
+    stages = {scope.key(stage.name): stage for stage in (*order.BASE, *order.CYCLE, order.RENDERER)}
+    entries = {record.asset_entry.asset_key: record.asset_entry for record in instance.get_asset_records([*stages])}
+
+    def is_pending(stage: StageSpec, entry: AssetEntry | None) -> bool:
+        event = entry.last_materialization if entry else None
+        if entry and entry.last_run_id and not (event and event.run_id == entry.last_run_id):
+            run = instance.get_run_by_id(entry.last_run_id)
+            if run and run.status == dg.DagsterRunStatus.FAILURE:
+                return True
+        if stage == order.RENDERER and not workspace.plain_config.renderer.enabled:
+            return False
+        number = cycles.BASE if stage in order.BASE else cycle
+        return cycles.result_of(workspace, number, stage.name) is None or not _is_of_cycle(event, number)
+
+    return [key for key, stage in stages.items() if is_pending(stage, entries.get(key))]
 
 
 @cache
@@ -70,17 +80,18 @@ def _events(scope: Scope, context: dg.AssetExecutionContext, stage: StageSpec) -
     if stage == order.RENDERER and not run.runtime.config.renderer.enabled and context.job_name != scope.name("render"):
         context.log.info(f"The renderer is off. Set renderer.enabled, or launch the job {scope.name('render')}.")
         return
-    if stage in order.CYCLE[1:]:  # A launch out of order is refused before it can open a cycle.
-        order.BY_NAME[str(order.stage_before(stage.name))].result.of(workspace, cycle)
 
-    repeated = _is_materialised(scope, context.instance, workspace, stage, cycle)
+    repeated = cycles.result_of(workspace, cycle, stage.name) is not None and _is_of_cycle(
+        context.instance.get_latest_materialization_event(scope.key(stage.name)), cycle
+    )
     result = _run_stage(context, run, stage, cycle)
     if repeated:
         shown = metadata.of_repeat(workspace, stage.name, cycle, result)
     else:
-        more_to_come = runs.LAUNCHER_TAG in context.run.tags and cycle < run.runtime.config.cycles
+        # `prowl run` has many short cycles, so it explains only the last. The console explains any on request.
+        in_full = runs.LAUNCHER_TAG not in context.run.tags or cycle >= run.runtime.config.cycles
         shown = metadata.of_result(
-            workspace, stage.name, cycle, result, run.runtime.episodes, with_picture=not more_to_come
+            workspace, stage.name, cycle, result, run.runtime.episodes, with_picture=in_full, with_patterns=in_full
         )
     yield dg.MaterializeResult(
         asset_key=scope.key(stage.name),
@@ -103,15 +114,10 @@ def _run_stage(context: dg.AssetExecutionContext, run: CycleRun, stage: StageSpe
         run.runtime.watchers.pop()
 
 
-def _is_materialised(
-    scope: Scope, instance: dg.DagsterInstance, workspace: Workspace, stage: StageSpec, cycle: int
-) -> bool:
-    """Says whether the registry has the stage's result, and Dagster has recorded it too."""
-    if cycles.result_of(workspace, cycle, stage.name) is None:
-        return False
-    event = instance.get_latest_materialization_event(scope.key(stage.name))
-    recorded = event and event.asset_materialization and (event.asset_materialization.tags or {}).get(runs.CYCLE_TAG)
-    return bool(recorded and int(recorded) >= cycle)
+def _is_of_cycle(materialisation: dg.EventLogEntry | None, cycle: int) -> bool:
+    """Says whether Dagster has recorded this cycle of an asset, or a later one."""
+    recorded = materialisation.asset_materialization if materialisation else None
+    return int(((recorded and recorded.tags) or {}).get(runs.CYCLE_TAG, -1)) >= cycle
 
 
 BASE, CYCLE, REPORT, (renderer,) = (

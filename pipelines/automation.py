@@ -9,6 +9,7 @@ from pipelines.assets import pending_assets
 from pipelines.scope import DEFAULT, Scope
 from prowl.config.schema import Config
 from prowl.operations.automation import next_cycle, reason_to_wait
+from prowl.operations.dagster_home import BUDGET, CAUSE_TAG, CTRL_C, REFUSAL
 from prowl.workspace import Record, open_workspace
 
 Decision = dg.RunRequest | dg.SkipReason
@@ -55,9 +56,11 @@ def _reason_to_pause(scope: Scope, attempts: list[dg.DagsterRun], number: int) -
         f"re-execute it or launch the job {scope.name('cycle')} by hand. "
         "Automation goes on once that cycle is complete."
     )
-    if last.status in (_Status.CANCELED, _Status.CANCELING):
+    if (cause := last.tags.get(CAUSE_TAG)) in (BUDGET, CTRL_C):
+        return None
+    if cause != REFUSAL and last.status in (_Status.CANCELED, _Status.CANCELING):
         return f"Paused, because someone cancelled {which}. To go on, {advice}"
-    if last.status == _Status.FAILURE and last.tags.get(runs.OUTAGE_TAG) != "true":
+    if cause == REFUSAL or (last.status == _Status.FAILURE and last.tags.get(runs.OUTAGE_TAG) != "true"):
         return f"The last cycle failed: {which}. Mend the cause, then {advice}"
     if sum(run.status in (_Status.FAILURE, _Status.STARTED) for run in attempts[:tries]) == tries:
         return f"The last cycle failed or was killed {tries} times running: {which}. Mend the cause, then {advice}"

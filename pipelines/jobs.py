@@ -12,6 +12,7 @@ from pipelines import runs
 from pipelines.scope import DEFAULT, Scope
 from prowl.operations import dagster_home, decisions
 from prowl.paths import workspace_path
+from prowl.progress import telling
 from prowl.stages import order
 from prowl.workspace import open_workspace
 
@@ -60,7 +61,11 @@ def write_and_check(context: dg.OpExecutionContext, config: Compilation) -> None
 
 @dg.op
 def promote_version(context: dg.OpExecutionContext, config: Promotion) -> None:
-    with runs.explaining_errors(context.run), open_workspace(_workspace_of(context)) as workspace:
+    with (
+        runs.explaining_errors(context.run),
+        telling(context.log.info),
+        open_workspace(_workspace_of(context)) as workspace,
+    ):
         context.add_output_metadata(
             decisions.promote(workspace, config.ref, force=config.force, reason=config.reason, via=_VIA)
         )

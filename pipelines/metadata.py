@@ -29,13 +29,17 @@ def of_result(
     log: "EpisodeLog | None" = None,
     *,
     with_picture: bool = True,
+    with_patterns: bool = True,
 ) -> dict[str, Any]:
     """Returns the metadata of a stage's first materialisation in a cycle."""
     spent = sum(row.steps for row in ledger.entries(workspace) if row.cycle <= cycle and row.purpose != ledger.TEST)
     shown = {"cycle": cycle, "real_steps_spent": spent, **_figures(workspace, result)}
     if "failure_set" in result:
         set_id = result["failure_set"]
-        shown = _patterns(workspace, set_id, log) | _worst_failures(workspace, set_id, with_picture) | shown
+        page = f"{dagster_home.console_url(workspace.path)}/#/failures/patterns?cycle={set_id}"
+        patterns = _patterns(workspace, set_id, log) if with_patterns else {}
+        shown = patterns | _worst_failures(workspace, set_id, with_picture) | shown
+        shown["patterns_page"] = dg.MetadataValue.url(page)
     if findings := [*result.get("world_model_findings", ()), *result.get("agents_findings", ())]:
         shown["rules"] = _table([{key: _short(finding.get(key)) for key in _RULE_COLUMNS} for finding in findings])
     return shown | {"console": _console_link(workspace, asset, cycle, result)}
@@ -53,7 +57,7 @@ def of_repeat(workspace: Workspace, asset: str, cycle: int, result: Document) ->
 def _figures(workspace: Workspace, result: Document) -> dict[str, Any]:
     figures: dict[str, Any] = {}
     for key, value in result.items():
-        if not value and not isinstance(value, int | float):
+        if not value and (result.get("skipped") or not isinstance(value, int | float)):  # Skipped work has no zeros.
             continue
         if key in _GROUPS:
             figures |= {f"{key}/{name}": figure for name, figure in value.items() if figure is not None}
@@ -83,7 +87,7 @@ def _console_link(workspace: Workspace, asset: str, cycle: int, result: Document
     page = ""
     if "failure_set" in result:
         page = f"failures?cycle={cycle}"
-    elif "version" in result:
+    elif result.get("version"):
         page = f"models/{asset.removeprefix('base_')}/{result['version']}"
     elif asset in ("evaluation", "promotion"):
         page = "models"
@@ -109,7 +113,6 @@ def _patterns(workspace: Workspace, set_id: int, log: "EpisodeLog | None") -> di
         # The UI's table cuts a long text short, but opens Markdown in a dialog of its own.
         "patterns": dg.MetadataValue.md("\n\n".join(paragraphs)),
         **texts,
-        "patterns_page": dg.MetadataValue.url(f"{console}/#/failures/patterns?cycle={set_id}"),
     }
 
 

@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING
 import dagster as dg
 
 from infra.errors import Busy
-from pipelines import launchpad, runs
+from pipelines import launchpad, refusals, runs
 from pipelines.scope import DEFAULT, Scope
+from prowl.config.reading import FIELDS
 from prowl.operations import tracking
+from prowl.operations.dagster_home import CAUSE_TAG
 from prowl.paths import make_folder
 from prowl.stages import order
 from prowl.workspace import cycles, preparing
@@ -58,23 +60,42 @@ def _hold_workspace(scope: Scope, context: dg.InitResourceContext) -> Iterator[C
         runs.explaining_errors(run),
         runs.noting_outages(instance, run.run_id),
         runs.recording_cancels(instance, run.run_id),
+        ExitStack() as held,
     ):
-        make_folder(path)
-        inherited = {runs.OUTAGE_TAG: "false"} if runs.OUTAGE_TAG in run.tags else {}
-        instance.add_run_tags(run.run_id, runs.process_tags(path, run.run_id) | inherited)
-        preset, changes = launchpad.read(context.resource_config or {})
-        preparing.choose(path, preset, changes)  # A bad setting is refused before the wait.
+        with refusals.cancelling(scope, instance, run):
+            make_folder(path)
+            inherited = {tag: "false" for tag in (runs.OUTAGE_TAG, CAUSE_TAG) if tag in run.tags}
+            instance.add_run_tags(run.run_id, runs.process_tags(path, run.run_id) | inherited)
+            given = context.resource_config or {}
+            if given and _settings_were_saved(instance, run):
+                log.info("This re-execution keeps the workspace's present settings.")
+                given = {}
+            preset, changes = launchpad.read(given, path)
+            preparing.choose(path, preset, changes)  # A bad setting is refused before the wait.
 
-        from prowl.stages.runtime import open_runtime
+            from prowl.stages.runtime import open_runtime
 
-        with (
-            _locked_in_turn(path, log),
-            open_runtime(path, preparing.choose(path, preset, changes), log.info) as runtime,
-        ):
+            held.enter_context(_locked_in_turn(path, log))
+            runtime = held.enter_context(open_runtime(path, preparing.choose(path, preset, changes), log.info))
+            instance.add_run_tags(run.run_id, {runs.SAVED_TAG: "true"})
+            if names := [key for key in FIELDS if launchpad.has(changes, key)]:
+                log.info(f"The workspace has saved this launch's {', '.join(names)}.")
             runs.close_dead_runs(instance, run.run_id, scope)
             runs.follow_cancel(instance, run, scope)
-            tracking.attach(runtime)
-            yield CycleRun(runtime, _cycle_of(scope, run, cycles.next_id(runtime.workspace)))
+            cycle = _cycle_of(scope, run, cycles.next_id(runtime.workspace))
+            refusals.require_ready(scope, run, runtime.workspace, cycle)
+        # Dagster doesn't tell a resource of a step's error.
+        tracking.attach(runtime, lambda: bool(instance.all_logs(run.run_id, dg.DagsterEventType.STEP_FAILURE)))
+        yield CycleRun(runtime, cycle)
+
+
+def _settings_were_saved(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    """Says whether this is a re-execution of a run that saved the same settings. Newer ones may have replaced them."""
+    while run.parent_run_id and (parent := instance.get_run_by_id(run.parent_run_id)):
+        if parent.run_config == run.run_config and parent.tags.keys() & {runs.SAVED_TAG, runs.CYCLE_TAG}:
+            return True
+        run = parent
+    return False
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from infra.errors import Interrupted, Unavailable
 from infra.locks import is_held, open_lock
 from pipelines.scope import DEFAULT, Scope
 from prowl.errors import EXPECTED
+from prowl.operations.dagster_home import CAUSE_TAG
 
 CYCLE_TAG = "prowl/cycle"  # The run has worked on this cycle.
 REQUESTED_TAG = "prowl/requested_cycle"  # A sensor or the schedule asked for this cycle.
@@ -24,6 +25,7 @@ OUTAGE_TAG = "prowl/outage"
 # The UI hides tags with this prefix, which keeps its list of runs short.
 WORKSPACE_TAG = ".dagster/prowl_workspace"
 PROCESS_TAG = ".dagster/prowl_process"  # This names the run too, because a re-execution inherits every tag.
+SAVED_TAG = ".dagster/prowl_saved"  # The workspace has saved the settings of this run.
 STARTUP_S = 600  # A run that hasn't named its process by then is dead.
 _NO_JOB = "__ASSET_JOB"  # Dagster uses this name when assets are materialised outside a job.
 _LOCKING_JOBS = ("cycle", "render", "report")
@@ -108,7 +110,8 @@ def follow_cancel(instance: dg.DagsterInstance, run: dg.DagsterRun, scope: Scope
         return
     since = dg.RunsFilter(statuses=[_Status.CANCELING, _Status.CANCELED], updated_after=own.create_timestamp)
     for other in instance.get_runs(since):
-        if other.tags.get(CYCLE_TAG) == cycle and _belongs_to(scope, other, instance, ["cycle"]):
+        by_someone = other.tags.get(CAUSE_TAG, "false") == "false"
+        if by_someone and other.tags.get(CYCLE_TAG) == cycle and _belongs_to(scope, other, instance, ["cycle"]):
             instance.report_run_canceling(run, f"Someone cancelled this cycle in run {other.run_id[:8]}.")
             raise dg.DagsterExecutionInterruptedError
 
@@ -136,12 +139,16 @@ def noting_outages(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
 
 @contextmanager
 def explaining_errors(run: dg.DagsterRun) -> Iterator[None]:
-    """Ends a run that the UI launched with the message of an expected error, and no stack trace.
+    """Ends a run that the UI launched with no stack trace, if it is cancelled or meets an expected error.
 
     A program that executes a job in its own process gets the error itself.
     """
     try:
         yield
+    except dg.DagsterExecutionInterruptedError:
+        if run.remote_job_origin:
+            sys.tracebacklimit = 0
+        raise
     except EXPECTED as error:
         if not run.remote_job_origin:
             raise

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from infra import ray_cluster
 from prowl.config.schema import Config
+from prowl.workspace.preparing import gpus_taken
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ def self_play(config: Config) -> ResourceRequest:
     return ResourceRequest(
         "Self-play (agents.runners, agents.learners and their GPUs)",
         agents.runners + agents.learners + own.cpus,
-        agents.runners * agents.gpus_per_runner + agents.learners * agents.gpus_per_learner + own.gpus,
+        gpus_taken(agents.runners, agents.gpus_per_runner)
+        + gpus_taken(agents.learners, agents.gpus_per_learner)
+        + own.gpus,
     )
 
 

@@ -8,7 +8,7 @@ from infra.ray_cluster import require_answer
 from prowl import paths
 from prowl.config.schema import IN_MEMORY
 from prowl.errors import BudgetSpent
-from prowl.workspace import Record, budget, cycles, inbox, ledger, open_workspace
+from prowl.workspace import Record, Workspace, budget, cycles, inbox, ledger, open_workspace
 
 _NOTHING_NEW = "No new captures have been imported."
 
@@ -37,6 +37,12 @@ def next_cycle(path: Path) -> tuple[int, bool]:
         return number, number == 1 or len(cycles.all_cycles(workspace)) == number
 
 
+def require_budget(workspace: Workspace, number: int) -> None:
+    """Raises `BudgetSpent` if this cycle has yet to begin, and the budget can't pay for it."""
+    if len(cycles.all_cycles(workspace)) < number:
+        budget.allowances(workspace.plain_config, number, ledger.spent(workspace))
+
+
 def _reason_in(path: Path, for_captures: bool) -> str | None:
     with open_workspace(path) as workspace:
         if workspace.world_name.startswith(IN_MEMORY):
@@ -51,7 +57,7 @@ def _reason_in(path: Path, for_captures: bool) -> str | None:
         if len(cycles.all_cycles(workspace)) == number:
             return None  # An open cycle is always worth finishing.
         try:
-            budget.allowances(config, number, ledger.spent(workspace))
+            require_budget(workspace, number)
         except BudgetSpent as spent:
             return str(spent)
         patience = config.automation.patience

@@ -21,6 +21,7 @@ from infra.locks import open_lock
 from prowl import paths
 from prowl.errors import EXPECTED
 from prowl.imports import ROOT
+from prowl.operations import dagster_home
 from prowl.workspace import Record
 
 LOCATION = "pipelines.definitions"  # Dagster remembers which sensors are on by this name.
@@ -44,6 +45,7 @@ def running(path: Path, home: Path, host: str, port: int, url: str, log: Path) -
             command = [sys.executable, "-m", *map(str, arguments)]
             return stack.enter_context(_supervised(command, home / f"{name}.lock", log, env))
 
+        afterwards = stack.enter_context(ExitStack())  # This closes once the code server has ended, with its runs.
         code = start(
             *("code", "dagster", "code-server", "start", "--socket", socket),
             *("--module-name", LOCATION, "--working-directory", ROOT, "--location-name", LOCATION),
@@ -55,6 +57,7 @@ def running(path: Path, home: Path, host: str, port: int, url: str, log: Path) -
             time.sleep(0.05)
         web = start("web", "pipelines.webserver", "--host", host, "--port", port, "--workspace", workspace_file)
         services.wait_until_ready("Dagster", f"{url}/server_info", web, log, timeout_s=_START_TIMEOUT_S)
+        stack.callback(_cancel_runs, home, afterwards)
         # The daemon comes last, because two processes can't both create the instance's tables.
         daemon = start("daemon", "dagster._daemon", "run", "--workspace", workspace_file)
 
@@ -73,6 +76,16 @@ def _supervised(command: list[str], lock: Path, log: Path, env: Mapping[str, str
         finally:
             needed.close()
             process.wait()
+
+
+def _cancel_runs(home: Path, afterwards: ExitStack) -> None:
+    """Finds the runs that will end with the code server, to record them as cancelled then. Queued ones stay queued."""
+    from dagster import DagsterInstance, DagsterRunStatus, RunsFilter
+
+    instance = afterwards.enter_context(DagsterInstance.from_config(str(home)))
+    for run in instance.get_runs(RunsFilter(statuses=[DagsterRunStatus.STARTING, DagsterRunStatus.STARTED])):
+        if run.remote_job_origin:  # A run of `prowl run` has none, and goes on.
+            afterwards.callback(dagster_home.record_ctrl_c, instance, run.run_id)
 
 
 def _environment(path: Path, home: Path) -> dict[str, str]:

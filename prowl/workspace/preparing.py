@@ -1,6 +1,7 @@
 """These checks come before a run spends a real step or changes a workspace."""
 
 import logging
+import math
 import os
 import re
 import shutil
@@ -65,20 +66,25 @@ def code_folder(path: Path, config: Config) -> Path:
 
 def require_hardware(config: Config) -> None:
     """Checks that this machine has the CPUs and GPUs that the settings ask for, unless the work goes to a cluster."""
-    import torch
-
     finetune, agents = config.finetune, config.agents
     local = not config.ray.address
+    if agents.learners > 1 and 0 < agents.gpus_per_learner <= 0.5:
+        raise ConfigError(
+            f"With agents.learners={agents.learners}, set agents.gpus_per_learner=1. At {agents.gpus_per_learner:g} "
+            "two learners would share a GPU, which NCCL refuses."
+        )
+    runners = gpus_taken(agents.runners, agents.gpus_per_runner)
+    learners = gpus_taken(agents.learners, agents.gpus_per_learner)
     wanted = {
         "finetune.gpu": finetune.gpu * max(1, finetune.ranks),
-        "agents.gpus_per_runner": agents.gpus_per_runner * max(1, agents.runners),
-        "agents.gpus_per_learner": agents.gpus_per_learner * max(1, agents.learners),
+        "agents.gpus_per_runner": runners or agents.gpus_per_runner,
+        "agents.gpus_per_learner": learners or agents.gpus_per_learner,
+        # Ray sets none aside for a runner or a learner in this process, which shares the first.
+        "agents.gpus_per_runner with agents.gpus_per_learner": runners + learners,
     }
-    together = ("agents.gpus_per_runner", "agents.gpus_per_learner")
-    wanted[" with ".join(together)] = sum(wanted[key] for key in together)
     for key, gpus in wanted.items():
-        if local and gpus > torch.cuda.device_count():
-            raise ConfigError(f"{key} asks for {gpus:g} GPUs, and this machine has {torch.cuda.device_count()}.")
+        if local and gpus and gpus > (present := _gpu_count()):
+            raise ConfigError(f"{key} asks for {gpus:g} GPUs, and this machine has {present}.")
     for key, cpus in {
         "finetune.ranks": finetune.ranks,
         "agents.runners + agents.learners": agents.runners + agents.learners,
@@ -89,6 +95,17 @@ def require_hardware(config: Config) -> None:
         raise ConfigError("finetune.compile needs a C++ compiler. Install g++, or name another in CXX.")
     if finetune.compile and finetune.zero_stage == 3:
         raise ConfigError("finetune.compile doesn't work with finetune.zero_stage=3, which moves the weights about.")
+
+
+def gpus_taken(actors: int, share: float) -> float:
+    """Returns the GPUs that actors take up. A share can't span two cards, so two actors at 0.6 need two."""
+    return actors / math.floor(1 / share) if share and actors > 1 else actors * share
+
+
+def _gpu_count() -> int:
+    import torch  # The launchpad checks settings too, and most need no GPU.
+
+    return torch.cuda.device_count()
 
 
 def for_storing(path: Path, choices: Choices, stack: ExitStack, tell: Tell | None = None) -> Workspace:
@@ -154,6 +171,11 @@ def _require_cron(text: str) -> None:
     try:
         dagster.ScheduleDefinition(job_name="cycle", cron_schedule=text)
     except dagster.DagsterInvalidDefinitionError:
+        if len(text.split()) == 5:
+            raise ConfigError(
+                f"automation.cron is {text!r}, a time that never comes. "
+                "Its fields are the minute, the hour, the day of the month, the month and the day of the week."
+            ) from None
         raise ConfigError(f"automation.cron must be five cron fields, such as '30 2 * * *', not {text!r}.") from None
 
 

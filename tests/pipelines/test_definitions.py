@@ -37,12 +37,12 @@ def test_a_cli_run_is_recorded_in_the_workspaces_instance(smoke):
         }
 
 
-def test_the_launchpad_describes_every_setting_and_reads_exponents():
+def test_the_launchpad_describes_every_setting_and_reads_exponents(tmp_path):
     shown = launchpad.schema()
     assert "from 1 to" in shown["finetune"].config_type.fields["steps"].description
     typed = dg.config_from_yaml_strings(["resources: {settings: {config: {finetune: {learning_rate: 1e-4}}}}"])
     config = dg.validate_run_config(defs.resolve_job_def("cycle"), typed)["resources"]["settings"]["config"]
-    assert launchpad.read(config) == (None, {"finetune": {"learning_rate": 1e-4}})
+    assert launchpad.read(config, tmp_path) == (None, {"finetune": {"learning_rate": 1e-4}})
 
 
 def test_promotion_and_rollback_are_jobs(smoke_copy, monkeypatch):

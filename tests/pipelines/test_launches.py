@@ -1,21 +1,26 @@
 """Launches that collide, are refused or are killed, and what automation makes of them."""
 
+import signal
+import sys
 import threading
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
-import yaml
-from dagster._config import validate_config_from_snap
+from dagster._utils.error import serializable_error_info_from_exc_info
 from harness import cycle_job, wait_for
 
+from infra.errors import Unavailable
 from infra.locks import exclusive
-from pipelines import checks, launchpad, runs, webserver
+from pipelines import checks, launching, metadata, runs
 from pipelines.automation import on_schedule
 from pipelines.scope import Scope
 from prowl import paths
-from prowl.config.layers import Choices
-from prowl.stages import order
-from prowl.workspace import Record, cycles, open_workspace
+from prowl.stages import order, sequence
+from prowl.stages.runtime import open_runtime
+from prowl.workspace import Record, cycles, ledger, open_workspace, preparing
+from prowl.workspace.results import AgentsResult
 
 Status = dg.DagsterRunStatus
 
@@ -123,6 +128,90 @@ def test_only_the_workspaces_own_dead_runs_are_closed(tmp_path):
         ]
 
 
+def test_a_refusal_of_its_own_run_pauses_automation(instance, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 0.5)  # as if the workspace had moved to a smaller machine
+    cycle_job().execute_in_process(instance=instance, raise_on_error=False, tags=tick(instance).tags)
+    assert "The last cycle failed" in tick(instance).skip_message
+
+
+def shown_in_the_ui(instance):
+    """Returns the assets that the UI shows as failed, and the newest status of each check, by the UI's own rules."""
+    entries = [record.asset_entry for record in instance.get_asset_records()]
+    red = {
+        entry.asset_key.path[0]
+        for entry in entries
+        if instance.get_run_by_id(entry.last_run_id).status == Status.FAILURE
+        and (not entry.last_materialization or entry.last_materialization.run_id != entry.last_run_id)
+    }
+    keys = [*cycle_job().asset_layer.asset_graph.asset_check_keys]
+    newest = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+    return red, {key.name: record.status.value for key, record in newest.items() if record.status.value != "PLANNED"}
+
+
+@pytest.mark.parametrize("shortfall", [0, 1], ids=["a spent budget", "a cap below what is spent"])
+def test_a_refused_run_says_why_and_leaves_assets_and_checks_as_they_were(instance, smoke_copy, shortfall):
+    with open_workspace(smoke_copy) as workspace:
+        settings = with_settings(budget={"real_steps": ledger.spent(workspace) - shortfall})
+    before = shown_in_the_ui(instance)
+    result = cycle_job().execute_in_process(settings, instance=instance, raise_on_error=False)
+    assert instance.get_run_by_id(result.run_id).status == Status.CANCELED
+    assert not result.get_asset_materialization_events()
+    assert before[1] and shown_in_the_ui(instance) == before
+    (said,) = instance.all_logs(result.run_id, dg.DagsterEventType.RUN_CANCELING)
+    assert ("has already spent" if shortfall else "The budget is spent") in said.dagster_event.message
+
+
+def test_the_next_cycle_takes_in_the_assets_that_an_outage_left_red(instance, monkeypatch):
+    def unreachable(*arguments):
+        raise Unavailable("The store doesn't answer.")
+
+    monkeypatch.setattr(preparing, "save", unreachable)
+    cycle_job().execute_in_process(instance=instance, raise_on_error=False)
+    red, _ = shown_in_the_ui(instance)
+    assert {"captures", "renderer"} <= red == {key.path[0] for key in tick(instance).asset_selection}
+
+
+def test_a_re_execution_keeps_newer_settings(instance, smoke_copy):
+    def launch(**options):
+        job = dg.build_reconstructable_job("harness", "cycle_job")
+        with dg.execute_job(job, instance, **options) as result:
+            assert result.success
+        return result.run_id, Record.read(smoke_copy).settings["budget"]["real_steps"]
+
+    only_base = {"asset_selection": [dg.AssetKey("captures")]}
+    first, cap = launch(run_config=with_settings(budget={"real_steps": 14000}), **only_base)
+    with ExitStack() as stack:
+        preparing.for_storing(smoke_copy, preparing.choose(smoke_copy, None, {"budget": {"real_steps": 11200}}), stack)
+    _, later_cap = launch(reexecution_options=dg.ReexecutionOptions(first), **only_base)
+    assert (cap, later_cap) == (14000, 11200)
+
+
+def test_ctrl_c_cancels_the_run_and_automation_resumes_it(instance, smoke_copy, monkeypatch):
+    monkeypatch.setattr(sequence, "run_stage", lambda *arguments: signal.raise_signal(signal.SIGINT))
+    with open_runtime(smoke_copy, Record.read(smoke_copy).choices) as runtime, pytest.raises(KeyboardInterrupt):
+        cycles.claim(runtime.workspace, 2)
+        launching.execute("cycle", runtime, 2)
+    assert instance.get_runs(limit=1)[0].status == Status.CANCELED
+    assert tick(instance).tags[runs.REQUESTED_TAG] == "2"
+
+
+@pytest.mark.parametrize("from_the_ui", [True, False])
+def test_a_cancel_from_the_ui_logs_no_stack_trace(from_the_ui, monkeypatch):
+    monkeypatch.setattr(sys, "tracebacklimit", 1000, raising=False)
+    run = SimpleNamespace(remote_job_origin=from_the_ui)
+    with pytest.raises(dg.DagsterExecutionInterruptedError) as caught, runs.explaining_errors(run):
+        raise dg.DagsterExecutionInterruptedError
+    logged = serializable_error_info_from_exc_info((caught.type, caught.value, caught.tb))
+    monkeypatch.undo()
+    assert bool(logged.stack) != from_the_ui
+
+
+def test_skipped_self_play_shows_no_version(smoke):
+    with open_workspace(smoke) as workspace:
+        shown = metadata.of_result(workspace, "agents", 1, AgentsResult(skipped="There are no actions.").to_document())
+    assert not {"version", "imagined_steps"} & shown.keys() and shown["console"].url.endswith("/#/")
+
+
 def test_a_check_that_did_not_run_has_no_result():
     result = {
         "skipped": "no actions",
@@ -132,30 +221,3 @@ def test_a_check_that_did_not_run_has_no_result():
     assert [(check.check_name, check.passed) for check in checks.check_results(result, list(checks.CHECKS))] == [
         ("better_overall", False)
     ]
-
-
-def test_the_launchpad_opens_with_the_workspaces_values_and_saves_none_of_them(smoke):
-    choices = Record.read(smoke).choices
-    for opened in (choices, Choices()):
-        text = launchpad.opening_text(opened)
-        given = dg.validate_run_config(cycle_job(), yaml.safe_load(text))["resources"]["settings"]["config"]
-        assert opened.updated(*launchpad.read(given)).to_save() == opened.to_save()
-    shown = yaml.safe_load(launchpad.opening_text(choices))["resources"]["settings"]["config"]
-    assert shown == {"preset": "smoke", "world": {"name": "mpe2.simple_tag_v4"}, "promotion": {"mode": "manual"}}
-
-
-@pytest.mark.parametrize(
-    ("settings", "refusal"),
-    [
-        ({"finetune": {"steps": -5}}, "finetune.steps must be from"),
-        ({"promotion": {"mode": "manul"}}, "manul"),
-        ({"finetune": {"learning_rate": "fast"}}, "must be a number"),
-        ({"automation": {"timezone": "Europe/Berlim"}}, "time zone"),
-        ({"budget": {"real_steps": None}, "finetune": {"learning_rate": "1e-4"}}, None),
-    ],
-)
-def test_the_launchpad_refuses_what_a_run_would(settings, refusal, tmp_path, monkeypatch):
-    monkeypatch.setenv("PROWL_WORKSPACE", str(tmp_path))
-    root = cycle_job().run_config_schema.config_type
-    result = webserver.validate(validate_config_from_snap, root.schema_snapshot, root.key, with_settings(**settings))
-    assert refusal in result.errors[0].message if refusal else result.success

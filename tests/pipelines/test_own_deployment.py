@@ -1,8 +1,14 @@
 """Workspaces in a team's own Dagster deployment, beside assets that aren't Prowl's."""
 
+import os
+import signal
+import subprocess
+import sys
+import time
+
 import dagster as dg
 import pytest
-from harness import runtime
+from harness import environment, runtime, wait_for
 
 from pipelines import build_definitions, runs
 from prowl.errors import ProwlError
@@ -49,6 +55,55 @@ def test_each_workspace_runs_its_own_cycles_and_decisions(tmp_path, monkeypatch,
         assert (cycles.completed(workspace), workspace.config.finetune.steps) == (1, 10)
         assert models.aliased(workspace, "agents", "champion").version == 2
     assert [path.name for path in tmp_path.iterdir()] == ["north"]
+
+
+TEAMS_DEFINITIONS = """
+import os
+import dagster as dg
+from pipelines import build_definitions
+
+@dg.asset(deps=[dg.AssetKey(["north", "promotion"])])
+def release_notes(): ...
+
+own = dg.Definitions(assets=[release_notes])
+defs = dg.Definitions.merge(own, build_definitions(os.environ["NORTH"], key_prefix="north"))
+"""
+
+
+@pytest.mark.slow
+def test_a_teams_own_daemon_runs_a_cycle_and_stops_at_the_budget(tmp_path):
+    with runtime(north := tmp_path / "north", "world.name=toy_worlds:Homing", "budget.real_steps=600"):
+        pass
+    (home := tmp_path / "home").mkdir()
+    (home / "team.py").write_text(TEAMS_DEFINITIONS)
+    (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
+    (home / "workspace.yaml").write_text("load_from: [{python_file: {relative_path: team.py, location_name: team}}]")
+    options = {"cwd": home, "env": environment(tmp_path / "neither", DAGSTER_HOME=str(home), NORTH=str(north))}
+    subprocess.run([sys.executable, "-m", "dagster", "sensor", "start", "north_back_to_back"], check=True, **options)
+    command = [sys.executable, "-m", "dagster._daemon", "run"]
+    with (
+        dg.DagsterInstance.from_config(str(home)) as instance,
+        subprocess.Popen(command, start_new_session=True, **options) as daemon,
+    ):
+
+        def has_stopped():
+            time.sleep(2)
+            (sensor,) = instance.all_instigator_state()
+            ticks = instance.get_ticks(sensor.instigator_origin_id, sensor.selector_id, limit=3)
+            return any(word in (tick.skip_reason or "") for tick in ticks for word in ("spent", "failed"))
+
+        try:
+            wait_for(has_stopped, 500)
+            wait_for(lambda: all(run.is_finished for run in instance.get_runs()))
+        finally:
+            os.killpg(daemon.pid, signal.SIGKILL)
+        assert {(run.job_name, run.is_success, bool(run.remote_job_origin)) for run in instance.get_runs()} == {
+            ("north_cycle", True, True)
+        }
+        assert instance.get_latest_materialization_event(dg.AssetKey(["north", "promotion"]))
+    with open_workspace(north) as workspace:
+        assert cycles.completed(workspace) >= 1
+    assert not (tmp_path / "neither").exists()
 
 
 def test_other_runs_neither_hold_up_automation_nor_hide_its_failure(tmp_path):

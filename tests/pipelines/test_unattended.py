@@ -4,12 +4,13 @@ import json
 import signal
 import time
 
+import dagster as dg
 import httpx
 import psutil
 import pytest
 from harness import TINY, prowl, started, survivors, wait_for
 
-from prowl.workspace import cycles, open_workspace
+from prowl.workspace import Record, cycles, open_workspace
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 PLACE = {"repositoryLocationName": "pipelines.definitions", "repositoryName": "__repository__"}
@@ -95,6 +96,30 @@ def ray_workers(process):
     return found
 
 
+def test_a_refusal_a_cancel_and_ctrl_c_each_end_a_run_as_cancelled(tmp_path):
+    workspace = tmp_path / "workspace"
+    prowl(workspace, "init", "--preset", "smoke", *TINY, "world.name=toy_worlds:Homing", "finetune.base_steps=1000000")
+    with started(workspace, "up", "--port", "0", "--console-port", "0", until="Ctrl-C") as (up, lines):
+        ui = Dagster(next(line.split(": ")[1].strip() for line in lines if line.startswith("Dagster UI")))
+        assert "opened_as" in ui.launchpad(finetune={"steps": -5})[0]
+        assert ui.ending(ui.launch(policies={"baseline": "nowhere:policy"})) == "CANCELED"
+
+        def training(run_id):
+            wait_for(lambda: {"stepKey": "base_world_model"} in ui.runs()[run_id]["stepStats"], 600)
+            return run_id
+
+        cancelled = training(ui.launch(finetune={"steps": 7}))
+        ui.ask("mutation($x: String!) {terminateRun(runId: $x) {__typename}}", cancelled)
+        assert ui.ending(cancelled) == "CANCELED" and ui.error(cancelled)["stack"] == []
+        prowl(workspace, "init", "finetune.steps=8")
+        interrupted = training(ui.re_execute(cancelled))
+        assert Record.read(workspace).settings["finetune"]["steps"] == 8
+        up.send_signal(signal.SIGINT)
+        assert up.wait(120) == 0
+    with dg.DagsterInstance.from_config(str(workspace / "dagster")) as instance:
+        assert instance.get_run_by_id(interrupted).status == dg.DagsterRunStatus.CANCELED
+
+
 def test_ten_cycles_complete_through_a_double_launch_a_refusal_a_cancel_and_a_failure(tmp_path):
     workspace, flag = tmp_path / "workspace", tmp_path / "broken"
     world = ["world.name=fragile_world:Fragile", f"world.kwargs.flag={flag}", "automation.patience=99"]
@@ -114,7 +139,7 @@ def test_ten_cycles_complete_through_a_double_launch_a_refusal_a_cancel_and_a_fa
         wait_for(lambda: any(run["status"] == "STARTED" for run in ui.runs().values()), 600)
         assert ui.ending(ui.launch(automation={"cron": "0 2 * * *", "timezone": "Europe/Berlin"})) == "SUCCESS"
         assert ui.launch(finetune={"steps": -5}) == "RunConfigValidationInvalid"
-        assert ui.ending(ui.launch(agents={"runners": 999})) == "FAILURE"  # Only a run knows the machine.
+        assert ui.launch(agents={"runners": 999}) == "RunConfigValidationInvalid"
 
         endless = ui.launch(agents={"runners": 1, "steps": 10**8})
         workers = wait_for(lambda: {"stepKey": "agents"} in ui.runs()[endless]["stepStats"] and ray_workers(up), 600)
@@ -136,7 +161,7 @@ def test_ten_cycles_complete_through_a_double_launch_a_refusal_a_cancel_and_a_fa
         assert "timezone: Europe/Berlin" in text
         assert [entry["fieldName"] for entry in error["stack"]["entries"]][-2:] == ["finetune", "steps"]
         assert ui.schedule() == ["0 2 * * *", "Europe/Berlin"]
-        assert sum(run["status"] == "FAILURE" and OUTAGE not in run["tags"] for run in ui.runs().values()) == 3
+        assert sum(run["status"] == "FAILURE" and OUTAGE not in run["tags"] for run in ui.runs().values()) == 2
         assert (ui.points("base_agents"), ui.points("world_model")[:10]) == ([0], list(range(1, 11)))
         up.send_signal(signal.SIGINT)
         assert up.wait(60) == 0

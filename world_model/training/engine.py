@@ -35,7 +35,17 @@ def join_process_group(device: torch.device) -> None:
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     os.environ.setdefault("LOCAL_RANK", "0")
-    os.environ.setdefault("DS_ACCELERATOR", device.type)
+    _use_accelerator(device)
+
+
+def _use_accelerator(device: torch.device) -> None:
+    """DeepSpeed picks one kind of device when it is imported, but a later training may be on the other."""
+    os.environ["DS_ACCELERATOR"] = device.type
+    from deepspeed.accelerator import cpu_accelerator, cuda_accelerator, get_accelerator, set_accelerator
+
+    if get_accelerator().device_name() != device.type:
+        on_gpu = device.type == "cuda"
+        set_accelerator(cuda_accelerator.CUDA_Accelerator() if on_gpu else cpu_accelerator.CPU_Accelerator())
 
 
 class Engine:

@@ -1,0 +1,55 @@
+"""Where work would go on GPUs, as far as that can be checked without one."""
+
+import pytest
+import torch
+
+from prowl.config.layers import Choices
+from prowl.config.reading import read_overrides
+from prowl.errors import ConfigError
+from prowl.execution import ray_resources
+from prowl.workspace import preparing
+from world_model.training.engine import join_process_group
+
+
+def gpu_preset(settings):
+    return Choices("gpu", read_overrides(settings.split())).resolve()
+
+
+@pytest.mark.parametrize(
+    ("gpus", "settings", "refusal"),
+    [
+        (1, "", None),
+        (8, "agents.learners=2", "two learners would share a GPU"),
+        (0, "agents.learners=2 ray.address=auto", "two learners would share a GPU"),
+        (2, "agents.learners=2 agents.gpus_per_learner=1", None),
+        (1, "agents.learners=2 agents.gpus_per_learner=1", "agents.gpus_per_learner asks for 2 GPUs"),
+        (2, "agents.runners=3 agents.gpus_per_runner=0.6", "agents.gpus_per_runner asks for 3 GPUs"),
+        (1, "agents.runners=2 agents.learners=1", "agents.gpus_per_learner asks for 1.5 GPUs"),
+    ],
+)
+def test_a_placement_that_would_crash_or_hang_is_refused(gpus, settings, refusal, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr("os.cpu_count", lambda: 16)
+    if refusal:
+        with pytest.raises(ConfigError, match=refusal):
+            preparing.require_hardware(gpu_preset(settings))
+    else:
+        preparing.require_hardware(gpu_preset(settings))
+
+
+def test_a_cluster_is_asked_for_the_cards_that_shares_take_up():
+    settings = (
+        "ray.address=auto agents.runners=3 agents.gpus_per_runner=0.6 agents.learners=1 agents.gpus_per_learner=1"
+    )
+    assert ray_resources.self_play(gpu_preset(settings)).gpus == 4
+
+
+def test_each_training_gives_deepspeed_its_own_device():
+    join_process_group(torch.device("cpu"))
+    from deepspeed.accelerator import get_accelerator
+
+    chosen = []
+    for device in ("cuda", "cpu"):
+        join_process_group(torch.device(device))
+        chosen.append(get_accelerator().device_name())
+    assert chosen == ["cuda", "cpu"]
