@@ -7,7 +7,7 @@ SERVERS := $(VENV)/.servers
 # builds, unless pip has been given an index of your own. `make TORCH_INDEX=` always uses pip's own.
 TORCH_INDEX ?= $(if $(shell command -v nvidia-smi || $(PYTHON) -m pip config list | grep index-url),,https://download.pytorch.org/whl/cpu)
 
-.PHONY: run up play test lint install constraints
+.PHONY: run up play test pytest lint install constraints
 
 # EXTRAS names optional dependencies to install first, as in `make run EXTRAS=control`.
 run: $(READY) $(EXTRAS:%=$(VENV)/.extra-%)
@@ -19,9 +19,11 @@ up: $(READY)
 play: $(READY)
 	$(BIN)/prowl play --train $(ARGS)
 
+test: lint pytest
+
 # Two workers with a thread each are faster than one with two. Ray's workers mustn't yield to the other.
-test: lint $(SERVERS)
-	OMP_NUM_THREADS=1 RAY_worker_niceness=0 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+pytest: $(SERVERS)
+	OMP_NUM_THREADS=1 RAY_worker_niceness=0 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

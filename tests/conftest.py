@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -14,6 +15,8 @@ from infra import ray_cluster
 from prowl.stages import report
 from prowl.stages.render import renderer
 from prowl.stages.sequence import run_all
+
+SHARED = ("smoke_run", "lit_run", "boat", "filmed", "page")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,10 +51,19 @@ def importable_benchmarks():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture go to the same worker."""
+    """Tests that share a costly fixture go to the same worker. The longest groups go first, so the two end together."""
     for item in items:
-        shared = (each for each in ("smoke_run", "lit_run", "boat", "filmed", "page") if each in item.fixturenames)
-        item.add_marker(pytest.mark.xdist_group(next(shared, item.path.stem)))
+        item.add_marker(pytest.mark.xdist_group(shared_fixture(item) or item.path.stem))
+    items.sort(key=lambda item: (not shared_fixture(item), item.path.parent.name != "end_to_end"))
+
+
+def shared_fixture(item):
+    return next((name for name in SHARED if name in item.fixturenames), None)
+
+
+def pytest_collection_finish():
+    """Spares each full garbage collection the libraries' million objects."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -101,7 +113,7 @@ def smoke_run(tmp_path_factory):
     """A finished `--preset smoke` run on tag, through Dagster and MinIO. Tests that change it take `smoke_copy`."""
     workspace = tmp_path_factory.mktemp("smoke") / "work space"
     return workspace, prowl(
-        workspace, "run", "--preset", "smoke", "world.name=mpe2.simple_tag_v4", "promotion.mode=manual"
+        workspace, "run", "--preset", "smoke", "world.name=mpe2.simple_tag_v4", "promotion.mode=manual", fresh=True
     )
 
 

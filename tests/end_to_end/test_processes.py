@@ -3,16 +3,14 @@
 import signal
 
 import dagster as dg
-import pytest
 from harness import TINY, prowl, prowl_json, started
 
 from prowl.workspace import ledger
 
 
-@pytest.mark.slow
 def test_a_killed_run_resumes_and_registers_nothing_twice(tmp_path):
     workspace, tally = tmp_path / "workspace", {"TOY_TALLY": str(tmp_path / "tally")}
-    settings = [*TINY, "store.url=minio", "world.name=toy_worlds:Homing", "cycles=2", "finetune.steps=300"]
+    settings = [*TINY, "store.url=minio", "world.name=toy_worlds:Homing", "cycles=2", "finetune.steps=120"]
     with started(workspace, "run", "--preset", "smoke", *settings, until="Cycle 1: gradient steps", **tally) as (
         run,
         _,

@@ -8,6 +8,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import forked
 import psutil
 import torch
 
@@ -118,11 +119,13 @@ def environment(workspace, **extra):
     return os.environ | {"PROWL_WORKSPACE": str(workspace), "PYTHONPATH": folders} | extra
 
 
-def prowl(workspace, *arguments, code=0, program=(PROWL,), **extra):
-    command = [*program, *map(str, arguments)]
-    done = subprocess.run(
-        command, env=environment(workspace, **extra), cwd=workspace.parent, capture_output=True, text=True
-    )
+def prowl(workspace, *arguments, code=0, program=(PROWL,), fresh=False, **extra):
+    """Runs the installed command, with `extra` in its environment. It is forked, unless it is to be `fresh`."""
+    command, place = [*program, *map(str, arguments)], {"cwd": workspace.parent, "env": environment(workspace, **extra)}
+    if fresh:
+        done = subprocess.run([sys.executable, *command], capture_output=True, text=True, **place)
+    else:
+        done = forked.run(command, **place)
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
@@ -133,7 +136,7 @@ def prowl_json(workspace, *arguments, **options):
 
 
 def benchmark(workspace, *arguments, **options):
-    return prowl(workspace, *arguments, program=(sys.executable, "-m", "benchmarks"), **options)
+    return prowl(workspace, *arguments, program=("-m", "benchmarks"), **options)
 
 
 def benchmark_json(workspace, *arguments, **options):
