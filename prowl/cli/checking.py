@@ -46,11 +46,11 @@ def _show(console: Any, report: dict[str, Any]) -> None:
     run, repeats = report["run"], "yes" if report["repeats_by_seed"] else f"no: {report['difference']}"
     variants, inputs = "; ".join(report["variants"]), ", ".join(report["variant_inputs"])
     lines = [
-        f"\nTeams: {listed(report['teams'])}",
+        f"\nTeams: {_teams(report)}",
         *([f"Variants: {variants}, which the model tells apart by {inputs}"] if variants else []),
         *(f"Policy {name} plays {listed(agents, 6)}" for name, agents in report["policies"].items()),
         f"Speed: {cell(report['steps_per_s'])} real steps a second, and {cell(1000 * report['reset_s'])} ms a reset",
-        f"Episodes: about {report['episode_steps']:,} steps each, going by those seen",
+        f"Episodes: {_episodes(report)}",
         f"Repeats by seed: {repeats}",
         f"This check took {report['real_steps_taken']:,} real steps, of {report['played_by']} play.",
         f"\nThe run: {run['cycles']} cycles, {run['real_steps']:,} real steps, {run['test_steps']:,} more for tests.",
@@ -59,6 +59,32 @@ def _show(console: Any, report: dict[str, Any]) -> None:
         *(f"\nWarning: {warning}" for warning in report["warnings"]),
     ]
     console.print(*map(cell, lines), sep="\n")
+
+
+def _teams(report: dict[str, Any]) -> str:
+    from prowl.captures.names import listed
+
+    teams = report["teams"]
+    first, *others = (agent for members in teams.values() for agent in members)
+    if not others:
+        return "one agent plays alone"
+    members = " against ".join(f"{team} ({listed(agents, 4)})" for team, agents in teams.items())
+    if report["teams_declared"]:
+        return f"{members}, as declared. world.teams changes that."
+    if len(teams) > 1:
+        change = f"If they are partners, set 'world.teams={{all: [{', '.join(map(str, (first, *others)))}]}}'."
+        return f"{members}. They are taken for rivals, because their rewards oppose. {change}"
+    change = f"If some are rivals, name each team's agents: 'world.teams={{first: [{first}], second: [...]}}'."
+    return f"{members}. They are taken for partners, because their rewards weren't seen to oppose. {change}"
+
+
+def _episodes(report: dict[str, Any]) -> str:
+    if report["episodes_ended"]:
+        return f"about {report['episode_steps']:,} steps each, going by those seen"
+    return (
+        f"none ended within {report['longest_episode']:,} steps, so the forecast takes them to last "
+        f"{report['episode_steps']:,}. To see one end, raise --steps. If they never end, set world.max_steps."
+    )
 
 
 def _duration(seconds: float) -> str:

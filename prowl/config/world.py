@@ -47,7 +47,11 @@ class WorldConfig:
 
 @dataclass
 class PoliciesConfig:
-    captures: str | None = setting(None, "Who records the captures: module:callable or an RLlib checkpoint's folder.")
+    captures: str | None = setting(
+        None,
+        "Who records the captures: module:callable, or the path of a Stable-Baselines3 .zip, an RLlib checkpoint "
+        "or an ONNX export.",
+    )
     opponent: str | None = setting(None, "The same, for the fixed opponent in a world of several teams.")
     baseline: str | None = setting(None, "The same, for the baseline that the agents should beat.")
     opponent_share: float = setting(0.5, "Share of league games against a learned copy of policies.opponent.", 0, 1)

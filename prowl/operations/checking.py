@@ -19,13 +19,14 @@ from prowl.execution.probe import StoredActionsPlayer, divergence
 from prowl.operations import forecast
 from prowl.progress import Progress, telling
 from prowl.workspace import Record, budget, cycles, ledger, open_workspace, preparing
-from prowl.worlds.failures import FailedEpisode, FailureLog, is_cut
+from prowl.worlds.failures import FailedEpisode, FailureLog
 from prowl.worlds.playing import policies
 from prowl.worlds.playing.opening import open_world
 from prowl.worlds.playing.players import Player
 from prowl.worlds.playing.recording import Attempt, Game
 from prowl.worlds.reference import describing
 from prowl.worlds.reference.ranges import broken_bounds
+from prowl.worlds.reference.time_limits import is_whole
 from world_model.data.episode import Episode
 from world_model.data.spec import WorldSpec
 from world_model.threads import one_thread
@@ -41,13 +42,13 @@ def check(path: Path, config: Config, steps: int, progress: Progress, choices: C
     """
     if config.offline:
         raise ProwlError("There is no reference to check: world.name is captures. Try `prowl captures inspect FILE`.")
-    preparing.require_hardware(config)
     with (
         telling(lambda message: None),  # the report has all that would be logged
         open_world(path, config) as reference,
         _counted(path) as (count, done),
     ):
         config = choices.for_world(reference.spec).resolve() if choices else config
+        preparing.require_hardware(config)
         played_by = policies.try_all(reference, config)
         source, player = policies.chosen_player(reference, config.policies.captures)
         limit, taken = min(reference.spec.max_steps, max(1, steps // (_EPISODES + 1))), 0
@@ -66,7 +67,6 @@ def check(path: Path, config: Config, steps: int, progress: Progress, choices: C
             return outcome.sound if isinstance(outcome, FailedEpisode) else outcome
 
         episodes: list[Episode] = []
-        ended: list[Episode] = []
         started, seeds = time.perf_counter(), itertools.count()
         while len(episodes) < 2 or (taken + 2 * limit <= steps and time.perf_counter() - started < _PATIENCE_S):
             longest = limit
@@ -75,7 +75,6 @@ def check(path: Path, config: Config, steps: int, progress: Progress, choices: C
                 longest = min(reference.spec.max_steps, max(limit, min(steps - taken - limit, in_time)))
             if episode := play(player, next(seeds), longest):
                 episodes.append(episode)
-                ended += [episode] if len(episode) < longest and not is_cut(episode) else []
         step_s, first = (time.perf_counter() - started) / taken, episodes[0]
         with tempfile.TemporaryFile("w+") as printed:
             with stdout_to(printed.fileno(), printed):
@@ -85,7 +84,8 @@ def check(path: Path, config: Config, steps: int, progress: Progress, choices: C
         started = time.perf_counter()
         reference.sound_resets(itertools.count(reference.first_seed), 1)
         reset_s = time.perf_counter() - started
-        spec = describing.complete(reference.spec, episodes, longest)
+        spec = describing.complete(reference.spec, episodes)
+        ended = [episode for episode in episodes if is_whole(episode, reference.spec.max_steps)]
     real_steps = max(0, budget.total(config) - done["spent"]) if done["cycles"] < config.cycles else 0
     with one_thread() if config.dense else nullcontext():  # as in a run
         seconds = forecast.seconds(config, spec, episodes, done["cycles"], progress)
@@ -100,7 +100,10 @@ def check(path: Path, config: Config, steps: int, progress: Progress, choices: C
         "variants": list(spec.variants.names) if spec.variants else [],
         "variant_inputs": list(spec.variant_inputs),
         "teams": {team: [spec.entities[slot].name for slot in slots] for team, slots in spec.teams.items()},
+        "teams_declared": any(entity.team for entity in reference.spec.participants),
         "max_steps": spec.max_steps,
+        "episodes_ended": len(ended),
+        "longest_episode": max(map(len, episodes)),
         "episode_steps": length,
         "policies": played_by,
         "played_by": source,

@@ -271,3 +271,19 @@ class OtherwiseMasked(Bead):
 
     def legal_moves(self):
         return [0, 1]
+
+
+class ClockTerminates(Bead):
+    """It reports its time limit as a termination."""
+
+    def step(self, action):
+        seen, reward, _, over, info = super().step(action)
+        return seen, reward, over, False, info
+
+
+class Straying(Bead):
+    """It truncates an episode when the bead strays, and has no time limit."""
+
+    def step(self, action):
+        seen, reward, *_ = super().step(action)
+        return seen, reward, False, abs(self.at) > 3, {}

@@ -266,3 +266,16 @@ def test_a_world_with_a_habit_completes_a_cycle(name, tmp_path, ray_session):
         sequence.run_all(opened)
         assert cycles.completed(opened.workspace) == 1
         assert bool(opened.instances.failures.failures) == (name == "Unreliable")
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        (["world.name=habit_worlds:Pair"], "taken for partners, because their rewards weren't seen to oppose. If some"),
+        (["world.name=habit_worlds:Pair", "world.teams={a: [agent_0], b: [agent_1]}"], "against b (agent_1), as decl"),
+        (["world.name=Pendulum-v1"], "Episodes: none ended within "),
+    ],
+)
+def test_check_says_what_it_took_the_agents_for_and_when_no_episode_ended(settings, words, tmp_path, capsys):
+    check_command(settings, preset="smoke", workspace=tmp_path, steps=20)
+    assert words in " ".join(capsys.readouterr().out.split())

@@ -13,6 +13,7 @@ from prowl.worlds.playing.players import Player
 from prowl.worlds.reference.ranges import LARGEST
 from prowl.worlds.reference.reference import Frame, Outcome, Reference
 from prowl.worlds.reference.rewards import with_reward
+from prowl.worlds.reference.time_limits import TIMED_OUT
 from world_model.data.episode import Episode
 from world_model.data.spec import AgentId
 
@@ -163,6 +164,7 @@ class Recorder:
             truncated[-1] |= alive[-1, :participants]
         else:
             alive[-1, :participants] = truncated[-1]
+        timed_out = truncated[-1].any() and not frames[-1].observations and self.steps < self._reference.spec.max_steps
         episode = Episode(
             values=np.stack([frame.values for frame in frames]),
             alive=alive,
@@ -172,7 +174,7 @@ class Recorder:
             truncated=truncated,
             tiles=frames[-1].tiles,
             seed=self._seed,
-            infos=self._totals,
+            infos=self._totals | {TIMED_OUT: 1.0} if timed_out else self._totals,
             step_infos={name: _table(cells, truncated.shape) for name, cells in self._step_infos.items()},
             frames=self._film.packed() if self._film else b"",
         )

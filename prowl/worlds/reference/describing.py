@@ -9,9 +9,9 @@ import numpy as np
 
 from prowl.errors import ConfigError, ReferenceFault
 from prowl.worlds.adapter import Layout
-from prowl.worlds.failures import is_cut
 from prowl.worlds.reference.ranges import follow_bounds
 from prowl.worlds.reference.teams import teams_by_reward
+from prowl.worlds.reference.time_limits import with_time_limit
 from world_model.data.declarations import Own
 from world_model.data.episode import Episode
 from world_model.data.properties import Property
@@ -107,8 +107,8 @@ def describe(
     )
 
 
-def complete(spec: WorldSpec, captures: Sequence[Episode], cut_at: int) -> WorldSpec:
-    """Adds the time limit, the clock and any undeclared teams. Prowl cut the captures off at `cut_at` steps."""
+def complete(spec: WorldSpec, captures: Sequence[Episode], cut_at: int = 0) -> WorldSpec:
+    """Adds the time limit, the clock and any undeclared teams."""
     events: Counter[tuple[int, int]] = Counter()
     for episode in captures:
         present = episode.alive[:, : len(spec.participants)]
@@ -116,17 +116,12 @@ def complete(spec: WorldSpec, captures: Sequence[Episode], cut_at: int) -> World
     longest = max(map(len, captures))
     clock = longest if any(count >= max(2, len(captures) / 2) for count in events.values()) else 0
 
-    # Only a truncation shows a time limit. Agents that all end together might learn to last longer.
-    whole = [episode for episode in captures if not is_cut(episode)]
-    timed_out = sum(len(episode) == longest < cut_at and bool(episode.truncated[-1].any()) for episode in whole)
-    max_steps = longest if timed_out >= 2 else spec.max_steps
-
     entities = spec.entities
     if all(entity.team is None for entity in spec.participants):
         teams = teams_by_reward(spec, captures)
         entities = tuple(replace(entity, team=teams.get(entity.kind)) for entity in entities)
-    spec = replace(spec, entities=entities, max_steps=max_steps, clock=clock)
-    return follow(spec, captures)
+    spec = replace(spec, entities=entities, clock=clock)
+    return follow(with_time_limit(spec, captures, spec.max_steps), captures)
 
 
 def follow(spec: WorldSpec, episodes: Sequence[Episode]) -> WorldSpec:
