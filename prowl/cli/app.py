@@ -1,6 +1,7 @@
 """This module registers every command, and defines the simplest ones."""
 
 import signal
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,8 @@ from prowl import paths
 from prowl.cli import bench, captures, checking, comparing, compiling, failures, forking, maintenance, models, playing
 from prowl.cli.maintenance import verify
 from prowl.cli.options import ConfigOption, JsonOption, Overrides, PresetOption, WorkspaceOption, group
+
+_POLICY = "module:callable, or the path of a Stable-Baselines3 .zip, an RLlib checkpoint or an ONNX export."
 
 app = group("Prowl trains agents and their simulator together.")
 app.add_typer(bench.app, name="bench")
@@ -117,21 +120,20 @@ def report(
 
 @app.command()
 def evaluate(
-    ref: models.Ref,
+    ref: Annotated[str, typer.Argument(metavar="REF|POLICY", help=f"A version such as agents@v2, {_POLICY}")],
     episodes: Annotated[int, typer.Option(min=2, help="Test episodes. They are outside the budget.")] = 50,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a version in the reference."""
-    from prowl.cli import launch, output
+    """Score a version, or a policy of your own, in the reference and in the learned world."""
+    from prowl.cli import launch, output, summary
 
+    sys.path.append(str(Path.cwd()))  # The policy's module needn't lie beside the simulator's.
     with launch.watched_tests(workspace) as runtime:
-        from prowl.operations import evaluating, metrics
+        from prowl.operations import evaluating
 
         scores = evaluating.evaluate(runtime, ref, episodes)
-    rows = scores | metrics.variant_figures(scores.get("by_variant", {}))
-    rows.pop("by_variant", None)
-    output.emit(scores, as_json, lambda console, _: console.print(output.table(("figure", "value"), rows.items())))
+    output.emit(scores, as_json, summary.show_scores)
 
 
 @app.command()

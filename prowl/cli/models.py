@@ -108,12 +108,17 @@ def export(
 ) -> None:
     """Write a folder that load_world, load_agents or load_renderer opens with no workspace."""
     from prowl.cli.output import emit_files
+    from prowl.exports import require_empty
+    from prowl.operations import trust
     from prowl.workspace import catalogue, models, open_workspace
 
     with open_workspace(workspace) as opened:
         if ref.startswith(COMPILED) and not onnx:
             return emit_files(catalogue.export(opened, models.find(opened, ref), folder), as_json)
-        emit_files(models.export(opened, ref, folder, onnx=onnx), as_json)
+        require_empty(folder)
+        version = models.find(opened, ref)
+        verdict = trust.assess(opened, version) if version.name in (models.WORLD_MODEL, models.AGENTS) else None
+        emit_files(models.export(opened, ref, folder, onnx=onnx, trust=verdict), as_json)
 
 
 @app.command()

@@ -6,6 +6,7 @@ from typing import Any
 from rich.console import Console
 
 from prowl.cli.output import cell, table
+from prowl.operations.metrics import variant_figures
 from prowl.paths import workspace_path
 
 _COLUMNS = {
@@ -104,6 +105,18 @@ def show_verdict(console: Console, trust: dict[str, Any]) -> None:
     console.print(trust["headline"], style="bold")
     for reason in trust["reasons"]:
         console.print(f"  - {cell(reason)}")
+
+
+def show_scores(console: Console, scores: dict[str, Any]) -> None:
+    from prowl.operations.trust.estimates import Estimate
+
+    rows = scores | variant_figures(scores.get("by_variant", {}))
+    if gaps := rows.get("gap"):
+        rows["gap"] = {team: str(Estimate(**gap)) for team, gap in gaps.items()}
+    console.print(table(("figure", "value"), (row for row in rows.items() if row[0] not in ("by_variant", "played"))))
+    console.print("\nEpisodes, worst first")
+    played = ((str(one["seed"]), one["return"], one["steps"], one["ending"]) for one in scores["played"])
+    console.print(table(("seed", "return", "steps", "ending"), played))
 
 
 def _failures(share: float | None) -> str:

@@ -5,12 +5,9 @@ from collections.abc import Container
 
 from infra.registry.tables import Alias, CaptureImport, Cycle, Document, StageResult
 from prowl.config.schema import NO_REFERENCE
-from prowl.operations.maintenance.verifying import verify
 from prowl.operations.stalling import stall
 from prowl.workspace import Workspace, budget, cycles, ledger, saved_verdict
 from prowl.workspace.results import EvaluationResult
-
-__all__ = ["status", "verify"]
 
 
 def status(workspace: Workspace) -> Document:
@@ -49,7 +46,7 @@ def status(workspace: Workspace) -> Document:
         "real_steps": {
             "budgeted": sum(by_purpose.values()),
             "test": tests,
-            "budget": budget.total(workspace.plain_config, len(summaries) - 1) + by_purpose.get("repair", 0),
+            "budget": budget.total(workspace.plain_config, len(summaries) - 1) + by_purpose.get(ledger.REPAIR, 0),
             "by_purpose": dict(by_purpose),
         },
         "store": workspace.record.store,
@@ -106,7 +103,6 @@ def _summary(cycle: Cycle, results: dict[str, Document], steps: int) -> Document
         "failures": results.get("failure_set", {}).get("failures"),
         "exploits": results.get("failure_set", {}).get("exploits"),
         "adversary": results.get("failure_set", {}).get("adversary"),
-        "quarantined": model.get("quarantined"),
         "imagined_return": played.get("imagined_return"),
         "real_return": played.get("real_return"),
         "failed_share": played.get("failed_share"),

@@ -52,7 +52,7 @@ def _plain(value: Any, path: tuple[str, ...], callables: dict[str, Callable[...,
         return os.path.abspath(os.path.expanduser(value))
     if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    if not (callable(value) and _TAKES_CALLABLES.fullmatch(key)):
+    if not ((callable(value) or hasattr(value, "predict")) and _TAKES_CALLABLES.fullmatch(key)):
         raise ConfigError(
             f"{key or 'settings'} can't be {value!r}. Settings are saved, so they hold only text, finite numbers, "
             "lists, and dicts whose keys are text. To give a world anything else, build it in a lambda."

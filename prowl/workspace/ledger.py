@@ -17,6 +17,7 @@ from prowl.workspace import Workspace
 
 TEST = "test"  # the only purpose outside the budget
 PROBE = "probe"
+REPAIR = "repair"  # A repair brings its own steps, which are added to the budget.
 BLOCK = 25
 
 
@@ -26,8 +27,8 @@ def entries(workspace: Workspace) -> list[Spending]:
 
 
 def spent(workspace: Workspace) -> int:
-    """Returns the real steps that count against the budget."""
-    return sum(entry.steps for entry in entries(workspace) if entry.purpose != TEST)
+    """Returns the real steps that count against the budget that the settings give."""
+    return sum(entry.steps for entry in entries(workspace) if entry.purpose not in (TEST, REPAIR))
 
 
 class Meter:

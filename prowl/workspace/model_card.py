@@ -23,9 +23,38 @@ _LOADERS = {
     "agents": "team = prowl.load_agents(folder)",
     "renderer": "renderer = prowl.load_renderer(folder)",
 }
+_GYMNASIUM = """
+def play(env, seed=0):
+    team.reset()
+    observation, info = env.reset(seed=seed)
+    total = 0.0
+    while True:
+        action = team.act({"agent_0": observation}, {"agent_0": info})["agent_0"]
+        for _ in range(team.action_repeat):
+            observation, reward, terminated, truncated, info = env.step(action)
+            total += reward
+            if terminated or truncated:
+                return total
+"""
+_PETTINGZOO = """
+def play(env, seed=0):
+    team.reset()
+    observations, infos = env.reset(seed=seed)
+    totals = dict.fromkeys(env.possible_agents, 0.0)
+    while env.agents:
+        actions = team.act({agent: observations[agent] for agent in env.agents}, infos)
+        for _ in range(team.action_repeat):
+            observations, rewards, _, _, infos = env.step(actions)
+            totals |= {agent: totals[agent] + reward for agent, reward in rewards.items()}
+            if set(env.agents) != set(actions):  # Choose again when an agent ends or joins.
+                break
+    return totals
+"""
 
 
-def model_card(version: Document, policies: "Sequence[OnnxPolicy]" = (), trust: Document | None = None) -> str:
+def model_card(
+    version: Document, manifest: Document, policies: "Sequence[OnnxPolicy]" = (), trust: Document | None = None
+) -> str:
     """Writes the README. `version` is what `models.show` returns, and `trust` is the verdict on it."""
     name, lineage = version["name"], version["lineage"]
     offline = name == "agents" and lineage["config"]["world"]["name"] == NO_REFERENCE
@@ -53,6 +82,7 @@ def model_card(version: Document, policies: "Sequence[OnnxPolicy]" = (), trust: 
         *(_verdict_section(trust) if trust else ()),
         f"Trained by Prowl. {_OFFLINE if offline else _LIMITS[name]}\n",
         f"```python\nimport prowl\n\n{_LOADERS[name]}\n```\n",
+        *(_playing_section(manifest) if name == "agents" else ()),
         *(f"- {key}: `{_text(value)}`" for key, value in facts.items()),
         *(_onnx_section(policies) if policies else ()),
         "\n## Promotion rules\n\n| Against | Rule | Verdict | Gain | Pairs |\n|---|---|---|---|---|",
@@ -60,6 +90,14 @@ def model_card(version: Document, policies: "Sequence[OnnxPolicy]" = (), trust: 
         f"\n## Settings\n\n```json\n{json.dumps(lineage['config'], indent=2)}\n```\n",
     ]
     return "\n".join(lines)
+
+
+def _playing_section(manifest: Document) -> list[str]:
+    repeat = manifest["action_repeat"]
+    is_alone = [entity["name"] for entity in manifest["spec"]["entities"]] == ["agent_0"]
+    holding = f" Hold each action, the team's or an ONNX file's, for {repeat} steps or until a mask forbids it."
+    interface, code = ("Gymnasium", _GYMNASIUM) if is_alone else ("PettingZoo parallel", _PETTINGZOO)
+    return [f"This plays an episode in a {interface} environment.{holding * (repeat > 1)}\n", f"```python{code}```\n"]
 
 
 def _verdict_section(trust: Document) -> list[str]:

@@ -59,6 +59,8 @@ def checkpoint_of(workspace: Workspace, version: Version) -> Checkpoint:
         versions.require_weights(tx, version.name, version.version)
     manifest = json.loads(workspace.store.get(version.manifest))
     files = {name: workspace.store.get(digest) for name, digest in manifest.pop("files").items()}
+    if version.name == AGENTS:
+        manifest["action_repeat"] = version.lineage["config"]["world"].get("action_repeat", 1)
     return Checkpoint(manifest, files)
 
 
@@ -166,15 +168,22 @@ def log_document(entry: LogEntry) -> Document:
     return fields | {"time": entry.created.replace(tzinfo=entry.created.tzinfo or UTC).isoformat(timespec="seconds")}
 
 
-def export(workspace: Workspace, ref: str, folder: Path, *, onnx: bool = False) -> list[Path]:
-    """Writes a folder that `load_world`, `load_agents` or `load_renderer` opens with no workspace."""
+def export(
+    workspace: Workspace, ref: str, folder: Path, *, onnx: bool = False, trust: Document | None = None
+) -> list[Path]:
+    """Writes a folder that `load_world`, `load_agents` or `load_renderer` opens with no workspace.
+
+    Its model card leads with `trust`, the verdict on this version.
+    """
+    from prowl.workspace.sharing import shareable
     from world_model.simulation.checkpoint import TRAINING
 
     version = find(workspace, ref)
     if onnx and version.name != AGENTS:
         raise ProwlError(f"--onnx exports agents, and {version.ref} isn't a version of them.")
     checkpoint = checkpoint_of(workspace, version)
-    checkpoint.files.pop(TRAINING, None)
+    for only_for_training in (TRAINING, "adversary"):
+        checkpoint.files.pop(only_for_training, None)
     files = {f"{name}.safetensors": data for name, data in checkpoint.files.items()}
     digests = {name: digest_of(data) for name, data in checkpoint.files.items()}
     manifest = {"name": version.name, "version": version.version, "files": digests, **checkpoint.manifest}
@@ -185,7 +194,8 @@ def export(workspace: Workspace, ref: str, folder: Path, *, onnx: bool = False) 
 
         policies = export_policies(load_team(workspace, version))
     files |= {policy.file: policy.data for policy in policies}
-    files["README.md"] = model_card(show(workspace, version.ref), policies).encode()
+    manifest, shown, trust = shareable(workspace, (manifest, show(workspace, version.ref), trust))
+    files["README.md"] = model_card(shown, manifest, policies, trust).encode()
     return write_export(folder, files | {MANIFEST: json.dumps(manifest, indent=2).encode()})
 
 

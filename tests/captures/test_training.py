@@ -20,7 +20,8 @@ from prowl.config.reading import read_overrides
 from prowl.errors import BadCaptures, ConfigError
 from prowl.operations import failure_sets, running, suspects
 from prowl.operations.maintenance.pruning import gc
-from prowl.operations.status import status, verify
+from prowl.operations.maintenance.verifying import verify
+from prowl.operations.status import status
 from prowl.stages import base, sequence
 from prowl.workspace import cycles, ledger, models
 from prowl.worlds.playing.players import TeamPlayer

@@ -15,7 +15,8 @@ from prowl.cli.app import app
 from prowl.config.reading import read_overrides
 from prowl.errors import ProwlError
 from prowl.operations import explaining, forking
-from prowl.operations.status import status, verify
+from prowl.operations.maintenance.verifying import verify
+from prowl.operations.status import status
 from prowl.stages import cycle, order
 from prowl.stages.sequence import run_all
 from prowl.training import finetuning

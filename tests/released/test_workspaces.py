@@ -10,7 +10,7 @@ from released import answers
 
 from prowl.config.reading import read_overrides
 from prowl.errors import ConfigError
-from prowl.operations.status import verify
+from prowl.operations.maintenance.verifying import verify
 from prowl.stages import sequence
 from prowl.stages.runtime import open_runtime
 from prowl.workspace import cycles, preparing

@@ -9,7 +9,8 @@ import prowl
 from infra.errors import Damaged
 from prowl.errors import BudgetSpent, ConfigError, ReferenceFault
 from prowl.operations import decisions
-from prowl.operations.status import status, verify
+from prowl.operations.maintenance.verifying import verify
+from prowl.operations.status import status
 from prowl.stages import base, cycle, report
 from prowl.stages.sequence import run_all
 from prowl.workspace import budget, cycles, ledger, models

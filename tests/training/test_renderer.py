@@ -16,7 +16,8 @@ from benchmarks.render import agreement
 from benchmarks.render import command as render
 from prowl.errors import ProwlError, ReferenceFault
 from prowl.operations import evaluating, running
-from prowl.operations.status import status, verify
+from prowl.operations.maintenance.verifying import verify
+from prowl.operations.status import status
 from prowl.training.renderer import scoring
 from prowl.web.console.app import create_app
 from prowl.workspace import models

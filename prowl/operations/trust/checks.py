@@ -27,6 +27,7 @@ _MEANINGS = {
 }
 _LEAST_EPISODES, _LEAST_WINDOWS = 3, 5
 _LARGE, _HALF, _NOTICEABLE = 0.25, 0.5, 0.1  # These are shares of a return, of endings, or of episodes.
+_MOST_GAP = 0.4  # The far end of a trusted gap's interval is within this share.
 _AHEAD, _MOST_ENTITY_STEPS = 30, 20_000
 _BETTER = 0.9  # To beat predicting no change, the error must be below this share of that prediction's.
 
@@ -71,20 +72,21 @@ def run_all(evidence: Evidence) -> list[Check]:
     return checks + ([simulator_failures(agents, evidence.played)] if evidence.played else [])
 
 
-def _stake(real_E: np.ndarray, random: Sequence[float]) -> float:
-    """Returns the size against which a difference in returns is large: what the policy gains over random play.
+def _gain(real_E: np.ndarray, random: Sequence[float]) -> float:
+    """Returns what play gains over random play, or the spread between its episodes if that is more."""
+    return float(max(abs(real_E.mean() - (np.mean(random) if random else 0)), real_E.std()))
 
-    That may be near zero, as may the return, so the spread between episodes and a part of the return are its floors.
-    """
-    size = abs(real_E.mean())
-    return float(max(abs(real_E.mean() - np.mean(random)) if random else size, real_E.std(), _LARGE * size))
+
+def _stake(real_E: np.ndarray, random: Sequence[float]) -> float:
+    """Returns the size beside which an error in a return is large. Either the gain or the return may be near zero."""
+    return max(_gain(real_E, random), _LARGE * abs(float(real_E.mean())))
 
 
 def return_gap(who: str, replays: Replays, slots: Sequence[int], random: Sequence[float] = ()) -> Check:
     """To be trusted, the gap must be shown to be small beside both the return and the gain over random play."""
     real_E, gap = replays.real_E(slots), replays.gap(slots)
     real, stake = float(real_E.mean()), _stake(real_E, random)
-    smaller = min(abs(real), stake)
+    smaller = min(abs(real), _gain(real_E, random))
     text = (
         f"On {counted(gap.count, 'held-out episode')}, {who} earned {number(real)} in the simulator and "
         f"{number(real + gap.mean)} in the copy, a gap of {gap}."
@@ -92,9 +94,9 @@ def return_gap(who: str, replays: Replays, slots: Sequence[int], random: Sequenc
     if gap.least_size > _LARGE * stake:
         concern, remark = MISLEADING, f" The copy {'flatters' if gap.mean > 0 else 'underrates'} this play."
     elif abs(gap.mean) > _LARGE * smaller:
-        beside = "the return" if abs(real) <= stake else "the gain over random play"
+        beside = "the return" if abs(real) == smaller else "the gain over random play"
         concern, remark = DOUBTFUL, f" That is over a quarter of {beside}."
-    elif gap.count < _LEAST_EPISODES or gap.most_size > _HALF * smaller:
+    elif gap.count < _LEAST_EPISODES or gap.most_size > _MOST_GAP * smaller:
         concern, remark = DOUBTFUL, " That is too little evidence to rule out a large gap."
     else:
         concern, remark = TRUSTED, ""

@@ -1,4 +1,4 @@
-"""A user's own policy can be a player. It is `module:callable`, or the folder of an RLlib checkpoint."""
+"""A user's own policy can be a player. It is `module:callable`, or the path of one that was trained and saved."""
 
 import inspect
 import re
@@ -15,6 +15,7 @@ from prowl.imports import user_folder
 from prowl.worlds.loading.environments import attribute
 from prowl.worlds.loading.single_agent import SingleAgentEnv
 from prowl.worlds.playing.players import Player, RandomPlayer, fixed_player
+from prowl.worlds.playing.trained_policies import OnnxPolicy, Sb3Policy
 from prowl.worlds.reference.describing import MASK
 from prowl.worlds.reference.reference import Frame, Reference
 from world_model.data.spec import AgentId
@@ -127,10 +128,20 @@ def _positional(function: Any) -> list[inspect.Parameter]:
 
 
 def _load(reference: Reference, name: str) -> Any:
-    if (folder := reference.folder / Path(name).expanduser()).is_dir():
+    path = reference.folder / Path(name).expanduser()
+    if graphs := [file for file in (path, *sorted(path.glob("*"))) if file.suffix == ".onnx" and file.is_file()]:
+        return OnnxPolicy(graphs, reference.spec)
+    if path.is_dir():
         from prowl.worlds.playing.rllib_policy import CheckpointPolicy
 
-        return CheckpointPolicy(folder, reference.spec)
+        return CheckpointPolicy(path, reference.spec)
+    if path.suffix == ".zip" and path.is_file():
+        return Sb3Policy.load(path)
     if not re.fullmatch(r"[\w.]+:[\w.]+", name):
-        raise ReferenceFault(f"Policy {name!r} is neither module:callable nor the folder of an RLlib checkpoint.")
-    return _Callable(attribute(name), isinstance(reference.env, SingleAgentEnv))
+        raise ReferenceFault(
+            f"Policy {name!r} is neither module:callable nor the folder of an RLlib checkpoint, "
+            "nor the path of an ONNX export or a Stable-Baselines3 .zip."
+        )
+    target = attribute(name)
+    is_sb3 = hasattr(target, "predict") and hasattr(target, "action_space")
+    return Sb3Policy(target) if is_sb3 else _Callable(target, isinstance(reference.env, SingleAgentEnv))
