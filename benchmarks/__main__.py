@@ -9,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 
+from infra.allocator import keep_freed_memory
 from prowl.cli import bench
 from prowl.cli.options import group
 from prowl.errors import EXPECTED, exit_code
@@ -26,6 +27,7 @@ def modules() -> dict[str, str]:
 
 
 def main() -> None:
+    keep_freed_memory()  # as the `prowl` command does
     # The processes that a benchmark starts import its worlds, whichever folder they run in.
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
     app = group("Reproduce Prowl's figures. Those that score a model first finish the workspace's run, or start one.")
