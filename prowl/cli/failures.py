@@ -91,7 +91,8 @@ def _print_patterns(console: Any, report: dict[str, Any]) -> None:
         *earlier, newest = pattern["errors"]
         if earlier:
             shown = [*earlier[:: math.ceil(len(earlier) / _VERSIONS)], newest]
-            console.print("   Error there: " + ", ".join(f"v{row['version']} {cell(row['error'])}" for row in shown))
+            errors = (f"v{row['version']} {cell(row['error'])}" + " (withdrawn)" * row["withdrawn"] for row in shown)
+            console.print("   Error there: " + ", ".join(errors))
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import compress, zip_longest
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,12 @@ def table_of(
     *,
     for_spreadsheets: bool = False,
     facts: Facts | None = None,
+    forgiven: Sequence[Episode] = (),
 ) -> pa.Table:
-    """A column that an entity lacks is empty. Actions and rewards are of the step taken from that row's state."""
+    """A column that an entity lacks is empty. Actions and rewards are of the step taken from that row's state.
+
+    `forgiven` is as `scoring.as_exported` gives it. It adds a column that names what was put down to chance.
+    """
 
     def text(value: object) -> str:
         return _FORMULA.sub("'", str(value)) if for_spreadsheets else str(value)
@@ -33,7 +38,7 @@ def table_of(
     count, passive = len(spec.entities), len(spec.entities) - len(spec.participants)
     has, names = spec.column_mask(), [text(name) for name in exported_names(spec)]
     tables = []
-    for real, predicted in pairs:
+    for (real, predicted), marks in zip_longest(pairs, forgiven):
         states = len(real) + 1
         acted = np.pad(real.alive[:-1, : len(spec.participants)], ((0, 1), (0, passive)))
 
@@ -53,6 +58,10 @@ def table_of(
                 columns[f"{side}.{name}"] = pa.array(
                     episode.values[..., index].ravel(), mask=np.tile(~has[:, index], states)
                 )
+        if marks:
+            rewards = np.pad(marks.rewards, ((0, 1), (0, passive)))
+            rows = np.dstack([marks.values, rewards]).reshape(states * count, -1)
+            columns["forgiven"] = ["; ".join(compress([*names, "reward"], row)) for row in rows.tolist()]
         for name, value in (facts[real.id] if facts else {}).items():
             columns[name] = pa.repeat(text(value) if isinstance(value, str) else value, states * count)
         tables.append(pa.table(columns))
@@ -63,11 +72,14 @@ def table_of(
     )
 
 
-def encoded(
-    spec: WorldSpec, pairs: Sequence[tuple[Episode, Episode]], suffix: str, facts: Facts | None = None
-) -> bytes:
-    """`suffix` is "csv" or "parquet". In CSV, a name that a spreadsheet would run as a formula gets a leading quote."""
-    sink = pa.BufferOutputStream()
+def encoded(spec: WorldSpec, sides: Mapping[str, Sequence[Episode]], suffix: str, facts: Facts | None = None) -> bytes:
+    """`sides` is as `scoring.as_exported` gives it, and `suffix` is "csv" or "parquet".
+
+    In CSV, a name that a spreadsheet would run as a formula gets a leading quote.
+    """
+    sink, pairs = pa.BufferOutputStream(), list(zip(sides.get("real", ()), sides.get("predicted", ()), strict=True))
     write = pyarrow.csv.write_csv if suffix == "csv" else pyarrow.parquet.write_table
-    write(table_of(spec, pairs, for_spreadsheets=suffix == "csv", facts=facts), sink)
+    write(
+        table_of(spec, pairs, for_spreadsheets=suffix == "csv", facts=facts, forgiven=sides.get("forgiven", ())), sink
+    )
     return sink.getvalue().to_pybytes()

@@ -7,6 +7,7 @@ from infra.registry.tables import Document, Version
 from prowl.config.schema import NO_REFERENCE
 from prowl.mining.confirmed import cases
 from prowl.mining.confirmed.column_names import unused_labels
+from prowl.mining.confirmed.statuses import withdrawn_versions
 from prowl.mining.patterns import wording
 from prowl.mining.patterns.finding import Analysis
 from prowl.operations import failure_sets
@@ -43,7 +44,9 @@ def explain(
     model = _model(workspace, version)
     most = min(_MOST_STEPS, _MOST_ENTITY_STEPS // len(model.spec.entities))
     mined = [failure["episode"] for failure in manifest["failures"]]
-    episodes = _episodes(workspace, log or EpisodeLog(workspace), set_id, mined, most)
+    searched = _episodes(workspace, log or EpisodeLog(workspace), set_id, mined, most)
+    dismissed = cases.marked(workspace, "dismissed")
+    episodes = [episode for episode in searched if episode.id not in dismissed]
     report: Document = {
         "id": set_id,
         "world_model": f"{WORLD_MODEL}@v{version}",
@@ -55,19 +58,24 @@ def explain(
     if not episodes:
         return report | {"summary": "There is no episode to explain.", "events": {}, "patterns": []}
 
-    analysis = Analysis(model, episodes, settings)
+    analysis = Analysis(model, searched, settings)
     patterns, failures = analysis.patterns(), cases.episodes(workspace)
+    if len(episodes) < len(searched):  # A new search would draw other bounds, so dismissing changes only the figures.
+        analysis = Analysis(model, episodes, settings, unit=analysis.unit)
+        patterns = analysis.ranked(patterns)
     errors = [[float(analysis.errors[found.kind].total_R[analysis.rows(found)].mean()) for found in patterns]]
     later = later if later_versions and patterns else []
     for done, number in enumerate(later):
         if progress:
             progress("Measuring later versions", done, len(later))
         errors.append(analysis.errors_under(_model(workspace, number), patterns))
+    withdrawn = withdrawn_versions(workspace, WORLD_MODEL)
     documents = [wording.document(analysis, pattern) for pattern in patterns]
     for document, own in zip(documents, zip(*errors, strict=True), strict=True):
         document["failures"] = [episode for episode in document["episodes"] if episode in failures]
         document["errors"] = [
-            {"version": number, "error": error} for number, error in zip((version, *later), own, strict=True)
+            {"version": number, "error": error, "withdrawn": number in withdrawn}
+            for number, error in zip((version, *later), own, strict=True)
         ]
     events = {name.replace(" ", "_"): count for name, count in analysis.events.items()}
     return report | {"summary": _summary(report, analysis, bool(patterns)), "events": events, "patterns": documents}
@@ -85,10 +93,12 @@ def _summary(report: Document, analysis: Analysis, has_patterns: bool) -> str:
     size = f"{wording.counted(report['steps'], 'real step')} of {wording.counted(report['episodes'], 'episode')}"
     lines = [
         f"{report['world_model']} was tried on {size}.",
-        wording.events_line(analysis.events, analysis.share_of_drift()),
+        wording.events_line(analysis),
     ]
     if not has_patterns:
-        lines.append("No pattern in its errors holds on episodes that it wasn't fitted on.")
+        lines.append(
+            "These errors are too small or in too few episodes to form a pattern, and other play may show more."
+        )
     if report["unused_labels"]:
         lines.append(f"These keys of mining.labels fit no column: {', '.join(report['unused_labels'])}.")
     return " ".join(lines)
@@ -97,7 +107,7 @@ def _summary(report: Document, analysis: Analysis, has_patterns: bool) -> str:
 def _episodes(workspace: Workspace, log: EpisodeLog, cycle: int, failures: list[int], most_steps: int) -> list[Episode]:
     """Returns the episodes that a cycle mined, failures or not, and enough earlier ones to test a pattern on."""
     found: dict[int, Episode] = {}
-    left_out = set(cases.marked(workspace, "dismissed"))
+    left_out: set[int] = set()
     if workspace.world_name == NO_REFERENCE:
         own = log.some(failures) + log.imported_sample(0, _LEAST_STEPS, cycle=cycle)
         groups = iter([own, log.imported_sample(0, _LEAST_STEPS)])

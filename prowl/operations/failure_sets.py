@@ -9,7 +9,7 @@ from infra.registry.tables import Document, FailureCase, FailureSet
 from infra.store.base import object_uri
 from prowl.exports import write_export, write_file
 from prowl.mining.confirmed import cases
-from prowl.workspace import Workspace
+from prowl.workspace import Workspace, models
 from world_model import formats
 
 if TYPE_CHECKING:
@@ -38,14 +38,8 @@ def failing_version(workspace: Workspace, set_id: int) -> int:
 
 def episode_pairs(workspace: Workspace, manifest: Document) -> "list[tuple[Episode, Episode]]":
     """Returns each failure's real and predicted episode, in the manifest's order."""
-    from world_model.data.episode import episodes_from_parquet
-
-    sides = [
-        episodes_from_parquet(workspace.store.get(manifest["files"][name]))
-        for name in ("real", "predicted")
-        if manifest["files"]
-    ]
-    return list(zip(*sides, strict=True))
+    sides = _sides(workspace, manifest)
+    return list(zip(sides["real"], sides["predicted"], strict=True)) if sides else []
 
 
 def as_table(workspace: Workspace, set_id: int, suffix: str) -> bytes:
@@ -53,8 +47,21 @@ def as_table(workspace: Workspace, set_id: int, suffix: str) -> bytes:
     from world_model.data.spec import WorldSpec
 
     manifest = show(workspace, set_id)
-    spec, pairs = WorldSpec.from_json(manifest["spec"]), episode_pairs(workspace, manifest)
-    return episode_tables.encoded(spec, pairs, suffix, _facts_by_episode(workspace, manifest))
+    spec, sides = WorldSpec.from_json(manifest["spec"]), _sides(workspace, manifest)
+    return episode_tables.encoded(spec, sides, suffix, _facts_by_episode(workspace, manifest))
+
+
+def _sides(workspace: Workspace, manifest: Document) -> "dict[str, list[Episode]]":
+    """A set without "forgiven" has real values among its predictions, so its model predicts it again if it can."""
+    from prowl.mining.confirmed import scoring
+    from world_model.data.episode import episodes_from_parquet
+
+    sides = {name: episodes_from_parquet(workspace.store.get(digest)) for name, digest in manifest["files"].items()}
+    version = models.find(workspace, manifest["world_model"])
+    if not sides or "forgiven" in sides or version.version in models.pruned(workspace, version.name):
+        return sides
+    model, settings = models.load_world(workspace, version).model, workspace.plain_config.mining
+    return scoring.as_exported(sides["real"], scoring.compare(model, sides["real"], settings))
 
 
 def facts_of(case: FailureCase, version: int) -> Document:
@@ -78,6 +85,8 @@ def _facts_by_episode(workspace: Workspace, manifest: Document) -> dict[int, Doc
 
 def export(workspace: Workspace, set_id: int, target: Path) -> list[Path]:
     """A .csv or .parquet file gets one tidy table. A folder gets the stored episodes and the manifest."""
+    from world_model.data.episode import episodes_to_parquet
+
     suffix = target.suffix.lower().lstrip(".")
     if suffix in ("csv", "parquet"):
         write_file(target, as_table(workspace, set_id, suffix))
@@ -85,7 +94,7 @@ def export(workspace: Workspace, set_id: int, target: Path) -> list[Path]:
     manifest = show(workspace, set_id)
     facts = _facts_by_episode(workspace, manifest)
     manifest["failures"] = [facts.get(failure["episode"], {}) | failure for failure in manifest["failures"]]
-    files = {f"{name}.parquet": workspace.store.get(digest) for name, digest in manifest["files"].items()}
+    files = {f"{name}.parquet": episodes_to_parquet(side) for name, side in _sides(workspace, manifest).items()}
     return write_export(target, files | {"manifest.json": json.dumps(manifest, indent=2).encode()})
 
 

@@ -1,10 +1,13 @@
 """Patterns and diagnoses, from models of a plain world that meet the same world with a planted fault."""
 
+import copy
+import io
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from harness import SMALL, captures, learned, reference
@@ -12,10 +15,10 @@ from harness import SMALL, captures, learned, reference
 from prowl.config.layers import Choices
 from prowl.config.reading import read_overrides
 from prowl.config.schema import MiningConfig
-from prowl.mining.confirmed import column_names, failures, remaining_faults
-from prowl.mining.patterns import slices, wording
+from prowl.mining.confirmed import column_names, failures, remaining_faults, scoring
+from prowl.mining.patterns import likeness, slices, wording
 from prowl.mining.patterns.finding import Analysis
-from prowl.operations.episode_tables import table_of
+from prowl.operations.episode_tables import encoded, table_of
 from prowl.worlds.playing.players import RandomPlayer
 from prowl.worlds.playing.recording import record
 from world_model.data.spaces import describe_actions
@@ -24,6 +27,7 @@ from world_model.settings import DENSE
 
 FIELD, ROAD = "faulty_worlds:Slope", "faulty_worlds:Road"
 TRAINED_ON = 100
+X, Y, DIAL = range(3)
 
 
 def model_of(name, size):
@@ -156,7 +160,6 @@ def test_a_small_first_cause_is_named_before_its_large_effect(field):
     assert (failure.diverged_at, failure.kind) == (4, "agent observation.place[1]")
     assert [fault.property for fault in failure.faults] == ["observation.place", "reward"]
     assert failure.faults[0].error < 0.2 * failure.faults[1].error
-    assert failures.material(comparison, 0.3) == 0.3
 
 
 def test_a_missed_ending_is_named(road):
@@ -165,9 +168,76 @@ def test_a_missed_ending_is_named(road):
     assert (failure.kind, failure.ending, failure.diverged_at) == ("agent missed ending", "missed", len(crash))
 
 
-@pytest.mark.parametrize(("shove", "remains"), [(0.8, True), (0.0, False)])
-def test_a_fault_remains_until_it_is_gone_whatever_the_new_scales(field, shove, remains):
+@pytest.mark.parametrize(("shove", "outcome"), [(0.8, "remains"), (0.0, "gone")])
+def test_a_fault_remains_until_it_is_gone_whatever_the_new_scales(field, shove, outcome):
     failure = failures.diagnose(field.spec, *shoved(field, shove=1.0, fine=0), tolerance=0.3)
     episode, comparison = shoved(field, shove, fine=0)
     rescaled = replace(comparison, errors=comparison.errors / 100)
-    assert remaining_faults.remains(field.spec, failure.faults, failure.diverged_at, episode, rescaled, 0.3) == remains
+    assert remaining_faults.outcomes(asdict(failure), episode, rescaled, 0.3)[0] == outcome
+
+
+def test_each_fault_has_an_outcome_of_its_own(field):
+    failure = failures.diagnose(field.spec, *shoved(field, shove=1.0, fine=5), tolerance=0.3)
+    assert remaining_faults.outcomes(asdict(failure), *shoved(field, shove=0, fine=5), 0.3) == ["gone", "remains"]
+
+
+@cache
+def rough(how):
+    """A model that has trained on a region that it can't learn, and some new episodes."""
+    spec, episodes = captures(FIELD, TRAINED_ON, kwargs={"fault": how})
+    return learned(spec, episodes, steps=250, size=replace(SMALL, architecture=DENSE, width=64)).model, unseen(
+        FIELD, fault=how
+    )
+
+
+@pytest.mark.parametrize(("how", "seems"), [("gusts", "chance"), ("ripples", "rule")])
+def test_a_region_that_cannot_be_predicted_is_reported_as_chance_or_as_a_rule(how, seems):
+    _, patterns = explained(*rough(how))
+    pattern = next(found for found in patterns if found["fault"] == "unpredictable outcome")
+    assert ranges(pattern) == {"observation.place[1]": (pytest.approx(0.3, abs=0.12), None)}
+    assert pattern["seems"] == seems and re.search(f"seems to be (a )?{seems}", pattern["text"])
+
+
+def test_errors_are_not_called_chance_where_no_two_steps_are_similar():
+    values = np.random.default_rng(0).normal(size=(300, 14))
+    assert likeness.cause_of(np.sin(5 * values.sum(1)), values) == "unclear"
+
+
+def test_exported_predictions_are_the_models_own_and_what_was_forgiven_is_marked():
+    model, episodes = rough("gusts")
+    sides = scoring.as_exported(episodes, scoring.compare(model, episodes, MiningConfig()))
+    table = pd.read_parquet(io.BytesIO(encoded(model.spec, sides, "parquet")))
+    own = np.concatenate([comparison.predicted.values[:, 0] for comparison in regret.compare(model, episodes)])
+    np.testing.assert_array_equal(table.filter(like="predicted.observation"), own)
+    assert not (table["predicted.reward"] == table["real.reward"]).any()
+    in_gusts = (table["real.observation.place[1]"].shift() > 0.4) & (table.step > 0)
+    assert table.forgiven.str.contains("reward")[in_gusts.shift(-1, fill_value=False)].mean() > 0.5
+    marked = table.forgiven.str.contains("observation.place[0]", regex=False)
+    assert marked[in_gusts].mean() > 0.8 and not marked[table.step == 0].any()
+
+
+def test_one_huge_reward_hides_no_other_error(field):
+    model = copy.deepcopy(field)
+    model.reward_scale = 1000 * field.reward_scale  # as one reward of many thousands leaves it
+    model.bounded_reward = lambda reward: (reward - field.reward_mean) / 1000 + field.reward_mean
+    analysis, (pattern, *_) = explained(model, unseen(FIELD, fault="toll"))
+    assert "misses a penalty of about 4" in pattern["text"] and "invented none" not in wording.events_line(analysis)
+
+
+def test_patterns_are_ranked_by_what_they_cost_and_not_by_their_error(field):
+    def disturbed(episode):
+        values, rewards = episode.values.copy(), episode.rewards.copy()
+        values[1:, 0, DIAL] += 0.9 * (values[:-1, 0, Y] > 0)  # Nothing depends on the dial.
+        rewards[:, 0] -= 4 * ((values[:-1, 0, X] < -0.5) & (values[:-1, 0, Y] < 0))
+        return replace(episode, values=values, rewards=rewards)
+
+    _, (toll, dial, *_) = explained(field, [disturbed(episode) for episode in unseen(FIELD)])
+    assert (toll["fault"], dial["fault"]) == ("missed reward", "drift") and "dial" in dial["text"]
+    assert toll["cost"] == pytest.approx(4 * 10 * toll["share_of_steps"], rel=0.25)
+    assert toll["cost"] > dial["cost"] and toll["share_of_error"] < dial["share_of_error"]
+
+
+def test_an_error_that_is_everywhere_is_reported_without_a_region(field):
+    analysis, (pattern, *_) = explained(field, unseen(FIELD, fault="gravity"))
+    assert pattern["conditions"] == [] and "observation.place[1] too high" in pattern["text"]
+    assert re.search(r"more than the tolerance in (9\d|100)% of steps", wording.events_line(analysis))

@@ -9,7 +9,8 @@ class Field(gymnasium.Env):
     """A walker on a plane, with a dial that follows its last move.
 
     With `fault="wind"` it is pushed along x where y is between 0.3 and 0.7. With `fault="toll"` it is fined where x is
-    under -0.5 and y under 0. With `fault="gravity"` it is pulled down everywhere.
+    under -0.5 and y under 0. With `fault="gravity"` it is pulled down everywhere. Where y is over 0.3, "gusts" push
+    it along x at random, and "ripples" do so by a rule that is too fine to learn.
     """
 
     def __init__(self, fault="", reach=3.0):
@@ -28,6 +29,8 @@ class Field(gymnasium.Env):
         x, y = self.place
         reward = self.pay(x) - 4 * (self.fault == "toll" and x < -0.5 and y < 0)
         push = (0.2 * (self.fault == "wind" and 0.3 < y < 0.7), -0.15 * (self.fault == "gravity"))
+        if self.fault in ("gusts", "ripples") and y > 0.3:
+            push = (0.2 * np.sin(self.np_random.uniform(0, 2 * np.pi) if self.fault == "gusts" else 150 * y), 0)
         self.place = np.clip(self.place + 0.1 * np.asarray(action) + push, -3, 3)
         self.dial, self.time = float(action[0]) / 2, self.time + 1
         return self.observe(), float(reward), False, self.time >= 10, {}
@@ -71,3 +74,23 @@ class Road(gymnasium.Env):
         self.cars = self.cars + 0.05 * (action - 1) * np.array([[1, 1], [-1, 0]])
         self.time += 1
         return self.cars.astype(np.float32), float(self.cars[0, 1]), crashed, self.time >= 10, {"crashed": crashed}
+
+
+class Ledge(Field):
+    """Every episode ends at its fourth step, and each step pays more than the last."""
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        return observation, float(self.time), self.time == 4, False, {}
+
+
+# The settings of a run whose model trains too briefly to learn that ending.
+LEDGE = [
+    "world.name=faulty_worlds:Ledge",
+    "world.max_steps=20",
+    "finetune.base_steps=1",
+    "finetune.steps=1",
+    "mining.forgive_chance=false",
+    "promotion.mode=manual",
+    "test.episodes=0",
+]

@@ -20,19 +20,21 @@ from world_model.simulation import chance
 from world_model.simulation.server import WorldServer
 
 HORIZON = 10
-_CAP = 10.0  # one runaway window mustn't outweigh all others
+CAP = 10.0  # one runaway window mustn't outweigh all others
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A real episode beside its prediction."""
+    """A real episode beside its prediction, which takes the real value of whatever is `forgiven`."""
 
+    model: SimulationModel
     predicted: Episode
     errors: np.ndarray  # [T, N, F + 2]: by column, then of the status, then of the reward
     step_error: np.ndarray  # [T]: the mean over entities of each one's root mean square error
     motion: float  # error in the change over each window's first step: did the actions have their effect?
     end_errors: np.ndarray  # [windows]: the error at the end of each full window (see `compare`)
-    chance: float = 0.0  # the error that was put down to chance, and left out of all the others
+    forgiven: np.ndarray  # in the shape of `errors`: whether it was put down to chance
+    chance: float  # the error that was put down to chance, and left out of all the others
 
     @property
     def regret(self) -> float:
@@ -62,7 +64,8 @@ def compare(
     fields = [np.split(field.numpy(), cuts) for field in measured]
 
     comparisons = []
-    for episode, values, status, rewards, errors, step_error, motion, gap, luck in zip(episodes, *fields, strict=True):
+    for episode, *own in zip(episodes, *fields, strict=True):
+        values, status, rewards, errors, step_error, motion, gap, forgiven, luck = own
         ends = status[:, : rewards.shape[1]]
         acting = episode.alive[:-1, : rewards.shape[1]]
         predicted = replace(
@@ -74,8 +77,9 @@ def compare(
             truncated=(ends == TRUNCATED) & acting,
         )
         end_errors = gap[horizon - 1 :: horizon] if len(gap) >= horizon else gap[-1:]
+        first_steps = float(motion[::horizon].mean())
         comparisons.append(
-            Comparison(predicted, errors, step_error, float(motion[::horizon].mean()), end_errors, float(luck.mean()))
+            Comparison(model, predicted, errors, step_error, first_steps, end_errors, forgiven, float(luck.mean()))
         )
     return comparisons
 
@@ -122,7 +126,7 @@ def _open_loop(
     continuous, participants = model.encoder.continuous, model.participants
     scale_F = torch.ones(len(model.spec.columns)).index_copy(0, continuous, units.encoder.std)
     change_F = torch.ones(len(model.spec.columns)).index_copy(0, continuous, units.change_scale)
-    ceiling_F = torch.ones(len(model.spec.columns)).index_fill(0, continuous, _CAP)
+    ceiling_F = torch.ones(len(model.spec.columns)).index_fill(0, continuous, CAP)
     position = model.spec.position_columns
     moves_N = model.dynamic_NF[:, position].any(-1) if position else model.dynamic_NF.any(-1)
 
@@ -135,16 +139,18 @@ def _open_loop(
         gap_BNF = (state.values_BNF - windows.values_BTNF[:, index]).abs() * mask_BNF
         error_BNF, reward_BP = torch.minimum(gap_BNF / scale_F, ceiling_F), step.reward_BP
         forgiven_BN = torch.zeros_like(error_BNF[..., 0])
+        which_BNF = torch.zeros(*forgiven_BN.shape, len(scale_F) + 2, dtype=torch.bool)
         if luck is not None:
             luck_BNF = luck[rows_BT[:, index]] & mask_BNF
             forgiven_BN = (error_BNF * luck_BNF).square().sum(-1)
             swayed_BP = (luck_BNF & (gap_BNF > chance.LEAST * change_F)).any(-1)[:, :participants]
+            which_BNF[..., :-2], which_BNF[:, :participants, -1] = luck_BNF & (gap_BNF > 0), swayed_BP
             gap_BNF, error_BNF = gap_BNF * ~luck_BNF, error_BNF * ~luck_BNF
             state = replace(state, values_BNF=torch.where(luck_BNF, windows.values_BTNF[:, index], state.values_BNF))
             # A reward often follows from the outcome.
             reward_BP = torch.where(swayed_BP, windows.rewards_BTP[:, index], reward_BP)
         status_BN = ((state.status_BN != real_BN) & (real_before_BN < TERMINATED)).float()
-        off_BP = ((reward_BP - windows.rewards_BTP[:, index]).abs() / units.reward_scale).clamp(max=_CAP)
+        off_BP = ((reward_BP - windows.rewards_BTP[:, index]).abs() / units.reward_scale).clamp(max=CAP)
         reward_BN = torch.nn.functional.pad(off_BP, (0, len(moves_N) - participants)) * (real_before_BN == ALIVE)
 
         columns_BN = mask_BNF.sum(-1)
@@ -162,6 +168,7 @@ def _open_loop(
                 _entity_mean(entity_BN, counted_BN),
                 _entity_mean(motion_BN, counted_BN),
                 _entity_mean(end_BN, known_BN & moves_N),
+                which_BNF,
                 _entity_mean((forgiven_BN / (columns_BN + 1)).sqrt(), counted_BN),
             )
         )

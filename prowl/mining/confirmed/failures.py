@@ -11,7 +11,7 @@ from prowl.mining.confirmed import kinds, scoring
 from prowl.mining.confirmed.column_names import Labels, state_names
 from prowl.workspace.staging import StagedWrites
 from world_model import formats
-from world_model.data.episode import Episode, episodes_to_parquet, without_frames
+from world_model.data.episode import Episode, episodes_to_parquet
 from world_model.data.spec import AgentId, WorldSpec
 from world_model.scoring import regret
 from world_model.scoring.regret import Comparison
@@ -61,11 +61,6 @@ def threshold(settings: MiningConfig, *groups: Sequence[Comparison]) -> float:
         float(np.quantile([comparison.regret for comparison in group], settings.quantile)) for group in groups if group
     ]
     return max(settings.min_regret, min(usual, default=0.0))
-
-
-def material(comparison: Comparison, tolerance: float) -> float:
-    """Returns the least error that counts as wrong. It is the tolerance, however large the episode's other errors."""
-    return tolerance
 
 
 def diagnose(
@@ -163,7 +158,7 @@ def write_set(
 ) -> None:
     """Stores a cycle's failure set, which takes the cycle's number. The manifest is written last."""
     label = f"failure set {cycle}"
-    tables = {"real": [real for _, real, _ in found], "predicted": [comparison.predicted for _, _, comparison in found]}
+    tables = scoring.as_exported([real for _, real, _ in found], [comparison for _, _, comparison in found])
     manifest = {
         "format": formats.current("failure_set"),
         "cycle": cycle,
@@ -173,9 +168,8 @@ def write_set(
         "threshold": bar,
         "failures": [asdict(failure) for failure, _, _ in found],
         "files": {
-            name: draft.put(episodes_to_parquet(without_frames(episodes)), f"{label} {name} episodes")
+            name: draft.put(episodes_to_parquet(episodes), f"{label} {name} episodes")
             for name, episodes in tables.items()
-            if episodes
         },
     }
     row = FailureSet(id=cycle, cycle=cycle, count=len(found), manifest=draft.put_json(manifest, f"{label} manifest"))

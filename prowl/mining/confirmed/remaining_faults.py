@@ -1,72 +1,74 @@
-"""A failure isn't fixed while a fault that it names remains, however low its regret has fallen."""
+"""A failure isn't fixed while the fault that it was filed under remains, however low its regret has fallen."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from infra.registry.tables import FailureCase, FailureSet
+import sqlalchemy as sql
+
+from infra.registry.tables import Document, FailureCase, FailureSet
 from prowl.execution.context import HasData
 from prowl.mining.confirmed import scoring
 from prowl.mining.confirmed.column_names import exported_names
 from prowl.mining.confirmed.failures import REWARD, STATUS, Fault
 from prowl.workspace import Workspace
 from world_model.data.episode import Episode
-from world_model.data.spec import WorldSpec
 from world_model.networks.model import SimulationModel
 from world_model.scoring.regret import Comparison
 
+REMAINS, GONE, FORGIVEN = "remains", "gone", "put down to chance"
 _GONE = 0.5  # A fault is gone when it is within the tolerance, and at most this share of what it was.
 _MARGIN = 2  # Whether a step is put down to chance depends on so many steps after it.
 
 
 def faults_left(runtime: HasData, model: SimulationModel, regrets: Mapping[int, float]) -> list[int]:
-    """Returns the failures whose new regret is within their threshold, while a fault of theirs remains."""
-    with runtime.workspace.registry.transaction() as tx:
-        found = (tx.one(FailureCase, episode=episode) for episode in sorted(regrets))
-        low = [case for case in found if case and regrets[case.episode] <= case.threshold]
-    faults, settings = named_faults(runtime.workspace, low), runtime.config.mining
-    episodes = runtime.episodes.some([case.episode for case in low])
+    """Returns the failures whose new regret is within their threshold, while their first fault remains."""
+    workspace, settings = runtime.workspace, runtime.config.mining
+    with workspace.registry.transaction() as tx:
+        query = sql.select(FailureCase).filter_by(workspace=tx.workspace).where(FailureCase.episode.in_(regrets))
+        found = tx.session.scalars(query.order_by(FailureCase.episode))
+        low = [case for case in found if regrets[case.episode] <= case.threshold]
+    filed, episodes = as_filed(workspace, low), runtime.episodes.some([case.episode for case in low])
     starts = [_first_steps(episode, case.diverged_at + _MARGIN) for episode, case in zip(episodes, low, strict=True)]
     return [
         case.episode
         for case, real, comparison in zip(low, starts, scoring.compare(model, starts, settings), strict=True)
-        if remains(model.spec, faults[case.episode], case.diverged_at, real, comparison, settings.tolerance)
+        if outcomes(filed[case.episode], real, comparison, settings.tolerance)[0] == REMAINS
     ]
 
 
-def named_faults(workspace: Workspace, cases: Sequence[FailureCase]) -> dict[int, list[Fault]]:
-    """Reads the faults of some failures from their sets, by episode."""
-    cycles = {case.cycle for case in cases}
+def as_filed(workspace: Workspace, cases: Sequence[FailureCase]) -> dict[int, Document]:
+    """Reads some failures from the manifests of their sets, by episode."""
+    query = sql.select(FailureSet.manifest).where(FailureSet.cycle.in_({case.cycle for case in cases}))
     with workspace.registry.transaction() as tx:
-        sets = [row for row in tx.all(FailureSet) if row.cycle in cycles]
+        manifests = tx.session.scalars(query.filter_by(workspace=tx.workspace)).all()
     return {
-        failure["episode"]: [Fault(**fault) for fault in failure["faults"]]
-        for row in sets
-        for failure in json.loads(workspace.store.get(row.manifest))["failures"]
+        failure["episode"]: failure
+        for manifest in manifests
+        for failure in json.loads(workspace.store.get(manifest))["failures"]
     }
 
 
-def remains(
-    spec: WorldSpec, faults: Sequence[Fault], diverged_at: int, real: Episode, comparison: Comparison, tolerance: float
-) -> bool:
-    """Says whether a new prediction still has any of the faults.
+def outcomes(filed: Document, real: Episode, comparison: Comparison, tolerance: float) -> list[str]:
+    """Says what has become of each of a failure's faults in a new prediction.
 
     A model's standard deviations change from version to version, so a fault is measured in those that it was found in.
     """
-    step, predicted = diverged_at - 1, comparison.predicted
+    step, predicted, spec = filed["diverged_at"] - 1, comparison.predicted, comparison.model.spec
     slots = {entity.name: slot for slot, entity in enumerate(spec.entities)}
-    properties = [*(column.property for column in spec.columns), STATUS, REWARD]
-    for fault in faults:
-        slot = slots[fault.entity]
-        error = comparison.errors[step, slot, [name == fault.property for name in properties]].max()
+    properties, found = [*(column.property for column in spec.columns), STATUS, REWARD], []
+    for fault in (Fault(**fields) for fields in filed["faults"]):
+        slot, columns = slots[fault.entity], [name == fault.property for name in properties]
+        error, forgiven = comparison.errors[step, slot, columns].max(), comparison.forgiven[step, slot, columns].any()
         if error and fault.gap and fault.property == REWARD:
             error = fault.error * abs(predicted.rewards[step, slot] - real.rewards[step, slot]) / fault.gap
         elif error and fault.gap:
-            place = diverged_at, slot, exported_names(spec).index(fault.column)
+            place = step + 1, slot, exported_names(spec).index(fault.column)
             error = fault.error * abs(predicted.values[place] - real.values[place]) / fault.gap
-        if error > min(tolerance, _GONE * fault.error):
-            return True
-    return False
+        found.append(
+            REMAINS if error > min(tolerance, _GONE * fault.error) else FORGIVEN if forgiven and not error else GONE
+        )
+    return found
 
 
 def _first_steps(episode: Episode, steps: int) -> Episode:

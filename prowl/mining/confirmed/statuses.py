@@ -10,7 +10,8 @@ import sqlalchemy as sql
 
 from infra.registry import versions
 from infra.registry.database import Transaction
-from infra.registry.tables import FailureCase, FailureScore, Version
+from infra.registry.tables import FailureCase, FailureScore, LogEntry, Version
+from prowl.workspace import Workspace
 from prowl.workspace.models import WORLD_MODEL
 
 OPEN, FIXED, REGRESSED = "open", "fixed", "regressed"
@@ -48,6 +49,23 @@ def fixed_in_champion(tx: Transaction, cases: Sequence[FailureCase]) -> set[int]
         if (newest := max(scores.keys() & counted, default=None)) and _is_fixed(case, newest, scores[newest], left):
             fixed.add(case.episode)
     return fixed
+
+
+def withdrawn_versions(workspace: Workspace, name: str) -> set[int]:
+    """Returns the versions that a rollback took back: the champion of the time, and all else since the restored one."""
+    with workspace.registry.transaction() as tx:
+        undone = sql.exists().where(
+            LogEntry.workspace == tx.workspace,
+            LogEntry.name == name,
+            LogEntry.action == "rollback",
+            LogEntry.version < Version.version,
+            LogEntry.created > Version.created,
+        )
+        found = tx.session.scalars(
+            sql.select(Version.version).filter_by(workspace=tx.workspace, name=name).where(undone)
+        )
+        in_use = versions.ancestry(tx, name, versions.LATEST) | versions.ancestry(tx, name, versions.CHAMPION)
+        return versions.withdrawn(tx, name) | (set(found) - in_use)
 
 
 def _update(tx: Transaction, cases: Sequence[FailureCase], new_scores: Mapping[int, Scores]) -> None:

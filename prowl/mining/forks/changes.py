@@ -17,6 +17,7 @@ from prowl.execution.context import CanCollect, HasData
 from prowl.mining.forks import replays, wording
 from prowl.mining.forks.contradictions import Contradiction, in_regions
 from prowl.mining.forks.replays import Replay
+from prowl.mining.patterns.errors import DRIFT, UNPREDICTABLE
 from prowl.mining.patterns.finding import Analysis, Pattern
 from prowl.mining.patterns.slices import LIFT
 from prowl.workspace import forks, models
@@ -24,6 +25,7 @@ from prowl.workspace.forks import ForkRecord
 from prowl.workspace.models import WORLD_MODEL
 from prowl.workspace.staging import StagedWrites
 from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 from world_model.networks.model import SimulationModel
 
 _REPLAY_CYCLES, _REPLAY_SHARE = 3, 0.3  # The first cycles spend this share of their mining steps on replays.
@@ -56,7 +58,10 @@ def begin(runtime: CanCollect, cycle: Cycle, model: SimulationModel, team: Team,
         return Hunt(fork, before, [], known, repeats, 0)
 
     done = {replay.old for replay in known}
-    old = [episode for episode in _old_episodes(runtime, fork) if episode.id not in done]
+    comparable = replays.comparable_episodes(
+        runtime.episodes, fork, _step_limit(model.spec), runtime.seed(0, replays.PURPOSE)
+    )
+    old = [episode for episode in comparable if episode.id not in done]
     suspected = before["suspected"] if before else []
     played, new = replays.play(runtime, cycle, model, team, old, suspected, int(_REPLAY_SHARE * allowance))
     spent = sum(map(len, played))
@@ -74,22 +79,25 @@ def conclude(runtime: HasData, cycle: int, draft: StagedWrites, hunt: Hunt) -> D
         return before
     proof = hunt.replays if hunt.repeats is not False else []
     changed = bool(fork.simulator) or any(map(_differs, proof))
-    limit = _step_limit(runtime)
+    limit = _step_limit(runtime.spec)
     new = _first(
         [episode for number in range(1, cycle + 1) for episode in runtime.episodes.training(cycle=number)], limit
     )
-    old = _first(_old_episodes(runtime, fork) or runtime.episodes.imported_sample(0, limit, cycle=0), limit)
+    comparable = replays.comparable_episodes(runtime.episodes, fork, limit, runtime.seed(0, replays.PURPOSE))
+    old = _first(comparable or runtime.episodes.imported_sample(0, limit, cycle=0), limit)
 
     model = runtime.world(models.numbered(runtime.workspace, WORLD_MODEL, fork.world_model)).model
     patterns: list[Pattern] = []
     everything, sentences = False, []
     if new and old:
-        now, then = (Analysis(model, episodes, runtime.config.mining, infos=False) for episodes in (new, old))
-        patterns = [found for found in now.patterns() if _is_new(now, then, found) and not _refuted(now, proof, found)]
+        then = Analysis(model, old, runtime.config.mining, infos=False)
+        now = Analysis(model, new, runtime.config.mining, infos=False, unit=then.unit)
+        patterns = _changed_regions(now, then, proof)
         sentences = [wording.change(now, pattern) for pattern in patterns]
         everything = not any(replay.same_start for replay in proof) and _worse_throughout(now, then)
     regions = [{"kind": found.kind, "conditions": list(map(asdict, found.conditions))} for found in patterns]
-    unexplained = _outside(runtime, regions, [replay for replay in proof if replay.difference])
+    differing = [replay for replay in proof if replay.difference]
+    unexplained = _outside(model.spec, regions, differing, runtime.episodes.some([replay.old for replay in differing]))
     everything = everything or _widespread([replay for replay in proof if replay.same_start], unexplained)
     contradiction = Contradiction(fork.episodes, everything, [replay.old for replay in unexplained], regions)
     share = float(contradiction.steps(model.spec, old).mean()) if changed and old else 0.0
@@ -111,6 +119,15 @@ def _differs(replay: Replay) -> bool:
     return bool(replay.difference) or not replay.same_start
 
 
+def _changed_regions(now: Analysis, then: Analysis, proof: Sequence[Replay]) -> list[Pattern]:
+    sorts = [
+        (kind, fault) for kind, errors in now.errors.items() for fault in errors.by_fault if fault != UNPREDICTABLE
+    ]
+    regions = [found for kind, fault in sorts for found in now.regions(kind, fault)]
+    changed = [found for found in regions if _is_new(now, then, found) and not _refuted(now, proof, found)]
+    return sorted(changed, key=now.share_of_error, reverse=True)
+
+
 def _is_new(now: Analysis, then: Analysis, pattern: Pattern) -> bool:
     """Says whether the model errs far more on new steps than on old ones, over the range that the old ones cover.
 
@@ -122,7 +139,7 @@ def _is_new(now: Analysis, then: Analysis, pattern: Pattern) -> bool:
     for feature in (new_table.index(condition.column) for condition in pattern.conditions):
         seen, values_R = old_table.values_RF[old_R, feature], new_table.values_RF[:, feature]
         new_R &= (values_R >= seen.min()) & (values_R <= seen.max())
-    new_errors, old_errors = now.errors[pattern.kind].total_R[new_R], then.errors[pattern.kind].total_R[old_R]
+    new_errors, old_errors = now.errors[pattern.kind].unforgiven_R[new_R], then.errors[pattern.kind].unforgiven_R[old_R]
     return len(new_errors) >= _LEAST_ROWS and bool(new_errors.mean() >= LIFT * old_errors.mean())
 
 
@@ -137,10 +154,11 @@ def _refuted(now: Analysis, proof: Sequence[Replay], pattern: Pattern) -> bool:
     return bool(agreed >= _LEAST_ROWS and not differed)
 
 
-def _outside(runtime: HasData, regions: Sequence[Document], differing: Sequence[Replay]) -> list[Replay]:
-    """Returns the replays whose first difference lies in none of the regions."""
-    episodes = runtime.episodes.some([replay.old for replay in differing])
-    inside_S, firsts = in_regions(runtime.spec, episodes, regions), np.cumsum([0, *map(len, episodes)])
+def _outside(
+    spec: WorldSpec, regions: Sequence[Document], differing: Sequence[Replay], episodes: Sequence[Episode]
+) -> list[Replay]:
+    """Returns the replays whose first difference lies in none of the regions. `episodes` are their old ones."""
+    inside_S, firsts = in_regions(spec, episodes, regions), np.cumsum([0, *map(len, episodes)])
     return [replay for replay, first in zip(differing, firsts, strict=False) if not inside_S[first + replay.agreed]]
 
 
@@ -159,10 +177,10 @@ def _worse_throughout(now: Analysis, then: Analysis) -> bool:
     replayed_E = np.array([episode.source == replays.PURPOSE for episode in now.episodes])
     for kind in now.tables.keys() & then.tables.keys():
         rows_R = replayed_E[now.tables[kind].episode_R]
-        errors_R = now.errors[kind].errors_RC.max(1)
+        errors_R = now.errors[kind].by_column[DRIFT].max(1)
         new, old = (
             np.median(errors_R[rows_R] if rows_R.any() else errors_R),
-            np.median(then.errors[kind].errors_RC.max(1)),
+            np.median(then.errors[kind].by_column[DRIFT].max(1)),
         )
         if new >= max(now.least_drift, LIFT * float(old)):
             return True
@@ -176,12 +194,8 @@ def _retire_validation(tx: Transaction, inherited: int) -> None:
             batch.validation_steps = 0
 
 
-def _step_limit(runtime: HasData) -> int:
-    return min(_STEPS, _ENTITY_STEPS // len(runtime.spec.entities))
-
-
-def _old_episodes(runtime: HasData, fork: ForkRecord) -> list[Episode]:
-    return replays.comparable_episodes(runtime, fork, _step_limit(runtime))
+def _step_limit(spec: WorldSpec) -> int:
+    return min(_STEPS, _ENTITY_STEPS // len(spec.entities))
 
 
 def _first(episodes: Sequence[Episode], steps: int) -> list[Episode]:

@@ -9,9 +9,10 @@ from agents.team import Team
 from infra.registry.tables import Cycle, Document
 from prowl.execution import probe
 from prowl.execution.collecting import collect
-from prowl.execution.context import CanCollect, HasData
+from prowl.execution.context import CanCollect
 from prowl.mining.forks.contradictions import Contradiction, in_regions
 from prowl.mining.replay import ReplayPlayer
+from prowl.workspace.episode_log import EpisodeLog
 from prowl.workspace.forks import ForkRecord
 from prowl.worlds.playing.players import TeamPlayer
 from prowl.worlds.playing.recording import Game
@@ -35,7 +36,7 @@ class Replay:
     same_start: bool
 
 
-def comparable_episodes(runtime: HasData, fork: ForkRecord, steps: int) -> list[Episode]:
+def comparable_episodes(log: EpisodeLog, fork: ForkRecord, steps: int, seed: int) -> list[Episode]:
     """Returns about `steps` of the newest episodes that the source's simulator played, in a fixed random order."""
     known = [Contradiction(**document) for document in fork.contradictions]
     first = max((old.before for old in known if old.everything or old.regions), default=0)
@@ -43,9 +44,9 @@ def comparable_episodes(runtime: HasData, fork: ForkRecord, steps: int) -> list[
     found: list[Episode] = []
     for cycle in range(0, fork.first_cycle - 1, -1):
         if sum(map(len, found)) < steps:
-            played = runtime.episodes.training(cycle=cycle)
+            played = log.training(cycle=cycle)
             found += [episode for episode in played if episode.id >= first and episode.id not in left_out]
-    return [found[index] for index in np.random.default_rng(runtime.seed(0, PURPOSE)).permutation(len(found))]
+    return [found[index] for index in np.random.default_rng(seed).permutation(len(found))]
 
 
 def play(

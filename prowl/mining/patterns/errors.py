@@ -1,4 +1,4 @@
-"""A model's one-step errors are sorted into missed events, invented events and drift.
+"""A model's one-step errors are sorted into missed events, invented events, drift and what it can't predict.
 
 One-step errors show where a mistake is made, while open-loop errors show where it has spread to. A row's error is the
 one that regret averages. The shapes are those of `steps`, and C is a kind's columns with the reward after them.
@@ -18,8 +18,9 @@ from world_model.scoring import regret
 MISSED_ENDING, INVENTED_ENDING = "missed ending", "invented ending"
 MISSED_REWARD, INVENTED_REWARD = "missed reward", "invented reward"
 MISSED_APPEARANCE, INVENTED_APPEARANCE = "missed appearance", "invented appearance"
-DRIFT = "drift"
-LARGE_REWARD = 2.0  # A reward that is wrong by this many standard deviations is an event.
+DRIFT, UNPREDICTABLE = "drift", "unpredictable outcome"  # Mining puts the second down to chance.
+LARGE_REWARD = 2.0  # A reward that is wrong by this many of `reward_unit` is an event.
+_MEDIANS_IN_A_UNIT, _NEGLIGIBLE = 3.0, 1e-5  # The second is in standard deviations.
 _REWARD_WEIGHT = 0.5  # A wrong state spreads to later steps, and a wrong reward doesn't.
 
 
@@ -30,24 +31,46 @@ class RowErrors:
     total_R: np.ndarray
     by_fault: dict[str, np.ndarray]
     columns: list[int]  # the state's columns that can change
-    errors_RC: np.ndarray  # in standard deviations, without the events, and with the reward's weighted
+    # Of drift and of unpredictable outcomes: the errors [R, C] in standard deviations, with the reward's weighted.
+    by_column: dict[str, np.ndarray]
     gaps_RC: np.ndarray  # predicted minus real, in the world's own units
+    events: dict[str, int]  # These count what was put down to chance too.
+
+    @property
+    def unforgiven_R(self) -> np.ndarray:
+        return self.total_R - self.by_fault[UNPREDICTABLE]
+
+
+def reward_unit(model: SimulationModel, episodes: Sequence[Episode]) -> float:
+    """Returns the standard deviation of rewards, or less if a few huge ones would make all others look alike."""
+    rewards = np.concatenate([episode.rewards[episode.alive[:-1, : model.participants]] for episode in episodes])
+    units = [float(model.reward_scale)]
+    for sizes in (np.abs(rewards), np.abs(rewards - np.median(rewards))):
+        if len(ordinary := sizes[sizes > _NEGLIGIBLE * units[0]]):
+            units.append(_MEDIANS_IN_A_UNIT * float(np.median(ordinary)))
+    return min(units)
 
 
 class StepErrors:
-    """This holds a model's one-step predictions of some episodes, measured in the `units` of another if given."""
+    """This holds a model's one-step predictions of some episodes, in `reward_unit` and the other scales of `units`."""
 
     def __init__(
         self,
         model: SimulationModel,
         episodes: Sequence[Episode],
         forgive_chance: bool,
-        units: SimulationModel | None = None,
+        units: SimulationModel,
+        reward_unit: float,
     ) -> None:
-        comparisons = regret.compare(model, episodes, horizon=1, forgive_chance=forgive_chance, units=units)
+        comparisons = regret.compare(model, episodes, horizon=1, units=units)
         predicted, self._spec = [comparison.predicted for comparison in comparisons], model.spec
         passive = ((0, 0), (0, len(model.spec.entities) - model.participants))
         self._errors_SNF = np.concatenate([comparison.errors for comparison in comparisons])
+        rewards_SN = self._errors_SNF[..., -1] * float(units.reward_scale) / reward_unit
+        self._errors_SNF[..., -1] = np.minimum(rewards_SN, regret.CAP)
+        if forgive_chance:
+            comparisons = regret.compare(model, episodes, horizon=1, forgive_chance=True)
+        self._forgiven_SNF = np.concatenate([comparison.forgiven for comparison in comparisons])
         self._gaps_SNF = np.concatenate(
             [guess.values[1:] - real.values[1:] for guess, real in zip(predicted, episodes, strict=True)]
         )
@@ -63,32 +86,38 @@ class StepErrors:
         columns = np.flatnonzero(self._spec.column_mask(dynamic=True)[table.slot_R[0]]).tolist()
         errors_RF = self._errors_SNF[rows]
         errors_RC, wrong_R = errors_RF[:, [*columns, -1]].astype(np.float64), errors_RF[:, -2] > 0
-        squares_R = np.square(errors_RC).sum(1)
-        total_R = np.sqrt(squares_R / errors_RC.shape[1] + wrong_R)
-
+        forgiven_RC = self._forgiven_SNF[rows][:, [*columns, -1]]
         real_R, predicted_R, lasts_R = self._real_SN[rows], self._predicted_SN[rows], self._after_SN[rows]
         large_R = (errors_RC[:, -1] >= LARGE_REWARD) & ~wrong_R
-        reward_R = large_R * total_R * np.square(errors_RC[:, -1]) / np.maximum(squares_R, 1e-12)
         usual = np.median(real_R)
         happened_R = np.abs(real_R - usual) > np.abs(predicted_R - usual)
-        by_fault = {
-            MISSED_ENDING: total_R * (wrong_R & ~lasts_R),
-            INVENTED_ENDING: total_R * (wrong_R & lasts_R),
-            MISSED_REWARD: reward_R * happened_R,
-            INVENTED_REWARD: reward_R * ~happened_R,
-            DRIFT: np.maximum(total_R * ~wrong_R - reward_R, 0),
+
+        total_R = np.sqrt(np.square(errors_RC).mean(1) + wrong_R)
+        errors_RC[wrong_R] = 0
+        drift_RC, chance_RC = errors_RC * ~forgiven_RC, errors_RC * forgiven_RC
+        unforgiven_R = np.sqrt(np.square(drift_RC).mean(1))
+        drift_RC[large_R, -1] = 0
+        drift_R = np.sqrt(np.square(drift_RC).mean(1))
+        events = {
+            MISSED_ENDING: (wrong_R & ~lasts_R, total_R),
+            INVENTED_ENDING: (wrong_R & lasts_R, total_R),
+            MISSED_REWARD: (large_R & happened_R, unforgiven_R - drift_R),
+            INVENTED_REWARD: (large_R & ~happened_R, unforgiven_R - drift_R),
         }
-        errors_RC[wrong_R] = errors_RC[large_R, -1] = 0
-        errors_RC[:, -1] *= _REWARD_WEIGHT
+        by_fault = {fault: where_R * error_R for fault, (where_R, error_R) in events.items()}
+        by_fault |= {DRIFT: drift_R, UNPREDICTABLE: (total_R - unforgiven_R) * chance_RC.any(1)}
+        weights_C = np.append(np.ones(len(columns)), _REWARD_WEIGHT)
+        by_column = {DRIFT: drift_RC * weights_C, UNPREDICTABLE: chance_RC * weights_C}
         gaps_RC = np.column_stack([self._gaps_SNF[rows][:, columns], predicted_R - real_R])
-        return RowErrors(total_R, by_fault, columns, errors_RC, gaps_RC)
+        counts = {fault: int(where_R.sum()) for fault, (where_R, _) in events.items()}
+        return RowErrors(total_R, by_fault, columns, by_column, gaps_RC, counts)
 
     def events(self, rows: Sequence[RowErrors]) -> dict[str, int]:
         """Counts each sort of wrong event, and under "endings" the real endings."""
         counts = Counter({"endings": int((self._before_SN & ~self._after_SN).sum())})
         for errors in rows:
-            counts.update({fault: int(np.count_nonzero(own_R)) for fault, own_R in errors.by_fault.items()})
+            counts.update(errors.events)
         appears_SN = (self._errors_SNF[..., -2] > 0) & ~self._before_SN
         counts[MISSED_APPEARANCE] = int((appears_SN & self._after_SN).sum())
         counts[INVENTED_APPEARANCE] = int((appears_SN & ~self._after_SN).sum())
-        return {name: count for name, count in counts.items() if name != DRIFT}
+        return dict(counts)

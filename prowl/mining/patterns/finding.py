@@ -3,17 +3,21 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from prowl.config.schema import MiningConfig
-from prowl.mining.patterns import slices
-from prowl.mining.patterns.errors import DRIFT, RowErrors, StepErrors
+from prowl.mining.patterns import costs, likeness, slices
+from prowl.mining.patterns.errors import DRIFT, UNPREDICTABLE, RowErrors, StepErrors, reward_unit
 from prowl.mining.patterns.steps import Condition, StepTable, step_tables
 from world_model.data.episode import Episode
+from world_model.data.timeline import Timeline
 from world_model.networks.model import SimulationModel
 
 _MAX_PATTERNS, _MAX_OF_ONE_FAULT = 6, 3
+_LEAST_EPISODES = 3
+_COSTED_ENTITY_STEPS, _LEAST_COSTED_STEPS = 256, 16  # What follows an error is imagined for a sample of steps.
 _LEAST_SHARE = 0.1  # of the error of its own sort, that no earlier pattern has taken
 _LEAST_DRIFT = 0.5  # of mining.tolerance, in one step
 _CONTEXT_WEIGHT = 0.8  # The step and an episode's infos often stand in for the state, so they must be clearly better.
@@ -21,7 +25,10 @@ _CONTEXT_WEIGHT = 0.8  # The step and an episode's infos often stand in for the 
 
 @dataclass(frozen=True)
 class Pattern:
-    """A pattern says that one sort of `fault` gathers where the entities of a `kind` meet some conditions."""
+    """A pattern says that one sort of `fault` gathers where the entities of a `kind` meet some conditions.
+
+    Without conditions, it says that the fault is common and gathers nowhere.
+    """
 
     kind: str
     fault: str
@@ -32,27 +39,47 @@ class Analysis:
     """An analysis holds a model's errors on some episodes, and finds and measures the patterns in them."""
 
     def __init__(
-        self, model: SimulationModel, episodes: Sequence[Episode], settings: MiningConfig, infos: bool = True
+        self,
+        model: SimulationModel,
+        episodes: Sequence[Episode],
+        settings: MiningConfig,
+        infos: bool = True,
+        unit: float | None = None,
     ) -> None:
+        """Two analyses can be compared if they measure rewards in the same `unit`."""
         self.model, self.episodes, self.settings = model, episodes, settings
         self.tables = step_tables(model.spec, episodes, settings.labels, infos)
-        predictions = StepErrors(model, episodes, settings.forgive_chance)
+        self.unit = unit or reward_unit(model, episodes)
+        predictions = StepErrors(model, episodes, settings.forgive_chance, model, self.unit)
         self.errors = {kind: predictions.on(table) for kind, table in self.tables.items()}
         self.events = predictions.events(list(self.errors.values()))
         self.least_drift = _LEAST_DRIFT * settings.tolerance
+        self._timeline = Timeline(model.spec, episodes)
+        self.cost, self.cause = cache(self._cost), cache(self._cause)
 
     def patterns(self) -> list[Pattern]:
-        """Returns a few patterns, worst first. The worst of each sort of fault is never crowded out."""
-        found = [
+        """Returns a few patterns, the costliest first. The worst of each sort of fault is never crowded out."""
+        found: list[Pattern] = []
+        for kind, errors in self.errors.items():
+            for fault in errors.by_fault:
+                found += self.regions(kind, fault) or self._throughout(kind, fault)
+        found = self.ranked(found)
+        leaders = {pattern.fault: pattern for pattern in reversed(found)}.values()
+        return self.ranked(sorted(found, key=lambda pattern: pattern not in leaders)[:_MAX_PATTERNS])
+
+    def regions(self, kind: str, fault: str) -> list[Pattern]:
+        return list(self._search(self.tables[kind], self.errors[kind], fault))
+
+    def ranked(self, patterns: Sequence[Pattern]) -> list[Pattern]:
+        """Returns those of the patterns that enough of these episodes show, the costliest first."""
+        shown = [
             pattern
-            for kind, table in self.tables.items()
-            for fault in self.errors[kind].by_fault
-            for pattern in self._search(table, self.errors[kind], fault)
+            for pattern in patterns
+            if (table := self.tables.get(pattern.kind))
+            and {condition.column for condition in pattern.conditions} <= {name.exported for name in table.features}
+            and len(self.wrong_episodes(pattern)) >= _LEAST_EPISODES
         ]
-        found.sort(key=self.share_of_error, reverse=True)
-        leaders = list({pattern.fault: pattern for pattern in reversed(found)}.values())
-        kept = [*leaders, *(pattern for pattern in found if pattern not in leaders)][:_MAX_PATTERNS]
-        return [pattern for pattern in found if pattern in kept]
+        return sorted(shown, key=lambda pattern: (self.cost(pattern), self.share_of_error(pattern)), reverse=True)
 
     def rows(self, pattern: Pattern) -> np.ndarray:
         """Returns, for each row of the pattern's table, whether it meets the conditions."""
@@ -61,21 +88,21 @@ class Analysis:
     def wrong_rows(self, pattern: Pattern) -> np.ndarray:
         """Returns the rows that meet the conditions and have the pattern's fault."""
         errors = self.errors[pattern.kind]
-        if pattern.fault == DRIFT:
-            return self.rows(pattern) & (errors.errors_RC.max(1) >= self.least_drift)
+        if pattern.fault in errors.by_column:
+            return self.rows(pattern) & (errors.by_column[pattern.fault].max(1) >= self.least_drift)
         return self.rows(pattern) & (errors.by_fault[pattern.fault] > 0)
 
     def share_of_steps(self, pattern: Pattern) -> float:
-        return float(self.rows(pattern).sum() / sum(len(table.step_R) for table in self.tables.values()))
+        rows_R = self.rows(pattern) if pattern.conditions else self.wrong_rows(pattern)
+        return float(rows_R.sum() / sum(len(table.step_R) for table in self.tables.values()))
 
     def share_of_error(self, pattern: Pattern) -> float:
         own = self.errors[pattern.kind].by_fault[pattern.fault][self.rows(pattern)].sum()
         return float(own / sum(errors.total_R.sum() for errors in self.errors.values()))
 
-    def share_of_drift(self) -> float:
-        """Returns the share of all error that isn't in an event."""
+    def share_of_fault(self, fault: str) -> float:
         total = sum(errors.total_R.sum() for errors in self.errors.values())
-        return float(sum(errors.by_fault[DRIFT].sum() for errors in self.errors.values()) / total) if total else 0.0
+        return float(sum(errors.by_fault[fault].sum() for errors in self.errors.values()) / total) if total else 0.0
 
     def wrong_episodes(self, pattern: Pattern) -> list[Episode]:
         """Returns the episodes that show the pattern, worst first."""
@@ -85,9 +112,41 @@ class Analysis:
 
     def errors_under(self, model: SimulationModel, patterns: Sequence[Pattern]) -> list[float]:
         """Returns another model's mean error on the steps of each pattern, in the units of the analysed model."""
-        predictions = StepErrors(model, self.episodes, self.settings.forgive_chance, units=self.model)
+        predictions = StepErrors(model, self.episodes, False, self.model, self.unit)
         totals = {kind: predictions.on(self.tables[kind]).total_R for kind in {pattern.kind for pattern in patterns}}
         return [float(totals[pattern.kind][self.rows(pattern)].mean()) for pattern in patterns]
+
+    def _cause(self, pattern: Pattern) -> str | None:
+        """Says whether outcomes that mining puts down to chance seem to be chance, or to follow a rule."""
+        if pattern.fault != UNPREDICTABLE:
+            return None
+        table, errors, rows = self.tables[pattern.kind], self.errors[pattern.kind], np.flatnonzero(self.rows(pattern))
+        rows = rows[np.argsort(table.slot_R[rows], kind="stable")]
+        column = errors.by_column[UNPREDICTABLE][rows].sum(0).argmax()
+        return likeness.cause_of(errors.gaps_RC[rows, column], table.values_RF[rows, : table.exported - 1])
+
+    def _cost(self, pattern: Pattern) -> float:
+        """Estimates how far the pattern puts an episode's return off. Errors that are chance cancel each other."""
+        table, errors = self.tables[pattern.kind], self.errors[pattern.kind]
+        rows = np.flatnonzero(self.wrong_rows(pattern))
+        rewards_R = errors.gaps_RC[rows, -1]
+        if pattern.fault in errors.by_column:  # The reward's error may belong to another sort of fault.
+            rewards_R = rewards_R * (errors.by_column[pattern.fault][rows, -1] > 0)
+        most = max(_LEAST_COSTED_STEPS, _COSTED_ENTITY_STEPS // len(self.model.spec.entities))
+        some = rows[:: math.ceil(len(rows) / most)]
+        later_B = costs.later_gaps(self.model, self._timeline, table.step_R[some], table.slot_R[some])
+        later_B = later_B * errors.by_fault[pattern.fault][some] / errors.total_R[some]
+        if self.cause(pattern) == likeness.CHANCE:
+            each = abs(rewards_R.mean() + later_B.mean())
+        else:
+            each = np.abs(rewards_R).mean() + np.abs(later_B).mean()
+        return float(each * len(rows) / len(self.episodes))
+
+    def _throughout(self, kind: str, fault: str) -> list[Pattern]:
+        """Errors that are common are reported though they gather nowhere."""
+        by_column = self.errors[kind].by_column
+        small = fault in by_column and by_column[fault].max(1).mean() < self.settings.tolerance
+        return [] if small else [Pattern(kind, fault, ())]
 
     def _search(self, table: StepTable, errors: RowErrors, fault: str) -> Iterator[Pattern]:
         """Finds a slice, sets its rows aside, and searches the rest."""
@@ -103,7 +162,7 @@ class Analysis:
             new_R = slices.inside(table.values_RF, bounds) & left_R
             if errors_R[new_R].sum() < _LEAST_SHARE * errors_R.sum():
                 return
-            if fault == DRIFT and errors.errors_RC[new_R].max(1).mean() < self.least_drift:
+            if fault in errors.by_column and errors.by_column[fault][new_R].max(1).mean() < self.least_drift:
                 return
             yield Pattern(table.kind, fault, tuple(_condition(table, *bound) for bound in sorted(bounds.items())))
             left_R &= ~new_R

@@ -1,6 +1,5 @@
 """This module puts patterns into sentences and documents."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 
 import numpy as np
@@ -8,12 +7,19 @@ import numpy as np
 from infra.registry.tables import Document
 from prowl.mining.confirmed.column_names import ColumnName, state_names
 from prowl.mining.patterns import errors as faults
+from prowl.mining.patterns import likeness
 from prowl.mining.patterns.finding import Analysis, Pattern
 from prowl.mining.patterns.steps import Condition, StepTable
 
 _ONE_SIDED = 0.7  # An error has a direction if its mean is at least this share of its mean size.
 _SECOND_COLUMN = 0.5  # A second column is named if it has this share of the first one's error.
 _TELLING = 0.5  # An info is named if it is nonzero in this much more of a pattern's episodes than of the others.
+_CAUSES = {
+    None: "",
+    likeness.RULE: " Mining puts this down to chance, but it seems to be a rule: similar steps go wrong alike.",
+    likeness.CHANCE: " This seems to be chance: similar steps go wrong differently.",
+    likeness.UNCLEAR: " Mining puts this down to chance, but it may be a rule: too few steps are similar to tell.",
+}
 
 
 def document(analysis: Analysis, pattern: Pattern) -> Document:
@@ -25,7 +31,11 @@ def document(analysis: Analysis, pattern: Pattern) -> Document:
     exported = [condition for condition in conditions if table.index(condition.column) < table.exported]
     return {
         "text": sentence(analysis, pattern, f"the model {_mistake(analysis, pattern)}", figures)
+        + f" It puts an episode's return off by about {rounded(analysis.cost(pattern))}."
+        + _CAUSES[analysis.cause(pattern)]
         + _telling_info(analysis, pattern),
+        "cost": analysis.cost(pattern),
+        "seems": analysis.cause(pattern),
         "conditions": [asdict(condition) for condition in exported],
         "context": [asdict(condition) for condition in conditions if condition not in exported],
         "share_of_steps": steps,
@@ -44,7 +54,7 @@ def sentence(analysis: Analysis, pattern: Pattern, claim: str, figures: str) -> 
         for condition in _in_users_units(table, pattern)
     )
     opening = f"For {pattern.kind}, {claim}" if len(analysis.model.spec.kinds) > 1 else claim[0].upper() + claim[1:]
-    return f"{opening} when {where}: {figures}."
+    return f"{opening} when {where}: {figures}." if where else f"{opening}, in no one region: {figures}."
 
 
 def drifting_columns(analysis: Analysis, pattern: Pattern) -> list[tuple[str, float, int]]:
@@ -55,7 +65,7 @@ def drifting_columns(analysis: Analysis, pattern: Pattern) -> list[tuple[str, fl
     errors, rows_R = analysis.errors[pattern.kind], analysis.wrong_rows(pattern)
     named = state_names(analysis.model.spec, pattern.kind, analysis.settings.labels)
     names = [*(named[column] for column in errors.columns), ColumnName("reward", "the reward")]
-    totals_C, found = errors.errors_RC[rows_R].sum(0), []
+    totals_C, found = errors.by_column[pattern.fault][rows_R].sum(0), []
     for index in np.argsort(-totals_C, kind="stable")[:2]:
         if totals_C[index] >= _SECOND_COLUMN * totals_C.max():
             gaps = errors.gaps_RC[rows_R, index]
@@ -70,9 +80,9 @@ def mean_reward_gap(analysis: Analysis, pattern: Pattern) -> float:
     return float(analysis.errors[pattern.kind].gaps_RC[analysis.wrong_rows(pattern), -1].mean())
 
 
-def events_line(events: Mapping[str, int], share_of_drift: float) -> str:
-    """Says how many events the model missed and invented, and how much of its error is drift."""
-    parts = []
+def events_line(analysis: Analysis) -> str:
+    """Says how many events the model missed and invented, how often it drifts, and how much was put down to chance."""
+    events, parts = analysis.events, []
     if events["endings"] or events[faults.INVENTED_ENDING]:
         missed = f"{events[faults.MISSED_ENDING]:,} of {counted(events['endings'], 'ending')}"
         parts.append(f"It missed {missed}, and invented {events[faults.INVENTED_ENDING]:,}.")
@@ -83,8 +93,14 @@ def events_line(events: Mapping[str, int], share_of_drift: float) -> str:
         if events[missed_key] or events[invented_key]:
             parts.append(f"It missed {counted(events[missed_key], noun)}, and invented {events[invented_key]:,}.")
     if not parts:
-        return "It missed no ending or large reward, and invented none."
-    return " ".join([*parts, f"Drift is {percent(share_of_drift)} of its error."])
+        parts.append("It missed no ending or large reward, and invented none.")
+    worst_R = np.concatenate([np.hstack([*errors.by_column.values()]).max(1) for errors in analysis.errors.values()])
+    off, drift = float(np.mean(worst_R >= analysis.settings.tolerance)), analysis.share_of_fault(faults.DRIFT)
+    parts.append(f"It is off by more than the tolerance in {percent(off)} of steps.")
+    parts.append(f"Drift is {percent(drift)} of its error.")
+    if forgiven := analysis.share_of_fault(faults.UNPREDICTABLE):
+        parts.append(f"Mining puts {percent(forgiven)} down to chance.")
+    return " ".join(parts)
 
 
 def percent(share: float) -> str:
@@ -103,12 +119,13 @@ def rounded(number: float) -> str:
 def _mistake(analysis: Analysis, pattern: Pattern) -> str:
     if pattern.fault in (faults.MISSED_ENDING, faults.INVENTED_ENDING):
         return "misses the ending" if pattern.fault == faults.MISSED_ENDING else "invents an ending"
-    if pattern.fault != faults.DRIFT:
+    if pattern.fault in (faults.MISSED_REWARD, faults.INVENTED_REWARD):
         gap, missed = mean_reward_gap(analysis, pattern), pattern.fault == faults.MISSED_REWARD
         noun = "penalty" if (gap > 0) == missed else "reward"
         return f"{'misses' if missed else 'invents'} a {noun} of about {rounded(abs(gap))}"
     directions = {1: "too high", -1: "too low", 0: "wrong"}
-    return "gets " + " and ".join(
+    opening = "gets " if pattern.fault == faults.DRIFT else "can't predict the outcome, and gets "
+    return opening + " and ".join(
         f"{name} {directions[direction]}" + (f" by about {rounded(size)}" if size else "")
         for name, size, direction in drifting_columns(analysis, pattern)
     )
