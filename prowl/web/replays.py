@@ -10,7 +10,7 @@ from PIL import Image
 
 from prowl.mining.confirmed.column_names import ColumnName, Labels, state_names
 from prowl.mining.confirmed.failures import REWARD, Failure
-from world_model.data.episode import Episode
+from world_model.data.episode import Episode, pad_last_step
 from world_model.data.spec import WorldSpec
 from world_model.renderer.video.clips import real_and_predicted
 from world_model.renderer.video.model import VideoRenderer
@@ -84,7 +84,8 @@ def fault_values(
 ) -> list[dict[str, Any]]:
     """Returns the real and the predicted value of whatever is wrong in the state where the two diverge.
 
-    A fault in an array gives a row for each of its worst columns.
+    A fault in an array gives a row for each of its worst columns. As in an export, a reward has the `step` of the
+    state that it was earned from.
     """
     slots, step = {entity.name: slot for slot, entity in enumerate(spec.entities)}, diagnosis.diverged_at
     pair, rows = {"real": real, "predicted": comparison.predicted}, []
@@ -97,7 +98,8 @@ def fault_values(
                 else _status(spec, episode, step, slot)
                 for side, episode in pair.items()
             }
-            rows.append({"entity": fault.entity, "name": fault.property, "error": fault.error, **values})
+            place = {"entity": fault.entity, "step": step - 1 if fault.property == REWARD else step}
+            rows.append({**place, "name": fault.property, "error": fault.error, **values})
             continue
         errors_F, names = comparison.errors[step - 1, slot], state_names(spec, fault.kind, labels)
         wrong = [
@@ -108,8 +110,27 @@ def fault_values(
         for column in sorted(wrong, key=lambda column: -errors_F[column])[:_COLUMNS_OF_A_FAULT]:
             name = names[column]
             values = {side: _as_known(name, episode.values[step, slot, column]) for side, episode in pair.items()}
-            rows.append({"entity": fault.entity, "name": name.shown, "error": float(errors_F[column]), **values})
+            place = {"entity": fault.entity, "step": step}
+            rows.append({**place, "name": name.shown, "error": float(errors_F[column]), **values})
     return rows
+
+
+def wrong_entities(comparison: Comparison, tolerance: float) -> list[list[int]]:
+    """Lists, for each state, the slots that are wrong in it or in the reward that is earned from it."""
+    wrong_TNF = comparison.errors >= tolerance
+    wrong_TN = np.pad(wrong_TNF[..., :-1].any(-1), ((1, 0), (0, 0))) | pad_last_step(wrong_TNF[..., -1])
+    return [np.flatnonzero(row).tolist() for row in wrong_TN]
+
+
+def wrong_endings(spec: WorldSpec, real: Episode, comparison: Comparison) -> list[dict[str, Any]]:
+    """Lists the agents' endings that the prediction missed, and then the first that it invented for each."""
+    predicted_TP = comparison.predicted.terminated
+    missed_TP, invented_TP = real.terminated & ~predicted_TP, predicted_TP & ~real.terminated
+    return [
+        {"entity": spec.entities[slot].name, "step": step + 1, "mistake": mistake}
+        for mistake, wrong_TP in (("missed", missed_TP), ("invented", invented_TP & (invented_TP.cumsum(0) == 1)))
+        for step, slot in np.argwhere(wrong_TP).tolist()
+    ]
 
 
 def _as_known(name: ColumnName, stored: float) -> float | str:

@@ -51,20 +51,35 @@ def test_a_stale_page_erases_nothing(new_page, address, workspace, episodes):
     rival.get_by_role("button", name="Save note").click()
     expect(rival.get_by_text("which yours would replace: theirs")).to_be_visible()
     expect(rival.get_by_label("Note")).to_have_value("mine")
+
+    rival.get_by_label("Note").fill("mine, reworded")
+    rival.get_by_label("Prediction by").select_option("2")
+    expect(rival.get_by_text("The fault that it was filed under")).to_be_visible()
+    expect(rival.get_by_text("which yours would replace: theirs")).to_be_visible()
+    rival.get_by_role("button", name="Unpin").click()
+    expect(rival.get_by_text("Nothing was saved")).to_be_visible()
     case = cases.find(workspace, episodes[0])
     assert (case.note, case.pinned) == ("theirs", True)
+    rival.get_by_role("button", name="Replace theirs").click()
+    expect(rival.get_by_text("Note saved.")).to_be_visible()
+    assert cases.find(workspace, episodes[0]).note == "mine, reworded"
 
 
 def test_a_failure_shows_its_values_scrubs_from_anywhere_and_keeps_a_draft(page, address, episodes):
+    page.add_init_script(
+        "window.written = new Set(); CanvasRenderingContext2D.prototype.fillText = (text) => written.add(text);"
+    )
     visit(page, address, f"failures/{episodes[1]}")
-    _, _, real, predicted, _ = page.locator("tbody tr").first.inner_text().split("\t")
+    entity, _, real, predicted, *_ = page.locator("tbody tr").first.inner_text().split("\t")
     assert real != predicted and re.search(r"\d", real)
     summary = page.get_by_text(f"was {real}, and the model predicted {predicted}.")
     expect(summary).to_be_in_viewport(ratio=1)
+    assert entity in page.evaluate("[...written]")
     scrubber = page.get_by_role("slider", name="Step")
-    step = int(scrubber.input_value())
+    scrubber.fill("5")
+    scrubber.blur()
     page.keyboard.press("ArrowLeft")
-    expect(scrubber).to_have_value(str(step - 1))
+    expect(scrubber).to_have_value("4")
 
     page.get_by_label("Note").fill("half a thought")
     page.get_by_label("Prediction by").select_option("2")
@@ -76,6 +91,7 @@ def test_a_version_keeps_a_typed_reason_and_knows_whom_it_has_played(page, addre
     decisions.promote(workspace, "agents@v2", force=True, reason="to have a challenger as the champion")
     visit(page, address, "models/agents/1")
     expect(page.get_by_text("The champion, v2, has played this version")).to_be_visible()
+    expect(page.get_by_role("row", name="beats_champion")).to_contain_text("of all the versions compared")
     page.get_by_label("Reason").fill("half a reason")
     page.get_by_label("Worst first by").select_option("imagined")
     expect(page.locator("option[selected][value=imagined]")).to_be_attached()

@@ -58,7 +58,7 @@ def test_a_pattern_leads_to_its_failures_whose_columns_have_the_users_names(page
     expect(page.get_by_role("columnheader", name="Predicted")).to_be_in_viewport(ratio=1)
     expect(page.get_by_role("img", name="north")).to_be_attached()
     for row in page.locator("tbody tr").all_inner_texts():
-        _, name, real, predicted, _ = row.split("\t")
+        _, name, real, predicted, *_ = row.split("\t")
         assert name in ("east", "north", "observation.dial", "reward", "status") and real != predicted
 
 

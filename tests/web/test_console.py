@@ -3,13 +3,15 @@ import shutil
 from contextlib import ExitStack
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 from harness import captures
 from PIL import Image
 
-from prowl.operations import episode_tables
+from prowl.mining.confirmed.failures import Fault
+from prowl.operations import episode_tables, failure_sets
 from prowl.operations.pictures.side_by_side import SideBySide
 from prowl.web.console.app import create_app
 from prowl.web.console.guard import MAX_BODY_BYTES
@@ -82,9 +84,40 @@ def test_exports_open_in_their_usual_tools(client, worst):
 def test_names_stay_text_in_a_spreadsheet_and_any_world_has_a_picture():
     spec, (first, second) = captures("toy_worlds:Homing", 2)
     spec = replace(spec, entities=(replace(spec.entities[0], name="=1+1"), spec.entities[1]))
-    assert pd.read_csv(io.BytesIO(episode_tables.encoded(spec, [(first, second)], "csv"))).entity[0] == "'=1+1"
+    assert (
+        pd.read_csv(io.BytesIO(episode_tables.encoded(spec, {"real": [first], "predicted": [second]}, "csv"))).entity[0]
+        == "'=1+1"
+    )
     picture = Image.open(io.BytesIO(SideBySide("toy", spec, first, second, "v1").png(5, "caption")))
     assert picture.width > picture.height
+
+
+def test_a_picture_plots_the_column_at_fault():
+    spec, (real,) = captures("faulty_worlds:Field", 1)
+    entity = spec.entities[0]
+    fault = Fault(entity.name, entity.kind, "observation.place", 1.0, "north", "observation.place[1]")
+
+    def plotted(*shifts):
+        predicted = replace(real, values=real.values + np.float32(shifts))
+        return SideBySide("toy", spec, real, predicted, "v1", fault=fault).png(5, "")
+
+    assert plotted(9, 0.1, 0) == plotted(0, 0.1, 0) != plotted(0, 0.2, 0)
+
+
+def test_a_fault_has_the_step_that_it_has_in_an_export(client):
+    for row in client.get("/api/failures").json()["rows"][:3]:
+        table = pd.read_csv(io.BytesIO(client.get(f"/api/failures/{row['episode']}/export.csv").content))
+        for fault in client.get(f"/api/failures/{row['episode']}").json()["fault_values"]:
+            exported = table.set_index(["entity", "step"]).loc[fault["entity"], fault["step"]]
+            assert exported[f"real.{fault['name']}"] == pytest.approx(fault["real"], abs=1e-5)
+
+
+def test_a_set_that_was_stored_with_real_values_among_its_predictions_exports_the_models_own(workspace):
+    with open_workspace(workspace) as opened:
+        manifest = failure_sets.show(opened, 1)
+        helped = manifest | {"files": dict.fromkeys(("real", "predicted"), manifest["files"]["real"])}
+        (_, own), (_, again) = (failure_sets.episode_pairs(opened, each)[0] for each in (manifest, helped))
+    np.testing.assert_allclose(again.values, own.values, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from prowl.mining.confirmed.failures import Fault
 from prowl.operations.pictures.diagrams import SIZE, Draw, diagram
 from prowl.worlds.adapter import entities_in
 from world_model.data.episode import Episode
@@ -28,14 +29,15 @@ class SideBySide:
         predicted: Episode,
         model_ref: str,
         renderer: VideoRenderer | None = None,
+        fault: Fault | None = None,
     ) -> None:
-        """With a renderer it shows frames, and otherwise diagrams."""
+        """With a renderer it shows frames, and otherwise diagrams. One without positions plots the `fault`."""
         self._episodes, self._titles = (real, predicted), ("Reference", f"Learned world ({model_ref})")
         if renderer:
             self._draw = _frames(renderer, real, predicted)
             self._titles = ("Reference" if real.frames else "Reference (generated from its states)", self._titles[1])
         else:
-            self._draw = _arena(spec, real) if world == "arena" else diagram(spec, self._episodes)
+            self._draw = _arena(spec, real) if world == "arena" else diagram(spec, self._episodes, fault)
 
     def png(self, step: int, caption: str) -> bytes:
         """Draws both worlds at the end of the step from state `step`."""

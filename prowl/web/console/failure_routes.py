@@ -10,9 +10,9 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from infra.errors import NotFound
-from infra.registry import versions
 from infra.registry.tables import Version
 from prowl.mining.confirmed import cases, failures, remaining_faults, scoring
+from prowl.mining.confirmed.statuses import withdrawn_versions
 from prowl.operations import episode_tables, failure_sets, suspects
 from prowl.operations.pictures.side_by_side import SideBySide
 from prowl.web import replays
@@ -75,24 +75,30 @@ def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Nu
     model, settings = source.model(chosen), workspace.plain_config.mining
     spec, tolerance, labels = model.spec, settings.tolerance, settings.labels
     diagnosis = failures.diagnose(spec, real, comparison, tolerance, labels)
-    faults = remaining_faults.named_faults(workspace, [cases.find(workspace, episode)])[episode]
+    filed = remaining_faults.as_filed(workspace, [cases.find(workspace, episode)])[episode]
+    outcomes = remaining_faults.outcomes(filed, real, comparison, tolerance)
     return JSONResponse(
         {
             "case": case,
             "found_in": found_in,
             "version": chosen,
             "versions": sorted({chosen, *_versions_from(workspace, found_in)}),
-            "withdrawn": _withdrawn(workspace),
+            "withdrawn": sorted(withdrawn_versions(workspace, models.WORLD_MODEL)),
             "diagnosis": asdict(diagnosis),
             "fault_values": replays.fault_values(spec, real, comparison, diagnosis, tolerance, labels),
-            "faults_remain": remaining_faults.remains(spec, faults, case["diverged_at"], real, comparison, tolerance),
+            "filed_faults": [fault | {"outcome": now} for fault, now in zip(filed["faults"], outcomes, strict=True)],
+            "faults_remain": outcomes[0] == remaining_faults.REMAINS,
+            "overpaid": filed.get("overpaid"),
+            "missed_ending": filed.get("ending") == "missed",
+            "wrong_endings": replays.wrong_endings(spec, real, comparison),
+            "returns": {
+                team: {"real": real.mean_return(slots), "predicted": comparison.predicted.mean_return(slots)}
+                for team, slots in spec.teams.items()
+            },
             "diverged": bool(comparison.errors.max() >= tolerance),
             "horizon": regret.HORIZON,
             "error": replays.rounded(comparison.step_error),
-            "wrong": [
-                row.nonzero()[0].tolist()
-                for row in comparison.errors.max(-1) >= failures.material(comparison, tolerance)
-            ],
+            "wrong": replays.wrong_entities(comparison, tolerance),
             "frames": replays.film_facts(*champion, real) if (champion := models.video_champion(workspace)) else None,
             "scene": replays.scene(spec, real, labels),
             "real": replays.track(real),
@@ -130,17 +136,20 @@ def export(
     version: Number = None,
 ) -> Response:
     real, comparison, chosen, _ = _predict(source, episode, version)
-    spec = source.model(chosen).spec
+    spec, sides = comparison.model.spec, scoring.as_exported([real], [comparison])
     if suffix == "gif":
         (_, renderer), ref = models.video_champion(workspace) or (None, None), f"{models.WORLD_MODEL}@v{chosen}"
-        picture = SideBySide(workspace.world_name, spec, real, comparison.predicted, ref, renderer)
+        fault = remaining_faults.as_filed(workspace, [cases.find(workspace, episode)])[episode]["faults"][0]
+        picture = SideBySide(
+            workspace.world_name, spec, real, sides["predicted"][0], ref, renderer, failures.Fault(**fault)
+        )
         data = picture.gif(
             lambda step: f"Episode {episode}, step {step + 1}. The prediction restarts every {regret.HORIZON} steps."
         )
     else:
         facts = {episode: failure_sets.facts_of(cases.find(workspace, episode), chosen)}
-        data = episode_tables.encoded(spec, [(real, comparison.predicted)], suffix, facts)
-    return _download(data, f"failure-{episode}", suffix)
+        data = episode_tables.encoded(spec, sides, suffix, facts)
+    return _download(data, f"failure-{episode}-v{chosen}", suffix)
 
 
 @router.get("/failure-sets/{set_id}/export.{suffix}")
@@ -163,11 +172,6 @@ def _versions_from(workspace: Workspace, first: int) -> list[int]:
     with workspace.registry.transaction() as tx:
         newest = tx.count(Version, name=models.WORLD_MODEL)
     return sorted(set(range(first, newest + 1)) - models.pruned(workspace, models.WORLD_MODEL))
-
-
-def _withdrawn(workspace: Workspace) -> list[int]:
-    with workspace.registry.transaction() as tx:
-        return sorted(versions.withdrawn(tx, models.WORLD_MODEL))
 
 
 def _latest(workspace: Workspace) -> int:

@@ -13,8 +13,10 @@ from agents.imagination import Imagination
 from infra.errors import NotFound
 from infra.registry.tables import LogEntry, Version
 from prowl.config.schema import COMPILED, NO_REFERENCE
-from prowl.operations import decisions
+from prowl.mining.confirmed.statuses import withdrawn_versions
+from prowl.operations import decisions, trust
 from prowl.operations.status import status
+from prowl.operations.trust.imagining import time_limit
 from prowl.promotion.agent_rules import CANDIDATE
 from prowl.web import replays
 from prowl.web.console.source import Source, SourceArg, WorkspaceArg
@@ -36,7 +38,13 @@ class Decision(BaseModel):
 
 @router.get("/overview")
 def overview(workspace: WorkspaceArg) -> Response:
-    return JSONResponse(status(workspace))
+    withdrawn = {name: sorted(withdrawn_versions(workspace, name)) for name in (models.WORLD_MODEL, models.AGENTS)}
+    return JSONResponse(status(workspace) | {"withdrawn": withdrawn})
+
+
+@router.get("/trust")
+def verdict(workspace: WorkspaceArg) -> Response:
+    return JSONResponse(trust.assess(workspace))
 
 
 @router.get("/models")
@@ -90,7 +98,14 @@ def episodes(source: SourceArg, number: int) -> Response:
         return {team: episode.mean_return(slots) for team, slots in teams.items()}
 
     rows = [
-        {"id": real.id, "steps": len(real), "real": returns(real), "imagined": returns(imagined), "infos": real.infos}
+        {
+            "id": real.id,
+            "steps": len(real),
+            "imagined_steps": len(imagined),
+            "real": returns(real),
+            "imagined": returns(imagined),
+            "infos": real.infos,
+        }
         for real, imagined in pairs
     ]
     return JSONResponse({"teams": list(teams), "rows": rows})
@@ -121,12 +136,16 @@ def _games(source: Source, number: int) -> tuple[Version, list[tuple[Episode, Ep
 
 @lru_cache(maxsize=4)
 def _imagined(source: Source, number: int, count: int) -> list[Episode]:
-    """Imagines the games on demand, with a fixed seed, in the world that the version trained in."""
+    """Imagines the games on demand, with a fixed seed, in the world that the version trained in.
+
+    They run to the time limit however soon the real ones ended, as outliving the real game is the commonest exploit.
+    """
     agents, real = _played(source, number)
     real = real[:count]
     model, team = source.model(agents.lineage["world_model"]), models.load_team(source.workspace(), agents)
     timeline, generator = Timeline(model.spec, real), torch.Generator().manual_seed(0)
+    steps = time_limit(model.spec, real)
     rollout = Imagination(model).play(
-        team.networks, timeline.states(timeline.firsts), max(map(len, real)), generator, explore=team.mixed
+        team.networks, timeline.states(timeline.firsts), steps, generator, explore=team.mixed
     )
     return rollout.episodes()

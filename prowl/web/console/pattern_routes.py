@@ -6,6 +6,7 @@ from fastapi import APIRouter
 
 from infra.registry.tables import Document
 from prowl.mining.confirmed import cases
+from prowl.mining.confirmed.statuses import withdrawn_versions
 from prowl.operations import explaining, failure_sets
 from prowl.web.console.failure_routes import Number
 from prowl.web.console.source import WorkspaceArg
@@ -20,7 +21,8 @@ def patterns(workspace: WorkspaceArg, cycle: Number = None) -> Document:
     sets = [row["id"] for row in failure_sets.listing(workspace)]
     if not sets:
         return {"sets": []}
-    state = len(sets), len(models.listing(workspace)), frozenset(cases.marked(workspace, "dismissed"))
+    dismissed, withdrawn = cases.marked(workspace, "dismissed"), withdrawn_versions(workspace, models.WORLD_MODEL)
+    state = len(sets), len(models.listing(workspace)), frozenset(dismissed), frozenset(withdrawn)
     return _explained(workspace, cycle, state) | {"sets": sets}
 
 

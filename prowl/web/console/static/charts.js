@@ -24,7 +24,13 @@ function logTicks([low, high]) {
   return powers.length > 2 ? powers : [powers[0] / 10, ...powers].flatMap((power) => [power, 3 * power]).filter((tick) => tick >= low && tick <= high);
 }
 
-// A series is {name, points: [[x, y]], colour, dashed}. The chart's `moveCursor(x)` moves a vertical line.
+// Splits a series in two, so that the points of withdrawn versions stand apart from the line.
+export function withoutWithdrawn(series, isWithdrawn) {
+  const part = (withdrawn) => series.points.filter(([x]) => isWithdrawn(x) === withdrawn);
+  return [{ ...series, points: part(false) }, { name: "withdrawn by a rollback", points: part(true), colour: "#aab1bd", onlyDots: true }];
+}
+
+// A series is {name, points: [[x, y]], colour, dashed, onlyDots}. The chart's `moveCursor(x)` moves a vertical line.
 export function lineChart(title, series, { xName, fromZero = false, mayBeLog = false, marks = [], withLegend = true, width = 380, height = 190 }) {
   const lines = series
     .map((line, index) => ({ colour: COLOURS[index % COLOURS.length], ...line, points: line.points.filter(([, y]) => y != null) }))
@@ -42,12 +48,12 @@ export function lineChart(title, series, { xName, fromZero = false, mayBeLog = f
   const upright = (x, more) => svg("line", { x1: across(x), x2: across(x), y1: top, y2: bottom, ...more });
   const cursor = upright(xs[0], { stroke: "#1b2028", visibility: "hidden" });
 
-  const drawn = lines.map(({ name, points, colour, dashed }) => [
-    svg("polyline", {
+  const drawn = lines.map(({ name, points, colour, dashed, onlyDots }) => [
+    !onlyDots && svg("polyline", {
       points: points.map(([x, y]) => `${across(x)},${up(y)}`).join(" "),
       fill: "none", stroke: colour, "stroke-width": 1.8, "stroke-dasharray": dashed && "5 4",
     }),
-    points.length <= MOST_DOTS && points.map(([x, y]) =>
+    (onlyDots || points.length <= MOST_DOTS) && points.map(([x, y]) =>
       svg("circle", { cx: across(x), cy: up(y), r: points.length > 12 ? 2 : 3, fill: colour }, svg("title", {}, `${name} at ${number(x)}: ${number(y)}`))),
   ]);
   const picture = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title },
@@ -64,7 +70,7 @@ export function lineChart(title, series, { xName, fromZero = false, mayBeLog = f
     ]),
     drawn, cursor);
   const names = lines.map((line) => [line.dashed ? `${line.name} (dashed)` : line.name, line.colour]);
-  const chart = h("div", {}, picture, withLegend && lines.length > 1 && legend(names));
+  const chart = h("div", {}, picture, withLegend && (lines.length > 1 || lines[0].onlyDots) && legend(names));
   chart.moveCursor = (x) => {
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, across(x));
     cursor.setAttribute("visibility", "visible");

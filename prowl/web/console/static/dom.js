@@ -30,9 +30,9 @@ export function number(value, digits = 3) {
 }
 
 const TONES = {
-  good: ["passed", "promoted", "champion", "fixed", "agreed"],
-  bad: ["failed", "regressed", "withdrawn", "confirmed"],
-  unsure: ["inconclusive", "held", "flagged", "open", "waiting", "unconfirmed"],
+  good: ["passed", "promoted", "champion", "fixed", "agreed", "trusted"],
+  bad: ["failed", "regressed", "withdrawn", "confirmed", "misleading"],
+  unsure: ["inconclusive", "held", "flagged", "open", "waiting", "unconfirmed", "doubtful"],
 };
 
 export function badge(text) {

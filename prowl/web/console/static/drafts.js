@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 
-// `saved` is the text that the server holds. `outdated` says that it has changed since the draft was begun.
+// `saved` is the text that the server holds, and `base` what it held when the draft was begun.
 export function draftBox(name, saved = "") {
   const key = `draft:${name}`;
   const draft = JSON.parse(sessionStorage.getItem(key));
@@ -10,7 +10,8 @@ export function draftBox(name, saved = "") {
   const element = h("textarea", { id: key, rows: 2, maxlength: 2000 }, draft?.text ?? saved);
   const unchanged = h("textarea", {}, saved).value; // A text area rewrites line endings.
   const edited = () => element.value !== unchanged;
-  element.oninput = () => (edited() ? sessionStorage.setItem(key, JSON.stringify({ text: element.value, saved })) : discard());
+  const base = edited() ? draft.saved : saved;
+  element.oninput = () => (edited() ? sessionStorage.setItem(key, JSON.stringify({ text: element.value, saved: base })) : discard());
   if (!edited()) discard();
-  return { element, edited, discard, outdated: edited() && draft.saved !== saved };
+  return { element, edited, discard, base, outdated: base !== saved };
 }

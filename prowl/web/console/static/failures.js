@@ -17,7 +17,8 @@ export function statusOf(failure) {
   if (failure.dismissed) return badge("dismissed");
   const fixed = failure.status === "fixed";
   const champion = failure.fixed_in_champion ? "the champion has the fix" : fixed && "not in the champion yet";
-  return [badge(fixed ? `fixed in v${failure.fixed_in}` : failure.status), champion && badge(champion), failure.pinned && badge("pinned")];
+  const status = { fixed: `fixed in v${failure.fixed_in}`, regressed: `regressed as of v${failure.scored_by}` }[failure.status];
+  return [badge(status ?? failure.status), champion && badge(champion), failure.pinned && badge("pinned")];
 }
 
 // An address may name a page that doesn't exist, or no longer does. Then the nearest one is shown.

@@ -9,10 +9,13 @@ export const versionLink = (name, version) => (version ? link(pageOf(name, versi
 export const labels = (version) => [...version.aliases, ...["failed", "flagged", "withdrawn", "pruned"].filter((label) => version[label])].map(badge);
 export const byTeam = (returns) => Object.entries(returns ?? { all: null }).map(([team, value]) => `${team === "all" ? "" : `${team} `}${number(value)}`).join(", ");
 
+export const failedShare = (played) =>
+  played?.failed_share > 0 && h("span", { class: "faint" }, ` (the simulator failed in ${number(100 * played.failed_share, 2)}% of episodes)`);
+
 // Returns over different numbers of steps can't be compared, so each one that was cut shorter than the rest says so.
 export function realReturn(cycle, cycles) {
   const shorter = cycle?.real_return && cycle.episode_limit && cycles.some((other) => other?.episode_limit > cycle.episode_limit);
-  return [byTeam(cycle?.real_return), shorter ? h("span", { class: "faint" }, ` in ${number(cycle.episode_limit)} steps`) : null];
+  return [byTeam(cycle?.real_return), shorter ? h("span", { class: "faint" }, ` in ${number(cycle.episode_limit)} steps`) : null, failedShare(cycle)];
 }
 
 export function logTable(entries) {

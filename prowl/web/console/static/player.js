@@ -19,10 +19,11 @@ addEventListener("keydown", (event) => {
 
 const realName = (diagnosis) => (diagnosis?.recording ? "Recording" : "Reference");
 
-export function player(replay, otherName) {
+export function player(replay, otherName, firstStep) {
   const { scene, real, predicted, diagnosis } = replay;
   const last = Math.max(real.values.length, predicted.values.length) - 1;
-  const marks = replay.diverged ? [[diagnosis.diverged_at, "diverges"]] : [];
+  const divergence = replay.diverged ? replay.fault_values[0].step : 0;
+  const marks = replay.diverged ? [[divergence, "diverges"]] : [];
   const followers = [];
   const scrubber = h("input", { class: "scrubber", type: "range", min: 0, max: last, "aria-label": "Step", oninput: () => seek(scrubber.valueAsNumber) });
   const readout = h("output", {});
@@ -46,11 +47,11 @@ export function player(replay, otherName) {
 
   let pictures = null;
   if (scene.position) {
-    const { kinds, canvasOf } = stage(scene, [real, predicted]);
+    const { kinds, canvasOf } = stage(scene, [real, predicted], { labelled: true });
     const views = [[realName(diagnosis), real], [otherName, predicted], ...(diagnosis ? [["Overlay: the prediction is outlined", real, predicted]] : [])];
     const figures = views.map(([title, solid, outlined]) => {
       const { canvas, draw } = canvasOf(title, solid, outlined);
-      followers.push((step) => draw(step, replay.wrong?.[step - 1] ?? []));
+      followers.push((step) => draw(step, replay.wrong?.[step] ?? []));
       return h("figure", {}, h("figcaption", {}, title), canvas);
     });
     pictures = [h("div", { class: "stages" }, figures), legend(kinds)];
@@ -60,7 +61,7 @@ export function player(replay, otherName) {
   const wrong = replay.wrong && faint();
   if (wrong) {
     followers.push((step) => {
-      const names = (replay.wrong[step - 1] ?? []).map((slot) => scene.entities[slot].name);
+      const names = (replay.wrong[step] ?? []).map((slot) => scene.entities[slot].name);
       wrong.textContent = `Wrong at this step${scene.position ? " (boxed)" : ""}: ${names.join(", ") || "nothing"}.`;
     });
   }
@@ -71,8 +72,8 @@ export function player(replay, otherName) {
   const byProperty = traces(replay, otherName, marks, () => scrubber.valueAsNumber);
   followers.push(byProperty.follow);
 
-  const jump = replay.diverged && h("button", { onclick: () => seek(diagnosis.diverged_at) }, "Go to divergence");
-  seek(replay.diverged ? diagnosis.diverged_at : 0);
+  const jump = replay.diverged && h("button", { onclick: () => seek(divergence) }, "Go to divergence");
+  seek(/^\d+$/.test(firstStep) ? Math.min(Number(firstStep), last) : divergence);
   return h("div", {}, frames?.element, pictures, h("div", { class: "row" }, play, scrubber, readout, jump), wrong,
     error && [h("figcaption", {}, "Error over time"), error],
     h("details", { open: !scene.position }, h("summary", {}, "Traces by property"), byProperty.element));
@@ -80,9 +81,9 @@ export function player(replay, otherName) {
 
 const MOST_TRACES = 12;
 
-// One entity's reward and the columns in which the two episodes differ most.
-function traces({ scene, real, predicted, unaided, diagnosis }, otherName, marks, currentStep) {
-  const tracks = [[realName(diagnosis), real], [otherName, predicted], ["Without the help for chance", unaided]].filter(([, track]) => track);
+// One entity's reward, its columns at fault, and those in which the two episodes differ most.
+function traces({ scene, real, predicted, unaided, diagnosis, fault_values: faults }, otherName, marks, currentStep) {
+  const tracks = [[realName(diagnosis), real], [otherName, predicted], ["The model's own, with nothing put down to chance", unaided]].filter(([, track]) => track);
   const charts = h("div", { class: "grid" });
   let drawn = [];
   const follow = (step) => drawn.forEach(({ chart, value, describe }) => {
@@ -96,8 +97,9 @@ function traces({ scene, real, predicted, unaided, diagnosis }, otherName, marks
     const readers = entity.changing.map((column) => [scene.names[entity.kind][column], (track, step) =>
       (present(track, step) ? track.values[step][slot][column] + scene.columns[column].origin : undefined)]);
     const gap = ([, read]) => Math.max(...real.values.map((_, step) => Math.abs(read(real, step) - read(predicted, step)) || 0));
-    const shown = readers.map((reader) => [gap(reader), reader]).sort((a, b) => b[0] - a[0]).slice(0, MOST_TRACES).map(([, reader]) => reader);
-    if (entity.acts) shown.push(["reward", (track, step) => track.rewards[step - 1]?.[slot]]);
+    const atFault = ([name]) => faults?.some((row) => String(row.entity) === entity.name && row.name === name);
+    const shown = readers.map((reader) => [atFault(reader) ? Number.MAX_VALUE : gap(reader), reader]).sort((a, b) => b[0] - a[0]).slice(0, MOST_TRACES).map(([, reader]) => reader);
+    if (entity.acts) shown.push(["reward", (track, step) => track.rewards[step]?.[slot]]);
     drawn = shown.map(([name, read]) => {
       const lines = tracks.map(([label, track]) => ({ name: label, dashed: track !== real, points: track.values.map((_, step) => [step, read(track, step)]) }));
       const chart = lineChart(name, lines, { xName: "step", marks, height: 150, withLegend: false });

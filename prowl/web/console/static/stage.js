@@ -5,11 +5,12 @@ import { h } from "./dom.js";
 
 const SIZE = 720;
 const TRAIL = 5;
+const FEW = 12; // With no more entities than this, all of them are named.
 const KIND_COLOURS = ["#ffd95e", "#f2555a", "#b678f0", "#fff6cf", "#f7a8ff", "#4dea8a", "#5ec8ff", "#ff9d5e"];
 const TILE_COLOURS = ["#6b7280", "#262b34", "#07090c", "#4f8fa8", "#a8461c", "#65502e", "#2f5d3a", "#4a3f78"];
 
-// All the tracks are drawn to one scale.
-export function stage(scene, tracks) {
+// All the tracks are drawn to one scale. If `labelled`, agents and whatever is wrong have their names beside them.
+export function stage(scene, tracks, { labelled = false } = {}) {
   const [xColumn, yColumn] = scene.position;
   const kinds = [...new Set(scene.entities.map((entity) => entity.kind))];
   const colourOf = (kind) => KIND_COLOURS[kinds.indexOf(kind) % KIND_COLOURS.length];
@@ -55,6 +56,17 @@ export function stage(scene, tracks) {
     pen.globalAlpha = 1;
   }
 
+  function drawNames(pen, track, step, wrongSlots) {
+    Object.assign(pen, { font: "22px system-ui, sans-serif", fillStyle: "#fff", strokeStyle: "#14161a", lineWidth: 5, lineJoin: "round" });
+    scene.entities.forEach(({ name, acts }, slot) => {
+      if (!track.alive[step][slot] || !(acts || wrongSlots.includes(slot) || scene.entities.length <= FEW)) return;
+      const [[x, y], { width }] = [placeOf(track, step, slot), pen.measureText(name)];
+      const place = [Math.min(Math.max(x - width / 2, 2), SIZE - width - 2), y < radius + 30 ? y + radius + 26 : y - radius - 9];
+      pen.strokeText(name, ...place);
+      pen.fillText(name, ...place);
+    });
+  }
+
   function canvasOf(title, solid, outlined) {
     const canvas = h("canvas", { width: SIZE, height: SIZE, role: "img", "aria-label": title });
     const pen = canvas.getContext("2d");
@@ -74,6 +86,7 @@ export function stage(scene, tracks) {
         Object.assign(pen, { strokeStyle: "#5ec8ff", lineWidth: 3 });
         pen.strokeRect(x - radius - 5, y - radius - 5, 2 * radius + 10, 2 * radius + 10);
       }
+      if (labelled) drawNames(pen, solid, step, wrongSlots);
     }
     return { canvas, draw };
   }

@@ -31,10 +31,17 @@ function standing(version) {
   return version.comparison ? candidate(version) : champion(version);
 }
 
+// What each rule counts as one sample. An agents' rule may draw on more episodes than the version's page lists.
+const WINDOWS = "windows of 10 validation steps";
+const SAMPLES = {
+  better_overall: WINDOWS, keeps_captures: WINDOWS, beats_no_change: WINDOWS, keeps_pinned: "pinned failures",
+  beats_champion: "episodes or pairs, of all the versions compared",
+};
+
 function rules(findings, favoured = "this version") {
   return [
     table(["Rule", "Verdict", "Gain", "Interval", "Samples"], findings.map(({ rule, verdict, gain, low, high, pairs }) =>
-      [rule, badge(verdict), number(gain), low == null ? "–" : `${number(low)} to ${number(high)}`, number(pairs)])),
+      [rule, badge(verdict), number(gain), low == null ? "–" : `${number(low)} to ${number(high)}`, [number(pairs), " ", h("span", { class: "faint" }, SAMPLES[rule])]])),
     findings.filter((finding) => finding.episodes?.length).map(({ rule, episodes }) =>
       h("p", {}, `${rule} failed on `, episodes.map((episode, index) => [index ? ", " : "", link(`failures/${episode}`, `episode ${episode}`)]), ".")),
     faint(`A positive gain favours ${favoured}.`),
@@ -134,15 +141,15 @@ async function worstFrames(which) {
 
 async function watch(query, which) {
   const { teams, rows } = await get(`agents/${which}/episodes`);
-  if (!rows.length) return card("Episodes", "This version has played no real episode.");
+  if (!rows.length) return card("Episodes", "This version has played no whole episode in the reference.");
   const team = teams.includes(query.get("team")) ? query.get("team") : teams[0];
   const side = query.get("by") === "imagined" ? "imagined" : "real";
   const sorted = rows.toSorted((a, b) => a[side][team] - b[side][team]);
   const chosen = rows.find((row) => String(row.id) === query.get("episode")) ?? sorted[0];
   const fields = [...new Set(rows.flatMap((row) => Object.keys(row.infos)))].slice(0, 6);
-  const listed = longTable(["Episode", "Steps", "Real return", "Imagined return", ...fields], sorted.map((row) => [
+  const listed = longTable(["Episode", "Steps", "Real return", "Imagined steps", "Imagined return", ...fields], sorted.map((row) => [
     row === chosen ? h("strong", {}, row.id) : h("a", { href: address({ episode: row.id }) }, row.id),
-    row.steps, number(row.real[team]), number(row.imagined[team]), ...fields.map((field) => number(row.infos[field])),
+    row.steps, number(row.real[team]), row.imagined_steps, number(row.imagined[team]), ...fields.map((field) => number(row.infos[field])),
   ]));
   return card(`Episode ${chosen.id}, and an imagined one from the same start`,
     player(await get(`agents/${which}/episodes/${chosen.id}`), "Imagined"),
