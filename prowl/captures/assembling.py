@@ -73,9 +73,12 @@ class _EpisodeBuilder:
         actions_TPA, acting_TP, terminated_TP, truncated_TP = self._play(alive_TN[:, :count], joined_TP)
         values_TNF, empty_TN = self._values(alive_TN, acting_TP)
 
-        # An action on the last row has no recorded result. It is kept if it ended the episode, for its reward and end.
+        # An action on the last row has no recorded next state. It is kept if it has a reward or an ending to teach.
         steps = len(has_TN) - 2
-        ends_P = terminated_TP[steps] | (truncated_TP[steps] & ~np.isnan(self._marks("reward")[steps, :count]))
+        paid_P = acting_TP[steps] & ~np.isnan(self._marks("reward")[steps, :count])
+        if steps and self._spec.reward:
+            truncated_TP[steps] |= paid_P & ~terminated_TP[steps]
+        ends_P = terminated_TP[steps] | (truncated_TP[steps] & paid_P)
         if ends_P.any() and (ends_P == acting_TP[steps]).all() and not self._segment.continues:
             steps += 1
             alive_TN[steps, :count], alive_TN[steps, count:] = truncated_TP[steps - 1], alive_TN[steps - 1, count:]
@@ -232,10 +235,8 @@ class _EpisodeBuilder:
                 self._row(step, slot, self._spill.columns.index(self._spec.reward or "")), f"{cause} in the spec."
             )
         for slot in np.flatnonzero(paid_TP[steps] & acting_TP[steps] & (not self._segment.continues))[:1]:
-            advice = "To keep it, add a row with the last state, or mark it in a `terminated` or `truncated` column."
-            self._spill.warn(
-                "dropped", self._rows_TN[steps, slot], f"a last step has no result, and goes with its reward. {advice}"
-            )
+            cause = "a last step has no next state, and goes with its reward. To keep it, add a row with that state."
+            self._spill.warn("dropped", self._rows_TN[steps, slot], cause)
 
     def _routed(self, route: ColumnMap, noun: str) -> np.ndarray:
         taken, unknown = route.take(self._cells_TNC)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import dateutil.parser
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,12 +16,18 @@ from prowl.errors import BadCaptures
 
 EMPTY = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>", "\\n")
 SPREADSHEET_ERROR = re.compile(r"#[^\W\d][\w/]*[!?]|#N/A|Err:\d+")
+CLOCK = re.compile(
+    r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d)\b.*|\d{4}-.*T.*|(.*\s)?\d\d?:\d\d\b.*|"
+    r"(\d\d?[ .-]+[^\W\d]{3,9}[ .,-]+|[^\W\d]{3,9}\.? \d\d?, )\d{4}",
+    re.IGNORECASE,
+)
 _TRUE = ("true", "yes", "wahr", "vrai", "verdadero", "vero", "waar", "истина")
 _FALSE = ("false", "no", "falsch", "faux", "falso", "onwaar", "ложь")
 _WORDS = pa.array([*EMPTY, *_TRUE, *_FALSE])
 _MEANINGS = pa.array([None] * len(EMPTY) + ["1"] * len(_TRUE) + ["0"] * len(_FALSE), pa.string())
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}([{0}]\d{{3}})+{1}$"
 _IN_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_EPOCH = datetime(1970, 1, 1)
 _LARGEST = 3.4028235677e38  # Anything larger is infinite as float32.
 _MARKS = {".": "point", ",": "comma"}
 
@@ -44,7 +51,7 @@ class Numbers:
     def read(self, batch: Batch, column: str, *, time: bool = False) -> np.ndarray:
         """Returns a column as float64. With `time`, a date and time is read too, as seconds."""
         cells, kind = batch.cells[column], pa.float64()
-        if is_text(cells):
+        if is_text(cells) or (time and (pa.types.is_date(cells.type) or pa.types.is_time(cells.type))):
             read = self._parsed(batch, column, time)
         elif time and (pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type)):
             read = pc.divide(cells.cast(pa.int64()).cast(kind, safe=False), _IN_A_SECOND[cells.type.unit])
@@ -64,7 +71,7 @@ class Numbers:
             raise self._table.error(row, f'{text} could be two numbers. Put decimal: "," or decimal: "." in the spec.')
 
     def _parsed(self, batch: Batch, column: str, dates: bool) -> pa.Array:
-        cells, kind = batch.cells[column], pa.float64()
+        cells, kind = batch.cells[column].cast(pa.string()), pa.float64()
         if self._decimal != ",":
             with suppress(pa.ArrowInvalid):
                 read = cells.cast(kind)
@@ -72,13 +79,15 @@ class Numbers:
                 return read
         text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "\u2212", "-")
         word = pc.index_in(text, _WORDS)
-        text = pc.if_else(word.is_valid(), _MEANINGS.take(word), text.cast(pa.string()))
+        text = pc.if_else(word.is_valid(), _MEANINGS.take(word), text)
         plain = self._ungrouped(text)
         other = pc.match_substring(plain, "." if self._decimal == "," else ",") if self._decimal else False
         try:
             read = pc.if_else(other, "?", pc.replace_substring(plain, ",", ".")).cast(kind)
         except pa.ArrowInvalid:
-            return self._one_by_one(batch, column, plain, dates)
+            # Of the two readings of dates such as 02/04/2025, the right one keeps the rows closest together in time.
+            readings = (self._one_by_one(batch, column, plain, dates, day_first) for day_first in (False, True))
+            return min(readings, key=lambda times: pc.subtract(pc.max(times), pc.min(times)).as_py())
         for mark in _MARKS:
             self._note(mark, batch, column, plain)
         return read
@@ -111,23 +120,26 @@ class Numbers:
                 'If one separates thousands, name the other in the spec, as in decimal: ".".',
             )
 
-    def _one_by_one(self, batch: Batch, column: str, plain: pa.Array, dates: bool) -> pa.Array:
+    def _one_by_one(self, batch: Batch, column: str, plain: pa.Array, dates: bool, day_first: bool) -> pa.Array:
         """Reads a column of dates, or else names the first cell that isn't a number."""
         read = []
         for index, text in enumerate(plain.to_pylist()):
             try:
-                read.append(None if text is None else self._number(text, dates))
-            except ValueError:
+                read.append(None if text is None else self._number(text, dates, day_first))
+            except (ValueError, OverflowError):
                 shown = batch.cells[column][index].as_py()[:60]
                 wanted = "a number" + ", or a time such as 2026-01-05 10:00:01" * dates
                 raise self._table.error(batch.rows[index], f"{column} is {shown!r}, which isn't {wanted}.") from None
         return pa.array(read, pa.float64())
 
-    def _number(self, text: str, dates: bool) -> float:
-        if dates and re.match(r"\d\d?:\d\d:\d\d", text):
-            text = f"1970-01-01 {'0' * (text[1] == ':')}{text}"
-        if dates and re.match(r"\d{4}[-/]\d\d[-/]\d\d", text):
-            moment = datetime.fromisoformat(text.upper().replace("/", "-"))
+    def _number(self, text: str, dates: bool, day_first: bool) -> float:
+        if dates and CLOCK.fullmatch(text):
+            try:
+                moment = datetime.fromisoformat(text.upper())
+            except ValueError:
+                moment = dateutil.parser.parse(
+                    text.upper(), default=_EPOCH, dayfirst=day_first and not text[:4].isdigit()
+                )
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         if "_" in text or (self._decimal and ("." if self._decimal == "," else ",") in text):
             raise ValueError(text)

@@ -27,9 +27,10 @@ _ROLE_KEYS = {
     for role, words in _ROLES.items()
 }
 ACTION = re.compile(r"(actions?|act|move|command|cmd|control)([\W_\d].*)?", re.IGNORECASE)
+COUNT = re.compile(r"(time)?step|tick|frame|turn")
 AXIS = re.compile(r"(pos|position)?\.?([xyz])")
 TIME = re.compile(
-    r".*(timestamp|datetime).*|((wall|unix|sim|log|elapsed|system|utc|local)?(time|clock)|date|ts|stamp|when|"
+    r".*(timestamp|datetime|date[/&]time).*|epoch|sec(ond)?s?|millis|((wall|unix|sim|log|elapsed|system|utc|local)?(time|clock)|date|ts|stamp|when|"
     r"elapsed|(created|logged|recorded|received|updated)(at|on)?)([mun]?s|sec|seconds|utc)?|t([mun]s|sec|seconds)"
 )
 

@@ -102,7 +102,10 @@ class _Staged:
     def _new(self, episodes: Iterable[Episode], known: Counter[bytes]) -> Iterator[Episode]:
         """Yields the episodes that aren't known. A repeat within a file is kept, since real play can repeat itself."""
         for episode in episodes:
-            if known[mark := fingerprint(episode)]:
+            mark = fingerprint(episode)
+            if episode.unobserved and known[shorter := fingerprint(episode, len(episode) - 1)]:
+                mark = shorter  # The workspace has it without its last step, whose next state wasn't recorded.
+            if known[mark]:
                 known[mark] -= 1
                 self.skipped += 1
                 continue
@@ -159,17 +162,12 @@ def import_captures(
         }
 
 
-def fingerprint(episode: Episode) -> bytes:
-    """Hashes what happened in an episode, and not its name. Adding 0 makes -0 and 0 alike, as spreadsheets do."""
-    digest = hashlib.blake2b(str(episode.values.shape).encode(), digest_size=_FINGERPRINT)
-    for array in (
-        episode.values + 0,
-        episode.actions + 0,
-        episode.rewards + 0,
-        episode.alive,
-        episode.terminated,
-        episode.tiles,
-    ):
+def fingerprint(episode: Episode, steps: int | None = None) -> bytes:
+    """Hashes what happened in an episode's first steps, or in all of them. Adding 0 makes -0 and 0 alike."""
+    states = None if steps is None else steps + 1
+    numbers = (episode.values[:states] + 0, episode.actions[:steps] + 0, episode.rewards[:steps] + 0)
+    digest = hashlib.blake2b(str(numbers[0].shape).encode(), digest_size=_FINGERPRINT)
+    for array in (*numbers, episode.alive[:states], episode.terminated[:steps], episode.tiles):
         digest.update(array.tobytes())
     return digest.digest()
 

@@ -28,12 +28,11 @@ def inspect(path: Path, given: TableSpec | None, progress: Progress) -> Document
         "problem": None,
     }
     try:
-        if not spec.is_complete:
+        if not spec.properties:
             if not any(len(batch.rows) for batch in table.batches(table.columns[:1])):
                 raise BadCaptures(f"{path} has no rows below its header.")
             raise BadCaptures(
-                f"{path} needs a column of steps, of episodes or of end flags, and one of some property. "
-                f"Name them in the spec. It was read as {table.form}, "
+                f"{path} has no column of state. Name some `properties` in the spec. It was read as {table.form}, "
                 f"with the columns {names.listed(table.columns, 6)}."
             )
         if not given:

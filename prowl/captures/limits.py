@@ -11,5 +11,6 @@ CHOICES = 512
 EPISODE_STEPS = 100_000
 EPISODE_NUMBERS = 8_000_000
 RECORDING_NUMBERS = 40_000_000  # of a recording that is still to be cut into episodes
+ENCODING_BYTES = 64 * 2**20  # of a file, which show its encoding
 SPEC_BYTES = 4 * 2**20
 SPEC_VALUES = 1_000_000

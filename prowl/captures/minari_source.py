@@ -33,12 +33,18 @@ class MinariSource:
     def __init__(self, name: str, progress: Progress) -> None:
         self.name, self._progress = name if name.startswith(PREFIX) else Path(name).resolve().name, progress
         try:
-            import minari
+            from minari import MinariDataset
+            from minari.dataset.minari_storage import MinariStorage
+            from minari.storage import get_dataset_path
 
-            if name.startswith(PREFIX):
-                self._dataset = minari.load_dataset(name.removeprefix(PREFIX), download=False)
-            else:
-                self._dataset = minari.MinariDataset(Path(name, "data") if Path(name, "data").is_dir() else Path(name))
+            folder = get_dataset_path(name.removeprefix(PREFIX)) if name.startswith(PREFIX) else Path(name)
+            folder = folder / "data" if (folder / "data").is_dir() else folder
+            # For a missing space, Minari would build the environment that the file names, which can be any code.
+            for key in sorted({"action_space", "observation_space"} - MinariStorage.read_raw_metadata(folder).keys()):
+                raise ValueError(
+                    f"its metadata.json has no {key}. Add what `minari.serialization.serialize_space` gives."
+                )
+            self._dataset = MinariDataset(folder)
         except ImportError:
             raise BadCaptures("Reading this needs Minari. In Prowl's folder, run: pip install '.[minari]'") from None
         except Exception as error:
@@ -70,8 +76,8 @@ class MinariSource:
             raise BadCaptures(f"{where}: it has {steps:,} steps, which is none or past the limit.")
         try:
             values = np.stack([self._seen.flatten(_at(data.observations, step)) for step in range(steps + 1)])
-            actions = np.stack([self._actions.flatten(data.actions[step]) for step in range(steps)])
-        except (ValueError, IndexError) as error:
+            actions = np.stack([self._actions.flatten(_at(data.actions, step)) for step in range(steps)])
+        except (ValueError, LookupError) as error:
             raise BadCaptures(f"{where}: an observation or an action doesn't fit its space: {error}.") from None
         rewards = np.asarray(data.rewards, np.float32).reshape(steps, 1)
         for name, numbers in (("observation", values), ("action", actions), ("reward", rewards)):
@@ -94,7 +100,7 @@ class MinariSource:
 
 
 def _at(columns: Any, step: int) -> Any:
-    """Returns one step's observation. Minari keeps each part of a Dict or a Tuple as its own array."""
+    """Returns one step's observation or action. Minari keeps each part of a Dict or a Tuple as its own array."""
     if isinstance(columns, dict):
         return {name: _at(part, step) for name, part in columns.items()}
     return tuple(_at(part, step) for part in columns) if isinstance(columns, tuple) else columns[step]

@@ -167,13 +167,8 @@ class TableSpec:
     world: Annotated[WorldSpec | None, PlainValidator(_world)] = None
     window: Annotated[int, pydantic.Field(ge=1, le=limits.EPISODE_STEPS)] | None = None
     start: str | None = None
+    pause: Annotated[pydantic.FiniteFloat, pydantic.Field(gt=0)] | None = None
     next: dict[str, str] = field(default_factory=dict)  # It maps each column of the state to that of the next state.
-
-    @property
-    def is_complete(self) -> bool:
-        """Says whether it names enough. Rows can stand for steps only if something shows where episodes end."""
-        parts_episodes = self.episode or self.start or self.terminated or self.truncated or self.next
-        return bool(self.properties and (self.step or parts_episodes))
 
     def to_yaml(self) -> str:
         plain = TableSpec()
@@ -221,10 +216,8 @@ def read_spec(path: Path) -> TableSpec:
                 formats.require_readable("captures_spec", pydantic.TypeAdapter(int).validate_python(given["format"]))
         except pydantic.ValidationError as error:
             raise ConfigError(_explained(error.errors()[0])) from None
-        if not spec.is_complete:
-            raise ConfigError(
-                "It must name the `step` column and some `properties`. `prowl captures inspect` drafts it."
-            )
+        if not spec.properties:
+            raise ConfigError("It must name some `properties`. `prowl captures inspect` drafts it.")
         state = [column for given_field in spec.properties.values() for column in given_field.columns]
         if spec.next and spec.next.keys() != set(state):
             raise ConfigError(f"`next` must give one column for each column of the state: {names.listed(state)}.")

@@ -26,6 +26,9 @@ def segments(spill: SpilledTable, spec: TableSpec, task: str) -> Iterator[Segmen
     for records in spill.by_episode(task):
         if not spec.step:
             records["step"] = _row_numbers(spill, records) * spec.stride
+        elif spec.pause:  # Each time is one step, and a longer pause leaves a gap.
+            times, rank = np.unique(records["step"], return_inverse=True)
+            records["step"] = np.cumsum(1 + (np.diff(times, prepend=times[0]) > spec.pause))[rank] * spec.stride
         parts = [
             window
             for begun in ([records] if spec.episode else _cut_at_starts(spill, records))

@@ -3,6 +3,7 @@
 Every YAML scalar stays text, so that a schema gives it its type. YAML itself would read `no` as false and `0010` as 8.
 """
 
+import io
 import itertools
 import re
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from prowl.errors import ConfigError
 MAX_FILE_BYTES = 256 * 1024
 MAX_DEPTH = 12
 MAX_VALUES = 20_000
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 
 
 class Scalar(str):
@@ -28,10 +29,10 @@ class Scalar(str):
     quoted = False
 
 
-def detect_encoding(head: bytes) -> str:
-    """Returns the encoding of text that begins with these bytes."""
-    found = chardet.detect(head.rstrip(b"\x1a"), max_bytes=len(head) + 1, include_encodings=_ENCODINGS)["encoding"]
-    return (found or "utf-8").lower()
+def detect_encoding(data: bytes) -> str:
+    """Returns a form of Unicode if the bytes fit one, and otherwise Windows-1252."""
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_UNICODE, no_match_encoding=None)
+    return (found["encoding"] or "cp1252").lower()
 
 
 def read_text(path: Path, what: str = "config file", limit: int = MAX_FILE_BYTES) -> str:
@@ -43,7 +44,7 @@ def read_text(path: Path, what: str = "config file", limit: int = MAX_FILE_BYTES
         raise ConfigError(f"The {what} {path} can't be read: {error.strerror}.") from None
     if len(data) > limit:
         raise ConfigError(f"The {what} {path} is over the limit of {limit // 1024:,} KiB.")
-    return re.sub(r"\r\n?", "\n", data.decode(detect_encoding(data), errors="replace")).rstrip("\x1a")
+    return io.TextIOWrapper(io.BytesIO(data), detect_encoding(data), errors="replace").read()
 
 
 def parse_yaml(text: str) -> Any:

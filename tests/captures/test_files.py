@@ -13,6 +13,7 @@ from recordings import SPEC, assert_same, bring, drafted, quietly, read, rows, s
 
 from prowl.captures import inspecting, limits
 from prowl.captures.spec import spec_path
+from prowl.captures.tables import open_table
 from prowl.errors import BadCaptures, ConfigError
 
 HEADER, *BODY = rows()
@@ -69,6 +70,13 @@ def test_it_gives_the_same_data_and_draft_as_a_clean_file(name, tmp_path):
     assert_same(episodes, read(file)[1])
     report = inspecting.inspect(file, None, quietly)
     assert (report["problem"], report["steps"], report["lacks"]) == (None, 12, None)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_that_comes_only_after_megabytes_is_read(encoding, tmp_path):
+    content = "t,note\n" + f"0,{'a' * 1000}\n" * 3000 + "1,Zoë\n"
+    *_, last = open_table(saved(tmp_path / "log.csv", content.encode(encoding))).batches(["note"])
+    assert last.cells["note"][-1].as_py() == "Zoë"
 
 
 def test_a_spec_as_people_save_it(tmp_path):
@@ -144,6 +152,12 @@ def test_a_later_file_is_read_by_the_names_of_the_first(tmp_path):
         bring(workspace, saved(tmp_path / "more.csv", rows(players=("Zoë", "Bob"))))
 
 
+def test_an_episode_that_is_stored_without_its_unmarked_last_step_is_not_imported_twice(tmp_path):
+    for last, skipped in ((",", 0), ("1,9", 1)):
+        drafted(tmp_path / "log.csv", f"t,x,action,reward\n0,5,1,0\n1,6,0,2\n2,7,{last}\n")
+        assert bring(tmp_path / "workspace", tmp_path / "log.csv")["skipped"] == skipped
+
+
 def test_an_episode_past_the_limit_is_refused_while_reading(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "EPISODE_NUMBERS", 100)
     with pytest.raises(BadCaptures, match="its episode passes 9 rows"):
@@ -157,7 +171,7 @@ def test_an_episode_past_the_limit_is_refused_while_reading(tmp_path, monkeypatc
         (SPEC + "stride: 0,5", "Line 10: stride must be a number"),
         (SPEC + "step: x", "set twice"),
         (SPEC + "encoding: rot13", "encoding can't be used"),
-        ("entity: player", "must name the `step`"),
+        ("entity: player", "must name some `properties`"),
     ],
 )
 def test_a_wrong_spec(spec, message, tmp_path):
@@ -173,7 +187,7 @@ def test_a_value_outside_the_specs_bounds(tmp_path):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        ("t,x,action,reward\n0,1,none,0\n1,2,go,100\n", "Row 3, and any like it: a last step has no result"),
+        ("t,unit,x,action,reward\n0,a,1,0,0\n0,b,1,0,0\n1,a,2,1,9\n1,b,2,1,\n", "Row 4, and any like it: a last"),
         ("t,x\n0,5334567.1\n1,5334567.2\n", "x: the values are large beside their changes"),
     ],
 )

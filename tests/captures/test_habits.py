@@ -91,8 +91,8 @@ def test_times_may_be_the_steps(form, log):
 @pytest.mark.parametrize("header", ["x,y,fuel,heat", "angle,gear,fuel,heat"])
 def test_state_is_never_guessed_to_be_the_episode_and_the_step(header, log):
     start = 1 if header.startswith("x") else 0.5
-    log.write_text(f"{header},action\n{start},0,5,9,1\n{start},1,5,8,0\n")
-    assert "needs a column of steps" in inspecting.inspect(log, None, quietly)["problem"]
+    (episode,) = drafted(log, f"{header},action\n{start},0,5,9,1\n{start},1,5,8,0\n")[1]
+    assert episode.values[:, 0].tolist() == [[start, 0, 5, 9], [start, 1, 5, 8]]
 
 
 def test_an_end_flag_that_is_never_set_gives_a_warning(log):
@@ -270,8 +270,8 @@ def test_map_coordinates_keep_their_small_steps_and_come_back_as_given(log):
     places = [(f"{691234.51 + step / 100:.2f}", f"{5334567.11 + step / 50:.2f}") for step in range(5)]
     lines = [f"{step},{x},{y},{step % 2},0" for step, (x, y) in enumerate(places)]
     schema, episodes = drafted(log, "\n".join(["step,x,y,action,reward", *lines]))
-    np.testing.assert_allclose(np.diff(episodes[0].values[:, 0], axis=0), [[0.01, 0.02]] * 4, atol=1e-7)
-    assert [(row["x"], row["y"]) for row in exported(log, schema, episodes)] == places
+    np.testing.assert_allclose(np.diff(episodes[0].values[:5, 0], axis=0), [[0.01, 0.02]] * 4, atol=1e-7)
+    assert [(row["x"], row["y"]) for row in exported(log, schema, episodes)][:5] == places
     seen = schema.world.roles[0].observations.unflatten(episodes[0].values[0, 0])
     np.testing.assert_allclose(seen, [691234.51, 5334567.11], rtol=0, atol=1e-6)
 
@@ -286,7 +286,7 @@ def test_a_slot_is_reused_once_its_entity_has_left(acts, log):
     schema, episodes = drafted(log, "\n".join(["frame,person,x" + ",action,reward" * acts, *lines]))
     (episode,) = episodes
     assert len(schema.world.entities) == 3 + acts and schema.world.rejoins
-    assert episode.terminated.sum() == 39 and len(episode.unobserved) == 39 * acts
+    assert episode.terminated.sum() == 39 and len(episode.unobserved) == 40 * acts
     observed = episode.alive[:-1].copy()
     for state, slot in episode.unobserved:
         observed[state - 1, slot] = False
@@ -314,12 +314,20 @@ def test_times_and_mostly_empty_columns_are_not_state(log):
         ("1,6,0,9,1,0", ((2, 0),), "terminated"),
         ("1,6,0,9,1,0\n2,,,,,", ((2, 0),), "terminated"),
         ("1,6,0,9,0,1", ((2, 0),), "truncated"),
+        ("1,6,0,9,0,0", ((2, 0),), "truncated"),
     ],
 )
 def test_a_missing_last_observation_keeps_its_reward_and_ending(last, unobserved, ending, log):
     schema, episodes = drafted(log, f"t,x,action,reward,terminated,truncated\n0,5,1,0,0,0\n{last}\n")
     assert (episodes[0].unobserved, episodes[0].rewards.sum()) == (unobserved, 9) and getattr(episodes[0], ending)[-1]
     assert exported(log, schema, episodes)[-1]["x"] == ("" if unobserved else "7")
+
+
+def test_each_episodes_unmarked_last_action_keeps_its_reward(log):
+    episodes = drafted(log, "episode,x,action,reward\n0,1,1,0\n0,2,0,100\n1,5,1,3\n1,6,0,0\n")[1]
+    assert [episode.rewards[:, 0].tolist() for episode in episodes] == [[0, 100], [3, 0]]
+    assert all(episode.truncated[-1, 0] and episode.unobserved == ((2, 0),) for episode in episodes)
+    assert "Warning" not in spec_path(log).read_text()
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -1,5 +1,7 @@
 """Training on imported captures, with and without a reference."""
 
+import json
+
 import dagster as dg
 import gymnasium
 import minari
@@ -174,3 +176,38 @@ def test_a_minari_dataset(form, tmp_path, monkeypatch):
         )
     assert added == [3, 0]
     assert list(map(importing.fingerprint, stored(workspace))) == list(map(importing.fingerprint, episodes))
+
+
+def minari_folder(tmp_path, monkeypatch, action_space, actions, form="hdf5"):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    ends = {"rewards": [0, 1], "terminations": [False, True], "truncations": [False, False]}
+    buffer = EpisodeBuffer(observations=np.zeros((3, 1), np.float32), actions=actions, **ends)
+    spaces = {"observation_space": gymnasium.spaces.Box(-1, 1), "action_space": action_space}
+    minari.create_dataset_from_buffers("parts-v0", [buffer], data_format=form, **spaces)
+    return tmp_path / "parts-v0"
+
+
+@pytest.mark.filterwarnings("ignore:.*is set to None", "ignore:.*env_spec")
+@pytest.mark.parametrize("form", ["hdf5", "arrow"])
+def test_minari_actions_may_have_parts(form, tmp_path, monkeypatch):
+    spaces = gymnasium.spaces
+    space = spaces.Dict(aim=spaces.Box(-1, 1), keys=spaces.Tuple([spaces.Discrete(3), spaces.Discrete(2)]))
+    actions = {"aim": np.float32([[0.5], [-0.25]]), "keys": (np.array([2, 0]), np.array([0, 1]))}
+    source = MinariSource(str(minari_folder(tmp_path, monkeypatch, space, actions, form)), quietly)
+    (episode,) = source.episodes(source.schema())
+    assert episode.actions[:, 0].tolist() == [[0.5, 2, 0], [-0.25, 0, 1]]
+
+
+@pytest.mark.filterwarnings("ignore:.*is set to None", "ignore:.*env_spec")
+@pytest.mark.parametrize("missing", ["observation_space", "action_space"])
+def test_a_minari_dataset_never_builds_the_environment_that_it_names(missing, tmp_path, monkeypatch):
+    folder = minari_folder(tmp_path, monkeypatch, gymnasium.spaces.Discrete(2), np.array([0, 1]))
+    metadata = json.loads((file := folder / "data/metadata.json").read_text())
+    metadata["env_spec"] = gymnasium.spec("CartPole-v1").to_json()
+    monkeypatch.setattr(gymnasium, "make", lambda *_: pytest.fail("The environment was built."))
+    file.write_text(json.dumps(metadata))
+    MinariSource(str(folder), quietly)
+    file.write_text(json.dumps({key: value for key, value in metadata.items() if key != missing}))
+    for name in (str(folder), "minari:parts-v0"):
+        with pytest.raises(BadCaptures, match=f"has no {missing}"):
+            MinariSource(name, quietly)

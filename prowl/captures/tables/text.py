@@ -9,19 +9,9 @@ from typing import IO
 
 from prowl.captures import limits
 from prowl.captures.tables.base import open_bytes
-from prowl.config.text_files import detect_encoding
 from prowl.errors import BadCaptures
 
 BLOCK = 2**21  # characters
-_SAMPLE = 2**16  # bytes
-
-
-def encoding_of(path: Path) -> str:
-    """Returns the encoding that the first text beyond ASCII shows, however late in the file that comes."""
-    with open_bytes(path) as file:
-        while (sample := file.read(_SAMPLE)).isascii() and b"\n" in sample and b"\0" not in sample:
-            pass
-        return detect_encoding(sample + file.read(_SAMPLE))
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prowl.captures import names
-from prowl.captures.cells import EMPTY, SPREADSHEET_ERROR, Numbers, is_text
+from prowl.captures.cells import CLOCK, EMPTY, SPREADSHEET_ERROR, Numbers, is_text
 from prowl.captures.spec import Field
 from prowl.captures.tables.base import Batch, Table
 from prowl.errors import BadCaptures
@@ -21,10 +21,6 @@ _NUMBER = (
 )
 _FAULT = re.compile(r"#.+|[-+]?(inf(inity)?|∞|1\.#\w+)|err(or|:\d+)?|\?+|-+|\.", re.IGNORECASE)
 _DEBRIS = re.compile(r"\x1b\[[\d;]*m|</?\w+>|&\w+;|\*\*|[\t\n].*", re.DOTALL)  # colour codes, markup, stray lines
-_CLOCK = re.compile(
-    r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d)\b.*|\d{4}-.*T.*|(.*\s)?\d\d?:\d\d\b.*|"
-    r"(\d\d?[ .-]+[^\W\d]{3,9}[ .,-]+|[^\W\d]{3,9}\.? \d\d?, )\d{4}"
-)
 
 
 @dataclass
@@ -71,7 +67,7 @@ class Profile:
         """Says whether the column holds dates, times of day, or Unix times in any usual unit."""
         unix = any(1e9 <= self.low / unit <= self.high / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9))
         return (
-            self.temporal or unix or 2 * sum(bool(_CLOCK.fullmatch(value)) for value in self.values) > len(self.values)
+            self.temporal or unix or 2 * sum(bool(CLOCK.fullmatch(value)) for value in self.values) > len(self.values)
         )
 
     @property

@@ -1,5 +1,6 @@
 """Drafts a table's spec from its headers and its cells."""
 
+import itertools
 import re
 from collections import Counter
 from dataclasses import replace
@@ -11,8 +12,9 @@ import pyarrow.compute as pc
 from prowl.captures import headers, names
 from prowl.captures.assembling import JITTER
 from prowl.captures.deriving import POSITION
+from prowl.captures.drafting.profiles import Profile
+from prowl.captures.drafting.steps import guess_roles
 from prowl.captures.headers import ACTION, AXIS, TIME, bare
-from prowl.captures.profiles import Profile
 from prowl.captures.slots import take_turns
 from prowl.captures.spec import Arrival, Field, TableSpec
 from prowl.captures.spill import SpilledTable
@@ -29,6 +31,7 @@ _NOT_STATE = re.compile(r"index|unnamed:0|indexlevel0|details|(remark|note|comme
 _LATE: tuple[Arrival, ...] = ("reward", "actions")
 _LATE_WITH_THE_REWARD: tuple[Arrival, ...] = ("terminated", "truncated")
 _WINDOW, _LONG, _FEW_EPISODES = 100, 300, 13
+_GAPS, _PAUSE = 50, 10  # A pause is this many times the median of the first gaps between two times.
 
 
 def guess(table: Table, progress: Progress) -> tuple[TableSpec, list[str]]:
@@ -47,7 +50,7 @@ def guess(table: Table, progress: Progress) -> tuple[TableSpec, list[str]]:
             roles[role] = column
     times = [column for column, profile in profiles.items() if profile.is_time or TIME.fullmatch(bare(column))]
     if "step" not in roles:
-        roles |= _guess_step(columns, roles, profiles, times, notes)
+        roles |= _guess_step(table, roles, profiles, times, notes)
     if times := [column for column in times if column not in roles.values()]:
         notes.append(f"Left out, as times, which aren't state: {names.listed(times)}.")
     profiles = {column: profiles[column] for column in profiles if column not in (*roles.values(), *times)}
@@ -112,25 +115,20 @@ def _next_states(state: dict[str, Field], profiles: dict[str, Profile], notes: l
 
 
 def _guess_step(
-    columns: list[str], roles: dict[str, str], profiles: dict[str, Profile], times: list[str], notes: list[str]
+    table: Table, roles: dict[str, str], profiles: dict[str, Profile], times: list[str], notes: list[str]
 ) -> dict[str, str]:
-    """Returns roles for the first columns of a table in which no header names the step."""
-    has_flag = roles.keys() & {"start", "terminated", "truncated"}
-    free = [column for column in columns[:3] if column in profiles and not ACTION.fullmatch(column)]
-    guessed = dict(zip((role for role in ("episode", "step", "entity") if role not in roles), free, strict=False))
-    step = profiles.get(guessed.get("step", ""))
-    counts = step and step.whole and step.readable and not AXIS.fullmatch(names.key(guessed["step"]))
-    if has_flag or ("episode" in roles and not counts and guessed.get("step") not in times):
-        parted = " An episode begins at each start flag." if "start" in roles else " An episode ends at each end flag."
-        ends = "" if "episode" in roles else parted
-        notes.append(f"No header names the step, so each row is one step, in the order of the file.{ends}")
-        return {}
-    has_next = {_NEXT.sub("", key, count=1) for key in map(names.key, columns) if _NEXT.search(key)}
-    for role, column in guessed.items():
-        is_part = AXIS.fullmatch(bare(column)) or bare(column).endswith("]") or names.key(column) in has_next
-        if is_part or (role != "step" and not profiles[column].whole):
-            return {}  # It is state, and not a name or a count.
-    notes.append(f"The headers don't say which column is the {', '.join(guessed) or 'step'}. Check the guess.")
+    """Returns more roles for a table in which no header names the step."""
+    has_next = {_NEXT.sub("", key, count=1) for key in map(names.key, table.columns) if _NEXT.search(key)}
+
+    def may_be_a_key(column: str) -> bool:
+        return not (AXIS.fullmatch(bare(column)) or bare(column).endswith("]") or names.key(column) in has_next)
+
+    free = [column for column in table.columns[:3] if column in profiles and not ACTION.fullmatch(column)]
+    leading = {column: profiles[column] for column in itertools.takewhile(may_be_a_key, free)}
+    if guessed := guess_roles(table, roles, leading, times):
+        notes.append(f"The headers don't say which column is the {', '.join(guessed)}. Check the guess.")
+    else:
+        notes.append("No column counts the steps, so each row is one step, in the order of the file.")
     return guessed
 
 
@@ -151,12 +149,10 @@ def refine(spill: SpilledTable, notes: list[str] | None = None) -> TableSpec:
     """
     notes, strides = [] if notes is None else notes, Counter[float]()
     for records in spill.by_episode("Looking at steps"):
-        strides.update(float(f"{difference:.4g}") for difference in np.diff(np.unique(records["step"])[:50]))
+        strides.update(float(f"{difference:.4g}") for difference in np.diff(np.unique(records["step"])[:_GAPS]))
     stride = strides.most_common(1)[0][0] if strides else 1
     spec = replace(spill.spec, stride=int(stride) if stride % 1 == 0 else stride, window=None)
-    if _is_uneven_clock(spill, spec):
-        notes.append(f"The times in {spec.step} are uneven, so each row is one step, in the order of the file.")
-        spec = replace(spec, step="", stride=1)
+    spec = _with_uneven_times(spill, spec, notes)
     lengths, arrival, sparse = _survey(spill, spec)
     if sparse:
         notes.append(f"Left out, as mostly empty: {names.listed(sparse)}.")
@@ -179,16 +175,25 @@ def refine(spill: SpilledTable, notes: list[str] | None = None) -> TableSpec:
     return replace(spec, slots=dict(sorted(slots.items())) if changing else {}, team=None if changing else spec.team)
 
 
-def _is_uneven_clock(spill: SpilledTable, spec: TableSpec) -> bool:
-    """Says whether the step is the time at which a lone entity's rows were logged, one after another and unevenly."""
-    has_episodes = spec.episode or spec.start or spec.terminated or spec.truncated
-    if not (spec.step and TIME.fullmatch(bare(spec.step)) and has_episodes and len(spill.entities) == 1):
-        return False
-    if not all((np.diff(records["step"]) > 0).all() for records in spill.by_episode("Looking at times")):
-        return False
+def _with_uneven_times(spill: SpilledTable, spec: TableSpec, notes: list[str]) -> TableSpec:
+    """Lets each time be one step, if the times aren't a whole number of strides apart."""
+    if not spec.step or headers.COUNT.match(bare(spec.step)):
+        return spec
+    gaps, signs = [], set[float]()
+    for records in spill.by_episode("Looking at times"):
+        gaps += np.diff(np.unique(records["step"])[:_GAPS]).tolist()
+        signs.update(np.unique(np.sign(np.diff(records["step"]))))
+    if not gaps or signs >= {-1, 1}:  # Times that go both up and down may belong to several recordings.
+        return spec
     times = (segment.records["step"] for segment in segments(spill, spec, "Looking at times"))
-    steps = ((time - time.min()) / spec.stride for time in times)
-    return any((np.abs(exact - np.rint(exact)) > JITTER).any() for exact in steps)
+    steps = itertools.chain([np.median(gaps) / spec.stride], ((time - time.min()) / spec.stride for time in times))
+    if all((np.abs(exact - np.rint(exact)) <= JITTER).all() for exact in steps):
+        return spec
+    if (spec.episode or spec.start or spec.terminated or spec.truncated) and signs == {1} and len(spill.entities) == 1:
+        notes.append(f"The times in {spec.step} are uneven, so each row is one step, in the order of the file.")
+        return replace(spec, step="", stride=1)
+    notes.append(f"The times in {spec.step} are uneven, so each is one step, unless it follows a longer `pause`.")
+    return replace(spec, stride=1, pause=float(f"{_PAUSE * np.median(gaps):.2g}"))
 
 
 def _survey(spill: SpilledTable, spec: TableSpec) -> tuple[list[int], tuple[Arrival, ...], list[str]]:
