@@ -80,7 +80,7 @@ class _Feed:
             yield
         except Exception as error:
             if not self._failed:
-                reason = without_password(" ".join(str(error).split()))[:300]
+                reason = without_password(" ".join((str(error) or repr(error)).split()))[:300]
                 _LOG.warning("Warning: logging.%s failed, so the run goes on without it. %s", self._kind, reason)
             self._failed = True
 
