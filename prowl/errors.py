@@ -1,8 +1,10 @@
 """A user can act on these errors. The CLI prints each as one message, with no traceback."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from traceback import walk_tb
 
 from infra.errors import InfraError, ServiceError
 from world_model.errors import NotFinite, WorldModelError
@@ -30,6 +32,15 @@ class BudgetSpent(ProwlError):
 
 RESTORE = "A backup is restored whole: `prowl copy NEW_FOLDER --workspace BACKUP`."
 EXPECTED = (ProwlError, InfraError, WorldModelError)
+_NO_MEMORY = re.compile(
+    r"MemoryError|(can't|cannot) allocate memory|not enough memory|out of memory|bad_alloc", re.IGNORECASE
+)
+_SIZES = {  # These settings decide how much memory a package takes. The first package that was at work is blamed.
+    "world_model.renderer": "renderer.batch_size or renderer.frames",
+    "prowl.mining.search": "mining.tries or mining.lookahead",
+    "agents": "agents.seats or agents.minibatch_size",
+    "world_model": "finetune.batch_size or finetune.megabytes",
+}
 
 
 def exit_code(error: BaseException) -> int:
@@ -48,14 +59,32 @@ def mistakes_as_prowl_errors() -> Iterator[None]:
         raise ProwlError(" ".join([str(error), *getattr(error, "__notes__", ())])) from error
 
 
+def shortage(error: BaseException) -> str | None:
+    """Returns what to tell the user if the disk or the memory ran out. Each library wraps that in its own error."""
+    if isinstance(error, ProwlError):
+        return None
+    if is_out_of_space(error):
+        return "The disk is full. Free some space, as `prowl gc` can, and run again."
+    if not any(_NO_MEMORY.search(f"{type(cause).__name__} {cause}") for cause in _causes(error)):
+        return None
+    modules = {
+        frame.f_globals.get("__name__", "") for cause in _causes(error) for frame, _ in walk_tb(cause.__traceback__)
+    }
+    blamed = [sizes for package, sizes in _SIZES.items() if any(module.startswith(package) for module in modules)]
+    return f"Memory ran out. Lower {blamed[0] if blamed else 'finetune.batch_size or agents.seats'}, and run again."
+
+
 def is_out_of_space(error: BaseException | None) -> bool:
-    """A full disk can fail any write of any library, and each wraps the error in its own."""
-    seen = set()
-    while error and id(error) not in seen:  # Dagster raises an error again from its own wrapper, which makes a loop
-        seen.add(id(error))
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            return True
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHM")):
-            return True
+    return any(
+        (isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+        or getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHM"))
+        for cause in _causes(error)
+    )
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    causes: list[BaseException] = []
+    while error and error not in causes:  # Dagster raises an error again from its own wrapper, which makes a loop.
+        causes.append(error)
         error = error.__cause__ or error.__context__
-    return False
+    return causes

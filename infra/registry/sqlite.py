@@ -42,12 +42,14 @@ def is_full(error: BaseException | None) -> bool:
 
 def configure(engine: sql.Engine) -> None:
     """Makes each transaction take the write lock first, as SQLite can't upgrade a read to a write under contention."""
+    # A write-ahead log is indexed in shared memory, which machines on a network file system don't share.
+    journal = "DELETE" if _network_file_system(Path(engine.url.database or "")) else "WAL"
 
     @sql.event.listens_for(engine, "do_connect")
     def open_file(dialect: Any, record: Any, arguments: list[Any], options: dict[str, Any]) -> sqlite3.Connection:
         connection = connect(*arguments, **options)
         connection.isolation_level = None
-        connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute(f"PRAGMA journal_mode={journal}")
         connection.execute("PRAGMA synchronous=FULL")
         return connection
 
@@ -65,12 +67,14 @@ def network_warning(url: str | None, workspace: Path) -> str | None:
     """Returns a warning if the registry is SQLite on a network file system. Without a URL, it is in the workspace."""
     if url and not url.startswith("sqlite"):
         return None
-    path = Path(url.partition(":///")[2] if url else workspace).resolve()
-    mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
-    kind = next((mounts[folder] for folder in (path, *path.parents) if folder in mounts), "")
-    if kind.removeprefix("fuse.") not in _NETWORK_FILE_SYSTEMS:
-        return None
-    return (
-        f"The SQLite registry in {path} is on a network file system ({kind}). Using it from two machines can corrupt "
-        "it. Keep the workspace on a local disk, or name a PostgreSQL server in registry.url."
+    path = Path(url.partition(":///")[2] if url else workspace)
+    return (kind := _network_file_system(path)) and (
+        f"{path} is on a network file system ({kind}). The registry is safe there if its locks work, but "
+        "Dagster's history isn't, so run cycles and `prowl up` on one machine only."
     )
+
+
+def _network_file_system(path: Path) -> str | None:
+    mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    kind = next((mounts[folder] for folder in (path.resolve(), *path.resolve().parents) if folder in mounts), "")
+    return kind if kind.removeprefix("fuse.") in _NETWORK_FILE_SYSTEMS else None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TypeVar
 
-from infra.errors import Damaged, InfraError
+from infra.errors import Damaged
 from infra.retrying import RetryPolicy
 
 T = TypeVar("T")
@@ -71,12 +71,12 @@ class Store(ABC):
     @abstractmethod
     def _read(self, key: str) -> bytes | None: ...
 
-    def _remove(self, key: str) -> None:
-        raise InfraError(f"{self.url} can't delete.")
+    @abstractmethod
+    def _remove(self, key: str) -> None: ...
 
+    @abstractmethod
     def _list(self, folder: str) -> dict[str, int]:
         """Returns the size of everything under the folder, by key."""
-        raise InfraError(f"{self.url} can't list.")
 
     def _try(self, request: Callable[[], T]) -> T:
         return self.retry_policy(request)

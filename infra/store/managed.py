@@ -1,5 +1,6 @@
 """This store is on a workspace's own MinIO, which is started again if it dies."""
 
+import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -22,6 +23,13 @@ class ManagedStore(S3Store):
     def _server(self) -> tuple[str, StaticProvider]:
         access = self._stack.enter_context(local_minio(self._folder))
         return access.endpoint, StaticProvider(access.access_key, access.secret_key)
+
+    def _remove(self, key: str) -> None:
+        """MinIO only moves an object to its trash, and seldom runs for the minutes after which it would empty that."""
+        super()._remove(key)
+        for pattern in ("tmp/.trash/*", "tmp-old/*"):
+            for entry in (self._folder / "data" / ".minio.sys").glob(pattern):
+                shutil.rmtree(entry, ignore_errors=True)
 
     def _try(self, request: Callable[[], T]) -> T:
         def reviving() -> T:

@@ -74,12 +74,6 @@ class S3Store(Store):
         """Raises `NotFound` for a missing bucket. It lists the prefix, as a policy may forbid asking for the bucket."""
         self._try(lambda: self._request(lambda: self._has_anything_at("users/")))
 
-    def has_bucket(self) -> bool:
-        with suppress(NotFound):
-            self.require_bucket()
-            return True
-        return False
-
     def _name(self, key: str) -> str:
         return f"{self.prefix}/{key}"
 

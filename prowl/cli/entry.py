@@ -11,14 +11,14 @@ def main() -> None:
     with own_packages():
         from infra.allocator import keep_freed_memory
         from prowl.cli.app import app
-        from prowl.errors import EXPECTED, ProwlError, exit_code, is_out_of_space
+        from prowl.errors import EXPECTED, exit_code, shortage
 
         keep_freed_memory()
         try:
             app()
         except Exception as error:
-            if is_out_of_space(error) and not isinstance(error, ProwlError):
-                sys.exit("Error: The disk is full. Free some space, as `prowl gc` can, and run again.")
+            if message := shortage(error):
+                sys.exit(f"Error: {message}")
             if not isinstance(error, EXPECTED):
                 raise
             print("Error:", error, *getattr(error, "__notes__", ()), file=sys.stderr)

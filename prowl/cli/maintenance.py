@@ -73,7 +73,6 @@ def gc(
     """Free disk space: old weights, old runs and logs, and what killed runs left. A dry run by default."""
     from prowl.cli import output
     from prowl.operations.maintenance import pruning
-    from prowl.workspace import open_workspace
 
     def show(console: Any, report: dict[str, Any]) -> None:
         items = sorted(report["items"], key=lambda item: -item["bytes"])
@@ -93,8 +92,8 @@ def gc(
         verdict = f"Removed {amount}." if apply else f"Nothing was removed. --apply would free {amount}."
         console.print(verdict if items else "There is nothing to remove.", f"The store keeps {kept}.")
 
-    with open_workspace(workspace) as opened:
-        output.emit(pruning.gc(opened, keep_cycles, apply=apply, only_copy=only_copy), as_json, show)
+    report = pruning.gc_folder(paths.workspace_path(workspace), keep_cycles, apply=apply, only_copy=only_copy)
+    output.emit(report, as_json, show)
 
 
 def doctor(

@@ -1,11 +1,12 @@
 """A table of mounts in the kernel's own format stands in for a machine with a network file system."""
 
 import itertools
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import psutil
 import pytest
 
+from infra.registry.database import Database
 from infra.registry.sqlite import network_warning
 from prowl.config.reading import read_overrides
 from prowl.operations.maintenance import doctor
@@ -31,6 +32,16 @@ def test_only_sqlite_on_a_network_file_system_is_warned_of(share, tmp_path):
     assert "(fuse.sshfs)" in network_warning(f"sqlite:///{share}/remote/registry.db", tmp_path)
     for url, workspace in ((None, share / "local/one"), (None, tmp_path / "my share 2"), ("postgresql://db/a", share)):
         assert network_warning(url, workspace) is None
+
+
+def test_a_registry_that_is_moved_to_a_network_file_system_gives_up_its_write_ahead_log(share):
+    def journal(path):
+        with closing(Database(path, "one")) as database, database.snapshot() as connection:
+            return connection.exec_driver_sql("PRAGMA journal_mode").scalar()
+
+    (share / "local").mkdir()
+    assert journal(share / "local/registry.db") == "wal"
+    assert journal((share / "local/registry.db").rename(share / "registry.db")) == "delete"
 
 
 def test_the_doctor_and_only_the_first_run_warn(share):

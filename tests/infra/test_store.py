@@ -92,12 +92,11 @@ def test_a_missing_bucket_is_named_and_made_only_when_asked(request, server, mon
     store = S3Store(server.endpoint, "mistyped", "one", StaticProvider(*keys.values()))
     with pytest.raises(NotFound, match="no bucket 'mistyped'"):
         store.require_bucket()
-    assert not store.has_bucket()
     for name, value in keys.items():
         monkeypatch.setenv(name, value)
     for _ in range(2):
         create_bucket(server.endpoint, "mistyped")
-    assert store.has_bucket()
+    assert store.get(store.put(b"made")) == b"made"
 
 
 def test_signatures_are_not_objects(store):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from functools import cache, partial
+from pathlib import Path
 
 from infra.errors import Busy, ServiceError, Unavailable
 from infra.files import PARTIAL
@@ -15,9 +16,9 @@ from infra.registry.tables import Document, Pruned, StoredObject, TrainingState,
 from infra.store.base import Store
 from prowl import paths
 from prowl.errors import ProwlError, is_out_of_space
-from prowl.operations.maintenance import retention
+from prowl.operations.maintenance import retention, unfinished
 from prowl.operations.maintenance.verifying import registered
-from prowl.workspace import Workspace, cycles, preparing
+from prowl.workspace import Record, Workspace, cycles, open_workspace, preparing
 
 KEEP_CYCLES = 10
 _LOG_BYTES = 2**20
@@ -37,6 +38,15 @@ class _Selection:
     digests: list[str] = field(default_factory=list)
     rows_to_delete: list[StoredObject | TrainingState] = field(default_factory=list)
     rows_to_add: list[Pruned] = field(default_factory=list)
+
+
+def gc_folder(path: Path, keep_cycles: int, *, apply: bool, only_copy: bool) -> Document:
+    """Works like `gc`, and also in the folder of a killed fork, which holds no workspace yet."""
+    if Record.read(path) or not unfinished.record_of(path):
+        with open_workspace(path) as workspace:
+            return gc(workspace, keep_cycles, apply=apply, only_copy=only_copy)
+    with preparing.locked(path):
+        return _report(_killed_fork(path, apply), apply)
 
 
 def gc(
@@ -62,6 +72,7 @@ def gc(
         last_old = completed - keep_cycles
         stored, unreadable = _unregistered(workspace, sizes, apply) if idle else ([], [])
         stored += _prune(workspace, partial(_old_weights, workspace.store, last_old), apply)
+        left = _killed_fork(workspace.path, apply) if idle else []
         if idle:
             stored += _prune(workspace, partial(_old_checkpoints, sizes, completed), apply)
     runs, runs_skipped = list[Removable](), False
@@ -70,16 +81,19 @@ def gc(
     except Exception as error:  # Dagster needs some space even to read its history.
         if not (runs_skipped := is_out_of_space(error)):
             raise
-    found = [*stored, *runs, *logs]
-    return {
-        "applied": apply,
-        "running": not idle,
-        "items": [asdict(item) for item in found],
-        "bytes": sum(item.bytes for item in found),
-        "kept_bytes": sum(sizes.values()) - sum(item.bytes for item in stored),
-        "unreadable": unreadable,
-        "dagster_skipped": runs_skipped,
-    }
+    kept = sum(sizes.values()) - sum(item.bytes for item in stored)
+    facts = {"running": not idle, "kept_bytes": kept, "unreadable": unreadable, "dagster_skipped": runs_skipped}
+    return _report([*stored, *left, *runs, *logs], apply) | facts
+
+
+def _report(found: list[Removable], apply: bool) -> Document:
+    items = {"applied": apply, "items": [asdict(item) for item in found], "bytes": sum(item.bytes for item in found)}
+    return items | {"running": False, "kept_bytes": 0, "unreadable": [], "dagster_skipped": False}
+
+
+def _killed_fork(path: Path, apply: bool) -> list[Removable]:
+    size = unfinished.discard(path, apply=apply)
+    return [Removable("what a killed fork had copied", size)] if size else []
 
 
 def _require_sole_user(workspace: Workspace, apply: bool, only_copy: bool) -> None:
