@@ -12,7 +12,6 @@ from agents.policies.network import PolicyNetwork
 from agents.recollection import Memories
 from world_model.data.episode import Episode
 from world_model.data.state import ALIVE, TERMINATED, TRUNCATED, State
-from world_model.data.timeline import Windows
 from world_model.devices import generator_on, is_free_to_read
 from world_model.envs.steps import CompiledServer, ReplayedServer
 from world_model.errors import NotFinite
@@ -63,13 +62,10 @@ class Rollout:
     def rewards_TBP(self) -> Tensor:
         return torch.stack([step.reward_BP for step in self.steps])
 
-    def status_while_sure(self, most: float) -> Tensor:
-        """`status_TBN`, with each world truncated before its first step of more than this disagreement."""
-        peaks = [step.disagreement_BN.amax(-1) for step in self.steps if step.disagreement_BN is not None]
-        unsure_TB = torch.stack([*peaks, torch.zeros_like(peaks[0])]) > most
-        unsure_TB[0] = False  # the gate has passed the start itself
-        status_TBN = self.status_TBN
-        return status_TBN.masked_fill((unsure_TB.cumsum(0) > 0)[..., None] & (status_TBN == ALIVE), TRUNCATED)
+    @property
+    def values_TBNF(self) -> Tensor:
+        """T+1 rows, from the start on."""
+        return torch.stack([self.start.values_BNF, *(step.state.values_BNF for step in self.steps)])
 
     def to(self, device: torch.device | str) -> "Rollout":
         def moved(record: Any) -> Any:
@@ -81,7 +77,7 @@ class Rollout:
 
     def episodes(self) -> list[Episode]:
         """Each world's play, up to where its last participant ended."""
-        values = torch.stack([self.start.values_BNF, *(step.state.values_BNF for step in self.steps)]).numpy()
+        values = self.values_TBNF.numpy()
         status, rewards, actions = self.status_TBN.numpy(), self.rewards_TBP.numpy(), self.actions_TBPA.numpy()
         acted, after = status[:-1, :, : rewards.shape[-1]] == ALIVE, status[1:, :, : rewards.shape[-1]]
         return [
@@ -167,28 +163,6 @@ class Imagination:
             raise NotFinite(NOT_FINITE)
         decisions = [Decisions(*(torch.stack(field) for field in record)) for record in records]
         return Rollout(start, steps, torch.stack(joint_actions), decisions)
-
-    @torch.no_grad()
-    def follow(self, networks: Sequence[PolicyNetwork], real: Windows) -> Rollout:
-        """Recorded play, as the rollout in which these policies chose its actions."""
-        state, steps, actions_TBPA = real.start, [], real.actions_BTPA.transpose(0, 1)
-        seen: list[list[Tensor]] = [[] for _ in networks]
-        memories = Memories.recalled(networks, self.views, state)
-        latest = self._observe(networks, state, memories, seen)
-        for index, actions_BPA in enumerate(actions_TBPA):
-            memories = memories.after(networks, self.views, state, latest, actions_BPA)
-            state = state.advance(actions_BPA, real.values_BTNF[:, index], real.status_BTN[:, index])
-            steps.append(Step(state, real.rewards_BTP[:, index]))
-            latest = self._observe(networks, state, memories, seen)
-        decisions = [
-            Decisions(
-                torch.stack(inputs),
-                network.distribution(torch.stack(inputs[:-1])),
-                network.as_drawn(actions_TBPA[:, :, view.slots, : network.role.actions.width]),
-            )
-            for network, view, inputs in zip(networks, self.views, seen, strict=True)
-        ]
-        return Rollout(real.start, steps, actions_TBPA, decisions)
 
     def _observe(
         self, networks: Sequence[PolicyNetwork], state: State, memories: Memories, seen: Sequence[list[Tensor]]

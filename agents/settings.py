@@ -8,39 +8,29 @@ from world_model.settings import LONGEST_MEMORY, setting
 PPO, VALUE_GRADIENTS = "ppo", "value_gradients"  # the learners
 
 
-@dataclass(frozen=True)
-class Exploration:
-    """How much one stage of self-play explores."""
-
-    entropy: float = -0.5  # that value gradients keep in each action, in nats on a range of -1 to 1
-    novelty: float = 0.0  # the weight of `agents.novelty.NoveltyBonus`
-
-
 @dataclass
 class AgentsConfig:
     width: int = setting(96, "Width of the two hidden layers of each policy and critic.", 4, 4096)
-    base_steps: int | None = setting(
-        None, "Imagined agent steps for the base agents. Unset: 500,000, or 200,000 with over 16 entities.", 1, 10**12
-    )
-    steps: int | None = setting(
-        None,
-        "Imagined agent steps (joint steps times agents) in each cycle. "
-        "Unset: 750,000, or 250,000 with over 16 entities.",
-        1,
-        10**12,
+    base_steps: int = setting(200_000, "The same as agents.steps, for the base agents.", 1, 10**12)
+    steps: int = setting(
+        220_000, "Imagined steps in each cycle. PPO counts each agent's, and value gradients the team's.", 1, 10**12
     )
     seats: int = setting(1024, "Agents that play at once, over all worlds and runners.", 1, 10**6)
     horizon: int = setting(25, "Steps imagined from each start.", 1, 1000)
     reset_share: float = setting(0.5, "Share of starts that are resets. The rest are from mid-episode.", 0, 1)
-    curriculum: float = setting(0.0, "Share of starts drawn by how much there is to learn from them.", 0, 0.95)
     league_share: float = setting(
         0.5, "In a competitive world, the share of worlds played against a past version.", 0, 1
     )
     epochs: int = setting(2, "PPO's passes over each batch.", 1, 100)
     minibatch_size: int = setting(2048, "Rows for each policy in a gradient step.", 2, 10**7)
-    learning_rate: float = setting(1e-2, "Learning rate at a stage's start. It falls to a tenth.", 0, 1.0)
+    learning_rate: float = setting(
+        1e-2, "Learning rate. It falls late in the budget, and PPO's also within each cycle.", 0, 1.0
+    )
     entropy: float | None = setting(
-        None, "Entropy bonus. It falls to a quarter in a stage. Unset: 0.01, or 0.08 where views list entities.", 0, 10
+        None,
+        "PPO's entropy bonus. It falls to a quarter over the budget. Unset: 0.01, or 0.08 where views list entities.",
+        0,
+        10,
     )
     gamma: float | None = setting(
         None, "Discount. Unset, it follows the episode length: 0.9 to 0.97, or 0.95 to 0.99 with a dense model.", 0, 1
@@ -55,11 +45,8 @@ class AgentsConfig:
         "auto", "auto takes value gradients where the world allows them, and otherwise PPO.", choices=("auto", PPO)
     )
     first_entropy: float = setting(-0.3, "Value gradients: nats of entropy in each action, at the start.", -4, 0.6)
-    last_entropy: float = setting(-1.0, "The same in the last cycle. It falls in a straight line.", -4, 0.6)
+    last_entropy: float = setting(-1.0, "The same when the budget is spent. It falls in a straight line.", -4, 0.6)
     noise: float = setting(1.0, "Value gradients: how much of a real error of the model is added to each step.", 0, 10)
-    novelty: float = setting(
-        0.0, "Bonus for unusual states while rewards are sparse, in deviations of a reward.", 0, 100
-    )
     memory: int | None = setting(
         None,
         "Past steps that each agent remembers, or 0 for none. Unset: as many as the model does, or 16 on a grid.",
@@ -75,20 +62,18 @@ class AgentsConfig:
         """Agents that see only what is near must keep exploring, or they never find the way round things."""
         return (0.08 if partial_views else 0.01) if self.entropy is None else self.entropy
 
-    def discount(self, episode_steps: int) -> float:
-        return min(max(1 - 2.5 / episode_steps, 0.9), 0.97) if self.gamma is None else self.gamma
-
-
-def long_discount(episode_steps: int) -> float:
-    """The discount with a dense model, whose critic has many cycles in which to learn to see far."""
-    return min(max(1 - 5 / episode_steps, 0.95), 0.99)
-
 
 @dataclass
 class AdversaryConfig:
-    share: float = setting(0.5, "Share of each cycle's mining steps that the adversary plays.", 0, 1)
-    steps: int = setting(100_000, "Imagined agent steps that it practises for in each cycle.", 1, 10**12)
-    kl_weight: float = setting(
-        0.1, "Weight of its KL divergence from the agents, against advantages of size 1.", 0, 100
+    share: float = setting(
+        0.75, "The most of a cycle's mining steps that the adversary plays. It takes less while it isn't needed.", 0, 1
     )
-    max_kl: float = setting(1.0, "With a KL divergence above this, in nats for each action, it is thrashing.", 0, 100)
+    steps: int = setting(
+        60_000, "Imagined steps that it trains for in each cycle, counted as agents.steps is.", 1, 10**12
+    )
+    kl_weight: float = setting(
+        0.1, "PPO: the weight of its KL divergence from the agents, against advantages of size 1.", 0, 100
+    )
+    max_kl: float = setting(
+        1.0, "It is thrashing if it finds nothing with a KL divergence above this, in nats for each action.", 0, 100
+    )

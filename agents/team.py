@@ -1,7 +1,7 @@
 """A version of the agents: one policy for each kind, ready to act in the reference."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,13 @@ from agents.settings import PPO, VALUE_GRADIENTS
 from world_model import formats
 from world_model.data.spec import AgentId, Role, WorldSpec
 from world_model.data.state import State
-from world_model.networks.encoding import ColumnEncoder
+from world_model.networks.encoding import MAX_RESCALING, ColumnEncoder
 from world_model.simulation.checkpoint import TRAINING, Checkpoint, pack, unpack
 from world_model.simulation.views import views_of
 
 NOISE_MEMORY = 0.5  # the correlation between one step's exploration and the next's
+ADVERSARY = "adversary"  # a checkpoint's file, and the source of the episodes that the adversary plays
+_FIXED_AVERSION = (4.0, 8.0)  # Formats 1 and 2 had these values of `TrailMemory.to_repeats`, and didn't store them.
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class TeamSettings:
     learner: str = PPO
     memory: int = 0  # past steps that each agent attends to
     trail: bool = False  # whether a kind that walks on a grid remembers only its way, and not its whole views
+    compared: Sequence[Sequence[int]] = ()  # for each kind, the columns of its observation that it compares in pairs
 
 
 def find_mask(observation: Any, info: Any) -> Any:
@@ -49,13 +52,14 @@ class Team:
             torch.manual_seed(seed)
             policy = policy_for if settings.learner == VALUE_GRADIENTS else PolicyNetwork
             self.networks = [
-                (MixedPolicy if role.actions.mixed else policy)(role, settings.width, self._new_memory(role))
-                for role in spec.roles
+                (MixedPolicy if role.actions.mixed else policy)(role, settings.width, self._new_memory(role), compared)
+                for role, compared in zip(spec.roles, settings.compared or [()] * len(spec.roles), strict=True)
             ]
         self._generator, self._samples = torch.Generator().manual_seed(seed), self.mixed
         self._earlier: dict[AgentId, np.ndarray] = {}
         self._memories: dict[AgentId, torch.Tensor] = {}
         self.training_state: bytes | None = None  # what its next self-play goes on from, beside the weights
+        self.adversary: bytes | None = None  # which was trained beside it. See `agents.adversary`.
         self.action_repeat: int | None = 1  # steps of the plain simulator to hold each action, or None if unknown
         self._noise: dict[str, torch.Tensor] = {}
 
@@ -76,9 +80,16 @@ class Team:
                 later_B = memory_BM[:, 0] > 0
                 network.memory.fit(memory_BM[later_B], seen_BO[later_B])
 
-    def follow(self, states: State) -> None:
-        """Fits the normalisers again, to the states that the agents now reach, without changing how they act."""
+    @torch.no_grad()
+    def follow(self, states: State, return_scale: float) -> None:
+        """Fits the scales again, to the states and returns that the agents now reach, without changing how they act."""
+        shrunk, self.settings = (
+            self.settings.return_scale / return_scale,
+            replace(self.settings, return_scale=return_scale),
+        )
         for network, view in zip(self.networks, views_of(self.spec), strict=True):
+            for weight in network.critic[-1].parameters():
+                weight.mul_(min(shrunk, MAX_RESCALING))
             if isinstance(network.encoder, ColumnEncoder):
                 seen_BO, readers = view(states)[states.alive_BN[:, view.slots]], [network.actor[0], network.critic[0]]
                 network.encoder.refit(seen_BO, torch.ones_like(seen_BO, dtype=torch.bool), readers)
@@ -146,19 +157,24 @@ class Team:
         return mean + log_std.exp() * noise[seats]
 
     def to_checkpoint(self) -> Checkpoint:
-        unused = () if self.settings.memory else ("memory", "trail")
-        settings = {name: value for name, value in asdict(self.settings).items() if name not in unused}
-        manifest = {"format": formats.current("agents"), "spec": self.spec.to_json(), "settings": settings}
+        manifest = {"format": formats.current("agents"), "spec": self.spec.to_json(), "settings": asdict(self.settings)}
         files = {"weights": pack(nn.ModuleList(self.networks).state_dict())}
-        return Checkpoint(manifest, files | ({TRAINING: self.training_state} if self.training_state else {}))
+        for_training = {TRAINING: self.training_state, ADVERSARY: self.adversary}
+        return Checkpoint(manifest, files | {name: data for name, data in for_training.items() if data})
 
     @staticmethod
     def from_checkpoint(checkpoint: Checkpoint) -> "Team":
         manifest = checkpoint.manifest
         formats.require_readable("agents", manifest["format"])
         team = Team(WorldSpec.from_json(manifest["spec"]), TeamSettings(**manifest["settings"]))
-        nn.ModuleList(team.networks).load_state_dict(unpack(checkpoint.files["weights"]))
-        team.training_state = checkpoint.files.get(TRAINING)
+        weights = unpack(checkpoint.files["weights"])
+        team.training_state, team.adversary = checkpoint.files.get(TRAINING), checkpoint.files.get(ADVERSARY)
+        if manifest["format"] < 3:
+            trails = [name.removesuffix("aversion") for name in weights if name.endswith(".memory.aversion")]
+            weights |= {f"{trail}to_repeats": torch.tensor(_FIXED_AVERSION) for trail in trails}
+            if team.settings.learner == PPO:  # Its optimizer's state lacks the critic's weights for the shared state.
+                team.training_state = None
+        nn.ModuleList(team.networks).load_state_dict(weights)
         team.action_repeat = manifest.get("action_repeat")
         return team
 

@@ -3,10 +3,10 @@
 from world_model.errors import FormatError
 
 READABLE: dict[str, tuple[int, ...]] = {
-    "workspace": (1,),
+    "workspace": (1, 2),
     "episodes": (1,),
-    "world_model": (1, 2),
-    "agents": (1, 2),
+    "world_model": (1, 2, 3),
+    "agents": (1, 2, 3),
     "renderer": (1,),
     "video_renderer": (1,),
     "failure_set": (1,),

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-DENSE = "dense"  # as model.architecture
 LONGEST_MEMORY = 64  # steps
 
 
@@ -24,8 +23,8 @@ class ModelSize:
     architecture: str = setting(
         "auto",
         "entities attends between entities, and dense is one perceptron over the whole state. auto chooses by the "
-        "world's spaces when the workspace begins. Many other defaults follow from it.",
-        choices=("auto", "entities", DENSE),
+        "world's spaces when the workspace begins. A few other defaults follow from it.",
+        choices=("auto", "entities", "dense"),
     )
     memory: int | None = setting(
         None,
@@ -37,12 +36,8 @@ class ModelSize:
 
 @dataclass
 class FinetuneConfig:
-    base_steps: int | None = setting(
-        None, "Gradient steps for the base model. Unset: 2,000, or 800 with over 16 entities.", 1, 10**8
-    )
-    steps: int | None = setting(
-        None, "Gradient steps in each cycle. Unset: 800, or 250 with over 16 entities.", 1, 10**8
-    )
+    base_steps: int = setting(1000, "Gradient steps for the base model.", 1, 10**8)
+    steps: int = setting(300, "Gradient steps in each cycle.", 1, 10**8)
     batch_size: int = setting(
         1024, "Entities, or a dense model's states, in each gradient step over all ranks.", 1, 10**6
     )
@@ -73,16 +68,6 @@ class FinetuneConfig:
 
 
 @dataclass
-class GateConfig:
-    enabled: bool = setting(False, "Whether agents are kept from starts and steps that the model gets wrong.")
-    steps: int = setting(5, "Recorded steps that are replayed from each start.", 1, 100)
-    tolerance: float = setting(0.1, "A start with more regret than this is quarantined.", 0, 100)
-    unsure_quantile: float = setting(
-        0.999, "An imagined episode is cut where the heads disagree more than at this quantile of real starts.", 0.5, 1
-    )
-
-
-@dataclass
 class RendererConfig:
     enabled: bool = setting(False, "Whether each cycle trains a renderer, and records the frames for it.")
     width: int = setting(128, "Features for each patch. A version of another size starts afresh.", 8, 2048)
@@ -90,7 +75,7 @@ class RendererConfig:
     base_steps: int = setting(
         2000, "Gradient steps for the first version, and half as many for an autoencoder.", 1, 10**8
     )
-    steps: int = setting(600, "The same for each later version.", 1, 10**8)
+    steps: int = setting(200, "The same for each later version.", 1, 10**8)
     batch_size: int = setting(16, "Frames in each gradient step, over all ranks.", 1, 10**5)
     frames: int = setting(16_000, "Frames that each version learns from. They are held in memory.", 8, 10**7)
     learning_rate: float = setting(6e-3, "Peak learning rate.", 1e-9, 1.0)

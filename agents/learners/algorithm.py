@@ -10,10 +10,11 @@ from ray.rllib.core import COMPONENT_RL_MODULE
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 
-from agents.learners.runner import RunnerJob
-from agents.settings import AgentsConfig
+from agents.learners.lesson import Lesson
 from agents.team import Team
 from world_model.training.resuming import freeze, thaw
+
+_OF_THE_TEAM = ("policies.", "network.")  # how the names of the weights that a `Team` holds begin
 
 
 class ResumableLearner(TorchLearner):
@@ -31,7 +32,7 @@ class ResumableLearner(TorchLearner):
             }
         )
 
-    def restore_progress(self, progress: bytes, imagined_steps: int) -> None:
+    def restore_progress(self, progress: bytes) -> None:
         """Goes on with the same self-play that `progress` was saved from."""
         self.carry_over(progress)
         for name, saved in thaw(progress, self._device).items():
@@ -39,8 +40,10 @@ class ResumableLearner(TorchLearner):
             self.get_optimizer(name).param_groups[0]["lr"] = saved["rate"]
 
     def carry_over(self, progress: bytes) -> None:
-        """Takes what a team doesn't hold from the self-play that trained it: here, the optimizer's state."""
+        """Takes what a team doesn't hold from the self-play that trained it: the optimizer, and any other weights."""
         for name, saved in thaw(progress, self._device).items():
+            own = {key: weight for key, weight in saved["weights"].items() if not key.startswith(_OF_THE_TEAM)}
+            self.module[name].unwrapped().load_state_dict(own, strict=False)
             self.get_optimizer(name).state.update(zip(self.module[name].parameters(), saved["optimizer"], strict=True))
 
 
@@ -67,6 +70,10 @@ class ImaginedAlgorithm(Algorithm):
         """The module that holds one kind's policy, and the prefix of that policy's weights."""
         raise NotImplementedError
 
+    def devices(self) -> dict[str, str]:
+        """Says where the world, the policies that play in it and the learner are."""
+        return dict.fromkeys(("world", "policies", "learner"), self.on_learners(lambda own: own.device.type)[0])
+
     def share_weights(self) -> None:
         """Sends full weights, as runners may compute advantages. `sync_weights` wouldn't wait for them to arrive."""
         assert self.learner_group is not None
@@ -86,12 +93,11 @@ class ImaginedAlgorithm(Algorithm):
         return answers
 
 
-def place(
-    config: Any, job: RunnerJob, specs: dict[str, Any], runner: type, learner: type, settings: AgentsConfig, seed: int
-) -> Any:
+def place(config: Any, lesson: Lesson, specs: dict[str, Any], runner: type, learner: type) -> Any:
     """Gives an algorithm's config its modules, runners, learners and GPUs."""
+    settings = lesson.settings
     config = (
-        config.environment(env_config={"job": job})
+        config.environment(env_config={"lesson": lesson})
         .multi_agent(policies=set(specs), policy_mapping_fn=_unused_mapping)
         .rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
         .env_runners(
@@ -106,7 +112,7 @@ def place(
         .learners(add_default_connectors_to_learner_pipeline=False)  # unused, and slow to build
         .fault_tolerance(restart_failed_env_runners=False)  # restarting would hide a fault that repeats
         .reporting(log_gradients=False)
-        .debugging(seed=seed, log_sys_usage=False)
+        .debugging(seed=lesson.seed, log_sys_usage=False)
     )
     config._dont_auto_sync_env_runner_states = True
     return config

@@ -1,32 +1,34 @@
 """Self-play sessions, and RLlib's PPO as the tensor runner feeds it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+from ray.rllib.core.columns import Columns
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 from torch import Tensor
 
 from agents.learners import value_gradients
 from agents.learners.algorithm import ImaginedAlgorithm, ResumableLearner, build, place
-from agents.learners.caution import UncertaintyPenalty
+from agents.learners.lesson import Lesson
 from agents.learners.module import module_id, module_specs
-from agents.learners.runner import RunnerJob, Sample, TensorEnvRunner
-from agents.recollection import Memories
-from agents.settings import VALUE_GRADIENTS, AgentsConfig, Exploration
+from agents.learners.runner import ANCHOR, Sample, TensorEnvRunner
+from agents.learners.shared_state import SharedState
+from agents.settings import VALUE_GRADIENTS
 from agents.team import Team
 from world_model.errors import NotFinite
-from world_model.simulation.checkpoint import Checkpoint
+from world_model.simulation.checkpoint import LearnedWorld
 from world_model.training.optimizer import Soap
 from world_model.training.resuming import freeze, thaw
 
-League = Sequence[tuple[Checkpoint, float]]  # frozen members, each with its chance of being played
+KL_FROM_ANCHOR = "anchor_kl"  # among the figures, in nats for each action
+_FIGURES = ("policy_loss", "vf_loss", "entropy", "mean_kl_loss", KL_FROM_ANCHOR)
 
 
 @dataclass(frozen=True)
@@ -48,17 +50,24 @@ class SoapLearner(ResumableLearner, PPOTorchLearner):
             module_id=module_id, optimizer=optimizer, params=parameters, lr_or_lr_schedule=config.lr
         )
 
+    def compute_loss_for_module(
+        self, *, module_id: str, config: Any, batch: dict[str, Any], fwd_out: dict[str, Any]
+    ) -> Tensor:
+        """Adds PROWL's penalty to PPO's loss, if the lesson has an anchor."""
+        loss = super().compute_loss_for_module(module_id=module_id, config=config, batch=batch, fwd_out=fwd_out)
+        if not (anchor := config.env_config["lesson"].anchor):
+            return loss
+        kind = self.module[module_id].unwrapped().get_train_action_dist_cls()
+        divergence = kind.from_logits(fwd_out[Columns.ACTION_DIST_INPUTS]).kl(kind.from_logits(batch[ANCHOR])).mean()
+        self.metrics.log_value((module_id, KL_FROM_ANCHOR), divergence.detach(), window=1)
+        return loss + anchor[1] * divergence
+
     def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
         """RLlib's own does the same, but waits for the device to check each gradient."""
         for key, gradient in gradients_dict.items():
             self._params[key].grad = None if gradient is None else gradient.nan_to_num_()
         for name in self.module.keys():  # noqa: SIM118
             self.get_optimizer(name).step()
-
-    def restore_progress(self, progress: bytes, imagined_steps: int) -> None:
-        super().restore_progress(progress, imagined_steps)
-        for name in self.module.keys():  # noqa: SIM118
-            self.entropy_coeff_schedulers_per_module[name].update(timestep=imagined_steps)
 
 
 class ImaginedPPO(ImaginedAlgorithm, PPO):
@@ -70,9 +79,6 @@ class ImaginedPPO(ImaginedAlgorithm, PPO):
     def training_step(self) -> None:
         samples = self.on_runners(lambda runner: runner.sample())
         self.imagined_steps += sum(sample.joint_steps for sample in samples)
-        self.learn(samples)
-
-    def learn(self, samples: list[Sample]) -> None:
         config, self.samples = self.config, samples
         assert config is not None and self.learner_group is not None
         joint_steps = sum(sample.joint_steps for sample in samples)
@@ -95,7 +101,7 @@ class ImaginedPPO(ImaginedAlgorithm, PPO):
     def figures(self, role_index: int) -> dict[str, float]:
         name = module_id(role_index)
         figures = {"return": float(np.mean([sample.returns[name] for sample in self.samples]))}
-        for key in ("policy_loss", "vf_loss", "entropy", "mean_kl_loss") if name in self.learned else ():
+        for key in (key for key in _FIGURES if key in self.learned.get(name, ())):
             figures[key] = float(self.learned[name][key].peek())
             if not math.isfinite(figures[key]):
                 raise NotFinite(f"PPO's {key} became {figures[key]}. Try a lower agents.learning_rate.")
@@ -104,73 +110,35 @@ class ImaginedPPO(ImaginedAlgorithm, PPO):
     def place_of(self, role_index: int) -> tuple[str, str]:
         return module_id(role_index), "network."
 
+    def devices(self) -> dict[str, str]:
+        return super().devices() | {
+            "world": self.on_runners(lambda runner: runner.imagination.server.model.change_scale.device.type)[0],
+            "policies": self.on_runners(lambda runner: next(runner.networks[0].parameters()).device.type)[0],
+        }
 
-def configure(
-    team: Team,
-    world: Checkpoint,
-    settings: AgentsConfig,
-    steps: int,
-    seed: int,
-    league: League = (),
-    gated: bool = True,
-    caution: UncertaintyPenalty | None = None,
-    exploration: Exploration = Exploration(),
-    memories: Memories | None = None,
-) -> Any:
-    """PPO that continues from the team's weights, with its rates scheduled over `steps` imagined joint steps."""
-    worlds = settings.worlds(len(team.spec.participants))
-    job = RunnerJob(
-        world=world,
-        worlds=math.ceil(worlds / max(1, settings.runners)),
-        horizon=settings.horizon,
-        reset_share=settings.reset_share,
-        return_scale=team.settings.return_scale,
-        league=league,
-        league_share=settings.league_share,
-        curriculum=settings.curriculum,
-        gated=gated,
-        caution=caution,
-        exploration=exploration,
-        cuda_graphs=settings.cuda_graphs,
-        memories=memories,
-    )
-    specs, entropy = module_specs(team), settings.entropy_bonus(any(role.listings for role in team.spec.roles))
-    return place(PPOConfig(ImaginedPPO), job, specs, TensorEnvRunner, SoapLearner, settings, seed).training(
-        gamma=settings.discount(team.spec.max_steps),
+
+def configure(team: Team, lesson: Lesson) -> Any:
+    """PPO that continues from the team's weights."""
+    settings, rate = lesson.settings, lesson.learning_rate
+    specs = module_specs(team, SharedState(LearnedWorld.from_checkpoint(lesson.world).model).width)
+    entropy = settings.entropy_bonus(any(role.listings for role in team.spec.roles))
+    config = place(PPOConfig(ImaginedPPO), lesson, specs, TensorEnvRunner, SoapLearner)
+    config.environment(env_config={"return_scale": team.settings.return_scale, "teams": list(team.spec.teams)})
+    return config.training(
+        gamma=lesson.discount,
         lambda_=settings.gae_lambda,
-        lr=[[0, settings.learning_rate], [steps, settings.learning_rate / 10]],
-        entropy_coeff=[[0, entropy], [steps, entropy / 4]],
+        lr=[[0, rate], [lesson.steps, rate / 5]],
+        entropy_coeff=entropy * (1 - 0.75 * lesson.progress),
         num_epochs=settings.epochs,
         minibatch_size=settings.minibatch_size,
-        train_batch_size_per_learner=max(settings.minibatch_size, worlds * settings.horizon),
+        train_batch_size_per_learner=max(
+            settings.minibatch_size, settings.worlds(len(team.spec.participants)) * settings.horizon
+        ),
         clip_param=0.2,
         vf_clip_param=1e9,  # the default silences every large error
         kl_coeff=0.0,  # KL is measured for the curves, and clipping alone bounds the step
         grad_clip=1.0,
     )
-
-
-def algorithm(
-    team: Team, world: Checkpoint, settings: AgentsConfig, steps: int, seed: int, league: League = ()
-) -> AbstractContextManager[ImaginedPPO]:
-    return build(configure(team, world, settings, steps, seed, league))
-
-
-def self_play(
-    team: Team,
-    world: Checkpoint,
-    settings: AgentsConfig,
-    steps: int,
-    seed: int,
-    report: Callable[[int], None],
-    league: League = (),
-    gated: bool = True,
-) -> SelfPlayResult:
-    """Trains a copy of the team for at least `steps` imagined joint steps."""
-    with session(team, world, settings, steps, seed, league, gated) as opened:
-        while opened.steps() < steps:
-            report(opened.iterate())
-        return opened.result()
 
 
 class Session:
@@ -193,15 +161,15 @@ class Session:
 
     def save(self) -> bytes:
         learner = thaw(self.progress())
-        runners = self._algorithm.on_runners(lambda runner: runner.draws())
+        runners = self._algorithm.on_runners(lambda runner: runner.generator.get_state())
         return freeze({"steps": self.steps(), "curves": self._curves, "learner": learner, "runners": runners})
 
     def restore(self, data: bytes) -> None:
         """From a session with the same settings."""
         saved = thaw(data)
         self._curves, self._algorithm.imagined_steps = saved["curves"], saved["steps"]
-        progress, steps, draws = freeze(saved["learner"]), saved["steps"], saved["runners"]
-        self._algorithm.on_learners(lambda learner: learner.restore_progress(progress, steps))
+        progress, draws = freeze(saved["learner"]), saved["runners"]
+        self._algorithm.on_learners(lambda learner: learner.restore_progress(progress))
         self._algorithm.on_runners(lambda runner: runner.restore_draws(draws))
         self._algorithm.share_weights()
 
@@ -210,39 +178,18 @@ class Session:
         return self._algorithm.on_learners(lambda learner: learner.progress())[0]
 
     def result(self) -> SelfPlayResult:
-        ran = self._algorithm
-        devices = {
-            "world": ran.on_runners(lambda runner: runner.imagination.server.model.change_scale.device.type)[0],
-            "policies": ran.on_runners(lambda runner: next(runner.networks[0].parameters()).device.type)[0],
-            "learner": ran.on_learners(lambda learner: learner.device.type)[0],
-        }
-        return SelfPlayResult(ran.trained(self._team), self.steps(), self._curves, devices["world"], devices)
+        """Returns the trained team, which carries the learner's state on to its next session."""
+        team, devices = self._algorithm.trained(self._team), self._algorithm.devices()
+        team.training_state, team.adversary = self.progress(), None
+        return SelfPlayResult(team, self.steps(), self._curves, devices["world"], devices)
 
 
 @contextmanager
-def session(
-    team: Team,
-    world: Checkpoint,
-    settings: AgentsConfig,
-    steps: int,
-    seed: int,
-    league: League = (),
-    gated: bool = True,
-    caution: UncertaintyPenalty | None = None,
-    exploration: Exploration = Exploration(),
-    memories: Memories | None = None,
-) -> Iterator[Session]:
+def session(team: Team, lesson: Lesson) -> Iterator[Session]:
     """Opens self-play with the learner that the team was made for."""
-    if team.settings.learner == VALUE_GRADIENTS:
-        config = value_gradients.configure(team, world, settings, steps, seed, gated, exploration, memories)
-    else:
-        config = configure(team, world, settings, steps, seed, league, gated, caution, exploration, memories)
-    with build(config) as built:
+    configured = value_gradients.configure if team.settings.learner == VALUE_GRADIENTS else configure
+    with build(configured(team, lesson)) as built:
         if carried := team.training_state:
             built.on_learners(lambda learner: learner.carry_over(carried))
+            built.share_weights()
         yield Session(built, team)
-
-
-def trained_team(ppo: ImaginedPPO, team: Team) -> Team:
-    """A copy of the team, with the learners' weights."""
-    return ppo.trained(team)

@@ -30,7 +30,7 @@ class Objective:
 
     discount: float
     lambda_: float
-    bonus: Callable[[Tensor], Tensor] | None  # for reaching states, beside the reward
+    bonus: Callable[[Tensor, Tensor], Tensor] | None  # by entity, for a state and a joint action
     value: Callable[[Tensor], Tensor]  # of states beside the agents' memories, to bootstrap from
 
 
@@ -47,7 +47,7 @@ def can_differentiate(model: SimulationModel, episodes: Sequence[Episode]) -> bo
     """Whether value gradients can train the agents of this model's world, going by its spaces and these episodes.
 
     The model must be dense, with a continuous state. Actions must be continuous and bounded, or one agent's single
-    choice. Several agents must share one reward, and act from the first step to the last.
+    choice. Several agents must be partners, and act from the first step to the last.
     """
     spec = model.spec
     actions = [column for role in spec.roles for column in role.actions.columns]
@@ -58,7 +58,7 @@ def can_differentiate(model: SimulationModel, episodes: Sequence[Episode]) -> bo
         and (continuous or one_choice)
         and len(spec.teams) == 1
         and not any(column.classes for column in spec.columns)
-        and all(episode.alive[:-1].all() and not np.ptp(episode.rewards, axis=1).any() for episode in episodes)
+        and all(episode.alive[:-1].all() for episode in episodes)
     )
 
 
@@ -85,7 +85,7 @@ class Unroller:
         memories: Memories | None = None,
     ) -> Unrolled:
         memories = memories or Memories.recalled(policies, self.views, state)
-        states, outputs, draws, log_stds = [state.values_BNF], [], [], []
+        states, joint_actions, outputs, draws, log_stds = [state.values_BNF], [], [], [], []
         valued = [memories.beside(state.values_BNF)]
         for noise_BNC in self._noise(horizon, len(state), generator):
             actions, seen = [], []
@@ -97,7 +97,7 @@ class Unroller:
                 draws.append(drawn.flatten(1))
                 log_stds.append(log_std.flatten(1))
                 actions.append(policy.action_columns(drawn))
-            actions_BPA = self._joint(actions)
+            joint_actions.append(actions_BPA := self._joint(actions))
             values_BNF, outputs_BD = self._step(state, actions_BPA, noise_BNC)
             memories = memories.after(policies, self.views, state, seen, actions_BPA)
             state = state.advance(actions_BPA, values_BNF, state.status_BN)
@@ -107,7 +107,9 @@ class Unroller:
         values_TBNF = torch.stack(states)
         valued_TBNF = torch.stack(valued) if any(policy.memory for policy in policies) else values_TBNF
         next_TBNF = values_TBNF[1:]
-        reward_TB, ending_TB, paid_TB = self._outcomes(torch.stack(outputs), next_TBNF)
+        reward_TB, ending_TB, paid_TB = self._outcomes(
+            torch.stack(outputs), values_TBNF[:-1], torch.stack(joint_actions)
+        )
         next_value_TB = self.objective.value(next_TBNF if valued_TBNF is values_TBNF else valued_TBNF[1:])
         return_TB = lambda_returns(paid_TB, next_value_TB, self._discount(ending_TB), self.objective.lambda_)
         by_step = (torch.cat(parts, 1).unflatten(1, (horizon, -1)).transpose(0, 1) for parts in (log_stds, draws))
@@ -124,12 +126,13 @@ class Unroller:
 
     def _step(self, state: State, actions_BPA: Tensor, noise_BNC: Tensor) -> tuple[Tensor, Tensor]:
         change_BNC, outputs_BD = self.model.changes(state, actions_BPA)
-        return (state.values_BNF + change_BNC + noise_BNC).clamp(self._low_NC, self._high_NC), outputs_BD
+        next_BNC = self.model.numbers.wrapped(state.values_BNF + change_BNC + noise_BNC)
+        return next_BNC.clamp(self._low_NC, self._high_NC), outputs_BD
 
-    def _outcomes(self, outputs: Tensor, next_values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _outcomes(self, outputs: Tensor, values: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each step: its reward, its chance of an ending, and its reward with any bonus."""
         reward, ending = (part.view(outputs.shape[:-1]) for part in self.model.outcomes(outputs.flatten(0, -2)))
-        paid = reward + self.objective.bonus(next_values) if self.objective.bonus else reward
+        paid = reward + self.objective.bonus(values, actions).mean(-1) if self.objective.bonus else reward
         return reward, ending, paid
 
     def _discount(self, ending: Tensor) -> Tensor:
@@ -175,13 +178,16 @@ class ChoiceUnroller(Unroller):
                 next_BKNF, outputs_BKD, valued_BKNF = (
                     part.unflatten(0, (len(state), -1)) for part in (next_BNF, outputs_BD, later.beside(next_BNF))
                 )
-                steps.append((memories.beside(state.values_BNF), seen_BO, taken_B, next_BKNF, outputs_BKD, valued_BKNF))
+                valued_BNF = memories.beside(state.values_BNF)
+                steps.append((valued_BNF, seen_BO, taken_B, state.values_BNF, outputs_BKD, valued_BKNF))
                 memories = later[worlds_B * len(choices_K) + taken_B]
                 state = state.advance(taken_B[:, None, None].float(), next_BKNF[worlds_B, taken_B], state.status_BN)
-            values_TBNF, seen_TBO, taken_TB, next_TBKNF, outputs_TBKD, valued_TBKNF = map(
+            values_TBNF, seen_TBO, taken_TB, before_TBNF, outputs_TBKD, valued_TBKNF = map(
                 torch.stack, zip(*steps, strict=True)
             )
-            reward_TBK, ending_TBK, paid_TBK = self._outcomes(outputs_TBKD, next_TBKNF)
+            before_TBKNF = before_TBNF[:, :, None].expand(-1, -1, len(choices_K), -1, -1)
+            actions_TBKPA = choices_K.float()[:, None, None].expand(*before_TBKNF.shape[:3], 1, 1)
+            reward_TBK, ending_TBK, paid_TBK = self._outcomes(outputs_TBKD, before_TBKNF, actions_TBKPA)
             next_value_TBK = self.objective.value(valued_TBKNF)
             worth_TBK = paid_TBK + self._discount(ending_TBK) * next_value_TBK
             reward_TB, ending_TB, next_value_TB = (

@@ -17,21 +17,21 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from torch import Tensor, nn
 
+from agents.doubt import DoubtPay
 from agents.learners.algorithm import ImaginedAlgorithm, ResumableLearner, place
 from agents.learners.critic import SharedCritic
-from agents.learners.novelty import NoveltyBonus
-from agents.learners.runner import RunnerJob, TensorEnvRunner
+from agents.learners.lesson import Lesson
+from agents.learners.runner import StartRunner
 from agents.learners.unroll import ChoiceUnroller, Objective, Unroller
 from agents.recollection import Memories
-from agents.settings import AgentsConfig, Exploration
 from agents.team import Team
 from world_model.data.state import State
 from world_model.devices import generator_on
 from world_model.errors import NotFinite
 from world_model.networks.dense import DenseModel
+from world_model.networks.rewards import ORDINARY, compressed
 from world_model.simulation.checkpoint import Checkpoint, LearnedWorld
 from world_model.training.optimizer import Soap
-from world_model.training.resuming import thaw
 
 TEAM, START = "team", "start"  # the one module, and the one column of its batches
 _FIGURES = ("return", "policy_loss", "vf_loss", "entropy")
@@ -57,19 +57,22 @@ class TeamModule(TorchRLModule):
             self.critic = SharedCritic(team.spec, team.settings.width, remembered)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(_FIRST_TEMPERATURE)))
 
-    def enter(self, job: RunnerJob, settings: AgentsConfig) -> None:
+    def enter(self, lesson: Lesson) -> None:
         """Loads the world that a learner's copy of this module plays in."""
         device = self.log_temperature.device
-        world = LearnedWorld.from_checkpoint(job.world, device)
-        assert isinstance(world.model, DenseModel)
-        discount = settings.discount(world.model.spec.max_steps)
-        bonus = NoveltyBonus(world, job.exploration.novelty) if job.exploration.novelty else None
-        objective = Objective(discount, settings.gae_lambda, bonus, self.critic.bootstrap)
-        unroller = ChoiceUnroller if world.model.spec.roles[0].actions.choices else Unroller
-        self.unroll, self.job = unroller(world.model, settings.noise, objective), job
+        world, settings = LearnedWorld.from_checkpoint(lesson.world, device), lesson.settings
+        model = world.model
+        assert isinstance(model, DenseModel)
+        bonus = DoubtPay(model, lesson.doubt).by_entity if lesson.doubt else None
+        objective = Objective(lesson.discount, settings.gae_lambda, bonus, self.critic.bootstrap)
+        unroller = ChoiceUnroller if model.spec.roles[0].actions.choices else Unroller
+        self.unroll, self.horizon = unroller(model, settings.noise, objective), settings.horizon
+        nats = settings.first_entropy + lesson.progress * (settings.last_entropy - settings.first_entropy)
+        self.entropy_target = self.unroll.entropy_target(nats)
+        self.critic.unit = model.rewards.unit.maximum(model.reward_scale) / max(1 - lesson.discount, 1e-3)
         self.starts: State = world.starts
         self.generator = generator_on(device)
-        self.memories = (job.memories or Memories.recalled(self.networks, self.unroll.views, self.starts)).to(device)
+        self.memories = (lesson.memories or Memories.recalled(self.networks, self.unroll.views, self.starts)).to(device)
         self.valued_BNF = self.memories.beside(self.starts.values_BNF)  # the starts, as the critic sees them
         self.critic.follow_states(self.valued_BNF)
 
@@ -80,15 +83,15 @@ class TeamModule(TorchRLModule):
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Tensor]:
         model, critic = self.unroll.model, self.critic
         starts, memories = self.starts[batch[START]], self.memories[batch[START]]
-        played = self.unroll(self.networks, starts, self.job.horizon, self.generator, memories)
-        lasts_TB, return_TB = 1 - played.ending_TB, played.return_TB
+        played = self.unroll(self.networks, starts, self.horizon, self.generator, memories)
+        lasts_TB, return_TB = 1 - played.ending_TB, compressed(played.return_TB, critic.unit)
         reached_TB = torch.cat([torch.ones_like(lasts_TB[:1]), lasts_TB[:-1].detach().cumprod(0)])
 
         temperature = self.log_temperature.detach().exp() * model.reward_scale
         policy_loss = -(reached_TB * (return_TB + temperature * played.entropy_TBA.sum(-1))).mean() / critic.scale
         miss_TB = critic.standardised(played.values_TBNF.detach()) - (return_TB.detach() - critic.mean) / critic.scale
         entropy = (reached_TB * played.entropy_TBA.detach().mean(-1)).sum() / reached_TB.sum()
-        excess = entropy - self.unroll.entropy_target(self.job.exploration.entropy)
+        excess = entropy - self.entropy_target
         return {
             "return": (reached_TB * played.reward_TB.detach()).sum(0).mean(),
             "policy_loss": policy_loss,
@@ -103,7 +106,7 @@ class TeamLearner(ResumableLearner):
 
     def build(self) -> None:
         super().build()
-        self.team.enter(self.config.env_config["job"], self.config.env_config["settings"])
+        self.team.enter(self.config.env_config["lesson"])
 
     @property
     def team(self) -> TeamModule:
@@ -119,7 +122,7 @@ class TeamLearner(ResumableLearner):
     def before_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
         starts_BNF, model = self.team.valued_BNF, self.team.unroll.model
         # A young critic's values hardly differ, yet its targets move by an unroll's rewards, and it must keep up.
-        least = self.team.job.horizon * (model.reward_mean.abs().max() + model.reward_scale)
+        least = self.team.horizon * (model.rewards.mean_3K[ORDINARY].abs().max() + model.reward_scale)
         self.team.critic.follow_values(starts_BNF[:: max(1, len(starts_BNF) // _SCALED_BY)], least)
 
     def compute_loss_for_module(
@@ -148,11 +151,7 @@ class TeamLearner(ResumableLearner):
         self.metrics.log_dict(self.last, key=TEAM, window=1)
 
     def carry_over(self, progress: bytes) -> None:
-        """The critic and the temperature carry over too."""
         super().carry_over(progress)
-        weights = thaw(progress, self._device)[TEAM]["weights"]
-        own = {key: weight for key, weight in weights.items() if not key.startswith("policies.")}
-        self.team.load_state_dict(own, strict=False)
         self.team.critic.follow_states(self.team.valued_BNF)
 
     def before_iteration(self, seed: int) -> None:
@@ -161,15 +160,11 @@ class TeamLearner(ResumableLearner):
         self.team.generator.manual_seed(seed + rank)
 
 
-class StartRunner(TensorEnvRunner):
-    """Draws the starts of an iteration, as rows of the world's bank."""
-
-    @property
-    def networks(self) -> Any:
-        return self.module[TEAM].networks
+class RowRunner(StartRunner):
+    """Draws the starts of an iteration, as rows of the world's bank. The team acts as one, and takes one seat."""
 
     def sample(self, **kwargs: Any) -> Any:
-        return np.stack([self.curriculum.draw(self.job.worlds, self.generator).cpu().numpy() for _ in range(_UPDATES)])
+        return np.stack([self.draw_starts(self.lesson.worlds_on_a_runner(1)).cpu().numpy() for _ in range(_UPDATES)])
 
 
 class ValueGradientsConfig(AlgorithmConfig):
@@ -193,12 +188,12 @@ class ValueGradients(ImaginedAlgorithm):
     def training_step(self) -> None:
         config = self.config
         assert config is not None and self.learner_group is not None
-        seed, job = config.seed + (self.imagined_steps << 20), config.env_config["job"]
+        seed, lesson = config.seed + (self.imagined_steps << 20), config.env_config["lesson"]
         self.on_learners(lambda learner: learner.before_iteration(seed))
         rows_UB = np.concatenate(self.on_runners(lambda runner: runner.sample()), axis=1)
-        left = config.env_config["steps"] - self.imagined_steps
-        rows_UB = rows_UB[: max(1, math.ceil(left / (rows_UB.shape[1] * job.horizon)))]
-        self.imagined_steps += rows_UB.size * job.horizon
+        left = lesson.steps - self.imagined_steps
+        rows_UB = rows_UB[: max(1, math.ceil(left / (rows_UB.shape[1] * lesson.settings.horizon)))]
+        self.imagined_steps += rows_UB.size * lesson.settings.horizon
         self.learned = self.learner_group.update(
             batch=MultiAgentBatch({TEAM: SampleBatch({START: rows_UB.flatten()})}, rows_UB.size),
             timesteps={"num_env_steps_sampled_lifetime": self.imagined_steps},
@@ -215,35 +210,10 @@ class ValueGradients(ImaginedAlgorithm):
         return TEAM, f"policies.{role_index}."
 
 
-def configure(
-    team: Team,
-    world: Checkpoint,
-    settings: AgentsConfig,
-    steps: int,
-    seed: int,
-    gated: bool,
-    exploration: Exploration,
-    memories: Memories | None = None,
-) -> Any:
-    """Value gradients that continue from the team's weights, for `steps` imagined joint steps.
-
-    The team acts as one, so it takes one of `settings.seats` in each world.
-    """
-    job = RunnerJob(
-        world=world,
-        worlds=math.ceil(settings.seats / max(1, settings.runners)),
-        horizon=settings.horizon,
-        reset_share=settings.reset_share,
-        return_scale=1.0,
-        league=(),
-        league_share=0.0,
-        gated=gated,
-        exploration=exploration,
-        memories=memories,
-    )
+def configure(team: Team, lesson: Lesson) -> Any:
+    """Value gradients that continue from the team's weights."""
     checkpoint, rows = team.to_checkpoint(), spaces.Box(0, np.inf, (), np.int64)
-    files = {"manifest": checkpoint.manifest, "files": checkpoint.files, "seed": seed}
+    files = {"manifest": checkpoint.manifest, "files": {"weights": checkpoint.files["weights"]}, "seed": lesson.seed}
     specs = {TEAM: RLModuleSpec(TeamModule, observation_space=rows, action_space=rows, model_config=files)}
-    config = place(ValueGradientsConfig(), job, specs, StartRunner, TeamLearner, settings, seed)
-    config.environment(env_config={"settings": settings, "steps": steps})
-    return config.training(lr=settings.learning_rate, train_batch_size_per_learner=_UPDATES * settings.seats)
+    config = place(ValueGradientsConfig(), lesson, specs, RowRunner, TeamLearner)
+    return config.training(lr=lesson.learning_rate, train_batch_size_per_learner=_UPDATES * lesson.settings.seats)

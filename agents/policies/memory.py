@@ -20,7 +20,6 @@ from world_model.simulation.views import View
 TRAIL_STEPS = 16  # by default
 _WIDTH = 32
 _FIRST_AVERSION = (1.0, 1.0)  # logits, for each doubling of the visits to a cell and of the attempts on it
-_AVERSION_TO_REPEATS = (4.0, 8.0)  # the same, from the second on
 
 
 class Memory(nn.Module):
@@ -109,7 +108,6 @@ class TrailMemory(Memory):
     """On a grid, each move attends to the recent steps that stood on the cell which it leads to, or headed for it.
 
     Where each action leads is fitted to real steps. The policy starts averse to such moves, and learns how much.
-    Its aversion to repeated ones is fixed, because dead ends are too rare in training to keep a learned one up.
     """
 
     def __init__(self, spec: WorldSpec, role: Role, steps: int) -> None:
@@ -118,7 +116,7 @@ class TrailMemory(Memory):
         self.position = constant(indices(spec.position_columns))
         self.move_KD: Tensor = nn.Buffer(torch.zeros(choices, 2))
         self.aversion = nn.Parameter(torch.tensor(_FIRST_AVERSION))
-        self.to_repeats = constant(torch.tensor(_AVERSION_TO_REPEATS))
+        self.to_repeats = nn.Parameter(torch.zeros(2))  # a further aversion, from the second doubling on
         self.input_width = self.feature_width = 2 * choices
 
     def fit(self, memory_BM: Tensor, observation_BO: Tensor) -> None:

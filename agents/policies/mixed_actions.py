@@ -1,6 +1,7 @@
 """The policy for an action space that has both discrete and continuous parts."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +19,8 @@ class MixedPolicy(PolicyNetwork):
     A drawn action has the discrete columns first. `action_columns` puts them in the order of the space.
     """
 
-    def __init__(self, role: Role, width: int, memory: Memory | None = None) -> None:
-        super().__init__(role, width, memory)
+    def __init__(self, role: Role, width: int, memory: Memory | None = None, compared: Sequence[int] = ()) -> None:
+        super().__init__(role, width, memory, compared)
         columns = role.actions.columns
         continuous = [column for column in columns if not column.classes]
         self.means = nn.Linear(width, len(continuous))

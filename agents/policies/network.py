@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from agents.policies.entity_encoder import EntityEncoder
 from agents.policies.memory import Memory
 from world_model.data.spec import Role
 from world_model.networks.categorical import choose
+from world_model.networks.comparisons import Comparisons
 from world_model.networks.encoding import ColumnEncoder, action_range, columns_at, constant, squash
 
 ILLEGAL = -1e4
@@ -30,7 +32,7 @@ class PolicyNetwork(nn.Module):
     deviations over actions scaled to [-1, 1].
     """
 
-    def __init__(self, role: Role, width: int, memory: Memory | None = None) -> None:
+    def __init__(self, role: Role, width: int, memory: Memory | None = None, compared: Sequence[int] = ()) -> None:
         super().__init__()
         self.role, self.memory = role, memory
         self.choices = list(role.actions.choices)
@@ -38,7 +40,9 @@ class PolicyNetwork(nn.Module):
         self.seen_width = self.viewed_width + (memory.input_width if memory else 0)
         self.input_width = self.seen_width + (sum(self.choices) if role.mask else 0)
         self.encoder = EntityEncoder(role, width) if role.listings else ColumnEncoder(role.observations.columns)
+        self.comparisons = Comparisons(compared) if compared else None
         self.feature_width = self.encoder.width + (memory.feature_width if memory else 0)
+        self.feature_width += self.comparisons.width if self.comparisons else 0
         hidden = [self.feature_width, width] if role.listings else [self.feature_width, width, width]
         self.actor = _perceptron([*hidden, sum(self.choices) or role.actions.width], gain=0.01)
         self.critic = _perceptron([*hidden, 1], gain=0.5)
@@ -66,7 +70,7 @@ class PolicyNetwork(nn.Module):
 
     def features(self, inputs: Tensor) -> Tensor:
         encoded = self.encoder(inputs[..., : self.viewed_width])
-        return self._with_memory(encoded if self.role.listings else squash(encoded), inputs)
+        return self._with_extras(encoded if self.role.listings else squash(encoded), inputs)
 
     def _recalled(self, observation: Tensor, memory: Tensor | None) -> list[Tensor]:
         if not self.memory:
@@ -75,7 +79,9 @@ class PolicyNetwork(nn.Module):
             raise ValueError(f"The policy of {self.role.name!r} has a memory, and its inputs need one.")
         return [self.memory.inputs(memory, observation)]
 
-    def _with_memory(self, encoded: Tensor, inputs: Tensor) -> Tensor:
+    def _with_extras(self, encoded: Tensor, inputs: Tensor) -> Tensor:
+        if self.comparisons:
+            encoded = torch.cat([encoded, self.comparisons(inputs)], -1)
         if not self.memory:
             return encoded
         return torch.cat([encoded, self.memory(inputs[..., self.viewed_width : self.seen_width])], -1)
@@ -87,9 +93,6 @@ class PolicyNetwork(nn.Module):
         mask = inputs[..., self.seen_width :]
         logits = outputs + (1 - mask) * ILLEGAL if mask.shape[-1] else outputs
         return self.memory.steer(logits, inputs[..., self.viewed_width : self.seen_width]) if self.memory else logits
-
-    def value(self, features: Tensor) -> Tensor:
-        return self.critic(features)[..., 0]
 
     def draw(self, distribution: Tensor, generator: torch.Generator | None) -> Tensor:
         """A sample or, without a generator, the likeliest action."""

@@ -1,6 +1,7 @@
 """The policies that value gradients train: one for continuous actions, and one for a single choice."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -23,15 +24,15 @@ class SquashedPolicy(PolicyNetwork):
     Agents of one kind share it, and each is told its own seat.
     """
 
-    def __init__(self, role: Role, width: int, memory: Memory | None = None) -> None:
-        super().__init__(role, width, memory)
+    def __init__(self, role: Role, width: int, memory: Memory | None = None, compared: Sequence[int] = ()) -> None:
+        super().__init__(role, width, memory, compared)
         del self.log_std
         seats = len(role.slots)
         self.seats_GG = constant(torch.eye(seats)[:, : seats * (seats > 1)])
         self.input_width += self.seats_GG.shape[1]
         sizes = [self.feature_width + self.seats_GG.shape[1], width, width]
         self.actor = nn.Sequential(*normalised_layers(sizes), zero_linear(width, 2 * role.actions.width))
-        # Only the adversary trains this critic. The team learns with a `SharedCritic`.
+        # Stored agents have these weights, though value gradients learn with a `SharedCritic`.
         self.critic = nn.Sequential(*normalised_layers(sizes), zero_linear(width, 1))
 
     def inputs(
@@ -50,7 +51,7 @@ class SquashedPolicy(PolicyNetwork):
         return torch.cat([observation, seats_GG.expand(*observation.shape[:-1], -1)], -1)
 
     def features(self, inputs: Tensor) -> Tensor:
-        encoded = self._with_memory(self.encoder(inputs[..., : self.viewed_width]), inputs)
+        encoded = self._with_extras(self.encoder(inputs[..., : self.viewed_width]), inputs)
         return torch.cat([encoded, inputs[..., self.seen_width :]], -1) if self.seats_GG.shape[1] else encoded
 
     def distribution(self, inputs: Tensor, features: Tensor | None = None) -> Tensor:
@@ -71,17 +72,17 @@ class SquashedPolicy(PolicyNetwork):
 class ChoicePolicy(PolicyNetwork):
     """One agent's logits, from the same layers as a `SquashedPolicy` has."""
 
-    def __init__(self, role: Role, width: int, memory: Memory | None = None) -> None:
-        super().__init__(role, width, memory)
+    def __init__(self, role: Role, width: int, memory: Memory | None = None, compared: Sequence[int] = ()) -> None:
+        super().__init__(role, width, memory, compared)
         sizes = [self.feature_width, width, width]
         self.actor = nn.Sequential(*normalised_layers(sizes), zero_linear(width, sum(self.choices)))
 
     def features(self, inputs: Tensor) -> Tensor:
-        return self._with_memory(self.encoder(inputs[..., : self.viewed_width]), inputs)
+        return self._with_extras(self.encoder(inputs[..., : self.viewed_width]), inputs)
 
 
-def policy_for(role: Role, width: int, memory: Memory | None = None) -> PolicyNetwork:
-    return (ChoicePolicy if role.actions.choices else SquashedPolicy)(role, width, memory)
+def policy_for(role: Role, width: int, memory: Memory | None = None, compared: Sequence[int] = ()) -> PolicyNetwork:
+    return (ChoicePolicy if role.actions.choices else SquashedPolicy)(role, width, memory, compared)
 
 
 def squashed_entropy(log_std: Tensor, drawn: Tensor) -> Tensor:

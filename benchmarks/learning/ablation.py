@@ -127,7 +127,7 @@ def _score(runtime: Runtime, exam: Exam) -> dict[str, float]:
     comparisons = regret.compare(model, exam.play)
     errors = np.sort(np.concatenate([comparison.end_errors for comparison in comparisons]))
     summaries = status.status(runtime.workspace)["cycles"]
-    length = runtime.training_length
+    length = runtime.config
     return {
         "error": float(errors.mean()),
         "worst_decile_error": float(errors[int(0.9 * len(errors)) :].mean()),

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, cast
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from prowl.config import dense, variants
+from prowl.config import schedule, variants
 from prowl.config.presets import DEFAULT, ON_A_CLUSTER, PRESETS
 from prowl.config.reading import FIELDS, Settings
 from prowl.config.schema import Config
 from prowl.config.variants import merged as _merged
 from prowl.errors import ConfigError
-from world_model.settings import DENSE
+from world_model import families
 
 if TYPE_CHECKING:
     from world_model.data.spec import WorldSpec
@@ -77,27 +77,36 @@ class Choices:
         }
 
     def for_world(self, spec: "WorldSpec") -> "Choices":
-        """Settles `model.architecture=auto` by the world's spaces. A workspace that has begun keeps its own."""
-        from world_model.networks.dense import suits
-
-        config = self.resolve()
-        if has_begun(self.settings or {}) or config.model.architecture != "auto" or not suits(spec):
+        """Settles the model family by the world's spaces, and the effort by its size, in a new workspace."""
+        settings, config = self.settings or {}, self.resolve()
+        if has_begun(settings):
             return self
-        return self.updated(None, {"model": {"architecture": DENSE}})
+        family = families.suiting(spec).name if config.model.architecture == "auto" else config.model.architecture
+        crowded = len(spec.entities) > schedule.CROWD and "effort" not in settings | PRESETS[self.preset]
+        lighter = {"effort": round(config.effort * schedule.CROWD_EFFORT, 2)} if crowded else {}
+        return self.updated(None, {"model": {"architecture": family}, **lighter})
 
     def _merged(self) -> Any:
-        schema, settings = OmegaConf.structured(Config), self.settings or {}
+        schema, settings, preset = OmegaConf.structured(Config), self.settings or {}, PRESETS[self.preset]
         placed = ON_A_CLUSTER.get(self.preset, {}) if settings.get("ray", {}).get("address") else {}
-        ordinary: Any = OmegaConf.merge(schema, PRESETS[self.preset], placed, settings)
-        if ordinary.model.architecture != DENSE:
-            return ordinary
-        renderer = {"renderer": PRESETS[self.preset].get("renderer", {})}
-        defaults = OmegaConf.merge(schema, renderer, dense.DEFAULTS, dense.PRESETS[self.preset])
-        asked: Any = OmegaConf.merge(defaults, settings)
-        real_steps = max(0, asked.budget.real_steps or 0)  # a value out of range is refused by name, later
-        follows_budget = real_steps and "cycles" not in settings and self.preset != "smoke"
-        cycles = None if follows_budget else max(1, asked.cycles)
-        return OmegaConf.merge(defaults, dense.schedule(real_steps, cycles, max(1, asked.budget.per_cycle)), settings)
+        chosen: Any = OmegaConf.merge(schema, {"model": settings.get("model", {})})
+        family = families.named(chosen.model.architecture)
+        defaults: Any = OmegaConf.merge(schema, family.defaults, preset, family.presets.get(self.preset, {}), placed)
+        merged: Any = OmegaConf.merge(defaults, _without_unset_lengths(settings))
+
+        # A value that is out of range is refused by name later, so here it only mustn't do harm.
+        cap, counted = max(0, merged.budget.real_steps or 0), "cycles" in settings or self.preset == "smoke"
+        if cap and not has_begun(settings) and "per_cycle" not in settings.get("budget", {}):
+            merged.budget.per_cycle = schedule.cycle_size(cap, max(1, merged.cycles) if counted else None)
+        per_cycle = max(1, merged.budget.per_cycle)
+        if cap and not counted:
+            merged.cycles = min(max(1, round(cap / per_cycle)), FIELDS["cycles"].metadata["high"])
+        if "effort" not in settings | preset:
+            merged.effort = min(schedule.effort(per_cycle), FIELDS["effort"].metadata["high"])
+        for section, name in (key.split(".") for key in schedule.LENGTHS):
+            if settings.get(section, {}).get(name) is None and math.isfinite(merged.effort):
+                merged[section][name] = max(1, round(defaults[section][name] * merged.effort))
+        return merged
 
     def to_save(self, begun: bool = True) -> "Choices":
         """Spells out the fixed settings, and removes passwords. Until a workspace has `begun`, few are fixed."""
@@ -108,8 +117,19 @@ class Choices:
             *section, name = key.split(".")
             holder = settings.setdefault(section[0], {}) if section else settings
             holder.setdefault(name, value_of(config, key))
+        if begun and config.budget.real_steps:  # A later cap must leave the size of the cycles as it is.
+            settings["budget"].setdefault("per_cycle", config.budget.per_cycle)
         settings["registry"]["url"] = without_password(settings["registry"]["url"])
         return Choices(self.preset, settings)
+
+
+def _without_unset_lengths(settings: Settings) -> Settings:
+    """A length of training that is set to null has its default."""
+    kept = _merged({}, settings)
+    for section, name in (key.split(".") for key in schedule.LENGTHS):
+        if kept.get(section, {}).get(name, 0) is None:
+            del kept[section][name]
+    return kept
 
 
 def has_begun(saved: Settings) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 from agents.settings import AdversaryConfig, AgentsConfig
 from prowl.config.compiling import CompileConfig, LlmConfig
 from prowl.config.world import PoliciesConfig, WorldConfig
-from world_model.settings import DENSE, FinetuneConfig, GateConfig, ModelSize, RendererConfig, setting
+from world_model import families
+from world_model.settings import FinetuneConfig, ModelSize, RendererConfig, setting
 
 NO_REFERENCE = "captures"  # as world.name
 COMPILED = "compiled:"  # begins the name of a compiled world, as world.name and in the registry
@@ -31,9 +32,11 @@ class CapturesConfig:
 class BudgetConfig:
     real_steps: int | None = setting(None, "The cap on real steps. Unset, it is per_cycle times cycles.", 1, 10**12)
     per_cycle: int = setting(
-        4000, "Real steps that each cycle adds to the budget, while real_steps is unset.", 1, 10**12
+        1000, "Real steps in a cycle. A workspace that begins with a cap gets 7 times the cap's square root.", 1, 10**12
     )
-    captures_share: float = setting(1 / 3, "Share of the first budget that goes to captures.", 0.001, 0.8)
+    captures_share: float | None = setting(
+        None, "Share of the first budget that goes to captures. Unset, they get one cycle's steps.", 0.001, 0.8
+    )
     paused: bool = setting(
         False, "Whether cycles take no real step. They train on stored episodes, and judge the agents in imagination."
     )
@@ -51,7 +54,7 @@ class MiningConfig:
     random_share: float = setting(
         0.25, "Share of replays from resets that are chosen at random, not by a screen.", 0, 1
     )
-    max_steps: int = setting(100, "The longest episode that the miner plays.", 1, 100_000)
+    max_steps: int = setting(100_000, "The longest episode that the miner plays.", 1, 100_000)
     quantile: float = setting(
         0.75, "A failure's regret is above this quantile, of the replays or of validation episodes.", 0, 1
     )
@@ -97,14 +100,8 @@ class PromotionConfig:
     )
     min_pairs: int = setting(3, "With fewer paired samples a rule is inconclusive.", 2, 10**6)
     require_baseline: bool = setting(False, "Whether agents must beat policies.baseline to be promoted.")
-    evidence: str = setting(
-        "paired",
-        "How agents are judged: paired plays them and the champion on the same seeds, in episodes that may be cut "
-        "short. history plays whole episodes of each version once, and adds the evidence up across cycles.",
-        choices=("paired", "history"),
-    )
     regression_margin: float = setting(
-        0.0, "How much more regret than its parent, as a share, a world model may have and still be played in.", 0, 100
+        0.5, "How much more regret than its parent, as a share, a world model may have and still be played in.", 0, 100
     )
 
 
@@ -113,14 +110,18 @@ class AutomationConfig:
     cron: str = setting("0 * * * *", "When the Dagster schedule starts a cycle: five cron fields.")
     timezone: str = setting("UTC", "The time zone of automation.cron, such as Europe/Berlin.")
     patience: int = setting(
-        5, "Automation stops after this many cycles in which nothing passed the promotion rules.", 1, 100_000
+        10, "Automation stops after this many cycles in which nothing passed the promotion rules.", 1, 100_000
     )
 
 
 @dataclass
 class TestConfig:
-    episodes: int = setting(
-        20, "Episodes for the closing report. They are outside the budget and steer nothing.", 0, 10**6
+    episodes: int | None = setting(
+        None,
+        "Episodes for the closing report. They are outside the budget and steer nothing. Unset, there are 1 to 20, "
+        "which take at most a fifth as many steps as the budget.",
+        0,
+        10**6,
     )
 
 
@@ -180,7 +181,14 @@ class ExtensionsConfig:
 
 @dataclass
 class Config:
-    cycles: int = setting(3, "Cycles to complete. With a dense model, they follow from budget.real_steps.", 1, 100_000)
+    cycles: int = setting(12, "Cycles to complete. With budget.real_steps, as many as it pays for.", 1, 100_000)
+    effort: float = setting(
+        1.0,
+        "Multiplies the preset's gradient steps and imagined steps. Unset, it is up to 2.5 for short cycles, grows "
+        "with long ones, and is a third of that with over 16 entities.",
+        0.001,
+        1000,
+    )
     seed: int = setting(0, "Seeds everything.", 0, 2**32 - 1)
     world: WorldConfig = field(default_factory=WorldConfig)
     budget: BudgetConfig = field(default_factory=BudgetConfig)
@@ -189,7 +197,6 @@ class Config:
     agents: AgentsConfig = field(default_factory=AgentsConfig)
     mining: MiningConfig = field(default_factory=MiningConfig)
     adversary: AdversaryConfig = field(default_factory=AdversaryConfig)
-    gate: GateConfig = field(default_factory=GateConfig)
     buffer: BufferConfig = field(default_factory=BufferConfig)
     promotion: PromotionConfig = field(default_factory=PromotionConfig)
     automation: AutomationConfig = field(default_factory=AutomationConfig)
@@ -211,8 +218,8 @@ class Config:
         return self.world.name == NO_REFERENCE
 
     @property
-    def dense(self) -> bool:
-        return self.model.architecture == DENSE
+    def family(self) -> families.Family:
+        return families.named(self.model.architecture)
 
     @property
     def own_policies(self) -> list[str]:

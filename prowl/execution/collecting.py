@@ -27,17 +27,21 @@ def collect(
     allowance: int,
     games: Iterable[Game],
     after: Sequence[Episode] = (),
+    overrun: int = 0,
 ) -> list[Episode]:
     """Plays the games in order until the allowance is used. After an interruption it skips those stored.
 
     A purpose may be collected in parts, and `after` is then all that the earlier parts returned.
+    A game that is under way may take `overrun` more steps, if the budget can spare them. One that `needs` no step is
+    part of the round that the game before it began, so it is begun even in those.
     """
     log = runtime.episodes
 
     def this_part() -> list[Episode]:
         later = log.read(cycle=cycle.id, purpose=purpose)[len(after) :]
-        totals = itertools.accumulate(map(len, later))
-        return [episode for episode, total in zip(later, totals, strict=True) if total <= allowance]
+        befores = itertools.accumulate(map(len, later), initial=0)
+        in_parts = purpose == "mining"
+        return [one for one, before in zip(later, befores, strict=False) if before < allowance or not in_parts]
 
     stored = this_part()
     used, ids = sum(map(len, stored)), itertools.count(log.next_id())
@@ -47,13 +51,14 @@ def collect(
     task = f"{cycle_name(cycle.id)}: real steps for {purpose}"
     runtime.progress(task, used, allowance)
     frames = FrameAllowance(runtime, cycle.id)
-    remaining = frames.filming(itertools.islice(games, len(stored), None))
-    cap = budget.total(runtime.config, cycle.id)
-    if purpose in ("mining", "reports"):
-        cap = budget.sparing_evaluation(runtime.workspace, cycle)
+    cap = budget.cap(runtime.workspace, cycle, purpose)
+    room = max(0, min(allowance + overrun - used, cap - ledger.spent(runtime.workspace)))
+    beyond = max(0, room - (allowance - used))
+    gated = (replace(game, needs=game.needs + beyond) if game.needs else game for game in games)
+    remaining = frames.filming(itertools.islice(gated, len(stored), None))
     with (
         ledger.metered(runtime.workspace, cycle.id, purpose, cap) as meter,
-        closing(play(runtime.instances, remaining, meter, allowance - used)) as played,
+        closing(play(runtime.instances, remaining, meter, room)) as played,
     ):
         try:
             for game, episode in played:
@@ -65,7 +70,7 @@ def collect(
                 may_hold_out -= validation * len(episode)
                 waiting.append(replace(episode, id=number, validation=validation))
                 used += len(episode)
-                runtime.progress(task, used, allowance)
+                runtime.progress(task, min(used, allowance), allowance)
                 if time.monotonic() - stored_at > _STORE_EVERY_S or sum(map(len, waiting)) > _STORE_SHARE * allowance:
                     batch, waiting, stored_at = waiting, [], time.monotonic()
                     log.append(cycle.id, purpose, batch)

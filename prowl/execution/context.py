@@ -31,6 +31,7 @@ class HasData(HasSettings, Protocol):
 
     workspace: Workspace
     episodes: EpisodeLog
+    declared_spec: WorldSpec  # as the reference or the recordings give it, before the captures complete it
 
     @property
     def spec(self) -> WorldSpec: ...
@@ -72,7 +73,3 @@ class CanTrain(HasRay, Protocol):
 
 class TrainingContext(CanTrain, HasReference, Protocol):
     """Self-play and the renderer train on stored data, and may consult the reference without stepping it."""
-
-
-class MiningContext(CanCollect, HasRay, Protocol):
-    """Mining takes real steps, and trains its adversary on Ray."""

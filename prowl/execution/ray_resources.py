@@ -48,10 +48,6 @@ def self_play(config: Config) -> ResourceRequest:
     )
 
 
-def adversary(config: Config) -> ResourceRequest:
-    return ResourceRequest("The adversary", 1, min(config.agents.gpus_per_runner + config.agents.gpus_per_learner, 1))
-
-
 def require_cluster(config: Config) -> None:
-    for need in (finetuning(config), self_play(config), adversary(config)):
+    for need in (finetuning(config), self_play(config)):
         ray_cluster.require_resources(need.purpose, need.cpus, need.gpus)

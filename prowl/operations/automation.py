@@ -8,7 +8,7 @@ from infra.ray_cluster import require_answer
 from prowl import paths
 from prowl.config.schema import IN_MEMORY
 from prowl.errors import BudgetSpent
-from prowl.workspace import Record, Workspace, budget, cycles, inbox, ledger, open_workspace
+from prowl.workspace import Record, Workspace, cycles, inbox, open_workspace
 
 _NOTHING_NEW = "No new captures have been imported."
 
@@ -40,7 +40,7 @@ def next_cycle(path: Path) -> tuple[int, bool]:
 def require_budget(workspace: Workspace, number: int) -> None:
     """Raises `BudgetSpent` if this cycle has yet to begin, and the budget can't pay for it."""
     if len(cycles.all_cycles(workspace)) < number:
-        budget.allowances(workspace.plain_config, number, ledger.spent(workspace))
+        cycles.planned(workspace, number)
 
 
 def _reason_in(path: Path, for_captures: bool) -> str | None:

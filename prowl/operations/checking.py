@@ -87,10 +87,10 @@ def check(path: Path, config: Config, steps: int, progress: Progress, choices: C
         spec = describing.complete(reference.spec, episodes)
         ended = [episode for episode in episodes if is_whole(episode, reference.spec.max_steps)]
     real_steps = max(0, budget.total(config) - done["spent"]) if done["cycles"] < config.cycles else 0
-    with one_thread() if config.dense else nullcontext():  # as in a run
+    with one_thread() if config.family.one_thread else nullcontext():  # as in a run
         seconds = forecast.seconds(config, spec, episodes, done["cycles"], progress)
     length = forecast.episode_steps(episodes, ended, spec.max_steps)
-    tests = config.test.episodes * length * (1 + bool(config.policies.baseline))
+    tests = forecast.test_steps(config, length)
     seconds["reference"] = (real_steps + tests) * step_s / config.world.workers
     return {
         "world": config.world.name,

@@ -1,13 +1,14 @@
 """A person can promote or roll back a version. The CLI, the console and Dagster all do it through this module."""
 
 import getpass
+import logging
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from infra.errors import Busy, Refused
 from infra.registry import versions
-from infra.registry.tables import Document, Judgement, LogEntry, Version
+from infra.registry.tables import Cycle, Document, Judgement, LogEntry, Version
 from prowl.config.schema import COMPILED
 from prowl.errors import ProwlError
 from prowl.mining.confirmed import statuses
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_REASON = 2000
 # These would garble a terminal that prints the log: control codes, bidirectional overrides and lone surrogates.
+_LOG = logging.getLogger(__name__)
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]")
 _HOW_TO_OVERRIDE = {
     "CLI": "To override the rules, add --force --reason TEXT.",
@@ -124,36 +126,54 @@ def _fresh_findings(workspace: Workspace, candidate: Version, champion: Version,
     if _recorded(workspace, candidate, champion):
         return []
 
-    from prowl.promotion import past_play
+    return _by_record(workspace, candidate, champion) or (_play(workspace, candidate, champion) if may_play else [])
 
-    findings = past_play.judge(workspace, candidate, champion)
-    return findings or (_play(workspace, candidate, champion) if may_play else [])
+
+def _by_record(workspace: Workspace, candidate: Version, champion: Version) -> "list[Finding]":
+    """Judges agents of one team by the episodes that their cycles played, if both have played."""
+    from prowl.promotion import agent_rules, own_rules, record
+    from prowl.promotion.matches import CANDIDATE
+    from prowl.workspace.episode_log import EpisodeLog
+
+    config, pair = workspace.plain_config, (candidate.version, champion.version)
+    spec = models.load_world(workspace, models.find(workspace, f"{models.WORLD_MODEL}@{versions.LATEST}")).model.spec
+    played = record.read(workspace, pair, spec.max_steps)
+    if config.promotion.require_baseline or not all(map(played.episodes_of, pair)):
+        return []
+    own = [
+        one
+        for one in EpisodeLog(workspace).read(cycle=candidate.cycle, purpose="evaluation")
+        if one.source == CANDIDATE
+    ]
+    return [agent_rules.by_record(config.promotion, played, *pair), *own_rules.for_episodes(workspace, own, spec)]
 
 
 def _play(workspace: Workspace, candidate: Version, champion: Version) -> "list[Finding]":
     """Plays a whole evaluation or none, because the first few steps of each episode would give a false verdict."""
-    from prowl.promotion import own_rules
-    from prowl.promotion.agent_rules import against_champion
+    from prowl.stages.judging import against_champion
     from prowl.stages.runtime import open_runtime
 
+    before = ledger.spent(workspace)
     try:
         with open_runtime(workspace.path, workspace.record.choices, lambda message: None) as runtime:
-            cycle = cycles.claim(runtime.workspace, cycles.completed(runtime.workspace))
-            lacking = (
-                ledger.spent(workspace) + cycle.plan["steps"]["evaluation"] - budget.total(runtime.config, cycle.id)
-            )
-            if lacking > 0 and not runtime.config.offline:
+            last = cycles.claim(runtime.workspace, cycles.completed(runtime.workspace))
+            cycle = Cycle(id=last.id, state=last.state, plan=last.plan | {"kept": 0})
+            lengths = cycles.lengths_before(workspace, cycle.id + 1)
+            steps = max(lengths.verdict, 2 * lengths.episode, runtime.config.budget.per_cycle // 4)
+            if (lacking := before + steps - budget.total(runtime.config, cycle.id)) > 0 and not runtime.config.offline:
                 raise Refused(
                     f"{candidate.ref} must first play the new champion, and the budget is spent. "
                     f"Raise budget.real_steps by {lacking:,}, or force it with a reason."
                 )
             purpose = f"evaluation of v{candidate.version} against v{champion.version}"
-            played = against_champion(runtime, cycle, runtime.team(candidate), champion, purpose)
-            return own_rules.for_agents(runtime, played).findings
+            findings = against_champion(runtime, cycle, candidate, champion, steps, purpose)[0].findings
     except Busy:
         raise Refused(
             f"{candidate.ref} must first play the new champion, and a cycle is running. Try again when it ends."
         ) from None
+    if taken := ledger.spent(workspace) - before:
+        _LOG.warning("%s had to play %s first, which took %s real steps.", candidate.ref, champion.ref, f"{taken:,}")
+    return findings
 
 
 def _judgement(candidate: Version, champion: Version, findings: "Sequence[Finding]") -> Judgement:

@@ -12,7 +12,6 @@ from agents.learners.unroll import ChoiceUnroller, Objective, Unroller, can_diff
 from agents.settings import PPO, VALUE_GRADIENTS
 from agents.team import Team, TeamSettings
 from prowl.config.schema import Config
-from prowl.config.training_length import training_length
 from prowl.progress import Progress
 from prowl.workspace import budget
 from world_model.data.episode import Episode
@@ -28,6 +27,7 @@ from world_model.training.optimizer import Soap
 _PPO, _VALUE_GRADIENTS = 2.6, 2.0
 _ENGINE_S = 0.003  # DeepSpeed adds this to a gradient step.
 _OPTIMIZER_STEPS = 20  # These are timed together, since SOAP refreshes its bases once in so many.
+_ADVERSARY_CYCLES = 0.8  # the share of cycles in which the adversary is needed
 _START_S, _CYCLE_S = 20, 3
 _MOST_ENTITIES, _HORIZON = 2048, 4  # in a timed pass
 
@@ -45,6 +45,14 @@ def episode_steps(episodes: Sequence[Episode], ended: Sequence[Episode], most: i
     return min(most, max(longest, math.ceil(sum(map(len, episodes)) / len(ended))))
 
 
+def test_steps(config: Config, length: int) -> int:
+    """Returns the real steps that the closing test episodes will take, if each lasts `length`."""
+    players, count = 1 + bool(config.policies.baseline), config.test.episodes
+    if count is None:
+        count = min(max(int(budget.TEST_SHARE * budget.total(config) / (players * length)), 1), budget.MOST_TESTS)
+    return players * count * length
+
+
 def seconds(
     config: Config, spec: WorldSpec, episodes: Sequence[Episode], done: int, progress: Progress
 ) -> dict[str, float]:
@@ -55,7 +63,7 @@ def seconds(
         new_model(spec, config.model, 0),
         Team(spec, TeamSettings(config.agents.width, 1.0)),
     )
-    calibrate(model, timeline.windows(timeline.transitions, 1))
+    calibrate(model, timeline)
     generator, entities, seats = torch.Generator().manual_seed(0), len(spec.entities), len(spec.participants)
 
     def rows(count: int) -> torch.Tensor:
@@ -71,27 +79,26 @@ def seconds(
         )
 
     batch = min(config.finetune.batch_size, _MOST_ENTITIES)
-    windows = timeline.windows(rows(batch if config.dense else math.ceil(batch / entities)), 1)
+    windows = timeline.windows(rows(math.ceil(batch / model.rows_per_state)), 1)
     gradient_step = _time(lambda: MultiStepLoss(model)(windows).backward()) * config.finetune.batch_size / batch
     gradient_step += _optimizer_seconds(model) + _ENGINE_S
     agent_step = imagined_step(config.agents.worlds(seats)) / config.agents.seats
     if config.agents.learner != PPO and can_differentiate(model, episodes):
-        starts = timeline.states(rows(config.agents.worlds(seats)))
+        starts = timeline.states(rows(config.agents.seats))
         learning_step = _VALUE_GRADIENTS * _unroll_seconds(config, model, starts) / config.agents.seats
     else:
         learning_step = _PPO * agent_step
 
-    work, left = training_length(config, spec), max(0, config.cycles - done)
+    left = max(0, config.cycles - done)
     base = left > 0 and not done
-    base_models = base * (1 + bool(config.dense and spec.history))  # a dense one is tried with and without the past
-    mined = budget.allowances(config, 1, int(budget.total(config) * config.budget.captures_share))["mining"] * left
-    adversary = config.adversary.steps * bool(config.adversary.share) * left
+    base_models = base * (1 + bool(config.family.doubts_the_past and spec.history))  # with and without the past
+    adversary = config.adversary.steps * bool(config.adversary.share) * _ADVERSARY_CYCLES * left
     return {
         "start": _START_S + _CYCLE_S * left,
-        "world_model": gradient_step * (work.base_gradient_steps * base_models + work.gradient_steps * left),
-        "agents": learning_step * (work.base_agent_steps * base + work.agent_steps * left),
-        "mining": _PPO * agent_step * adversary
-        + mined * imagined_step(8) * bool(config.mining.lookahead or not config.dense),
+        "world_model": gradient_step * (config.finetune.base_steps * base_models + config.finetune.steps * left),
+        "agents": learning_step * (config.agents.base_steps * base + config.agents.steps * left),
+        "mining": learning_step * adversary
+        + config.budget.per_cycle / 2 * left * imagined_step(8) * bool(config.mining.lookahead),
     }
 
 

@@ -1,12 +1,13 @@
 """`prowl fork` makes a workspace whose base is another's models and episodes. It takes no real step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from infra.registry.tables import Document
+from prowl.config import schedule
 from prowl.config.layers import FIXED, Choices
 from prowl.config.reading import Settings
 from prowl.config.schema import COMPILED, NO_REFERENCE, Config
@@ -25,6 +26,17 @@ from world_model.data.spec import WorldSpec
 _KEPT = ("model.", "agents.width", "agents.learner", "world.teams", "world.max_steps")
 
 
+def _with_own_schedule(inherited: Choices, preset: str | None, layers: Sequence[Settings]) -> Choices:
+    """A fork that is given its own cap has cycles of a size that suits that, as a new workspace does."""
+    choices, given = inherited.updated(preset, *layers), Choices().updated(None, *layers).settings or {}
+    if not (cap := given.get("budget", {}).get("real_steps")) or "per_cycle" in given["budget"]:
+        return choices
+    counted = "cycles" in (choices.settings or {}) or choices.preset == "smoke"
+    config = choices.resolve()
+    size = schedule.cycle_size(config.budget.real_steps or cap, config.cycles if counted else None)
+    return choices.updated(None, {"budget": {"per_cycle": size}})
+
+
 def fork(
     source: Workspace, target: Path, preset: str | None, *layers: Settings, progress: Progress | None = None
 ) -> Document:
@@ -37,7 +49,7 @@ def fork(
         raise ProwlError(f"{target} {where}. Name a new folder with --workspace.")
     if not (agents := BaseAgentsResult.find(source, cycles.BASE)):
         raise ProwlError(f"{source.path} has no models to start from yet. Run it first.")
-    choices = source.record.choices.updated(preset, *layers)
+    choices = _with_own_schedule(source.record.choices, preset, layers)
     config, simulator = choices.resolve(), _simulator_changes(source.record.choices, choices)
     if config.offline != (source.world_name == NO_REFERENCE) and (config.offline or agents.skipped):
         raise ConfigError(f"A fork of {source.path} can't have world.name={config.world.name}. Start a new workspace.")

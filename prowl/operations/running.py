@@ -73,6 +73,6 @@ def run_cycles(
     last = cycles.completed(workspace)
     if last >= runtime.config.cycles and inbox.untrained(workspace):
         log(f"Imported captures are waiting. To train on them: prowl run cycles={last + 1}")
-    tests = runtime.config.test.episodes and not runtime.config.offline and not runtime.config.budget.paused
+    tests = runtime.config.test.episodes != 0 and not runtime.config.offline and not runtime.config.budget.paused
     if last and tests and cycles.result_of(workspace, last, "test_report") is None:
         execute("report", runtime, last)

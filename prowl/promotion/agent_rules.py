@@ -1,153 +1,86 @@
-"""Agents are judged by paired play in the reference.
+"""These rules judge agents. A verdict never rests on an episode that was cut short.
 
-Each round has one seed. In a world of one team, the candidate and its rival each play it. With
-several teams, return against oneself says nothing, so the candidate also takes each team in turn
-against the rival's others, and is compared with what the rival's own team earned there. Each
-also plays the fixed opponent, with the team changing from round to round. The same goes for a baseline.
+A newer version has learned from more data, so it passes unless the evidence says that it is worse. With one team the
+evidence is the record of every version's episodes. Rivals need paired games.
 """
 
-import itertools
-import logging
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from agents.team import Team
-from infra.registry.tables import Cycle, Version
-from prowl.execution.collecting import collect
-from prowl.execution.context import CanCollect, HasData
-from prowl.promotion.offline_rules import imagined_matches
+from prowl.config.schema import PromotionConfig
+from prowl.promotion import matches
+from prowl.promotion.history import against_record
+from prowl.promotion.matches import BASELINE, CANDIDATE, RIVAL, Round
+from prowl.promotion.record import Record
 from prowl.promotion.verdicts import Finding, not_worse, paired
-from prowl.workspace import budget, cycles, ledger
 from prowl.worlds.failures import is_cut
-from prowl.worlds.playing.players import Lineup, Player, RandomPlayer, TeamPlayer
-from prowl.worlds.playing.policies import OwnPlayer, chosen_player
-from prowl.worlds.playing.recording import Game
+from prowl.worlds.reference.time_limits import is_whole
 from world_model.data.episode import Episode
+from world_model.data.spec import WorldSpec
 
-CANDIDATE, RIVAL, BASELINE = "candidate", "rival", "baseline"
-_AGAINST_BASELINE = f"{CANDIDATE} against {BASELINE}"
-_LOG = logging.getLogger(__name__)
+BEATS_CHAMPION, NEWER = "beats_champion", "newer_than_unplayed_champion"
+_LATEST = 20  # episodes that tell how long the next ones will be
 
 
 @dataclass(frozen=True)
 class MatchResult:
-    """These are the findings from paired play, and the episodes that returns are reported from."""
+    """These are the findings about a candidate, and the rounds that they came from."""
 
     findings: list[Finding]
-    own_play: list[Episode]  # the candidate in every seat
-    limit: int  # steps in an episode
+    rounds: Sequence[Round] = field(default_factory=list)
     baseline: Finding | None = None  # against policies.baseline
-    baseline_play: Sequence[Episode] = ()
-    imagined_return: dict[str, float] | None = None  # where there is no reference, and so no play
+
+    @property
+    def own_play(self) -> list[Episode]:
+        """These episodes have the candidate in every seat."""
+        return matches.episodes_of(self.rounds, CANDIDATE)
 
 
-def against_random(runtime: CanCollect, cycle: Cycle, team: Team) -> MatchResult:
-    """Judges the first agents against random play."""
-    if runtime.config.offline:
-        return _imagined(runtime, cycle, "beats_random", team, None)
-    return paired_matches(runtime, cycle, "beats_random", TeamPlayer(team), RandomPlayer(runtime.spec))
+def expected_length(episodes: Sequence[Episode], declared_limit: int, time_limit: int) -> int:
+    """Estimates the steps of a whole episode from recent ones. Those that were cut count as steps without an end."""
+    latest = [episode for episode in episodes if not episode.restored][-_LATEST:]
+    ended = sum(is_cut(episode) or is_whole(episode, declared_limit) for episode in latest)
+    return min(time_limit, math.ceil(sum(map(len, latest)) / ended)) if ended else time_limit
 
 
-def against_champion(
-    runtime: CanCollect, cycle: Cycle, team: Team, champion: Version, purpose: str = "evaluation"
-) -> MatchResult:
-    """Judges a candidate against the champion, and against the fixed opponent if there are several teams."""
-    if runtime.config.offline or (purpose == "evaluation" and cycles.is_paused(cycle)):
-        return _imagined(runtime, cycle, "beats_champion", team, runtime.team(champion))
-    _, fixed = chosen_player(runtime.reference, runtime.config.policies.opponent)
-    return paired_matches(
-        runtime, cycle, "beats_champion", TeamPlayer(team), TeamPlayer(runtime.team(champion)), fixed, purpose
+def needs_replay(record: Record, champion: int) -> bool:
+    """Says whether the champion should play again: it has no record, or it has kept the title against a later version.
+
+    So a lucky episode can't hold the title for long.
+    """
+    challenged = any(played.version > champion and not played.exploring for played in record.played)
+    return challenged or not record.episodes_of(champion)
+
+
+def by_record(settings: PromotionConfig, record: Record, candidate: int, champion: int) -> Finding:
+    """Judges the candidate of a world with one team."""
+    if not record.episodes_of(candidate):
+        return unplayed(champion_has_played=bool(record.episodes_of(champion)))
+    return against_record(
+        BEATS_CHAMPION, record.played, candidate, champion, settings.agents_confidence, record.imagined
     )
 
 
-def _imagined(runtime: HasData, cycle: Cycle, rule: str, team: Team, rival: Team | None) -> MatchResult:
-    finding, returns, limit = imagined_matches(runtime, cycle.id, rule, team, rival)
-    return MatchResult([finding], [], limit, imagined_return=returns)
-
-
-def paired_matches(
-    runtime: CanCollect,
-    cycle: Cycle,
-    rule: str,
-    candidate: Player,
-    rival: Player,
-    fixed: Player | None = None,
-    purpose: str = "evaluation",
-) -> MatchResult:
-    """Plays rounds until the cycle's evaluation steps are used. `fixed` plays only where there are several teams."""
-    spec, settings = runtime.spec, runtime.config.promotion
-    teams, competitive = list(spec.teams.items()), len(spec.teams) > 1
-    baseline = OwnPlayer(runtime.reference, named) if (named := runtime.config.policies.baseline) else None
-
-    def lineups(number: int) -> dict[str, Player]:
-        games = {CANDIDATE: candidate, RIVAL: rival}
-        if competitive:
-            games |= {f"{CANDIDATE} as {team}": Lineup(spec, slots, candidate, rival) for team, slots in teams}
-        slots = teams[number % len(teams)][1]
-        if competitive and fixed:
-            games |= {f"{name} against fixed": Lineup(spec, slots, games[name], fixed) for name in (CANDIDATE, RIVAL)}
-        if baseline:
-            games[BASELINE] = baseline
-        if competitive and baseline:
-            games[_AGAINST_BASELINE] = Lineup(spec, slots, candidate, baseline)
-        return games
-
-    # Long episodes are cut short, so that the allowance buys enough rounds for a verdict.
-    size, allowance = len(lineups(0)), cycle.plan["steps"]["evaluation"]
-    limit = max(1, min(spec.max_steps, allowance // (size * settings.min_pairs)))
-    # Interruptions may have left fewer steps than were planned. The episodes still to come are then shorter.
-    stored = runtime.episodes.read(cycle=cycle.id, purpose=purpose)
-    unspent = budget.total(runtime.config, cycle.id) - ledger.spent(runtime.workspace)
-    short = unspent + sum(map(len, stored)) < allowance
-    if short and (to_come := size * settings.min_pairs - len(stored)) > 0:
-        limit = max(1, min(limit, unspent // to_come))
-    games = (
-        Game(player, runtime.seed(cycle.id, purpose, number), limit, name, needs=(size - index) * limit)
-        for number in itertools.count()
-        for index, (name, player) in enumerate(lineups(number).items())
-    )
-    episodes = collect(runtime, cycle, purpose, allowance, games)
-    if short and len(episodes) < size * settings.min_pairs:
-        _LOG.warning(
-            "Interruptions used up the evaluation's real steps, so there is no verdict. Raise budget.real_steps."
+def by_pairs(settings: PromotionConfig, spec: WorldSpec, rounds: Sequence[Round]) -> list[Finding]:
+    """Judges the candidate of a world with several teams, which has played at least one whole round."""
+    findings = [
+        not_worse(
+            BEATS_CHAMPION, matches.gains_over_rival(spec, rounds), settings.agents_confidence, settings.min_pairs
         )
+    ]
+    if gains := matches.gains(spec, rounds, f"{CANDIDATE} against fixed", f"{RIVAL} against fixed"):
+        findings.append(not_worse("holds_against_fixed", gains, settings.confidence, settings.min_pairs))
+    return [replace(one, verdict="passed") if one.pairs < settings.min_pairs else one for one in findings]
 
-    gains, fixed_gains, baseline_gains = [], [], []
-    for number in range(len(episodes) // size):
-        played = _over_the_same_steps(episodes[number * size : (number + 1) * size], short)
-        by_team = [
-            played[f"{CANDIDATE} as {team}" if competitive else CANDIDATE].mean_return(slots)
-            - played[RIVAL].mean_return(slots)
-            for team, slots in teams
-        ]
-        gains.append(float(np.mean(by_team)))
-        if competitive and fixed:
-            own, rivals = (
-                played[f"{name} against fixed"].mean_return(teams[number % len(teams)][1])
-                for name in (CANDIDATE, RIVAL)
-            )
-            fixed_gains.append(own - rivals)
-        if baseline:
-            ours = played[_AGAINST_BASELINE if competitive else CANDIDATE]
-            own, rivals = (episode.mean_return(teams[number % len(teams)][1]) for episode in (ours, played[BASELINE]))
-            baseline_gains.append(own - rivals)
-    findings = [paired(rule, gains, settings.agents_confidence, settings.min_pairs)]
-    if competitive and fixed:
-        findings.append(not_worse("holds_against_fixed", fixed_gains, settings.confidence, settings.min_pairs))
-    standing = (
-        paired("beats_baseline", baseline_gains, settings.agents_confidence, settings.min_pairs) if baseline else None
+
+def unplayed(champion_has_played: bool) -> Finding:
+    """A version that hasn't played can take the title only from another that hasn't."""
+    return Finding(BEATS_CHAMPION, "inconclusive", 0) if champion_has_played else Finding(NEWER, "passed", 0)
+
+
+def against_baseline(settings: PromotionConfig, spec: WorldSpec, rounds: Sequence[Round]) -> Finding:
+    own = matches.AGAINST_BASELINE if len(spec.teams) > 1 else CANDIDATE
+    return paired(
+        "beats_baseline", matches.gains(spec, rounds, own, BASELINE), settings.agents_confidence, settings.min_pairs
     )
-    if standing and settings.require_baseline:
-        findings.append(standing)
-    own_play, baseline_play = (
-        [episode for episode in episodes if episode.source == name] for name in (CANDIDATE, BASELINE)
-    )
-    return MatchResult(findings, own_play, limit, standing, baseline_play)
-
-
-def _over_the_same_steps(episodes: Sequence[Episode], limits_differ: bool) -> dict[str, Episode]:
-    """Returns a round's episodes by player. If one was cut early, all keep only the rewards of that many steps."""
-    cut = [len(episode) for episode in episodes if is_cut(episode) or (limits_differ and episode.truncated[-1].any())]
-    return {episode.source: replace(episode, rewards=episode.rewards[: min(cut, default=None)]) for episode in episodes}

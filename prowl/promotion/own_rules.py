@@ -6,8 +6,6 @@ from typing import get_args
 
 import numpy as np
 
-from prowl.execution.context import HasData
-from prowl.promotion.agent_rules import MatchResult
 from prowl.promotion.verdicts import Finding, Verdict
 from prowl.workspace import Workspace
 from prowl.worlds.loading import extensions
@@ -19,11 +17,6 @@ def for_world(workspace: Workspace, contest: object) -> list[Finding]:
     """Applies `extensions.world_rules` to a contest between two world models."""
     findings = (_apply(rule, [contest], 0) for rule in extensions.load(workspace, "world_rules"))
     return [finding for finding in findings if finding]
-
-
-def for_agents(runtime: HasData, match: MatchResult) -> MatchResult:
-    """Adds the findings of `extensions.agent_rules` to those of a match."""
-    return replace(match, findings=[*match.findings, *for_episodes(runtime.workspace, match.own_play, runtime.spec)])
 
 
 def for_episodes(workspace: Workspace, episodes: Sequence[Episode], spec: WorldSpec) -> list[Finding]:

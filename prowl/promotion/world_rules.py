@@ -77,8 +77,7 @@ def keeps_captures(contest: Contest) -> Finding | None:
         later_gain = (np.sum(champion_overall - candidate_overall) - np.sum(champion - candidate)) / later_windows
         margin = margin + max(0.0, later_gain)
     # Captures never grow, so a small first budget mustn't leave this rule inconclusive for ever.
-    rule = not_worse if settings.evidence == "history" else paired
-    return rule("keeps_captures", list(champion + margin - candidate), settings.confidence, min_pairs=2)
+    return not_worse("keeps_captures", list(champion + margin - candidate), settings.confidence, min_pairs=2)
 
 
 def keeps_pinned(contest: Contest) -> Finding | None:

@@ -13,10 +13,8 @@ from infra.registry.tables import Cycle, Document
 from prowl.config.schema import COMPILED
 from prowl.errors import BudgetSpent
 from prowl.execution.collecting import collect
-from prowl.mining.buffer.start_states import with_start_states
 from prowl.promotion import world_rules
-from prowl.promotion.agent_rules import against_random
-from prowl.stages import common
+from prowl.stages import common, judging, modelling
 from prowl.stages.once import stage
 from prowl.stages.runtime import Runtime
 from prowl.training.base_model import train_base
@@ -32,8 +30,12 @@ from prowl.worlds.reference import describing
 from world_model.data.episode import Episode
 from world_model.data.timeline import Timeline
 from world_model.networks.calibration import calibration_rows
+from world_model.networks.comparisons import comparable
 from world_model.networks.infos import require_recorded
 from world_model.networks.model import SimulationModel
+from world_model.simulation.views import views_of
+
+_SHORT_CAPTURES, _LONG_CAPTURES = 12, 4  # A capture takes at most one in so many of their steps.
 
 
 @stage
@@ -42,15 +44,15 @@ def captures(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> CapturesRes
 
     Long episodes are cut, so that there are several starts and some to validate on.
     """
-    config, spec, limit = runtime.config, runtime.declared_spec, 0
+    config, spec = runtime.config, runtime.declared_spec
     played: list[Episode] = []
     imported = inbox.take_in(runtime.workspace, cycle.id)
     if not config.offline and config.captures.imported == "add":
-        played, limit = _play_captures(runtime, cycle)
+        played = _play_captures(runtime, cycle)
     if not (episodes := played or runtime.episodes.captures()):
         raise BudgetSpent("Interrupted runs have spent the budget. Raise budget.real_steps to go on.")
     return CapturesResult(
-        spec=describing.complete(spec, episodes, limit if played else 0).to_json(),
+        spec=describing.complete(spec, episodes).to_json(),
         episodes=len(played) + sum(row.episodes for row in imported),
         steps=sum(map(len, played)) + (steps := sum(row.steps for row in imported)),
         imported_steps=steps,
@@ -59,22 +61,19 @@ def captures(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> CapturesRes
     )
 
 
-def _play_captures(runtime: Runtime, cycle: Cycle) -> tuple[list[Episode], int]:
-    """Returns the episodes, and the step at which the longest of them would have been cut off."""
+def _play_captures(runtime: Runtime, cycle: Cycle) -> list[Episode]:
     config, spec, allowance = runtime.config, runtime.declared_spec, cycle.plan["steps"]["captures"]
     with runtime.workspace.registry.transaction() as tx:  # a resumed run must store its episodes from the same origins
         tx.all(Cycle, id=cycle.id)[0].plan = cycle.plan | {"spec": spec.to_json()}
     source, player = chosen_player(runtime.reference, config.policies.captures)
-    short = long = min(spec.max_steps, max(allowance // 40, min(100, allowance // 8)))
-    if config.dense:  # the first two episodes are long, to reach the late states and to show the time limit
-        short, long = min(spec.max_steps, max(1, allowance // 20)), min(spec.max_steps, max(1, allowance // 3))
-        player = StickyPlayer(spec, player) if source == "random" else player
+    # The first two episodes are long, to reach the late states and to show the time limit.
+    short, long = (min(spec.max_steps, max(1, allowance // parts)) for parts in (_SHORT_CAPTURES, _LONG_CAPTURES))
+    player = StickyPlayer(spec, player) if source == "random" else player
     games = (
         Game(player, runtime.seed(cycle.id, "captures", index), long if index < 2 else short, source)
         for index in itertools.count()
     )
-    played = collect(runtime, cycle, "captures", allowance, games)
-    return played, long if any(len(episode) > short for episode in played) else short
+    return collect(runtime, cycle, "captures", allowance, games)
 
 
 @stage
@@ -83,21 +82,13 @@ def base_world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> Bas
     CapturesResult.of(runtime.workspace, cycle.id)
     episodes = runtime.episodes.captures()
     require_recorded(episodes, runtime.config.world.info_names)
-    model, training = train_base(runtime, runtime.training_length.base_gradient_steps)
-    world, gate = with_start_states(runtime, cycle.id, model, Timeline(model.spec, episodes), episodes)
-    world, about_infos = common.with_infos(runtime, cycle, replace(world, training_state=training.optimizer), episodes)
+    model, training = train_base(runtime, runtime.config.finetune.base_steps)
+    world = modelling.as_world(runtime, cycle.id, model, training, Timeline(model.spec, episodes), episodes)
 
     finding = world_rules.beats_no_change(world.model, runtime.episodes, runtime.workspace)
-    metrics: Document = (
-        common.model_metrics(runtime, world.model, training)
-        | gate
-        | {
-            "regressed": False,
-            "flagged": finding.verdict != "passed",
-        }
-    )
+    metrics: Document = modelling.score(runtime, world, training) | {"flagged": finding.verdict != "passed"}
     lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=[])
-    version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics | about_infos, lineage)
+    version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
     common.promote_first_version(draft, WORLD_MODEL, finding)
     return BaseWorldModelResult(version=version, **metrics, world_model_findings=[asdict(finding)])
 
@@ -108,30 +99,33 @@ def base_agents(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> BaseAgen
     common.complete_cycle(draft, cycle)
     if runtime.why_no_agents:
         return BaseAgentsResult(skipped=runtime.why_no_agents)
-    spec, settings = runtime.spec, runtime.config.agents
-    world = models.numbered(
+    version = models.numbered(
         runtime.workspace, WORLD_MODEL, BaseWorldModelResult.of(runtime.workspace, cycle.id).version
     )
-    timeline = Timeline(replace(spec, history=1), runtime.episodes.captures())
-    rewards = timeline.rewards[timeline.transitions].double()
-    span = 1 / max(1 - settings.discount(spec.max_steps), 1 / spec.max_steps)
-    return_scale = (
-        float(rewards.mean(0).abs().mean() * span / 2 + rewards.std(0, correction=0).mean() * span**0.5) or 1.0
-    )
-    model = runtime.world(world).model
-    differentiable = can_differentiate(model, runtime.episodes.captures())
-    learner = VALUE_GRADIENTS if differentiable and settings.learner != PPO else PPO
-    design = TeamSettings(settings.width, return_scale, learner, *_memory(runtime, model))
-    team = Team(spec, design, runtime.seed(cycle.id, "policies"))
-    team.calibrate(timeline.states(calibration_rows(timeline)))
-    team, metrics = train_agents(runtime, cycle.id, team, world, runtime.training_length.base_agent_steps, [])
+    world, steps = runtime.world(version), runtime.config.agents.base_steps
+    team, metrics = train_agents(runtime, cycle, _first_team(runtime, world.model), version, steps, [])
 
-    played = against_random(runtime, cycle, team)
-    metrics["flagged"] = played.findings[0].verdict != "passed"
-    lineage = common.lineage(runtime, cycle, AGENTS, world_model=world.version)
-    version = models.register(draft, AGENTS, cycle.id, team.to_checkpoint(), metrics, lineage)
-    common.promote_first_version(draft, AGENTS, played.findings[0])
-    return BaseAgentsResult(version=version, **metrics, **common.returns(runtime, cycle, team, world, played))
+    match, figures = judging.against_random(runtime, cycle, team, world)
+    metrics["flagged"] = match.findings[0].verdict != "passed"
+    lineage = common.lineage(runtime, cycle, AGENTS, world_model=version.version)
+    number = models.register(draft, AGENTS, cycle.id, team.to_checkpoint(), metrics, lineage)
+    common.promote_first_version(draft, AGENTS, match.findings[0])
+    return BaseAgentsResult(version=number, **metrics, **figures)
+
+
+def _first_team(runtime: Runtime, model: SimulationModel) -> Team:
+    """Returns untrained agents, of the design that the captures call for."""
+    spec, settings, episodes = runtime.spec, runtime.config.agents, runtime.episodes.captures()
+    timeline = Timeline(replace(spec, history=1), episodes)
+    states, compared = timeline.states(calibration_rows(timeline)), []
+    for view in views_of(spec) if model.spec.compared_columns else ():
+        numbers = [index for index, column in enumerate(view.role.observations.columns) if not column.classes]
+        compared.append(comparable(view(states)[states.alive_BN[:, view.slots]], numbers))
+    learner = VALUE_GRADIENTS if settings.learner != PPO and can_differentiate(model, episodes) else PPO
+    design = TeamSettings(settings.width, 1.0, learner, *_memory(runtime, model), compared)
+    team = Team(spec, design, runtime.seed(0, "policies"))
+    team.calibrate(states)
+    return team
 
 
 def _memory(runtime: Runtime, model: SimulationModel) -> tuple[int, bool]:

@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
+from collections.abc import Container
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 
 from infra.errors import Refused
@@ -12,24 +13,18 @@ from infra.registry.database import Transaction
 from infra.registry.tables import Cycle, Document
 from prowl.mining.buffer import pat_updates
 from prowl.mining.buffer.pat import PatBuffer
-from prowl.mining.buffer.start_states import with_start_states
 from prowl.mining.confirmed import cases, failures, remaining_faults
-from prowl.mining.forks.contradictions import without_contradicted
 from prowl.mining.search import offline, searching
-from prowl.promotion import own_rules, verdicts, whole_episodes, world_rules
-from prowl.promotion.agent_rules import against_champion
-from prowl.stages import common
+from prowl.promotion import verdicts, world_rules
+from prowl.stages import common, judging, modelling
 from prowl.stages.once import stage
 from prowl.stages.runtime import Runtime
-from prowl.training import finetuning
 from prowl.training.self_play import league_after, train_agents
 from prowl.workspace import cycles, inbox, models
 from prowl.workspace.models import AGENTS, WORLD_MODEL
 from prowl.workspace.results import AgentsResult, EvaluationResult, FailureSetResult, PromotionResult, WorldModelResult
 from prowl.workspace.staging import StagedWrites
-from prowl.worlds.reference import describing
-from world_model.data.timeline import Timeline
-from world_model.networks.infos import require_recorded
+from world_model.simulation.checkpoint import LearnedWorld
 
 
 @stage
@@ -41,12 +36,12 @@ def failure_set(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> FailureS
     version = models.newest_sound_world(runtime.workspace, cycle.plan["parents"][WORLD_MODEL])
     world, imported = runtime.world(version), inbox.take_in(runtime.workspace, cycle.id)
     search = offline.search if runtime.config.offline else searching.search
-    scored, found, threshold, notes = search(runtime, cycle, draft, version, world.model)
+    scored, found, threshold, notes = search(runtime, cycle, draft, world)
     failures.write_set(draft, cycle.id, version, world.model.spec, found, threshold)
 
     mined = [failure for failure, _, _ in found]
     held = pat_updates.sized(_buffer(runtime, cycle.id - 1, WorldModelResult), scored)
-    buffer = pat_updates.admit(runtime, cycle.id, held, mined, world)
+    buffer = pat_updates.admit(held, cycle.id, mined)
     return FailureSetResult(
         failure_set=cycle.id,
         failures=len(mined),
@@ -62,62 +57,49 @@ def failure_set(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> FailureS
 
 @stage
 def world_model(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> WorldModelResult:
-    """Fine-tunes on the PAT buffer and ordinary data, and then rescores the failures and the start states."""
-    workspace, settings, parent = runtime.workspace, runtime.config.finetune, cycle.plan["parents"][WORLD_MODEL]
-    dismissed = cases.marked(workspace, "dismissed")
-    drawn, buffer = (
-        _buffer(runtime, cycle.id, FailureSetResult).without(dismissed).draw(cycle.id, runtime.seed(cycle.id, "buffer"))
-    )
-    old = runtime.world(models.numbered(workspace, WORLD_MODEL, parent))
-    loaded = runtime.episodes.training_sample(runtime.seed(cycle.id, "episodes"), including=drawn)
-    episodes = [episode for episode in loaded if episode.id not in dismissed]
-    require_recorded(episodes, runtime.config.world.info_names)
-    timeline = Timeline(old.model.spec, episodes)
-    new = runtime.episodes.training(cycle=cycle.id - 1, purpose="evaluation") + runtime.episodes.training(
-        cycle=cycle.id
-    )
-    fresh = {episode.id for episode in new} | runtime.episodes.imported_ids(cycle.id)
-    chances = finetuning.chances(runtime, old.model, timeline, episodes, drawn, fresh)
-    chances = without_contradicted(runtime, episodes, chances)
-    spec = describing.follow(old.model.spec, [episode for episode in episodes if episode.id in fresh])
-    spec = replace(spec, variants=runtime.declared_spec.variants)  # A fork may list others.
-    start = finetuning.following(
-        finetuning.with_spec(old.model, spec), timeline, whole_episodes.known_time_limit(runtime, cycle.id)
-    )
-    steps = runtime.training_length.gradient_steps
-    model, training = finetuning.fit(runtime, cycle.id, start, timeline, chances, steps, old.training_state)
-    world, gate = with_start_states(runtime, cycle.id, model, timeline, episodes, old)
-    world, about_infos = common.with_infos(runtime, cycle, replace(world, training_state=training.optimizer), episodes)
+    """Fine-tunes on the PAT buffer and ordinary data, and then rescores the failures."""
+    workspace, number = runtime.workspace, cycle.plan["parents"][WORLD_MODEL]
+    parent = runtime.world(models.numbered(workspace, WORLD_MODEL, number))
+    buffer = _buffer(runtime, cycle.id, FailureSetResult).without(cases.marked(workspace, "dismissed"))
+    drawn, buffer = buffer.draw(cycle.id, runtime.seed(cycle.id, "buffer"))
 
-    sets = sorted({entry.failure_set for entry in buffer.entries if entry.episode in drawn})
-    buffer, regrets = pat_updates.rescore(runtime, cycle.id, buffer, model)
-    before = runtime.world(models.newest_sound_world(workspace, parent)).model
-    regressed = world_rules.regressed(world_rules.Contest(model, before, runtime.episodes, workspace))
-    metrics = common.model_metrics(runtime, model, training) | gate
-    metrics |= {"regressed": regressed, "faults_left": remaining_faults.faults_left(runtime, model, regrets)}
-    base = runtime.world(models.numbered(workspace, WORLD_MODEL, 1)).model
-    metrics["base_error"] = common.validation_error(runtime, base, units=model)
-    lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=sets if settings.sampling == "buffer" else [])
-    version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics | about_infos, lineage)
+    data = modelling.gather(runtime, cycle.id, parent.model, runtime.episodes.fresh_ids(cycle.id), drawn)
+    world, training = modelling.finetune(runtime, cycle.id, parent, data)
+    metrics = modelling.score(runtime, world, training, number)
+    return _register(runtime, cycle, draft, world, metrics, buffer, drawn)
+
+
+def _register(
+    runtime: Runtime,
+    cycle: Cycle,
+    draft: StagedWrites,
+    world: LearnedWorld,
+    metrics: Document,
+    buffer: PatBuffer,
+    drawn: Container[int],
+) -> WorldModelResult:
+    """Stores the version, with the failures and the buffer as it scores them."""
+    favoured = runtime.config.finetune.sampling == "buffer"
+    sets = sorted({entry.failure_set for entry in buffer.entries if favoured and entry.episode in drawn})
+    buffer, regrets = pat_updates.rescore(runtime, cycle.id, buffer, world.model)
+    metrics = metrics | {"faults_left": remaining_faults.faults_left(runtime, world.model, regrets)}
+    lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=sets)
+    version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
     draft.on_commit(lambda tx: cases.record_scores(tx, version, regrets))
-    return WorldModelResult(
-        version=version,
-        **metrics,
-        buffer=draft.put_json(buffer.to_json(), f"PAT buffer after fine-tuning in cycle {cycle.id}"),
-    )
+    stored = draft.put_json(buffer.to_json(), f"PAT buffer after fine-tuning in cycle {cycle.id}")
+    return WorldModelResult(version=version, **metrics, buffer=stored)
 
 
 @stage
 def agents(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> AgentsResult:
-    """Trains the agents by self-play and against the league, in the newest world that didn't regress."""
+    """Trains the agents, and the adversary if it is needed, in the newest world that didn't regress."""
     if runtime.why_no_agents:
         return AgentsResult(skipped=runtime.why_no_agents)
     workspace = runtime.workspace
     world = models.newest_sound_world(workspace, WorldModelResult.of(workspace, cycle.id).version)
     parent = models.numbered(workspace, AGENTS, cycle.plan["parents"][AGENTS])
-    team, metrics = train_agents(
-        runtime, cycle.id, runtime.team(parent), world, runtime.training_length.agent_steps, league_after(parent)
-    )
+    steps, league = runtime.config.agents.steps, league_after(parent)
+    team, metrics = train_agents(runtime, cycle, runtime.team(parent), world, steps, league)
     lineage = common.lineage(runtime, cycle, AGENTS, world_model=world.version)
     version = models.register(draft, AGENTS, cycle.id, team.to_checkpoint(), metrics, lineage)
     return AgentsResult(version=version, world_model=world.version, **metrics)
@@ -132,23 +114,12 @@ def evaluation(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> Evaluatio
         name: models.numbered(workspace, name, number) for name, number in cycle.plan["champions"].items() if number
     }
     judgements, unseen = [], []
-    result: Document = {"skipped": trained.skipped}
+    figures: Document = {"skipped": trained.skipped}
     if not trained.skipped:
-        team = runtime.team(models.numbered(workspace, AGENTS, trained.version))
-        time_limit = whole_episodes.known_time_limit(runtime, cycle.id)
-        record: Document = {"time_limit": time_limit} if time_limit else {}
-        if whole_episodes.applies(runtime) and not cycles.is_paused(cycle):
-            whole = whole_episodes.play(runtime, cycle, team, trained.version, champions[AGENTS])
-            played, record = whole.match, {"returns": whole.returns, "time_limit": whole.time_limit}
-            record |= {"variants_played": whole.variants} if whole.variants else {}
-            unseen = played.own_play
-        else:
-            played = against_champion(runtime, cycle, team, champions[AGENTS])
-        played = own_rules.for_agents(runtime, played)
-        judgements.append(verdicts.judgement(AGENTS, trained.version, champions[AGENTS].version, played.findings))
-        result = record | common.returns(
-            runtime, cycle, team, models.numbered(workspace, WORLD_MODEL, trained.world_model), played
-        )
+        candidate, allowance = models.numbered(workspace, AGENTS, trained.version), cycle.plan["steps"]["evaluation"]
+        match, figures = judging.against_champion(runtime, cycle, candidate, champions[AGENTS], allowance)
+        judgements.append(verdicts.judgement(AGENTS, trained.version, champions[AGENTS].version, match.findings))
+        unseen = match.own_play
     pair = runtime.world(new_world).model, runtime.world(champions[WORLD_MODEL]).model
     findings = world_rules.judge(world_rules.Contest(*pair, runtime.episodes, workspace, unseen))
     judgements.insert(0, verdicts.judgement(WORLD_MODEL, new_world.version, champions[WORLD_MODEL].version, findings))
@@ -158,7 +129,7 @@ def evaluation(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> Evaluatio
     return EvaluationResult(
         verdicts={judgement.name: judgement.verdict for judgement in judgements},
         world_model_findings=[asdict(finding) for finding in findings],
-        **result,
+        **figures,
     )
 
 

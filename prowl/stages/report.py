@@ -20,17 +20,15 @@ from prowl.worlds.playing.recording import Game
 from world_model.data.episode import Episode, episodes_to_parquet
 from world_model.scoring import regret
 
-_BUDGET_SHARE, _MOST_EPISODES = 0.2, 20  # These bound the tests, unless test.episodes is set.
-
 
 @stage
 def test_report(runtime: Runtime, cycle: Cycle, draft: StagedWrites) -> TestReportResult:
     """Plays the champion agents in the reference, and measures the champion world model on those episodes."""
     agents, world = (common.champion(runtime, name) for name in (AGENTS, WORLD_MODEL))
     named, count = runtime.config.policies.baseline, runtime.config.test.episodes
-    share = _BUDGET_SHARE / (2 if named else 1) * budget.total(runtime.config, cycle.id)
+    share = budget.TEST_SHARE / (2 if named else 1) * budget.total(runtime.config, cycle.id)
     steps = int(share) if count is None else math.inf
-    episodes = _whole_tests(runtime, cycle.id, TeamPlayer(runtime.team(agents)), count or _MOST_EPISODES, steps)
+    episodes = _whole_tests(runtime, cycle.id, TeamPlayer(runtime.team(agents)), count or budget.MOST_TESTS, steps)
     model, base = runtime.world(world).model, models.numbered(runtime.workspace, WORLD_MODEL, 1)
     compared: Document = {}
     if named:

@@ -16,7 +16,6 @@ from infra.retrying import RetryPolicy
 from prowl.captures.stored import schema_of
 from prowl.config.layers import Choices
 from prowl.config.schema import Config
-from prowl.config.training_length import training_length
 from prowl.errors import ConfigError, ReferenceFault
 from prowl.execution import ray_resources
 from prowl.execution.instances.scheduling import InProcess, Instances
@@ -59,7 +58,6 @@ class Runtime:
             assert schema, "a workspace without a reference is opened only once it has captures"
             self.declared_spec = schema.world
             self.why_no_agents = schema.missing and f"The captures have no {schema.missing}, so no agents are trained."
-        self.training_length = training_length(self.config, self.declared_spec)
         self.episodes = EpisodeLog(workspace)
         self.watchers: list[Progress] = []
         self.listeners: list[Callable[[int, Result], None]] = []  # Each is told of a stage that has just finished.
@@ -149,10 +147,9 @@ def open_runtime(path: Path, choices: Choices, tell: Tell | None = None) -> Iter
         stack.enter_context(preparing.locked(path))
         reference = None if config.offline else stack.enter_context(open_world(path, config))
         _require_fit(path, config, reference)
-        if reference:
-            config = (choices := choices.for_world(reference.spec)).resolve()
+        config = (choices := choices.for_world(reference.spec if reference else _recorded_spec(path))).resolve()
         preparing.require_hardware(config)
-        if config.dense:  # its networks are so small that more threads only wait for each other
+        if config.family.one_thread:
             stack.enter_context(one_thread())
         if config.ray.address:
             stack.enter_context(ray_cluster.connected(config.ray.address))
@@ -191,6 +188,13 @@ def _require_fit(path: Path, config: Config, reference: Reference | None) -> Non
     elif config.renderer.enabled:
         filming.require_pictures(reference)
     policies.try_all(reference, config)
+
+
+def _recorded_spec(path: Path) -> WorldSpec:
+    with open_workspace(path) as workspace:
+        schema = schema_of(workspace)
+    assert schema, "a workspace without a reference is opened only once it has captures"
+    return schema.world
 
 
 def _require_same_world(workspace: Workspace, reference: Reference) -> None:

@@ -9,11 +9,13 @@ import torch
 from prowl.execution.context import TrainingContext
 from prowl.training import finetuning
 from prowl.workspace.cycles import BASE
+from world_model.data.state import ALIVE
 from world_model.data.timeline import Timeline
-from world_model.networks.calibration import calibrate, calibration_rows
+from world_model.networks.calibration import calibration_rows
+from world_model.networks.comparisons import comparable
 from world_model.networks.model import SimulationModel
 from world_model.scoring import hidden_state, regret
-from world_model.simulation.checkpoint import load_model, new_model
+from world_model.simulation.checkpoint import load_model, new_model, pack, spec_for
 from world_model.training.trainer import TrainingResult
 
 _LOG = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ def train_base(runtime: TrainingContext, steps: int) -> Trained:
     if memory or not held_out:
         return best
     decides = memory is None and steps >= _LEAST_STEPS
-    if runtime.config.dense and spec.history:
+    if runtime.config.family.doubts_the_past and spec.history:
         without = _trained(runtime, steps, 0, memory)
         error, plain_error = (
             np.mean([one.regret for one in regret.compare(model, held_out, horizon=1)]) for model, _ in (best, without)
@@ -41,7 +43,7 @@ def train_base(runtime: TrainingContext, steps: int) -> Trained:
         if not error < _GAIN_FROM_THE_PAST * plain_error:
             best = without
         elif decides and spec.history == 1:  # It is the same network. The size tells that the agents need the past too.
-            best = load_model(spec, replace(best[0].size, memory=1), best[1].weights), best[1]
+            best = load_model(best[0].spec, replace(best[0].size, memory=1), best[1].weights), best[1]
     return _with_memory_if_better(runtime, steps, best) if decides else best
 
 
@@ -64,9 +66,20 @@ def _with_memory_if_better(runtime: TrainingContext, steps: int, plain: Trained)
 
 def _trained(runtime: TrainingContext, steps: int, history: int, memory: int | None, delay: int = 0) -> Trained:
     spec, size = replace(runtime.spec, history=history), replace(runtime.config.model, memory=memory)
+    timeline = Timeline(spec_for(spec, size), runtime.episodes.captures())
+    if not spec.position:  # An adapter's positions are compared by attention.
+        dynamic = [
+            index
+            for index, column in enumerate(spec.columns)
+            if not column.classes and spec.column_mask(dynamic=True)[:, index].all()
+        ]
+        spec = replace(spec, compared_columns=comparable(timeline.values[timeline.status == ALIVE], dynamic))
     model = new_model(spec, size, runtime.seed(BASE, "weights"))
     if model.memory and delay:
         model.memory.attention.focus(delay)
-    timeline = Timeline(model.spec, runtime.episodes.captures())
-    calibrate(model, timeline.windows(calibration_rows(timeline), 1))
-    return finetuning.fit(runtime, BASE, model, timeline, torch.ones(len(timeline.transitions)), steps)
+    model = finetuning.following(model, model.spec, timeline)
+    model, training = finetuning.fit(runtime, BASE, model, timeline, torch.ones(len(timeline.transitions)), steps)
+    if held_out := runtime.episodes.captures_validation():
+        unseen = Timeline(model.spec, held_out)
+        model.weigh_heads(unseen.windows(calibration_rows(unseen), 1))
+    return model, replace(training, weights=pack(model.state_dict()))

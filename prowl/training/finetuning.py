@@ -8,15 +8,16 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from prowl.execution.context import CanTrain, HasSettings
+from prowl.config.schema import Config
+from prowl.execution.context import CanTrain
 from prowl.execution.ranks import run_on_ranks
 from prowl.workspace.cycles import cycle_name
 from world_model.data.episode import Episode
 from world_model.data.spec import WorldSpec
 from world_model.data.timeline import Timeline
 from world_model.networks.calibration import calibrate, calibration_rows
-from world_model.networks.dense import DenseModel
 from world_model.networks.model import SimulationModel
+from world_model.networks.numbers import with_numbers
 from world_model.scoring import regret
 from world_model.simulation.checkpoint import load_model, pack
 from world_model.training.trainer import TrainingJob, TrainingResult, train
@@ -59,7 +60,7 @@ def mixture(
 
 
 def chances(
-    runtime: HasSettings,
+    config: Config,
     model: SimulationModel,
     timeline: Timeline,
     episodes: Sequence[Episode],
@@ -67,9 +68,9 @@ def chances(
     new: Container[int] = (),
 ) -> Tensor:
     """Returns how likely each transition is to be trained on, by the rule that `finetune.sampling` names."""
-    settings = runtime.config.finetune
+    settings = config.finetune
     if settings.sampling == "buffer":
-        forgive = runtime.config.mining.forgive_chance
+        forgive = config.mining.forgive_chance
         return mixture(model, timeline, episodes, drawn, settings.failure_share, new, forgive)
     even = torch.full((len(timeline.transitions),), 1 / len(timeline.transitions))
     if settings.sampling == "uniform":
@@ -78,18 +79,11 @@ def chances(
     return (1 - settings.failure_share) * even + settings.failure_share * errors / errors.sum()
 
 
-def with_spec(model: SimulationModel, spec: WorldSpec) -> SimulationModel:
-    """Returns the model with another spec of the same layout."""
-    return model if spec == model.spec else load_model(spec, model.size, pack(model.state_dict()))
-
-
-def following(model: SimulationModel, timeline: Timeline, time_limit: int | None) -> SimulationModel:
-    """Returns a dense model with its scales, bounds and time limit fitted to all the data. Any other keeps its own."""
-    if not isinstance(model, DenseModel):
-        return model
-    spec = replace(model.spec, max_steps=max(time_limit, int(timeline.step.max()))) if time_limit else model.spec
+def following(model: SimulationModel, spec: WorldSpec, timeline: Timeline) -> SimulationModel:
+    """Returns a copy of the model with another spec of the same layout, and with its scales fitted to all the data."""
+    spec = with_numbers(spec, timeline.windows(calibration_rows(timeline), 1))
     moved = load_model(spec, model.size, pack(model.state_dict()))
-    calibrate(moved, timeline.windows(calibration_rows(timeline), 1))
+    calibrate(moved, timeline)
     return moved
 
 

@@ -17,6 +17,7 @@ from infra.registry.database import Database
 from infra.store.base import Store
 from prowl.config.layers import Choices
 from prowl.config.schema import Config, StoreConfig
+from prowl.config.upgrades import upgraded
 from prowl.errors import RESTORE, ProwlError
 from prowl.paths import MARKER, workspace_path
 from world_model import formats
@@ -49,7 +50,9 @@ class Record:
     def read(path: Path) -> "Record | None":
         try:
             data = json.loads((path / MARKER).read_bytes())
-            formats.require_readable("workspace", data.pop("format"))
+            formats.require_readable("workspace", version := data.pop("format"))
+            if version == 1:
+                data["settings"] = upgraded(data["preset"], data["settings"])
             return Record(**data)
         except (FileNotFoundError, NotADirectoryError):
             return None

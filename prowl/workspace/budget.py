@@ -1,10 +1,10 @@
 """The budget of real steps is shared out by cycle and purpose.
 
-Two things are never trained on: validation episodes (at most 9% of the budget) and the last
-evaluation (at most 6%).
+Each cycle gets `budget.per_cycle` steps. Episodes are played whole, so one may take more, and later ones repay it.
 """
 
-import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from infra.registry.tables import Cycle
 from prowl.config.schema import Config
@@ -13,10 +13,25 @@ from prowl.workspace import Workspace, ledger
 
 MIN_CAPTURES, MIN_CYCLE = 160, 100
 VALIDATION_SHARE = 0.09  # at most
+TEST_SHARE, MOST_TESTS = 0.2, 20  # Test episodes are outside the budget. By default they take at most this share again.
+LONGEST_WHOLE = 1.5  # cycles. Mining cuts an episode that is longer, and only evaluation then plays it whole.
+_MOST_CAPTURES = 1 / 3  # of the budget
+_EVALUATION_SHARE = 0.25  # of the steps, over a run
+_LAST_EVALUATION, _MOST_LAST_EVALUATION = 0.06, 1 / 3  # of the budget
 _PROBES_LEFT_OUT = 40  # steps
-_BASE_EVALUATION = 0.04  # of the budget
-_EVALUATION_OF_CYCLE, _EVALUATION_OF_BUDGET = 0.35, 0.06
-_WHOLE_EPISODES = 0.25  # of a cycle, with promotion.evidence=history
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """This is what real play has cost so far. Both are 0 before any has been seen."""
+
+    episode: int = 0  # the steps of a whole episode
+    verdict: int = 0  # the steps of the fewest whole episodes that a verdict on the agents takes
+
+
+class Plan(NamedTuple):
+    steps: dict[str, int]  # by purpose
+    kept: int = 0  # for later cycles, whatever an episode that is under way may need
 
 
 def total(config: Config, cycle: int = 0) -> int:
@@ -24,17 +39,20 @@ def total(config: Config, cycle: int = 0) -> int:
     return config.budget.real_steps or config.budget.per_cycle * max(config.cycles, cycle)
 
 
-def minimum(config: Config) -> int:
-    """Returns the smallest budget that pays for the captures and for every cycle."""
-    share = config.budget.captures_share
-    return math.ceil(max(MIN_CAPTURES / share, config.cycles * MIN_CYCLE / (1 - share - _BASE_EVALUATION)))
+def captures(config: Config) -> int:
+    """Little is learned from more random play than one cycle's worth."""
+    if share := config.budget.captures_share:
+        return int(share * total(config))
+    return min(max(config.budget.per_cycle, MIN_CAPTURES), int(_MOST_CAPTURES * total(config)))
 
 
 def require_enough(config: Config) -> None:
-    if total(config) < minimum(config):
+    share = config.budget.captures_share or _MOST_CAPTURES
+    least = max(round(MIN_CAPTURES / share), MIN_CAPTURES + (config.cycles + 1) * MIN_CYCLE)
+    if total(config) < least:
         raise ConfigError(
             f"A budget of {total(config)} real steps is too small for cycles={config.cycles}. "
-            f"The minimum is budget.real_steps={minimum(config)}."
+            f"The minimum is budget.real_steps={least}."
         )
 
 
@@ -44,48 +62,62 @@ def require_covers_spending(workspace: Workspace) -> None:
         raise ConfigError(f"budget.real_steps can't be {cap}: this workspace has already spent {spent}.")
 
 
-def longest_evaluation(config: Config) -> int:
-    """Returns the most steps that one evaluation episode may take, with promotion.evidence=history."""
-    return max(1, min(config.mining.max_steps, config.budget.per_cycle // 2))
+def cap(workspace: Workspace, cycle: Cycle, purpose: str) -> int:
+    """Returns how far a purpose may take the workspace's spending, so that this cycle and the last get their verdicts.
 
-
-def sparing_evaluation(workspace: Workspace, cycle: Cycle) -> int:
-    """Returns the budget less the steps that are kept for the cycle's evaluation.
-
-    So the steps that an interruption loses come out of mining, and the cycle still gets its verdict. Paired
-    evaluation can go without a probe's few steps. A whole episode that is cut short counts for nothing, so it can't.
+    Steps that an interruption loses therefore come out of mining. The last evaluation has a few to spare for probes.
     """
+    most = total(workspace.config, cycle.id) - cycle.plan.get("kept", 0)
+    if purpose not in ("mining", "reports"):
+        return most
     probed = sum(entry.steps for entry in ledger.entries(workspace) if entry.purpose == ledger.PROBE)
     evaluation = cycle.plan["steps"]["evaluation"]
-    yielded = 0 if workspace.config.promotion.evidence == "history" else min(probed, _PROBES_LEFT_OUT, evaluation // 2)
-    return total(workspace.config, cycle.id) - evaluation + yielded
+    return most - evaluation + min(probed, _PROBES_LEFT_OUT, evaluation)
 
 
-def allowances(config: Config, cycle: int, spent: int, probed: int = 0) -> dict[str, int]:
-    """Returns what a cycle may spend on each purpose. What earlier cycles left is shared among the rest.
+def plan(
+    config: Config, cycle: int, spent: int, evaluated: int = 0, probed: int = 0, lengths: Lengths | None = None
+) -> Plan:
+    """Returns what a cycle may spend. `evaluated` and `probed` are the parts of `spent` that went on those purposes.
 
-    The first few steps of probes are left out, so that a resumed run plans as an unbroken one does. They still count
-    against the budget, so the last cycle goes without them.
+    The first few steps of probes are left out, so that a resumed run plans as an unbroken one does.
     """
-    whole = total(config, cycle)
+    size, whole, lengths = config.budget.per_cycle, total(config, cycle), lengths or Lengths()
     if cycle == 0:
-        captures, evaluation = int(whole * config.budget.captures_share), int(whole * _BASE_EVALUATION)
-        return {"captures": captures, "evaluation": min(evaluation, captures // 4) if config.dense else evaluation}
+        evaluation = int(_EVALUATION_SHARE * captures(config))
+        return Plan({"captures": captures(config), "evaluation": evaluation}, whole - captures(config) - evaluation)
     if config.budget.paused:
-        return {"mining": 0, "evaluation": 0}
-    left = whole - spent
-    if left < MIN_CYCLE:
+        return Plan({"mining": 0, "evaluation": 0})
+    reserve = _last_evaluation(min(whole, size * config.cycles), lengths) if cycle <= config.cycles else 0
+    needed = max(MIN_CYCLE, MIN_CYCLE // 2 + lengths.verdict if reserve and config.budget.real_steps else 0)
+    if whole - spent < needed:
         raise BudgetSpent(
-            f"The budget is spent: {spent:,} of {whole:,} real steps, and a cycle needs {MIN_CYCLE}. "
+            f"The budget is spent: {spent:,} of {whole:,} real steps, and a cycle needs {needed:,}. "
             "Raise budget.real_steps to go on."
         )
-    left += min(probed, _PROBES_LEFT_OUT)
-    share = max(
-        MIN_CYCLE, left // (config.cycles - cycle + 1) if cycle <= config.cycles else min(left, config.budget.per_cycle)
+    spent -= min(probed, _PROBES_LEFT_OUT)
+    reserve = min(reserve, whole - spent - MIN_CYCLE // 2)
+    spare, later_cycles = whole - spent - reserve, max(0, config.cycles - cycle)
+    least_mining = lengths.episode if size / 2 < lengths.episode <= LONGEST_WHOLE * size else MIN_CYCLE
+    if cycle == config.cycles or (reserve and spare < 2 * least_mining):
+        return Plan({"mining": min(spare, 2 * size), "evaluation": reserve})
+
+    owed = int(_EVALUATION_SHARE * (spent + size)) - evaluated
+    evaluation = max(lengths.verdict, int(_EVALUATION_SHARE * min(size, spare)))
+    is_due = lengths.verdict <= size / 3 or owed >= 0.75 * lengths.verdict
+    if not is_due or evaluation > spare - least_mining * (1 + bool(later_cycles)):
+        evaluation = 0
+    saved = 0 if evaluation or reserve else min(max(owed, 0), spare - MIN_CYCLE // 2)  # for a long episode, later
+    mining = min(max(cycle * size - spent - max(evaluation, owed), size // 3), size)
+    mining = min(mining, max((spare - evaluation - saved) // (1 + later_cycles) * 2, MIN_CYCLE // 2))
+    kept = reserve + saved + MIN_CYCLE // 2 * bool(later_cycles)
+    return Plan({"mining": min(mining, whole - spent - kept - evaluation), "evaluation": evaluation}, kept)
+
+
+def _last_evaluation(budget: int, lengths: Lengths) -> int:
+    """Returns the steps that are kept for judging the last agents, or 0 if the budget can't afford to."""
+    if lengths.verdict > _MOST_LAST_EVALUATION * budget:
+        return 0
+    return (
+        max(lengths.verdict, int(_LAST_EVALUATION * budget), min(2 * lengths.verdict, budget // 8)) + _PROBES_LEFT_OUT
     )
-    evaluation = int(min(share * _EVALUATION_OF_CYCLE, whole * _EVALUATION_OF_BUDGET))
-    if config.promotion.evidence == "history":
-        # No later cycle can lend the last one the steps to finish an episode, so it sets aside the longest.
-        last = min(max(share // 2, longest_evaluation(config)), share - MIN_CYCLE // 2)
-        evaluation = round(share * _WHOLE_EPISODES) if cycle < config.cycles else last
-    return {"mining": share - evaluation, "evaluation": evaluation}

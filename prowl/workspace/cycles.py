@@ -1,5 +1,7 @@
 """The registry records each cycle, and the results of its stages."""
 
+from collections import Counter
+
 from infra.registry import versions
 from infra.registry.tables import Cycle, Document, StageResult
 from prowl.workspace import Workspace, budget, ledger
@@ -29,19 +31,34 @@ def next_id(workspace: Workspace) -> int:
     return completed(workspace) + 1
 
 
+def planned(workspace: Workspace, number: int) -> budget.Plan:
+    """Returns what a new cycle would get of the budget. It raises `BudgetSpent` if too little is left."""
+    by_purpose = Counter[str]()
+    for entry in ledger.entries(workspace):
+        by_purpose[entry.purpose] += entry.steps
+    spent, evaluated, probed = ledger.spent(workspace), by_purpose["evaluation"], by_purpose[ledger.PROBE]
+    return budget.plan(workspace.plain_config, number, spent, evaluated, probed, lengths_before(workspace, number))
+
+
+def lengths_before(workspace: Workspace, number: int) -> budget.Lengths:
+    """Returns how long real play was, as the cycle before this one found."""
+    result = result_of(workspace, number - 1, "evaluation" if number > 1 else "base_agents") or {}
+    return budget.Lengths(result.get("episode_steps", 0), result.get("verdict_steps", 0))
+
+
 def claim(workspace: Workspace, number: int) -> Cycle:
     """Finds the cycle, or opens it, which fixes its allowances, its parents and the champions that it must beat."""
-    spent = ledger.spent(workspace)
-    probed = sum(entry.steps for entry in ledger.entries(workspace) if entry.purpose == ledger.PROBE)
     with workspace.registry.transaction() as tx:
         if cycle := tx.one(Cycle, id=number):
             return cycle
+    shares = planned(workspace, number)
+    with workspace.registry.transaction() as tx:
         plan = {
-            "steps": budget.allowances(workspace.config, number, spent, probed),
+            **shares._asdict(),
             "parents": {name: versions.aliased(tx, name, versions.LATEST) for name in (WORLD_MODEL, AGENTS)},
             "champions": {name: versions.aliased(tx, name, versions.CHAMPION) for name in (WORLD_MODEL, AGENTS)},
         }
-        return tx.add(Cycle(id=number, state=OPEN, plan=plan))
+        return tx.one(Cycle, id=number) or tx.add(Cycle(id=number, state=OPEN, plan=plan))
 
 
 def is_paused(cycle: Cycle) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import math
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -17,8 +17,9 @@ from prowl.workspace.staging import StagedWrites
 from world_model.data.episode import Episode, episodes_from_parquet, episodes_to_parquet
 
 _VALIDATE_EVERY = 13  # a prime, so that it doesn't fall in step with the line-ups of an evaluation
-_RECENT_CYCLES = 3
+_RECENT_CYCLES, _ENOUGH_VALIDATION = 3, 500  # Validation takes the last few cycles that kept any, up to so many steps.
 _IMPORTED_VALIDATION = 4000  # steps, of the first imports and again of the recent ones
+_RECENT_EPISODES = 200
 _MEGABYTE = 2**20
 _FILMED = ", with frames"  # This ends the label of a stored batch that has some, so that the others needn't be read.
 
@@ -49,6 +50,11 @@ class EpisodeLog:
     def count(self, **where: int | str) -> int:
         return sum(batch.episodes for batch in self._batches(**where))
 
+    def real_steps(self) -> int:
+        """Counts the steps that this workspace has played and stored, which an interruption doesn't change."""
+        inherited = forks.inherited_episodes(self._workspace)
+        return sum(batch.steps for batch in self._batches() if batch.first_episode >= inherited)
+
     def captures(self) -> list[Episode]:
         """Returns what the base trains on: the episodes that it recorded, and a sample of those imported before it."""
         return self.imported_sample(0, cycle=0) + self.training(purpose="captures")
@@ -66,23 +72,26 @@ class EpisodeLog:
             room, steps = room - _size(episodes), steps - sum(map(len, episodes))
         return sorted(found, key=lambda episode: episode.id)
 
-    def imported_ids(self, cycle: int) -> set[int]:
-        batches = self._batches(purpose=IMPORTED, cycle=cycle)
+    def fresh_ids(self, cycle: int) -> set[int]:
+        """Returns the ids of the episodes that have come since the last cycle's fine-tuning."""
+        batches = [batch for batch in self._all_batches(cycle=cycle - 1) if batch.purpose in ("evaluation", "repair")]
+        batches += self._all_batches(cycle=cycle)
         return {
             number for batch in batches for number in range(batch.first_episode, batch.first_episode + batch.episodes)
         }
 
     def training(self, **where: int | str) -> list[Episode]:
-        return [episode for episode in self.read(**where) if not episode.validation]
+        """Returns all but the episodes that are held out now. One that has left `recent_validation` is trained on."""
+        held = self._validating_cycles()
+        batches = self._batches(**where)
+        return [one for batch in batches for one in self._load(batch) if not (one.validation and batch.cycle in held)]
 
     def validation(self, **where: int | str) -> list[Episode]:
         return self._held_out(self._batches(**where))
 
     def recent_validation(self) -> list[Episode]:
-        """Returns the validation episodes of the base and the last three cycles, so the cost doesn't grow."""
-        batches = self._batches()
-        with_some = sorted({batch.cycle for batch in batches if batch.cycle and batch.validation_steps != 0})
-        recent = {0, *with_some[-_RECENT_CYCLES:]}
+        """Returns the validation episodes of the base and the latest cycles, so the cost doesn't grow."""
+        batches, recent = self._batches(), self._validating_cycles()
         imported = self._batches(purpose=IMPORTED)
         first, later = ([batch for batch in imported if bool(batch.cycle) == is_later] for is_later in (False, True))
         played = self._held_out(batch for batch in batches if batch.cycle in recent)
@@ -120,6 +129,14 @@ class EpisodeLog:
                 found |= {episode.id: episode for episode in episodes}
                 room -= _size(episodes)
         return [found[number] for number in sorted(found)]
+
+    def recent_play(self, cycle: int) -> list[Episode]:
+        """Returns recent episodes from resets. They precede this cycle, so a resumed stage sees the same ones."""
+        found: list[Episode] = []
+        for number in reversed(range(max(0, cycle - _RECENT_CYCLES), cycle)):
+            if len(found) < _RECENT_EPISODES:
+                found = [one for one in self.read(cycle=number) if not (one.restored or one.validation)] + found
+        return (found or self.captures())[-_RECENT_EPISODES:]
 
     def filmed(self) -> list[Episode]:
         """Returns the episodes that have frames, in the order played. `renderer.megabytes` bounds them."""
@@ -174,6 +191,17 @@ class EpisodeLog:
 
     def _batches(self, **where: int | str) -> list[EpisodeBatch]:
         return [batch for batch in self._all_batches(**where) if batch.purpose != IMPORTED or "purpose" in where]
+
+    def _validating_cycles(self) -> set[int]:
+        by_cycle, found = Counter[int](), {0}
+        for batch in self._batches():
+            by_cycle[batch.cycle] += 1 if batch.validation_steps is None else batch.validation_steps
+        for cycle in sorted((cycle for cycle, steps in by_cycle.items() if cycle and steps), reverse=True)[
+            :_RECENT_CYCLES
+        ]:
+            if sum(by_cycle[number] for number in found if number) < _ENOUGH_VALIDATION:
+                found.add(cycle)
+        return found
 
     def _imported_validation(self, batches: Sequence[EpisodeBatch]) -> list[Episode]:
         """Returns copies, as these episodes are a small part of their batches."""

@@ -50,15 +50,12 @@ class _Training(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class _WorldModel(_Training):
-    """These fields describe a world model on validation episodes, and its fidelity gate."""
+    """These fields describe a world model on validation episodes."""
 
     error: float | None = None
     miss_rate: float | None = None
     validation_episodes: int = 0
     bf16: bool = False
-    starts: int | None = None
-    quarantined: int | None = None
-    returned: int | None = None
     regressed: bool = False
     info_errors: dict[str, float] = field(default_factory=dict)
 
@@ -75,11 +72,13 @@ class _SelfPlay(Result):
     devices: Any = None
     rating: float | None = None
     league: list[Document] = field(default_factory=list)
+    adversary_share: float = 0.0  # of the next cycle's mining steps
+    adversary_kl: float | None = None  # from these agents, in nats for each action, where PPO holds it near them
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Returns(Result):
-    """These fields describe the agents' evaluation episodes. Returns are by team."""
+    """These fields describe the agents' evaluation episodes, which are all whole. Returns are by team."""
 
     episodes: int = 0
     episode_limit: int | None = None
@@ -90,6 +89,13 @@ class _Returns(Result):
     infos: dict[str, float] = field(default_factory=dict)
     own_metrics: dict[str, float] = field(default_factory=dict)  # from extensions.metrics
     agents_findings: list[Document] = field(default_factory=list)
+    episode_steps: int = 0  # what a whole episode is expected to take
+    verdict_steps: int = 0  # the same, for all those that a verdict needs
+    # These go into the record of a world with one team. `returns` are by version of the agents, in the order played.
+    returns: dict[str, list[float]] = field(default_factory=dict)
+    variants_played: dict[str, list[str]] = field(default_factory=dict)  # the variant of each of those episodes
+    failed: dict[str, list[bool]] = field(default_factory=dict)  # whether the simulator failed in each
+    imagined_score: dict[str, float] = field(default_factory=dict)  # the version's return from the model's own resets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +144,9 @@ class FailureSetResult(Result):
     imported_steps: int = 0
     # These are given only with a reference.
     replayed: int = 0
+    explored: dict[str, list[float]] = field(
+        default_factory=dict
+    )  # returns of whole episodes, by version of the agents
     adversary: Document | None = None
     reports: dict[str, int] = field(default_factory=dict)
     changes: Document | None = None  # in a fork: how its simulator differs from the source's
@@ -171,10 +180,6 @@ class EvaluationResult(_Returns):
 
     stage = "evaluation"
     verdicts: dict[str, str]
-    # These are given only with promotion.evidence=history. `returns` has whole episodes, by version of the agents.
-    returns: dict[str, list[float]] = field(default_factory=dict)
-    variants_played: dict[str, list[str]] = field(default_factory=dict)  # the variant of each of those episodes
-    time_limit: int | None = None
     world_model_findings: list[Document] = field(default_factory=list)
     skipped: str | None = None
 

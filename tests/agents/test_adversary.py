@@ -1,9 +1,9 @@
 import pytest
 import torch
+from agents.learners.adversary import adversary
 from harness import captures, learned
 
 from agents.imagination import Imagination
-from agents.learners.adversary import adversary
 from agents.settings import AdversaryConfig, AgentsConfig
 from agents.team import Team, TeamSettings
 from world_model.data.timeline import Timeline

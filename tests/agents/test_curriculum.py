@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 import torch
+from agents.learners.curriculum import Curriculum
 from harness import captures, learned
 
 from agents.imagination import Imagination
-from agents.learners.curriculum import Curriculum
 from agents.learners.selfplay import algorithm
 from agents.settings import AgentsConfig
 from agents.team import Team, TeamSettings

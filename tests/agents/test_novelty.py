@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from agents.learners.novelty import NoveltyBonus, exploration_after
 from untrained import DENSE, random_world, recorded
 
-from agents.learners.novelty import NoveltyBonus, exploration_after
 from agents.settings import Exploration
 
 

@@ -61,10 +61,10 @@ BOAT = [
     "world.kwargs={current: 0, start: 0}",
     "world.variants={west: {current: -0.3, start: -2}, east: {current: 0.3, start: 2}, rough: {water: rough}}",
     "budget.real_steps=2400",
+    "budget.per_cycle=2400",
     "finetune.base_steps=200",
     "finetune.steps=100",
     "test.episodes=6",
-    "promotion.evidence=history",
     "mining.forgive_chance=false",  # or the waves pass for chance, on so few steps
 ]
 
@@ -77,13 +77,13 @@ def captures(name, count, **settings):
     with reference(name, **settings) as opened:
         _, player = fixed_player(opened)
         episodes = [record(opened, player, seed, 100, lambda: None) for seed in range(count)]
-        return complete(opened.spec, episodes, 100), episodes
+        return complete(opened.spec, episodes), episodes
 
 
 def learned(spec, episodes, steps, size=SMALL, **settings):
     model = new_model(spec, size, seed=0)
     spec, timeline = model.spec, Timeline(model.spec, episodes)
-    calibrate(model, timeline.windows(timeline.transitions, 1))
+    calibrate(model, timeline)
     if steps:
         chances, settings = (
             torch.ones(len(timeline.transitions)),

@@ -83,6 +83,11 @@ class WorldSpec:
     unbounded_columns: tuple[int, ...] = ()  # real play has left their declared bounds, so those are ignored
     unbounded_roles: tuple[str, ...] = ()  # the same, for the bounds of these kinds' observations
     variants: Variants | None = None  # of the simulator, if the world serves several
+    final_step: int = 0  # if the simulator terminates everyone by its clock, the step at which it does
+    # A model's own spec also says what its data have shown. See `world_model.networks.numbers` and `comparisons`.
+    whole_columns: tuple[int, ...] = ()
+    wrapping_columns: tuple[tuple[int, float, float], ...] = ()  # each with its least value and its period
+    compared_columns: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.entities) > MAX_ENTITIES:

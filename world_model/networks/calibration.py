@@ -3,13 +3,12 @@
 import torch
 from torch import Tensor
 
-from world_model.data.state import ABSENT
+from world_model.data.state import ABSENT, ALIVE, TERMINATED
 from world_model.data.timeline import Timeline, Windows
-from world_model.networks.dense import DenseModel
-from world_model.networks.encoding import masked_moments
+from world_model.networks.encoding import masked_moments, root_mean_square
 from world_model.networks.model import SimulationModel
 
-_LENGTH_SAMPLES = 2048
+_UNLIKE = 3.0  # times the change of other steps
 _NUMBERS = 8_000_000
 
 
@@ -18,39 +17,39 @@ def calibration_rows(timeline: Timeline) -> Tensor:
     return timeline.spread(max(256, _NUMBERS // (timeline.values[0].numel() * 4)))
 
 
-@torch.no_grad()
-def calibrate(model: SimulationModel, steps: Windows) -> None:
-    """Fits a new model to `steps`, which are windows of one step. A dense model may be fitted again at any time."""
-    state, encoder = steps.start, model.encoder
-    old_scales = model.change_scale, model.reward_mean, model.reward_scale
-    alive_BN, has_NF = state.alive_BN, torch.from_numpy(model.spec.column_mask())
-    encoder.fit(state.values_BNF.flatten(0, 1), (alive_BN[..., None] & has_NF).flatten(0, 1))
+def _fit_states(model: SimulationModel, steps: Windows) -> None:
+    """`steps` are windows of one step."""
+    state, continuous, status_BN = steps.start, model.encoder.continuous, steps.status_BTN[:, 0]
+    now_BNC, next_BNC = state.values_BNF[..., continuous], steps.values_BTNF[:, 0][..., continuous]
+    change_BNC = (model.numbers.nearest(next_BNC, now_BNC) - now_BNC) * model.regressed_NC
+    known_BN = state.alive_BN & (status_BN != ABSENT) & steps.observed(0)
+    ends_BN = known_BN & (status_BN == TERMINATED)
+    known_BNC, ends_BNC = (rows_BN[..., None] & model.regressed_NC for rows_BN in (known_BN, ends_BN))
 
-    lasts_BN = alive_BN & (steps.status_BTN[:, 0] != ABSENT)
-    mask_BC = (lasts_BN[..., None] & model.regressed_NC).flatten(0, 1)
-    change_BNC = (steps.values_BTNF[:, 0] - state.values_BNF)[..., encoder.continuous] * model.regressed_NC
-    typical_C = _root_mean_square(change_BNC.flatten(0, 1), mask_BC)
-    model.change_scale = torch.where(typical_C > 1e-4 * encoder.std, typical_C, encoder.std)
+    ordinary_BNC = known_BNC & ~ends_BNC
+    apart_C = root_mean_square(change_BNC, ends_BNC) > _UNLIKE * root_mean_square(change_BNC, ordinary_BNC)
+    apart_C &= ordinary_BNC.sum((0, 1)) > ends_BNC.sum((0, 1))
+    model.ends_apart_C, model.last_value_2C = apart_C.float(), _line(now_BNC, next_BNC, ends_BNC)
+    typical_C = root_mean_square(change_BNC, known_BNC & ~(ends_BNC & apart_C))
+    has_BNC = state.alive_BN[..., None] & torch.from_numpy(model.spec.column_mask())[:, continuous]
+    std_C = masked_moments(now_BNC.flatten(0, 1), has_BNC.flatten(0, 1))[1]
 
-    acting_BP, rewards_BP = alive_BN[:, : model.participants], steps.rewards_BTP[:, 0]
-    kind_PD = model.features.kind_ND[: model.participants]
-    model.reward_mean = ((rewards_BP * acting_BP).sum(0) @ kind_PD) / (acting_BP.sum(0).float() @ kind_PD).clamp(min=1)
-    model.reward_scale = masked_moments(rewards_BP.reshape(-1, 1), acting_BP.reshape(-1, 1))[1][0]
     if model.memory:
         model.memory.follow(state, steps.actions_BTPA[:, 0])
-    if isinstance(model, DenseModel):
-        return model.follow(steps, *old_scales)
+    lasts_BN = known_BN & ~ends_BN if apart_C.any() else known_BN
+    model.follow(steps, change_BNC, lasts_BN, torch.where(typical_C > 1e-4 * std_C, typical_C, std_C))
 
-    if mask_BC.any():
-        present_BND = model.features.present(state, steps.actions_BTPA[:, 0])
-        model.prior.fit(present_BND, change_BNC / model.change_scale, lasts_BN)
-        left_BC = (change_BNC - model.prior(present_BND) * model.change_scale).flatten(0, 1)
-        model.output_scale = torch.maximum(_root_mean_square(left_BC, mask_BC), 0.1 * model.change_scale)
-    if model.vectors:
-        model.vectors.fit(state.values_BNF[alive_BN][:, encoder.continuous])
-    if model.attention and model.spec.position and not model.spec.grid:
-        some = state[:_LENGTH_SAMPLES]
-        model.neighbourhood.fit(some.values_BNF[..., model.spec.position_columns], some.alive_BN)
+
+@torch.no_grad()
+def calibrate(model: SimulationModel, timeline: Timeline) -> None:
+    """Fits a model to a sample of the steps, and its rewards to all of them, since a rare one may matter most.
+
+    It may be fitted again as the data grow.
+    """
+    _fit_states(model, timeline.windows(calibration_rows(timeline), 1))
+    rows_B, seats = timeline.transitions, model.participants
+    ended_BP, acted_BP = timeline.status[rows_B + 1, :seats] == TERMINATED, timeline.status[rows_B, :seats] == ALIVE
+    model.rewards.fit(timeline.rewards[rows_B], ended_BP, acted_BP)
 
 
 @torch.no_grad()
@@ -63,5 +62,10 @@ def no_change_baseline(model: SimulationModel) -> SimulationModel:
     return still
 
 
-def _root_mean_square(values_BC: Tensor, mask_BC: Tensor) -> Tensor:
-    return ((values_BC.square() * mask_BC).sum(0) / mask_BC.sum(0).clamp(min=1)).sqrt()
+def _line(before_BNC: Tensor, after_BNC: Tensor, mask_BNC: Tensor) -> Tensor:
+    """Returns each column's slope and offset by least squares, with the slope kept from 0 to 1."""
+    mask_BC = mask_BNC.flatten(0, 1)
+    (mean_C, std_C), (last_C, _) = (masked_moments(part.flatten(0, 1), mask_BC) for part in (before_BNC, after_BNC))
+    products_BC = ((before_BNC - mean_C) / std_C * (after_BNC - last_C) / std_C).flatten(0, 1)
+    slope_C = ((products_BC * mask_BC).sum(0) / mask_BC.sum(0).clamp(min=1)).clamp(0, 1)
+    return torch.stack([slope_C, last_C - slope_C * mean_C])

@@ -12,6 +12,7 @@ from world_model.data.spec import WorldSpec
 from world_model.data.state import ALIVE, TERMINATED, State
 from world_model.data.timeline import Windows
 from world_model.errors import SpecError
+from world_model.networks import rewards
 from world_model.networks.categorical import CategoricalHeads
 from world_model.networks.encoding import MAX_RESCALING, ColumnEncoder, columns_at, constant, indices
 from world_model.networks.features import CLOCK_BUMPS, clock_features
@@ -20,15 +21,11 @@ from world_model.networks.model import MEMBER_WIDTH, MEMBERS, STAYS, Opinions, P
 from world_model.networks.perceptron import normalised_layers, zero_linear
 from world_model.networks.row_endings import RowEndings, table_shape
 
-# How far imagination may go beyond the range that was seen, in standard deviations.
-_STATE_MARGIN, _REWARD_MARGIN = 1.0, 0.2
+_STATE_MARGIN = 1.0  # how far imagination may go beyond the range that was seen, in standard deviations
+_REWARD_MARGIN = 0.2  # the same for the rewards that value gradients climb, which would otherwise stop at the best one
+_NEGLIGIBLE_ODDS = 1e-3  # The world server never draws an ending that is less likely than this.
 _RESIDUALS = 2048
-
-
-def suits(spec: WorldSpec) -> bool:
-    """Whether the dense model is the better one: there is no geometry, and one agent or only continuous actions."""
-    continuous = not any(column.classes for role in spec.roles for column in role.actions.columns)
-    return not spec.position and (len(spec.participants) == 1 or continuous)
+_EARLIER_EVIDENCE = 0.7  # the weight that it keeps, each time that heads are weighed
 
 
 class DenseInputs(nn.Module):
@@ -74,6 +71,7 @@ class DenseModel(SimulationModel):
     """
 
     state_weight = 4.0
+    middle_starts = 16_384  # Value gradients take only a few steps from each start, so they need more of them.
 
     def _build_network(self) -> None:
         spec, width = self.spec, self.size.width
@@ -83,11 +81,15 @@ class DenseModel(SimulationModel):
         self.inputs = DenseInputs(spec, self.features.history)
         self.memory = ModelMemory(spec, joint=True) if (self.size.memory or 0) > 1 else None
         inputs = self.inputs.encoder.width + (self.memory.width if self.memory else 0)
+        inputs += count * self.comparisons.width if self.comparisons else 0
         self.trunk = nn.Sequential(*normalised_layers([inputs, *[width] * (1 + self.size.layers)]))
-        self.splits = [count * continuous, count * 4, self.participants]  # changes, statuses and rewards
+        self.splits = [count * continuous, count * 4, self.participants]  # changes, statuses and ordinary rewards
         self.output = zero_linear(width, sum(self.splits))
+        self.other_rewards = zero_linear(width, self.participants * (rewards.OUTPUTS - 1))
         shape = table_shape(spec)
         self.row_endings = RowEndings(shape, self.features.actions.width) if shape else None
+        # The rows are used while this is positive: the nats by which they predicted unseen endings better.
+        self.row_advantage: Tensor = nn.Buffer(torch.zeros(()))
         self.classes, self.moves = CategoricalHeads(spec, width), None
         self.discrete_columns = constant(self.classes.columns)
         self.by_entity = nn.Linear(width, count * width) if count > 1 and len(self.classes.columns) else None
@@ -95,30 +97,42 @@ class DenseModel(SimulationModel):
         self.members_in = nn.Linear(inputs, MEMBERS * MEMBER_WIDTH)
         opinions = count * max(1, continuous + len(self.discrete_columns))
         self.members_out = nn.Parameter(torch.randn(MEMBERS, MEMBER_WIDTH, opinions) * 0.1)
-        self.kind_P = constant(indices(spec.kind_indices[: self.participants]))
         self.stays_D = constant(STAYS * (torch.arange(4) == ALIVE))
         # The least and the greatest of all that was ever seen.
-        self.seen_rewards_2: Tensor = nn.Buffer(torch.tensor([math.inf, -math.inf]))
-        self.seen_2NC: Tensor = nn.Buffer(self.seen_rewards_2[:, None, None].repeat(1, count, continuous))
+        self.seen_2NC: Tensor = nn.Buffer(
+            torch.tensor([math.inf, -math.inf])[:, None, None].repeat(1, count, continuous)
+        )
         self.residuals_KNC: Tensor = nn.Buffer(torch.zeros(_RESIDUALS, count, continuous))
+
+    @property
+    def rows_per_state(self) -> int:
+        return 1
 
     def forward(
         self, state: State, actions_BPA: Tensor, *, opinions: bool = False, nearest: Sequence[Tensor] = ()
     ) -> Prediction:
         inputs_BD = self._encoded(state, actions_BPA)
         hidden_BD, now_BNC = self.trunk(inputs_BD), self.placed(state)
-        change_BNC, status_BND, reward_BP = self._heads(self._outputs(hidden_BD, state, actions_BPA))
-        hidden_BND = hidden_BD[:, None]
+        change_BD, status_BD, ordinary_BP = self.output(hidden_BD).split(self.splits, -1)
+        status_BND, spare_BND = self._statuses(status_BD, state, actions_BPA)
+        stays_BND, outputs_BPD = (
+            STAYS * nn.functional.one_hot(state.status_BN, 4),
+            self._rewards(ordinary_BP, hidden_BD),
+        )
+        paid, hidden_BND = self.rewards(outputs_BPD), hidden_BD[:, None]
         if self.by_entity:
             hidden_BND = hardswish(self.by_entity(hidden_BD)).unflatten(1, (now_BNC.shape[1], -1))
         return Prediction(
-            continuous_BNC=now_BNC + change_BNC,
+            continuous_BNC=now_BNC + self._scaled(change_BD),
             class_logits=self.classes(hidden_BND, state.values_BNF),
             move_logits_BND=None,
-            status_logits_BND=status_BND + STAYS * nn.functional.one_hot(state.status_BN, 4),
-            reward_BP=reward_BP,
+            status_logits_BND=status_BND + stays_BND,
+            reward_BP=paid.going_on_BP,
+            final_reward_BP=paid.ending_BP,
+            reward_outputs_BPD=outputs_BPD,
             log_error_BNC=self._log_error(hidden_BD) if self.regresses else None,
             opinions=self._opinions(inputs_BD, now_BNC) if opinions else None,
+            spare_status_logits_BND=None if spare_BND is None else spare_BND + stays_BND,
         )
 
     def changes(self, state: State, actions_BPA: Tensor) -> tuple[Tensor, Tensor]:
@@ -127,24 +141,44 @@ class DenseModel(SimulationModel):
         This is the part of `forward` that an unroll needs on each step.
         """
         hidden_BD = self.trunk(self._encoded(state, actions_BPA))
-        outputs_BD = self._outputs(hidden_BD, state, actions_BPA)
-        return self._scaled(outputs_BD[:, : self.splits[0]]), outputs_BD
-
-    @torch.no_grad()
-    def keep_residuals(self, steps: Windows, generator: torch.Generator) -> None:
-        """Keeps a sample of what the model misses on these steps, for an unroll to draw from."""
-        rows = torch.randint(len(steps.start), (_RESIDUALS,), generator=generator)
-        missed_BNC = (
-            steps.values_BTNF[rows, 0][..., self.encoder.continuous]
-            - self(steps.start[rows], steps.actions_BTPA[rows, 0]).continuous_BNC
-        )
-        self.residuals_KNC = missed_BNC * self.regressed_NC
+        change_BD, status_BD, ordinary_BP = self.output(hidden_BD).split(self.splits, -1)
+        status_BD = self._statuses(status_BD, state, actions_BPA)[0].flatten(1)
+        return self._scaled(change_BD), torch.cat([status_BD, ordinary_BP, self.other_rewards(hidden_BD)], -1)
 
     def outcomes(self, outputs_BD: Tensor) -> tuple[Tensor, Tensor]:
-        """[B] each: the mean reward of participants that are all alive, and the mean chance that one terminates."""
-        _, status_BND, reward_BP = self._heads(outputs_BD)
-        odds_BPD = (status_BND[:, : self.participants] + self.stays_D)[..., ALIVE:].softmax(-1)
-        return self.bounded_reward(reward_BP).mean(-1), odds_BPD[..., TERMINATED - ALIVE].mean(-1)
+        """[B] each: the expected reward of participants that are all alive, and the chance that one terminates.
+
+        Both are means over the participants.
+        """
+        status_BD, ordinary_BP, others_BD = outputs_BD.tensor_split([self.splits[1], sum(self.splits[1:])], -1)
+        status_BPD = status_BD.unflatten(1, (-1, 4))[:, : self.participants] + self.stays_D
+        ending_BP = (status_BPD[..., ALIVE:].softmax(-1)[..., TERMINATED - ALIVE] - _NEGLIGIBLE_ODDS).relu()
+        outputs_BPD = torch.cat([ordinary_BP[..., None], others_BD.unflatten(1, (self.participants, -1))], -1)
+        paid = self.rewards(outputs_BPD, _REWARD_MARGIN)
+        return torch.lerp(paid.going_on_BP, paid.ending_BP, ending_BP).mean(-1), ending_BP.mean(-1)
+
+    @torch.no_grad()
+    def take_stock(self, latest: Windows, generator: torch.Generator) -> None:
+        """Keeps a sample of what the model misses on these steps, for an unroll to draw from."""
+        rows = torch.randint(len(latest.start), (_RESIDUALS,), generator=generator)
+        predicted_BNC = self(latest.start[rows], latest.actions_BTPA[rows, 0]).continuous_BNC
+        real_BNC = self.numbers.nearest(latest.values_BTNF[rows, 0][..., self.encoder.continuous], predicted_BNC)
+        goes_on_BN = (latest.status_BTN[rows, 0] != TERMINATED) & latest.observed(0)[rows]
+        self.residuals_KNC = (real_BNC - predicted_BNC) * self.regressed_NC * goes_on_BN[..., None]
+
+    @torch.no_grad()
+    def weigh_heads(self, unseen: Windows) -> None:
+        if not self.row_endings:
+            return
+        prediction = self(unseen.start, unseen.actions_BTPA[:, 0])
+        ended_B = (unseen.status_BTN[:, 0, 0] == TERMINATED).long()
+        used, spare = (
+            nn.functional.cross_entropy(logits[:, 0, ALIVE : TERMINATED + 1], ended_B, reduction="sum")
+            for logits in (prediction.status_logits_BND, prediction.spare_status_logits_BND)
+        )
+        self.row_advantage = _EARLIER_EVIDENCE * self.row_advantage + torch.where(
+            self.row_advantage > 0, spare - used, used - spare
+        )
 
     @staticmethod
     def misfit(predicted: Tensor, real: Tensor) -> Tensor:
@@ -163,46 +197,45 @@ class DenseModel(SimulationModel):
             torch.where(seen_NC, high_C.minimum(most_NC + margin_C), high_C),
         )
 
-    def bounded_reward(self, reward_BP: Tensor) -> Tensor:
-        least, most = self.seen_rewards_2
-        margin = _REWARD_MARGIN * self.reward_scale.minimum(most - least)
-        return reward_BP.clamp(least - margin, most + margin)
-
     @torch.no_grad()
-    def follow(self, steps: Windows, change_scale: Tensor, reward_mean: Tensor, reward_scale: Tensor) -> None:
-        """Finishes a calibration on `steps`, after which the network predicts what it did with the old scales given."""
+    def follow(self, steps: Windows, change_BNC: Tensor, lasts_BN: Tensor, change_scale_C: Tensor) -> None:
+        """Takes the new scales, and adjusts the weights so that the network predicts the same changes as before."""
+        self._fit_encoder(steps.start)
         rows_BD = self.inputs(steps.start, steps.actions_BTPA[:, 0])
         self.inputs.encoder.refit(rows_BD, torch.ones_like(rows_BD, dtype=torch.bool), [self.trunk[0], self.members_in])
-        self.output_scale = self.change_scale.clone()
-        if self.seen_rewards_2.isfinite().all():  # a new network has nothing to keep
-            changes, statuses, rewards = self.splits
-            ratios = [(change_scale / self.change_scale).repeat(len(self.spec.entities)), torch.ones(statuses)]
-            ratio_D = torch.cat([*ratios, (reward_scale / self.reward_scale).expand(rewards)]).clamp(max=MAX_RESCALING)
-            self.output.weight *= ratio_D[:, None]
-            self.output.bias.mul_(ratio_D)
-            self.output.bias[changes + statuses :] += (reward_mean - self.reward_mean)[self.kind_P] / self.reward_scale
+        ratio_D = (self.change_scale / change_scale_C).clamp(max=MAX_RESCALING).repeat(len(self.spec.entities))
+        self.output.weight[: len(ratio_D)] *= ratio_D[:, None]
+        self.output.bias[: len(ratio_D)] *= ratio_D
+        self.change_scale, self.output_scale = change_scale_C, change_scale_C.clone()
 
-        alive_BN = steps.start.alive_BN
         states_BNC = torch.cat([steps.start.values_BNF, steps.values_BTNF[:, 0]])[..., self.encoder.continuous]
-        _widen(self.seen_2NC, states_BNC, alive_BN.repeat(2, 1)[..., None])
-        _widen(self.seen_rewards_2, steps.rewards_BTP[:, 0].flatten(), alive_BN[:, : self.participants].flatten())
+        seen_BN1 = torch.cat([steps.start.alive_BN, lasts_BN])[..., None]
+        self.seen_2NC[0] = self.seen_2NC[0].minimum(states_BNC.masked_fill(~seen_BN1, math.inf).amin(0))
+        self.seen_2NC[1] = self.seen_2NC[1].maximum(states_BNC.masked_fill(~seen_BN1, -math.inf).amax(0))
 
     def _encoded(self, state: State, actions_BPA: Tensor) -> Tensor:
-        inputs_BD = self.inputs.encoder(self.inputs(state, actions_BPA))
-        return torch.cat([inputs_BD, self.memory(state)[:, 0]], -1) if self.memory else inputs_BD
+        parts = [self.inputs.encoder(self.inputs(state, actions_BPA))]
+        if self.memory:
+            parts.append(self.memory(state)[:, 0])
+        if self.comparisons:
+            parts.append(self.comparisons(state.values_BNF).flatten(1))
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
-    def _outputs(self, hidden_BD: Tensor, state: State, actions_BPA: Tensor) -> Tensor:
-        outputs_BD = self.output(hidden_BD)
+    def _statuses(self, status_BD: Tensor, state: State, actions_BPA: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Returns the logits of the head that has proved better, and those of the other if there are two."""
+        own_BND = status_BD.unflatten(1, (-1, 4))
         if not self.row_endings:
-            return outputs_BD
+            return own_BND, None
         ending_B = self.row_endings(state.values_BNF[:, 0], self.features.actions(actions_BPA)[:, 0], self.encoder)
-        before, after = outputs_BD[:, : self.splits[0] + ALIVE], outputs_BD[:, self.splits[0] + TERMINATED + 1 :]
-        return torch.cat([before, torch.stack([torch.zeros_like(ending_B), ending_B], 1), after], 1)
+        from_rows_B12 = torch.stack([torch.zeros_like(ending_B), ending_B], 1)[:, None]
+        by_rows_BND = torch.cat([own_BND[..., :ALIVE], from_rows_B12, own_BND[..., TERMINATED + 1 :]], -1)
+        rows_win = self.row_advantage > 0
+        return torch.where(rows_win, by_rows_BND, own_BND), torch.where(rows_win, own_BND, by_rows_BND)
 
-    def _heads(self, outputs_BD: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        change_BD, status_BD, reward_BP = outputs_BD.split(self.splits, -1)
-        reward_BP = reward_BP * self.reward_scale + self.reward_mean[self.kind_P]
-        return self._scaled(change_BD), status_BD.unflatten(1, (-1, 4)), reward_BP
+    def _rewards(self, ordinary_BP: Tensor, hidden_BD: Tensor) -> Tensor:
+        return torch.cat(
+            [ordinary_BP[..., None], self.other_rewards(hidden_BD).unflatten(1, (self.participants, -1))], -1
+        )
 
     def _scaled(self, change_BD: Tensor) -> Tensor:
         return change_BD.view(len(change_BD), *self.regressed_NC.shape) * (self.change_scale * self.regressed_NC)
@@ -215,9 +248,3 @@ class DenseModel(SimulationModel):
         hidden_MBD = hardswish(self.members_in(inputs_BND.detach())).unflatten(-1, (MEMBERS, -1)).transpose(0, 1)
         outputs_MBND = (hidden_MBD @ self.members_out).unflatten(-1, (len(self.spec.entities), -1))
         return self._as_opinions(outputs_MBND, planned_BNC)
-
-
-def _widen(range_2: Tensor, values: Tensor, known: Tensor) -> None:
-    """Widens a least and a greatest value to take in the `values` that are `known`."""
-    range_2[0] = range_2[0].minimum(values.masked_fill(~known, math.inf).amin(0))
-    range_2[1] = range_2[1].maximum(values.masked_fill(~known, -math.inf).amax(0))

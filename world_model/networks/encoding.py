@@ -11,6 +11,7 @@ from world_model.data.spec import WorldSpec
 
 # A scale that grows by more than this had no data behind it, and the weights that go with it aren't worth keeping.
 MAX_RESCALING = 8.0
+_ROUNDING = 1e-15  # A column that varies less than this about zero holds only what float64 arithmetic left over.
 
 
 def indices(values: Sequence[int]) -> Tensor:
@@ -32,12 +33,21 @@ def squash(features: Tensor) -> Tensor:
     return features * torch.rsqrt(1 + 0.125 * features.abs())
 
 
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+def root_mean_square(values_BNC: Tensor, mask_BNC: Tensor) -> Tensor:
+    """Returns one for each column."""
+    return ((values_BNC.double().square() * mask_BNC).sum((0, 1)) / mask_BNC.sum((0, 1)).clamp(min=1)).sqrt().float()
+
+
 def masked_moments(values_BF: Tensor, mask_BF: Tensor) -> tuple[Tensor, Tensor]:
     """Mean and standard deviation by column. The deviation is 1 where a column never varies."""
     count_F = mask_BF.sum(0).clamp(min=1)
     mean_F = (values_BF.double() * mask_BF).sum(0) / count_F
     std_F = (((values_BF - mean_F).square() * mask_BF).sum(0) / count_F).sqrt()
-    return mean_F.float(), torch.where(std_F > 1e-7 * (1 + mean_F.abs()), std_F, 1.0).float()
+    return mean_F.float(), torch.where(std_F > 1e-7 * mean_F.abs() + _ROUNDING, std_F, 1.0).float()
 
 
 class ColumnEncoder(nn.Module):

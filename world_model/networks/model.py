@@ -9,17 +9,24 @@ from torch.nn.functional import hardswish, smooth_l1_loss
 
 from world_model.data.spec import WorldSpec
 from world_model.data.state import State
+from world_model.data.timeline import Windows
+from world_model.networks import rewards
 from world_model.networks.attention import Neighbourhood, PairAttention
 from world_model.networks.categorical import CategoricalHeads
-from world_model.networks.encoding import ColumnEncoder, columns_at, constant, indices, squash
+from world_model.networks.comparisons import Comparisons
+from world_model.networks.encoding import ColumnEncoder, columns_at, constant, indices, root_mean_square, squash
 from world_model.networks.features import EntityFeatures
 from world_model.networks.linear_prior import LinearPrior
 from world_model.networks.memory import ModelMemory
 from world_model.networks.moves import MoveHead
+from world_model.networks.numbers import Numbers
+from world_model.networks.perceptron import zero_linear
 from world_model.networks.vectors import VectorFeatures
 from world_model.settings import ModelSize
 
 _OUTCOME_WIDTH = 24
+_LENGTH_SAMPLES = 2048
+_OUTGROWN = 1.1  # as a change in the logarithm of a scale, or of a mean in deviations
 _REACH = 1000.0  # standard deviations from the mean, for columns with no declared bound
 MEMBERS, MEMBER_WIDTH = 3, 32
 STAYS = 6.0  # an entity keeps its status until the data says otherwise
@@ -39,15 +46,19 @@ class Prediction:
     class_logits: list[Tensor]
     move_logits_BND: Tensor | None  # on a grid
     status_logits_BND: Tensor
-    reward_BP: Tensor
+    reward_BP: Tensor  # for a participant that goes on
+    final_reward_BP: Tensor  # for one that terminates
+    reward_outputs_BPD: Tensor  # from which both follow
     log_error_BNC: Tensor | None  # the model's estimate of its own absolute error, in units of `change_scale`
     opinions: Opinions | None
+    spare_status_logits_BND: Tensor | None = None  # by a second head, which is trained in case it proves better
 
 
 class SimulationModel(nn.Module):
     """A linear prior plus an entity-attention network that predicts what the prior misses."""
 
     state_weight = 16.0  # of the continuous columns in the loss
+    middle_starts = 3072  # states from the middle of real episodes that a version keeps, to imagine from
 
     def __init__(self, spec: WorldSpec, size: ModelSize) -> None:
         super().__init__()
@@ -67,8 +78,11 @@ class SimulationModel(nn.Module):
 
         self.change_scale: Tensor = nn.Buffer(torch.ones(continuous))
         self.output_scale: Tensor = nn.Buffer(torch.ones(continuous))
-        self.reward_mean: Tensor = nn.Buffer(torch.zeros(len(spec.kinds)))
-        self.reward_scale: Tensor = nn.Buffer(torch.ones(()))
+        self.numbers, self.rewards = Numbers(spec), rewards.RewardScales(spec)
+        self.comparisons = Comparisons(spec.compared_columns) if spec.compared_columns else None
+        # Where an ending changes a column as no other step does, its last value is linear in its present one.
+        self.ends_apart_C: Tensor = nn.Buffer(torch.zeros(continuous))
+        self.last_value_2C: Tensor = nn.Buffer(torch.zeros(2, continuous))
         self.random_C: Tensor = nn.Buffer(torch.zeros(continuous))  # 1 for columns that are noisy by nature
         self._build_network()
 
@@ -77,7 +91,9 @@ class SimulationModel(nn.Module):
         vectors = VectorFeatures(0 if spec.position else continuous)
         self.vectors = vectors if vectors.count else None
         self.memory = ModelMemory(spec, joint=False) if (size.memory or 0) > 1 else None
-        inputs = self.features.width + vectors.width + (self.memory.width if self.memory else 0)
+        inputs = (
+            self.features.width + vectors.width + sum(part.width for part in (self.memory, self.comparisons) if part)
+        )
         self.prior = LinearPrior(spec, self.features.present_width, continuous)
         self.embed = nn.Linear(inputs, size.width)
         self.neighbourhood = Neighbourhood(spec, size.neighbours)
@@ -89,7 +105,8 @@ class SimulationModel(nn.Module):
         self.splits = [continuous, _OUTCOME_WIDTH, _OUTCOME_WIDTH]
         self.output = nn.Linear(size.width + messages + vectors.width, sum(self.splits))
         self.pool = nn.Linear(_OUTCOME_WIDTH, _OUTCOME_WIDTH, bias=False)
-        self.outcome = nn.Linear(_OUTCOME_WIDTH, 5)  # the status, then the reward
+        self.outcome = nn.Linear(_OUTCOME_WIDTH, 5)  # the status, then the ordinary reward
+        self.other_rewards = zero_linear(_OUTCOME_WIDTH, rewards.OUTPUTS - 1)
         self.classes = CategoricalHeads(spec, size.width + messages)
         self.moves = MoveHead(spec, size.width + messages) if spec.grid else None
         self.from_owner = nn.Linear(size.width, size.width) if len(self.owned) else None
@@ -112,6 +129,11 @@ class SimulationModel(nn.Module):
     def encoder(self) -> ColumnEncoder:
         return self.features.columns
 
+    @property
+    def reward_scale(self) -> Tensor:
+        """This is how much the ordinary rewards vary. Endings and rare huge rewards don't count."""
+        return self.rewards.scale_3[rewards.ORDINARY]
+
     def forward(
         self, state: State, actions_BPA: Tensor, *, opinions: bool = False, nearest: Sequence[Tensor] = ()
     ) -> Prediction:
@@ -125,7 +147,8 @@ class SimulationModel(nn.Module):
         vectors = [self.vectors(now_BNC, planned_BNC) * alive_BN[..., None]] if self.vectors else []
         context = self.features.context(state, present_BND, position_BND, self.change_scale)
         recalled = [self.memory(state)] if self.memory else []
-        inputs_BND = torch.cat([squash(present_BND), *context, *recalled, *vectors], -1)
+        compared = [self.comparisons(state.values_BNF) * alive_BN[..., None]] if self.comparisons else []
+        inputs_BND = torch.cat([squash(present_BND), *context, *recalled, *vectors, *compared], -1)
 
         hidden_BND = hardswish(self.embed(inputs_BND))
         if self.from_owner:
@@ -140,17 +163,59 @@ class SimulationModel(nn.Module):
         hidden_BND = torch.cat([hidden_BND, message_BND], -1)
 
         residual_BNC, own_BND, shared_BND = self.output(torch.cat([hidden_BND, *vectors], -1)).split(self.splits, -1)
-        status_BND, reward_BN1 = self._outcomes(own_BND, shared_BND.relu() * alive_BN[..., None]).split([4, 1], -1)
-        reward_BN = reward_BN1[..., 0] * self.reward_scale + self.features.kind_ND @ self.reward_mean
+        status_BND, outputs_BND = self._outcomes(own_BND, shared_BND.relu() * alive_BN[..., None]).tensor_split([4], -1)
+        paid = self.rewards(outputs_BND[:, : self.participants])
         return Prediction(
             continuous_BNC=planned_BNC + residual_BNC * (self.output_scale * self.regressed_NC),
             class_logits=self.classes(hidden_BND, state.values_BNF),
             move_logits_BND=self.moves(hidden_BND) if self.moves else None,
             status_logits_BND=status_BND + STAYS * nn.functional.one_hot(state.status_BN, 4),
-            reward_BP=reward_BN[:, : self.participants],
+            reward_BP=paid.going_on_BP,
+            final_reward_BP=paid.ending_BP,
+            reward_outputs_BPD=outputs_BND[:, : self.participants],
             log_error_BNC=self.error(hidden_BND.detach()).clamp(-8, 5) if self.regresses else None,
             opinions=self._opinions(torch.cat([inputs_BND, message_BND], -1), planned_BNC) if opinions else None,
         )
+
+    @property
+    def rows_per_state(self) -> int:
+        """This is how many rows the network takes for one state."""
+        return len(self.spec.entities)
+
+    @torch.no_grad()
+    def follow(self, steps: Windows, change_BNC: Tensor, lasts_BN: Tensor, change_scale_C: Tensor) -> None:
+        """Fits what the network reads and writes to these single steps. `lasts_BN` marks the changes that count.
+
+        Other scales would disturb what it has learned, so it takes them only when the data have outgrown the old ones.
+        """
+        state, mean_C, std_C = steps.start, self.encoder.mean, self.encoder.std
+        self._fit_encoder(state)
+        grown_C = torch.stack([self.encoder.std / std_C, change_scale_C / self.change_scale]).log().abs().amax(0)
+        moved_C = (self.encoder.mean - mean_C).abs() / std_C
+        if self.output.weight[: len(std_C)].any() and (grown_C < _OUTGROWN).all() and (moved_C < _OUTGROWN).all():
+            self.encoder.mean, self.encoder.std = mean_C, std_C
+            return
+        self.change_scale, mask_BNC = change_scale_C, lasts_BN[..., None] & self.regressed_NC
+        if mask_BNC.any():
+            present_BND = self.features.present(state, steps.actions_BTPA[:, 0])
+            self.prior.fit(present_BND, change_BNC / self.change_scale, lasts_BN)
+            left_BNC = change_BNC - self.prior(present_BND) * self.change_scale
+            self.output_scale = torch.maximum(root_mean_square(left_BNC, mask_BNC), 0.1 * self.change_scale)
+        if self.vectors:
+            self.vectors.fit(state.values_BNF[state.alive_BN][:, self.encoder.continuous])
+        if self.attention and self.spec.position and not self.spec.grid:
+            some = state[:_LENGTH_SAMPLES]
+            self.neighbourhood.fit(some.values_BNF[..., self.spec.position_columns], some.alive_BN)
+
+    def take_stock(self, latest: Windows, generator: torch.Generator) -> None:
+        """Is called after a training, with the latest single steps that it learned from."""
+
+    def weigh_heads(self, unseen: Windows) -> None:
+        """Is called with single steps that the model hasn't trained on yet, to choose among any rival heads."""
+
+    def _fit_encoder(self, state: State) -> None:
+        has_BNF = state.alive_BN[..., None] & torch.from_numpy(self.spec.column_mask())
+        self.encoder.fit(state.values_BNF.flatten(0, 1), has_BNF.flatten(0, 1))
 
     def nearest(self, state: State) -> Sequence[Tensor]:
         """Returns whom each entity attends to, or nothing if the state doesn't decide that."""
@@ -171,9 +236,10 @@ class SimulationModel(nn.Module):
         low_C, high_C = declared.view(-1, 2).unbind(1)
         return low_C.maximum(encoder.mean - _REACH * encoder.std), high_C.minimum(encoder.mean + _REACH * encoder.std)
 
-    def bounded_reward(self, reward_BP: Tensor) -> Tensor:
-        """The reward that an imagined step pays. This model sets no bound on it."""
-        return reward_BP
+    def at_ending(self, predicted_BNC: Tensor, state: State) -> Tensor:
+        """Returns the continuous columns as the step would leave them if it were the last."""
+        slope_C, offset_C = self.last_value_2C
+        return torch.where(self.ends_apart_C > 0, slope_C * self.placed(state) + offset_C, predicted_BNC)
 
     def placed(self, state: State) -> Tensor:
         """[B, N, C]: the continuous columns, with each empty slot placed at its owner, where it would appear."""
@@ -194,7 +260,8 @@ class SimulationModel(nn.Module):
         if self.to_owner:
             own_BND = own_BND.index_add(1, self.owner_N[self.owned], self.to_owner(shared_BND[:, self.owned]))
         everyone_B1D = shared_BND.sum(1, keepdim=True) / shared_BND.shape[1] ** 0.5
-        return self.outcome(hardswish(own_BND + self.pool(everyone_B1D)))
+        hidden_BND = hardswish(own_BND + self.pool(everyone_B1D))
+        return torch.cat([self.outcome(hidden_BND), self.other_rewards(hidden_BND)], -1)
 
     def _opinions(self, inputs_BND: Tensor, planned_BNC: Tensor) -> Opinions:
         hidden_BNMD = hardswish(self.members_in(inputs_BND.detach())).unflatten(-1, (MEMBERS, -1))

@@ -24,7 +24,8 @@ class RowEndings(nn.Module):
     """One small network asks of each later row whether it ends the episode, given the first row and the action.
 
     Listed things swap rows, and a crash is rare. So a network that reads the whole table memorises the few crashes that
-    it has seen, while this one carries what it learns in any row over to all of them.
+    it has seen, while this one carries what it learns in any row over to all of them. Another table may mean
+    nothing of the kind, so the model uses this head only while it predicts unseen endings better.
     """
 
     def __init__(self, shape: tuple[int, ...], action_features: int) -> None:

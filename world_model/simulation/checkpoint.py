@@ -7,14 +7,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from world_model import formats
+from world_model import families, formats
 from world_model.data.spec import WorldSpec
 from world_model.data.state import State
-from world_model.networks.dense import DenseModel
 from world_model.networks.infos import InfoModel
 from world_model.networks.model import SimulationModel
-from world_model.settings import DENSE, ModelSize
+from world_model.settings import ModelSize
 from world_model.simulation.coverage import Coverage
+from world_model.simulation.upgrades import upgraded
 
 # A checkpoint's file with what only further training needs: the optimizer's state, and a shared critic.
 TRAINING = "training"
@@ -38,22 +38,11 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Gate:
-    """The fidelity gate's findings, with one row for each state of a start bank."""
-
-    episode_B: Tensor  # the id of the real episode that it is from
-    regret_B: Tensor  # on what followed it there
-    open_B: Tensor
-    unsure: Tensor  # the disagreement of any one entity above which an imagined episode is cut short
-
-
-@dataclass(frozen=True)
 class LearnedWorld:
     """A simulation model with its bank of real start states, of which some are resets."""
 
     model: SimulationModel
     starts: State
-    gate: Gate | None = None
     training_state: bytes | None = None  # the optimizer's, where the next fine-tuning goes on from it
     infos: InfoModel | None = None
     coverage: Coverage | None = None
@@ -75,7 +64,7 @@ class LearnedWorld:
             files["infos"] = pack(self.infos.state_dict())
         if self.coverage:
             files["coverage"] = pack(self.coverage.state_dict())
-        return Checkpoint(manifest, files | ({"gate": pack(vars(self.gate))} if self.gate else {}))
+        return Checkpoint(manifest, files)
 
     @staticmethod
     def from_checkpoint(checkpoint: Checkpoint, device: torch.device | str = "cpu") -> "LearnedWorld":
@@ -84,18 +73,19 @@ class LearnedWorld:
         model = load_model(
             WorldSpec.from_json(manifest["spec"]), ModelSize(**manifest["size"]), checkpoint.files["weights"]
         )
-        gate = Gate(**unpack(checkpoint.files["gate"])) if "gate" in checkpoint.files else None
         starts = State(**unpack(checkpoint.files["starts"])).to(device)
         infos = None
         if "infos" in manifest:
             with torch.random.fork_rng(devices=[]):
                 infos = InfoModel(model.spec, **manifest["infos"]).to(device)
             infos.load_state_dict(unpack(checkpoint.files["infos"]))
+        # Before format 3 the network had fewer weights, so its optimizer's state no longer fits.
+        optimizer = checkpoint.files.get(TRAINING) if manifest["format"] >= 3 else None
         coverage = None
         if "coverage" in checkpoint.files:
             coverage = Coverage(model.spec).to(device)
             coverage.load_state_dict(unpack(checkpoint.files["coverage"]))
-        return LearnedWorld(model.to(device), starts, gate, checkpoint.files.get(TRAINING), infos, coverage)
+        return LearnedWorld(model.to(device), starts, optimizer, infos, coverage)
 
 
 def spec_for(spec: WorldSpec, size: ModelSize) -> WorldSpec:
@@ -107,10 +97,10 @@ def new_model(spec: WorldSpec, size: ModelSize, seed: int) -> SimulationModel:
     spec = spec_for(spec, size)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        return (DenseModel if size.architecture == DENSE else SimulationModel)(spec, size)
+        return families.named(size.architecture).network(spec, size)
 
 
 def load_model(spec: WorldSpec, size: ModelSize, weights: bytes) -> SimulationModel:
     model = new_model(spec, size, seed=0)
-    model.load_state_dict(unpack(weights))
+    model.load_state_dict(upgraded(unpack(weights), model))
     return model

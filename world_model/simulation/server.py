@@ -45,7 +45,9 @@ class WorldServer(nn.Module):
         super().__init__()
         self.model, self.spec, self.coverage = model, model.spec, coverage
         device, count = model.change_scale.device, len(self.spec.entities)
-        self.low, self.high = (nn.Buffer(bound.clone()) for bound in model.state_bounds())
+        low_C, high_C = model.state_bounds()
+        self.low = nn.Buffer(torch.where(model.numbers.whole_C, low_C.ceil(), low_C))
+        self.high = nn.Buffer(torch.where(model.numbers.whole_C, high_C.floor(), high_C))
         self.noisy = model.regresses and bool(model.random_C.any())
         self.impossible_KD = constant(~_next_statuses(self.spec.rejoins).to(device))
         self.first_row_N = constant(4 * (torch.arange(count, device=device) >= model.participants))
@@ -128,7 +130,7 @@ class WorldServer(nn.Module):
             continuous_BNC = continuous_BNC + normal_BNC * deviation_BNC * model.random_C
 
         values_BNF = state.values_BNF.clone()
-        values_BNF[..., model.encoder.continuous] = continuous_BNC.clamp(self.low, self.high)
+        values_BNF[..., model.encoder.continuous] = model.numbers.settled(continuous_BNC).clamp(self.low, self.high)
         if prediction.class_logits:
             classes = [outcome(logits) for logits in prediction.class_logits]
             values_BNF[..., model.classes.columns] = torch.cat(classes, -1).float()
@@ -140,11 +142,20 @@ class WorldServer(nn.Module):
                 values_BNF[..., column] = cell_BN.clamp(0, state.tiles_BXY.shape[1 + axis] - 1)
         impossible_BND = self.impossible_KD[self.first_row_N + state.status_BN]
         status_BN = outcome(prediction.status_logits_BND.masked_fill(impossible_BND, -1e9))
+        if self.spec.final_step:
+            over_BN = (state.step_B + 1 >= self.spec.final_step)[:, None] & state.alive_BN & (self.first_row_N == 0)
+            status_BN = status_BN.masked_fill(over_BN, TERMINATED)
+        ended_BN = status_BN == TERMINATED
+        if model.regresses:
+            usual_BNC = values_BNF[..., model.encoder.continuous]
+            last_BNC = model.numbers.settled(model.at_ending(usual_BNC, state))
+            values_BNF[..., model.encoder.continuous] = torch.where(ended_BN[..., None], last_BNC, usual_BNC)
         changes_BN = (state.alive_BN | (status_BN == ALIVE)) & (status_BN != ABSENT)
         values_BNF = torch.where(changes_BN[..., None] & model.dynamic_NF, values_BNF, state.values_BNF)
 
         following = state.advance(actions_BPA, values_BNF, status_BN)
-        reward_BP = model.bounded_reward(prediction.reward_BP) * state.alive_BN[:, : model.participants]
+        reward_BP = torch.where(ended_BN[:, : model.participants], prediction.final_reward_BP, prediction.reward_BP)
+        reward_BP = reward_BP * state.alive_BN[:, : model.participants]
         doubts = () if prediction.opinions is None else self._uncertainty(prediction, state, actions_BPA)
         return Step(following, reward_BP, *doubts)
 

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from world_model.data.spec import WorldSpec
 from world_model.data.timeline import Timeline, Windows
 from world_model.errors import NotFinite
-from world_model.networks.dense import DenseModel
 from world_model.networks.loss import MultiStepLoss
 from world_model.networks.model import SimulationModel
 from world_model.settings import FinetuneConfig, ModelSize
@@ -22,8 +21,9 @@ from world_model.training.resuming import Checkpointer, Timer, freeze, thaw
 from world_model.training.smoothness import SmoothedLoss
 
 _REPORT_EVERY = 50
+_WARM_UP, _REWARM = 50, 10  # gradient steps, for a new optimizer and for one that carries on
 _UNROLL_EVERY = 4  # single steps in between are cheaper, and teach contacts faster
-_LATEST_STEPS = 2000  # whose errors a dense model keeps
+_LATEST_STEPS = 2000  # of which a trained model takes stock
 _NOISY_SHARE = 0.15  # of a typical change: a column whose median error stays above it is sampled
 
 
@@ -76,8 +76,7 @@ def train(
 
     def draw(step: int, generator: torch.Generator) -> Windows:
         horizon = settings.horizon if model.regresses and step % _UNROLL_EVERY == _UNROLL_EVERY - 1 else 1
-        rows_each = 1 if isinstance(model, DenseModel) else len(job.spec.entities)
-        batch_size = math.ceil(settings.batch_size / (rows_each * dist.get_world_size()))
+        batch_size = math.ceil(settings.batch_size / (model.rows_per_state * dist.get_world_size()))
         draws = torch.rand(math.ceil(batch_size / horizon), generator=generator, dtype=torch.float64) * cumulative[-1]
         return job.timeline.windows(job.timeline.transitions[torch.searchsorted(cumulative, draws)], horizon).to(device)
 
@@ -86,14 +85,12 @@ def train(
     descent = Descent(
         job.steps, settings.learning_rate, decay, settings.zero_stage, job.seed, "finetune.learning_rate", settings.bf16
     )
-    if isinstance(model, DenseModel):
-        descent = replace(descent, keeps_optimizer=True, optimizer=job.optimizer)
+    descent = replace(descent, keeps_optimizer=True, optimizer=job.optimizer)
     result = descend(model, loss, draw, descent, device, report, keeper)
     trained = load_model(job.spec, job.size, result.weights)
     _mark_random_columns(trained, job.timeline)
-    if isinstance(trained, DenseModel):
-        latest = job.timeline.windows(job.timeline.transitions[-_LATEST_STEPS:], 1)
-        trained.keep_residuals(latest, torch.Generator().manual_seed(job.seed))
+    latest = job.timeline.windows(job.timeline.transitions[-_LATEST_STEPS:], 1)
+    trained.take_stock(latest, torch.Generator().manual_seed(job.seed))
     return replace(result, weights=pack(trained.state_dict()))
 
 
@@ -127,7 +124,8 @@ def descend(
     try:
         report(saved["step"])
         for step in range(saved["step"], descent.steps):
-            recent.append(engine.step(draw(step, generator), descent.learning_rate * _schedule(step, descent.steps)))
+            rate = descent.learning_rate * _schedule(step, descent.steps, _REWARM if descent.optimizer else _WARM_UP)
+            recent.append(engine.step(draw(step, generator), rate))
             last = step == descent.steps - 1
             if len(recent) < _REPORT_EVERY and not last:
                 continue
@@ -158,9 +156,9 @@ def _gathered(own: Any) -> list[Any]:
     return [thaw(frozen) for frozen in found or ()]
 
 
-def _schedule(step: int, steps: int) -> float:
+def _schedule(step: int, steps: int, warm_up: int) -> float:
     """A short warm-up, then a straight line to zero."""
-    return min((step + 1) / min(50, steps), 1.0) * (1 - step / steps)
+    return min((step + 1) / min(warm_up, steps), 1.0) * (1 - step / steps)
 
 
 def _mean_over_ranks(losses: list[Tensor]) -> float:
@@ -175,7 +173,10 @@ def _mark_random_columns(model: SimulationModel, timeline: Timeline) -> None:
     stride = max(1, len(timeline.transitions) * len(model.spec.entities) // 16_384)
     steps = timeline.windows(timeline.transitions[::stride], 1)
     predicted_BNC = model(steps.start, steps.actions_BTPA[:, 0]).continuous_BNC
-    error_BNC = (predicted_BNC - steps.values_BTNF[:, 0][..., model.encoder.continuous]).abs() / model.change_scale
+    real_BNC = model.numbers.nearest(steps.values_BTNF[:, 0][..., model.encoder.continuous], predicted_BNC)
+    error_BNC = (
+        model.numbers.nearest(model.numbers.settled(predicted_BNC), real_BNC) - real_BNC
+    ).abs() / model.change_scale
     error_BNC[~(steps.start.alive_BN[..., None] & model.regressed_NC)] = torch.nan
     if error_BNC.numel():
         model.random_C = (error_BNC.flatten(0, 1).nanmedian(0).values > _NOISY_SHARE).float()

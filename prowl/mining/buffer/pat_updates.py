@@ -6,14 +6,11 @@ from dataclasses import replace
 
 from prowl.execution.context import HasData
 from prowl.mining.buffer.pat import Entry, PatBuffer
-from prowl.mining.buffer.start_states import quarantined_episodes
-from prowl.mining.confirmed import cases, failures, scoring
+from prowl.mining.confirmed import cases, scoring
 from prowl.mining.confirmed.failures import Failure
 from world_model.data.episode import Episode
 from world_model.networks.model import SimulationModel
-from world_model.simulation.checkpoint import LearnedWorld
 
-_QUARANTINE_SHARE = 0.25  # of the buffer's capacity, in one cycle
 _LEAST_CAPACITY = 16
 
 
@@ -23,18 +20,10 @@ def sized(buffer: PatBuffer, replayed: Sequence[Episode]) -> PatBuffer:
     return replace(buffer, settings=replace(buffer.settings, capacity=capacity)) if replayed else buffer
 
 
-def admit(runtime: HasData, cycle: int, buffer: PatBuffer, mined: Sequence[Failure], world: LearnedWorld) -> PatBuffer:
-    """Adds the mined failures, and the episodes whose starts the world's gate has quarantined."""
-    model, settings = world.model, runtime.config.mining
-    worst = quarantined_episodes(world)[: max(1, int(buffer.settings.capacity * _QUARANTINE_SHARE))]
-    episodes = runtime.episodes.some(worst if runtime.config.gate.enabled else [])
-    gated = [
-        failures.diagnose(model.spec, episode, comparison, settings.tolerance, settings.labels)
-        for episode, comparison in zip(episodes, scoring.compare(model, episodes, settings), strict=True)
-    ]
+def admit(buffer: PatBuffer, cycle: int, mined: Sequence[Failure]) -> PatBuffer:
     return buffer.admit(
         Entry(failure.episode, cycle, failure.regret, failure.motion, failure.regret, cycle - 1, failure.kind)
-        for failure in (*mined, *gated)
+        for failure in mined
     )
 
 

@@ -8,7 +8,7 @@ import torch
 
 from agents.imagination import Imagination
 from agents.team import Team
-from infra.registry.tables import Cycle, Document, Version
+from infra.registry.tables import Cycle, Document
 from prowl.execution.context import HasData
 from prowl.mining.confirmed import cases, failures, scoring
 from prowl.mining.search.screens import Evidence, all_screens
@@ -18,14 +18,15 @@ from prowl.workspace.staging import StagedWrites
 from world_model.data.episode import Episode, episodes_to_parquet
 from world_model.data.timeline import Timeline
 from world_model.networks.model import SimulationModel
+from world_model.simulation.checkpoint import LearnedWorld
 
 UNCONFIRMED, RECORDING = "unconfirmed", "recording"
 _STEPS, _CANDIDATES = 10, 16  # imagined from each start, and for each suspect
 
 
-def search(runtime: HasData, cycle: Cycle, draft: StagedWrites, version: Version, model: SimulationModel) -> Found:
+def search(runtime: HasData, cycle: Cycle, draft: StagedWrites, world: LearnedWorld) -> Found:
     """Finds failures among the recordings, and lists unconfirmed suspects from imagined play."""
-    settings, episodes = runtime.config.mining, _recordings_to_score(runtime, cycle.id)
+    settings, model, episodes = runtime.config.mining, world.model, _recordings_to_score(runtime, cycle.id)
     comparisons = scoring.compare(model, episodes, settings)
     usual = scoring.compare(model, runtime.episodes.recent_validation(), settings)
     threshold, pairs = failures.threshold(settings, comparisons, usual), list(zip(episodes, comparisons, strict=True))

@@ -43,7 +43,7 @@ class Resets:
     """Episodes begin where the reference's `reset` puts them."""
 
     def __init__(self, runtime: HasReference, shares: Shares | None = None) -> None:
-        self._runtime, self.limit = runtime, runtime.config.mining.limit(runtime.spec.max_steps)
+        self._runtime, self.limit = runtime, runtime.config.mining.limit(runtime.declared_spec.max_steps)
         self._shares = shares
 
     def candidates(self, picks: int, seeds: Iterator[int], generator: torch.Generator) -> Candidates:
@@ -54,7 +54,12 @@ class Resets:
         frames = runtime.reference.sound_resets(seeds, picks * settings.candidates)
         chosen = list(frames)
         seats = len(chosen) * len(runtime.spec.participants)
-        horizon = min(self.limit, _MAX_HORIZON, max(_MIN_HORIZON, _AGENT_STEPS // (seats * settings.tries)))
+        horizon = min(
+            self.limit,
+            runtime.spec.max_steps,
+            _MAX_HORIZON,
+            max(_MIN_HORIZON, _AGENT_STEPS // (seats * settings.tries)),
+        )
         tries = min(settings.tries, max(1, _AGENT_STEPS // (seats * horizon)))
         return Candidates(first_states(runtime.spec, list(frames.values())), chosen, tries, horizon, due)
 

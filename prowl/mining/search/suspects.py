@@ -4,33 +4,32 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from agents.imagination import imagine_on
-from agents.team import Team
+from agents.team import ADVERSARY, Team
 from infra.registry.tables import Cycle
-from prowl.execution.context import HasData, HasReference
+from prowl.execution.context import HasReference
 from prowl.mining.replay import ReplayPlayer
 from prowl.mining.search.origins import Origin, Resets, offers_snapshots
 from prowl.mining.search.screens import STEERING, Evidence, all_screens, uncertainty
 from prowl.mining.search.steering import SteeringPlayer
 from prowl.worlds.playing.players import TeamPlayer
 from prowl.worlds.playing.recording import Game
-from world_model.data.episode import Episode
 from world_model.data.state import State
 from world_model.data.timeline import Timeline
 from world_model.devices import imagining_device
 from world_model.envs.steps import CompiledServer
 from world_model.networks.model import SimulationModel
 
-RANDOM, ADVERSARY = "random", "adversary"
+RANDOM = "random"
 _MAX_ROUND = 48  # replays chosen at a time
-_RECENT_EPISODES, _RECENT_CYCLES = 200, 3
 _LATEST = 10  # episodes that tell how long the next ones will be
 _LOOKAHEAD_SEATS = 4  # a world with more participants than this gets fewer futures, for the same cost
-_WORTH_COMPILING = 1000  # real steps of mining in a cycle
+_WORTH_COMPILING = 300  # real steps of mining in a cycle
 
 
 def suspects(
@@ -54,30 +53,11 @@ def suspects(
 
 
 def adversary_suspects(
-    runtime: HasReference,
-    cycle: Cycle,
-    model: SimulationModel,
-    adversary: Team,
-    allowance: int,
-    series: str,
-    origin: Origin | None = None,
+    runtime: HasReference, cycle: Cycle, model: SimulationModel, adversary: Team, allowance: int, origin: Origin
 ) -> Iterator[Game]:
-    """Yields the adversary's imagined episodes that promise the most regret. Each series has its own seeds."""
-    screens, origin = {ADVERSARY: uncertainty}, origin or Resets(runtime)
-    return _picked(runtime, cycle, model, adversary, allowance, series, screens, 0.0, origin)
-
-
-def recent_episodes(runtime: HasData, cycle: Cycle) -> list[Episode]:
-    return recent_play(runtime, cycle.id)
-
-
-def recent_play(runtime: HasData, cycle: int) -> list[Episode]:
-    """Returns recent whole episodes. They are from before this cycle, so that a resumed stage sees the same ones."""
-    found: list[Episode] = []
-    for number in reversed(range(max(0, cycle - _RECENT_CYCLES), cycle)):
-        if len(found) < _RECENT_EPISODES:
-            found = [episode for episode in runtime.episodes.training(cycle=number) if not episode.restored] + found
-    return (found or runtime.episodes.captures())[-_RECENT_EPISODES:]
+    """Yields the adversary's imagined episodes that promise the most regret. What it finds is never held out."""
+    games = _picked(runtime, cycle, model, adversary, allowance, ADVERSARY, {ADVERSARY: uncertainty}, 0.0, origin)
+    return (replace(game, may_validate=False) for game in games)
 
 
 def _steered(
@@ -87,7 +67,7 @@ def _steered(
     futures, compiled = runtime.config.mining.lookahead, None
     futures = min(futures, max(2, futures * _LOOKAHEAD_SEATS // len(model.spec.participants)))
     if cycle.plan["steps"]["mining"] >= _WORTH_COMPILING:
-        example = Timeline(model.spec, recent_episodes(runtime, cycle)[-1:])
+        example = Timeline(model.spec, runtime.episodes.recent_play(cycle.id)[-1:])
         compiled = CompiledServer(model, example.states(torch.zeros(futures, dtype=torch.long)))
     return SteeringPlayer(model, team, futures, lambda rollout: screen(Evidence(model.spec, rollout, ())), compiled)
 
@@ -112,9 +92,8 @@ def _picked(
     origin: Origin,
 ) -> Iterator[Game]:
     settings = runtime.config.mining
-    recent, length = recent_episodes(runtime, cycle), float(origin.limit)
-    if runtime.config.dense:  # its limit is far above the length of episodes that end early
-        length = min(length, statistics.fmean(map(len, recent[-_LATEST:])))
+    recent = runtime.episodes.recent_play(cycle.id)
+    length = min(origin.limit, statistics.fmean(map(len, recent[-_LATEST:])))
     picks = min(_MAX_ROUND, math.ceil(allowance / length))
     device, agents = imagining_device(runtime.config.finetune.gpu), TeamPlayer(team, explore=True)
     generator = torch.Generator().manual_seed(runtime.seed(cycle.id, f"screen for {series}"))
@@ -135,7 +114,7 @@ def _picked(
         scores = {name: score for name, screen in screens.items() if (score := screen(evidence)) is not None}
         if not random_share:  # a screen that can't tell these episodes apart would pick at random
             scores = {name: score for name, score in scores.items() if score.max() > score.min()} or scores
-        values_TBNF = torch.stack([rollout.start.values_BNF, *(step.state.values_BNF for step in rollout.steps)])
+        values_TBNF = rollout.values_TBNF
         status_TBN = rollout.status_TBN
 
         taken, refused = torch.zeros(len(start_of), dtype=torch.bool), 0

@@ -17,7 +17,7 @@ from prowl.mining.confirmed.statuses import withdrawn_versions
 from prowl.operations import decisions, trust
 from prowl.operations.status import status
 from prowl.operations.trust.imagining import time_limit
-from prowl.promotion.agent_rules import CANDIDATE
+from prowl.promotion.matches import CANDIDATE
 from prowl.web import replays
 from prowl.web.console.source import Source, SourceArg, WorkspaceArg
 from prowl.workspace import catalogue, models

@@ -11,12 +11,12 @@ _SLOWEST = 2.5  # An old processor takes this many times as long.
 
 
 def seconds_left(runtime: Runtime, renderer: bool) -> float:
-    config, effort, done = runtime.config, runtime.training_length, cycles.completed(runtime.workspace)
+    config, done = runtime.config, cycles.completed(runtime.workspace)
     real_steps = budget.total(config) * len(runtime.declared_spec.participants) * _REAL_AGENT_STEP
     gradient_step = _GRADIENT_STEP * config.finetune.batch_size / 1024
-    base = effort.base_gradient_steps * gradient_step + effort.base_agent_steps * _AGENT_STEP
-    agent_steps = effort.agent_steps + config.adversary.steps * bool(config.adversary.share)
-    cycle = effort.gradient_steps * gradient_step + agent_steps * _AGENT_STEP + real_steps / config.cycles
+    base = config.finetune.base_steps * gradient_step + config.agents.base_steps * _AGENT_STEP
+    agent_steps = config.agents.steps + config.adversary.steps * bool(config.adversary.share)
+    cycle = config.finetune.steps * gradient_step + agent_steps * _AGENT_STEP + real_steps / config.cycles
     has_base = cycles.result_of(runtime.workspace, cycles.BASE, "base_agents") is not None
     frames = config.renderer.base_steps * config.renderer.batch_size
     return base * (not has_base) + cycle * max(0, config.cycles - done) + renderer * frames * _RENDERED_FRAME

@@ -107,7 +107,7 @@ def describe(
     )
 
 
-def complete(spec: WorldSpec, captures: Sequence[Episode], cut_at: int = 0) -> WorldSpec:
+def complete(spec: WorldSpec, captures: Sequence[Episode]) -> WorldSpec:
     """Adds the time limit, the clock and any undeclared teams."""
     events: Counter[tuple[int, int]] = Counter()
     for episode in captures:

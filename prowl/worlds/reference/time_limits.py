@@ -25,9 +25,11 @@ def with_time_limit(spec: WorldSpec, episodes: Sequence[Episode], declared_limit
     episodes = [episode for episode in episodes if not episode.restored]
     longest = min(max(map(len, episodes), default=0), declared_limit)
     timeouts = [len(episode) for episode in episodes if TIMED_OUT in episode.infos]
-    if set(timeouts) == {longest} or timeouts.count(longest) > 1 or _terminates_by_the_clock(episodes, longest):
-        return replace(spec, max_steps=longest)
-    return replace(spec, max_steps=declared_limit) if timeouts or longest > spec.max_steps else spec
+    if set(timeouts) == {longest} or timeouts.count(longest) > 1:
+        return replace(spec, max_steps=longest, final_step=0)
+    if _terminates_by_the_clock(episodes, longest):
+        return replace(spec, max_steps=longest, final_step=longest)
+    return replace(spec, max_steps=declared_limit, final_step=0) if timeouts or longest > spec.max_steps else spec
 
 
 def _terminates_by_the_clock(episodes: Sequence[Episode], longest: int) -> bool:
