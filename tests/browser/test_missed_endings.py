@@ -10,6 +10,7 @@ from faulty_worlds import LEDGE
 from harness import runtime
 from playwright.sync_api import expect
 
+from infra.registry.tables import StageResult
 from prowl.mining.confirmed import cases
 from prowl.operations import decisions, trust
 from prowl.operations.explaining import explain
@@ -44,7 +45,7 @@ def exploit(workspace):
 def test_a_failure_says_that_an_ending_was_missed_and_why_it_is_an_exploit(page, address, exploit):
     visit(page, address, f"failures/{exploit['episode']}")
     expect(page.get_by_text("episode ended at step 4, and the model missed the ending")).to_be_in_viewport()
-    expect(page.get_by_text("It is an exploit because v1 paid")).to_contain_text("go on to earn after an ending")
+    expect(page.get_by_text("It is an exploit because v1 paid")).to_contain_text("go on to earn after any ending")
     expect(page.get_by_text(f"as world_model@v{exploit['scored_by']} last scored it")).to_be_visible()
 
 
@@ -90,6 +91,18 @@ def test_the_overview_leads_with_the_verdict_and_the_rest_of_a_list_is_a_link_aw
     heading = card.get_by_role("heading").inner_text()
     more.click()
     expect(page.locator(".card", has_text=heading).get_by_role("link")).to_have_count(listed + hidden)
+
+
+def test_the_overview_shows_the_adversary_and_a_cycle_without_a_real_return(page, address, workspace):
+    adversary = {"share": 0.25, "steps": 40, "yield": 125.0, "screens_yield": None, "kl": 0.1, "thrashing": False}
+    with workspace.registry.transaction() as tx:
+        for stage, changes in (("failure_set", {"adversary": adversary}), ("evaluation", {"real_return": None})):
+            stored = tx.one(StageResult, cycle=1, stage=stage)
+            stored.result = stored.result | changes
+    expect(visit(page, address).get_by_role("img", name="share of mining")).to_be_visible()
+    headers, cells = (page.get_by_role("row").nth(row).inner_text().split("\t") for row in (0, 1))
+    shown = dict(zip(headers, cells, strict=True))
+    assert (shown["Adversary's share"], shown["Its yield"], shown["Real return"]) == ("25%", "125", "\N{EN DASH}")
 
 
 def test_dismissing_episodes_changes_the_figures_and_not_the_patterns(workspace):

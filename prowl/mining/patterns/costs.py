@@ -14,7 +14,7 @@ from world_model.simulation.server import WorldServer
 def later_gaps(model: SimulationModel, timeline: Timeline, steps_B: np.ndarray, slots_B: np.ndarray) -> np.ndarray:
     """Returns how much more the model goes on to pay if one entity takes its predicted state, and not its real one.
 
-    Both futures get the real actions. The gap is that of the participant whom it affects most.
+    Both futures get the real actions. The result has a column for each participant.
     """
     server, real = WorldServer(model), timeline.windows(timeline.transitions[steps_B], HORIZON)
     first_BPA, *later_actions = real.actions_BTPA.unbind(1)
@@ -31,4 +31,4 @@ def later_gaps(model: SimulationModel, timeline: Timeline, steps_B: np.ndarray, 
         after_wrong, after_right = server.step(wrong, actions_BPA), server.step(right, actions_BPA)
         gap_BP += after_wrong.reward_BP - after_right.reward_BP
         wrong, right = after_wrong.state, after_right.state
-    return gap_BP.gather(1, gap_BP.abs().argmax(1, keepdim=True))[:, 0].numpy()
+    return gap_BP.numpy()

@@ -104,6 +104,15 @@ class Analysis:
         total = sum(errors.total_R.sum() for errors in self.errors.values())
         return float(sum(errors.by_fault[fault].sum() for errors in self.errors.values()) / total) if total else 0.0
 
+    def share_wrong(self) -> float:
+        """Returns the share of steps with a wrong event, or with some column past the tolerance."""
+        wrong = [
+            (np.hstack([*errors.by_column.values()]).max(1) >= self.settings.tolerance)
+            | np.any([errors.by_fault[event] for event in errors.events], 0)
+            for errors in self.errors.values()
+        ]
+        return float(np.concatenate(wrong).mean())
+
     def wrong_episodes(self, pattern: Pattern) -> list[Episode]:
         """Returns the episodes that show the pattern, worst first."""
         errors_R = self.errors[pattern.kind].by_fault[pattern.fault] * self.wrong_rows(pattern)
@@ -126,20 +135,20 @@ class Analysis:
         return likeness.cause_of(errors.gaps_RC[rows, column], table.values_RF[rows, : table.exported - 1])
 
     def _cost(self, pattern: Pattern) -> float:
-        """Estimates how far the pattern puts an episode's return off. Errors that are chance cancel each other."""
+        """Estimates how far the pattern puts an agent's return off. Errors that are chance cancel each other."""
         table, errors = self.tables[pattern.kind], self.errors[pattern.kind]
         rows = np.flatnonzero(self.wrong_rows(pattern))
-        rewards_R = errors.gaps_RC[rows, -1]
+        rewards_R = errors.gaps_RC[rows, -1] / self.model.participants
         if pattern.fault in errors.by_column:  # The reward's error may belong to another sort of fault.
             rewards_R = rewards_R * (errors.by_column[pattern.fault][rows, -1] > 0)
         most = max(_LEAST_COSTED_STEPS, _COSTED_ENTITY_STEPS // len(self.model.spec.entities))
         some = rows[:: math.ceil(len(rows) / most)]
-        later_B = costs.later_gaps(self.model, self._timeline, table.step_R[some], table.slot_R[some])
-        later_B = later_B * errors.by_fault[pattern.fault][some] / errors.total_R[some]
+        later_BP = costs.later_gaps(self.model, self._timeline, table.step_R[some], table.slot_R[some])
+        later_BP = later_BP * (errors.by_fault[pattern.fault][some] / errors.total_R[some])[:, None]
         if self.cause(pattern) == likeness.CHANCE:
-            each = abs(rewards_R.mean() + later_B.mean())
+            each = abs(rewards_R.mean()) + np.abs(later_BP.mean(0)).mean()
         else:
-            each = np.abs(rewards_R).mean() + np.abs(later_B).mean()
+            each = np.abs(rewards_R).mean() + np.abs(later_BP).mean()
         return float(each * len(rows) / len(self.episodes))
 
     def _throughout(self, kind: str, fault: str) -> list[Pattern]:

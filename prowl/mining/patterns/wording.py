@@ -94,10 +94,8 @@ def events_line(analysis: Analysis) -> str:
             parts.append(f"It missed {counted(events[missed_key], noun)}, and invented {events[invented_key]:,}.")
     if not parts:
         parts.append("It missed no ending or large reward, and invented none.")
-    worst_R = np.concatenate([np.hstack([*errors.by_column.values()]).max(1) for errors in analysis.errors.values()])
-    off, drift = float(np.mean(worst_R >= analysis.settings.tolerance)), analysis.share_of_fault(faults.DRIFT)
-    parts.append(f"It is off by more than the tolerance in {percent(off)} of steps.")
-    parts.append(f"Drift is {percent(drift)} of its error.")
+    parts.append(f"It is off by more than the tolerance in {percent(analysis.share_wrong())} of steps.")
+    parts.append(f"Drift is {percent(analysis.share_of_fault(faults.DRIFT))} of its error.")
     if forgiven := analysis.share_of_fault(faults.UNPREDICTABLE):
         parts.append(f"Mining puts {percent(forgiven)} down to chance.")
     return " ".join(parts)

@@ -64,7 +64,7 @@ function wrongEndings({ wrong_endings: endings }) {
 function exploit({ overpaid, returns, found_in: foundIn, version, missed_ending: missed }) {
   const paid = Object.entries(returns).map(([team, { real, predicted }]) => `${team === "all" ? "" : `${team} `}${number(predicted)}, against a real ${number(real)}`);
   return h("p", {}, `It is an exploit because v${foundIn} paid the same actions more than the reference did, by ${number(overpaid, 2)} standard deviations of real returns.`,
-    missed && " That counts what the agents go on to earn after an ending that the model thought impossible.",
+    missed && " That counts what the agents go on to earn after any ending that the model thought impossible.",
     ` Over the real steps, v${version} pays ${paid.join("; ")}.`);
 }
 

@@ -47,7 +47,8 @@ export function player(replay, otherName, firstStep) {
 
   let pictures = null;
   if (scene.position) {
-    const { kinds, canvasOf } = stage(scene, [real, predicted], { labelled: true });
+    const namedFirst = diagnosis?.faults.map(({ entity }) => scene.entities.findIndex(({ name }) => name === String(entity))) ?? [];
+    const { kinds, canvasOf } = stage(scene, [real, predicted], { namedFirst });
     const views = [[realName(diagnosis), real], [otherName, predicted], ...(diagnosis ? [["Overlay: the prediction is outlined", real, predicted]] : [])];
     const figures = views.map(([title, solid, outlined]) => {
       const { canvas, draw } = canvasOf(title, solid, outlined);

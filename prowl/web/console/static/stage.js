@@ -5,12 +5,13 @@ import { h } from "./dom.js";
 
 const SIZE = 720;
 const TRAIL = 5;
+const NAME_HEIGHT = 22;
 const FEW = 12; // With no more entities than this, all of them are named.
 const KIND_COLOURS = ["#ffd95e", "#f2555a", "#b678f0", "#fff6cf", "#f7a8ff", "#4dea8a", "#5ec8ff", "#ff9d5e"];
 const TILE_COLOURS = ["#6b7280", "#262b34", "#07090c", "#4f8fa8", "#a8461c", "#65502e", "#2f5d3a", "#4a3f78"];
 
-// All the tracks are drawn to one scale. If `labelled`, agents and whatever is wrong have their names beside them.
-export function stage(scene, tracks, { labelled = false } = {}) {
+// All the tracks are drawn to one scale. Entities have their names beside them if `namedFirst` lists the slots that matter most.
+export function stage(scene, tracks, { namedFirst } = {}) {
   const [xColumn, yColumn] = scene.position;
   const kinds = [...new Set(scene.entities.map((entity) => entity.kind))];
   const colourOf = (kind) => KIND_COLOURS[kinds.indexOf(kind) % KIND_COLOURS.length];
@@ -56,15 +57,29 @@ export function stage(scene, tracks, { labelled = false } = {}) {
     pen.globalAlpha = 1;
   }
 
+  // A name goes above its entity or below it, and is left out if it would cover another. Pointing at an entity names it too.
   function drawNames(pen, track, step, wrongSlots) {
-    Object.assign(pen, { font: "22px system-ui, sans-serif", fillStyle: "#fff", strokeStyle: "#14161a", lineWidth: 5, lineJoin: "round" });
-    scene.entities.forEach(({ name, acts }, slot) => {
-      if (!track.alive[step][slot] || !(acts || wrongSlots.includes(slot) || scene.entities.length <= FEW)) return;
+    Object.assign(pen, { font: `${NAME_HEIGHT}px system-ui, sans-serif`, fillStyle: "#fff", strokeStyle: "#14161a", lineWidth: 5, lineJoin: "round" });
+    const others = [...scene.entities.keys()].filter((slot) => scene.entities[slot].acts || scene.entities.length <= FEW);
+    const taken = [];
+    for (const slot of [...new Set([...namedFirst, ...wrongSlots, ...others])].filter((slot) => track.alive[step][slot])) {
+      const { name } = scene.entities[slot];
       const [[x, y], { width }] = [placeOf(track, step, slot), pen.measureText(name)];
-      const place = [Math.min(Math.max(x - width / 2, 2), SIZE - width - 2), y < radius + 30 ? y + radius + 26 : y - radius - 9];
-      pen.strokeText(name, ...place);
-      pen.fillText(name, ...place);
-    });
+      const left = Math.min(Math.max(x - width / 2, 2), SIZE - width - 2);
+      const isFree = (base) => base > NAME_HEIGHT && base < SIZE
+        && taken.every((other) => Math.abs(other.base - base) > NAME_HEIGHT || other.left > left + width + 6 || other.right < left - 6);
+      const base = [y - radius - 9, y + radius + NAME_HEIGHT + 4].find(isFree);
+      if (!base) continue;
+      taken.push({ base, left, right: left + width });
+      pen.strokeText(name, left, base);
+      pen.fillText(name, left, base);
+    }
+  }
+
+  function namesAt({ target, offsetX, offsetY }, track, step) {
+    const [x, y] = [offsetX, offsetY].map((offset) => (offset * SIZE) / target.clientWidth);
+    const isNear = ([ownX, ownY]) => Math.hypot(ownX - x, ownY - y) <= radius + 5;
+    return scene.entities.filter((_, slot) => track.alive[step][slot] && isNear(placeOf(track, step, slot))).map(({ name }) => name).join(", ");
   }
 
   function canvasOf(title, solid, outlined) {
@@ -72,6 +87,7 @@ export function stage(scene, tracks, { labelled = false } = {}) {
     const pen = canvas.getContext("2d");
     function draw(wanted, wrongSlots) {
       const step = Math.min(wanted, solid.values.length - 1);
+      canvas.onpointermove = (event) => (canvas.title = namesAt(event, solid, step));
       pen.fillStyle = "#20242b";
       pen.fillRect(0, 0, SIZE, SIZE);
       tiles?.forEach((column, x) => column.forEach((tile, y) => {
@@ -86,7 +102,7 @@ export function stage(scene, tracks, { labelled = false } = {}) {
         Object.assign(pen, { strokeStyle: "#5ec8ff", lineWidth: 3 });
         pen.strokeRect(x - radius - 5, y - radius - 5, 2 * radius + 10, 2 * radius + 10);
       }
-      if (labelled) drawNames(pen, solid, step, wrongSlots);
+      if (namedFirst) drawNames(pen, solid, step, wrongSlots);
     }
     return { canvas, draw };
   }
