@@ -40,4 +40,6 @@ def export(workspace: Workspace, cycle: int | None, path: Path) -> None:
 def _of_cycle(workspace: Workspace, cycle: int | None) -> tuple[int | None, Document]:
     with workspace.registry.transaction() as tx:
         rows = [row for row in tx.all(StageResult, stage="failure_set") if cycle in (None, row.cycle)]
-    return next(((row.cycle, row.result["suspects"]) for row in reversed(rows) if "suspects" in row.result), (None, {}))
+    return next(
+        ((row.cycle, row.result["suspects"]) for row in reversed(rows) if row.result.get("suspects")), (None, {})
+    )

@@ -58,16 +58,19 @@ def sentence(analysis: Analysis, pattern: Pattern, claim: str, figures: str) -> 
 
 
 def drifting_columns(analysis: Analysis, pattern: Pattern) -> list[tuple[str, float, int]]:
-    """Returns the one or two columns that drift most in a pattern, each with its name, mean error and direction.
+    """Returns the one or two columns that drift most in a pattern, and the reward if it is wrong too.
 
-    The error is in the world's own units, or 0 for a class. The direction is 1 for too high, -1 for too low, or 0.
+    Each has its name, mean error and direction. The error is in the world's own units, or 0 for a class.
+    The direction is 1 for too high, -1 for too low, or 0.
     """
     errors, rows_R = analysis.errors[pattern.kind], analysis.wrong_rows(pattern)
     named = state_names(analysis.model.spec, pattern.kind, analysis.settings.labels)
     names = [*(named[column] for column in errors.columns), ColumnName("reward", "the reward")]
     totals_C, found = errors.by_column[pattern.fault][rows_R].sum(0), []
-    for index in np.argsort(-totals_C, kind="stable")[:2]:
-        if totals_C[index] >= _SECOND_COLUMN * totals_C.max():
+    worst, reward = np.argsort(-totals_C, kind="stable")[:2].tolist(), len(errors.columns)
+    for index in dict.fromkeys([*worst, reward]):
+        costly = index == reward and totals_C[reward] >= analysis.least_drift * rows_R.sum()
+        if costly or totals_C[index] >= _SECOND_COLUMN * totals_C.max():
             gaps = errors.gaps_RC[rows_R, index]
             size = 0.0 if names[index].classes else float(np.abs(gaps).mean())
             direction = int(np.sign(gaps.mean())) if abs(gaps.mean()) >= _ONE_SIDED * size > 0 else 0
