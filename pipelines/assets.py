@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 import dagster as dg
 from dagster._core.storage.event_log.base import AssetEntry
 
+from infra.registry.tables import Document
 from pipelines import checks, metadata, runs
 from pipelines.resources import CycleRun
 from pipelines.scope import DEFAULT, Scope
@@ -88,17 +90,27 @@ def _events(scope: Scope, context: dg.AssetExecutionContext, stage: StageSpec) -
     if repeated:
         shown = metadata.of_repeat(workspace, stage.name, cycle, result)
     else:
-        # `prowl run` has many short cycles, so it explains only the last. The console explains any on request.
-        in_full = runs.LAUNCHER_TAG not in context.run.tags or cycle >= run.runtime.config.cycles
-        shown = metadata.of_result(
-            workspace, stage.name, cycle, result, run.runtime.episodes, with_picture=in_full, with_patterns=in_full
-        )
+        shown = _metadata(context, run, stage, cycle, result)
     yield dg.MaterializeResult(
         asset_key=scope.key(stage.name),
         metadata=shown | checks.not_run(stage, result),
         check_results=checks.results(stage, result, selected_checks),
         tags={runs.CYCLE_TAG: str(cycle)},
     )
+
+
+def _metadata(
+    context: dg.AssetExecutionContext, run: CycleRun, stage: StageSpec, cycle: int, result: Document
+) -> dict[str, Any]:
+    """`prowl run` has many short cycles, so it explains only the last, and gives the verdict only after its test."""
+    workspace, is_alone = run.runtime.workspace, runs.LAUNCHER_TAG not in context.run.tags
+    in_full = is_alone or cycle >= run.runtime.config.cycles
+    shown = metadata.of_result(
+        workspace, stage.name, cycle, result, run.runtime.episodes, with_picture=in_full, with_patterns=in_full
+    )
+    if stage == order.TEST_REPORT or (is_alone and stage == order.CYCLE[-1]):
+        return metadata.verdict(workspace) | shown
+    return shown
 
 
 def _run_stage(context: dg.AssetExecutionContext, run: CycleRun, stage: StageSpec, cycle: int) -> dict[str, object]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from infra.registry.tables import Document
-from prowl.operations import dagster_home, failure_sets, metrics
+from prowl.operations import dagster_home, failure_sets, metrics, trust
 from prowl.workspace import Workspace, ledger
 
 if TYPE_CHECKING:
@@ -52,6 +52,13 @@ def of_repeat(workspace: Workspace, asset: str, cycle: int, result: Document) ->
         "result": dg.MetadataValue.json(_figures(workspace, result)),
         "console": _console_link(workspace, asset, cycle, result),
     }
+
+
+def verdict(workspace: Workspace) -> dict[str, Any]:
+    """Returns how far the champions' learned world can be trusted. It takes seconds, unless it has been saved."""
+    judged = trust.assess(workspace)
+    reasons = "\n".join(f"- {_as_markdown(reason)}" for reason in judged["reasons"])
+    return {"verdict": judged["headline"], "reasons": dg.MetadataValue.md(reasons)}
 
 
 def _figures(workspace: Workspace, result: Document) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 import pytest
 import torch
+from harness import runtime
 
 from prowl.config.layers import Choices
 from prowl.config.reading import read_overrides
 from prowl.errors import ConfigError
 from prowl.execution import ray_resources
 from prowl.workspace import preparing
+from world_model.settings import DENSE
 from world_model.training.engine import join_process_group
 
 
@@ -42,6 +44,16 @@ def test_a_cluster_is_asked_for_the_cards_that_shares_take_up():
         "ray.address=auto agents.runners=3 agents.gpus_per_runner=0.6 agents.learners=1 agents.gpus_per_learner=1"
     )
     assert ray_resources.self_play(gpu_preset(settings)).gpus == 4
+
+
+def test_a_first_run_is_checked_with_the_settings_that_its_resumption_will_have(tmp_path, monkeypatch):
+    checked = []
+    monkeypatch.setattr(preparing, "require_hardware", checked.append)
+    for _ in range(2):
+        with runtime(tmp_path, "world.name=Pendulum-v1"):
+            pass
+    first, resumed = checked
+    assert (first.model.architecture, first.agents, first.finetune) == (DENSE, resumed.agents, resumed.finetune)
 
 
 def test_each_training_gives_deepspeed_its_own_device():

@@ -29,6 +29,8 @@ def test_a_cli_run_is_recorded_in_the_workspaces_instance(smoke):
         assert next(iter(mined)) == "explanation" and "was tried on" in mined["explanation"].value
         judged = instance.get_latest_materialization_event(dg.AssetKey("evaluation")).asset_materialization.metadata
         assert {"better_overall", "beats_champion"} <= {row.data["rule"] for row in judged["rules"].records}
+        tested = instance.get_latest_materialization_event(dg.AssetKey("test_report")).asset_materialization.metadata
+        assert list(tested)[:2] == ["verdict", "reasons"] and tested["verdict"].value.startswith("world_model@v")
         checks = instance.all_logs(cycle.run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION)
         ran = {check.dagster_event.event_specific_data.check_name for check in checks}
         assert ran == {

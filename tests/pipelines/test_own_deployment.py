@@ -44,6 +44,8 @@ def test_each_workspace_runs_its_own_cycles_and_decisions(tmp_path, monkeypatch,
             tags=request.tags,
         )
         assert {key.path[0] for key in instance.all_asset_keys()} == {"north"}
+        promoted = instance.get_latest_materialization_event(dg.AssetKey(["north", "promotion"]))
+        assert next(iter(promoted.asset_materialization.metadata)) == "verdict"
         following = tick(defs, "north_back_to_back", instance)
         assert (following.tags[runs.REQUESTED_TAG], following.asset_selection[0].path) == (
             "2",
