@@ -71,13 +71,46 @@ def test_code_is_shipped_without_secrets_workspaces_or_what_is_ignored(tmp_path,
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / ".prowlignore").write_text("# large\r\ndata/ \r\n\r\n*.mp4", encoding)
-    code = shipping.code_of(WorldConfig("sim:make"), tmp_path, shared_files=False)
+    assert shipped(tmp_path) == wanted
+
+
+def shipped(folder, name="sim:make", policies=()):
+    """Returns the files that a worker can read."""
+    code = shipping.code_of(WorldConfig(name), folder, shared_files=False, policies=policies)
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path)
+        patch.chdir(folder)
         patch.setattr(sys, "path", list(sys.path))
-        with code.installed() as folder:
-            assert {str(each.relative_to(folder)) for each in folder.rglob("*") if each.is_file()} == wanted
-            assert folder != tmp_path
+        with code.installed() as copy:
+            assert copy != folder
+            return {str(each.relative_to(copy)) for each in copy.rglob("*") if each.is_file()}
+
+
+@pytest.mark.parametrize("repository", [False, True])
+def test_keys_and_what_git_ignores_and_links_that_leave_are_not_shipped(tmp_path, repository, caplog):
+    folder = tmp_path / "project"
+    sent = {"sim.py": "password = input()", "tokens.py": "", "maps/city.json": "{}", "build/engine.so": ""}
+    kept = {
+        **dict.fromkeys(["credentials.json", "key.pem", "id_rsa", "secrets/db.txt", "notes.log", "maps/draft"], ""),
+        **dict.fromkeys(["build/cache", "runs/best.zip", "../home/.ssh/deploy"], ""),
+        "deploy": "-----BEGIN OPENSSH PRIVATE KEY-----",
+        "service.yaml": "api_key: made-up-key",
+        ".gitignore": "*.log\nbuild/\nruns",
+        "maps/.gitignore": "/draft",
+        ".prowlignore": "!build/engine.so",
+    }
+    for name, text in (sent | kept).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    links = {"map.json": "maps/city.json", "alias": "id_rsa", "away": "../home", "one": "../home/.ssh/deploy"}
+    for name, target in links.items():
+        (folder / name).symlink_to(folder / target)
+    if repository:
+        subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
+    with caplog.at_level("INFO", shipping.__name__):
+        assert shipped(folder) == {*sent, "map.json"}
+    assert "maps/city.json" in caplog.messages[-1] and "away, credentials.json" in caplog.messages[0]
+    (folder / ".prowlignore").unlink()
+    assert shipped(folder, "CartPole-v1", ["runs/best.zip"]) == {"runs/best.zip"}
 
 
 def test_installed_code_is_not_shipped_and_too_much_is_refused(tmp_path):

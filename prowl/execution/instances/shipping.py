@@ -1,8 +1,8 @@
 """This module gets a user's simulator code to workers, which may share no files with this machine."""
 
-import fnmatch
 import importlib.util
 import io
+import logging
 import os
 import pickle
 import re
@@ -10,21 +10,21 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from prowl.config.schema import COMPILED
-from prowl.config.text_files import read_text
 from prowl.config.world import WorldConfig
 from prowl.errors import ConfigError
-from prowl.imports import PACKAGES, ROOT, user_folder
-from prowl.paths import MARKER
+from prowl.execution.instances.sendable import IGNORE_FILE, files_to_send
+from prowl.imports import user_folder
 from prowl.worlds import in_memory
 
-IGNORE_FILE = ".prowlignore"
 MAX_MEGABYTES, MAX_FILES = 100, 20_000
+_LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,17 @@ def code_of(config: WorldConfig, folder: Path, *, shared_files: bool, policies: 
     """
     names = [name for name in (config.name, config.adapter, config.reward) if name]
     names = [name for name in names if name not in ("arena", "auto", "none") and not name.startswith(COMPILED)]
-    checkpoints = [policy for policy in policies if (folder / Path(policy).expanduser()).is_dir()]
+    checkpoints = [policy for policy in policies if (folder / Path(policy).expanduser()).exists()]
     modules = [re.split(r"[:.]", name)[0] for name in (*names, *policies) if name not in checkpoints]
-    beside = [folder.resolve() for checkpoint in checkpoints if not Path(checkpoint).expanduser().is_absolute()]
-    folders = list(dict.fromkeys(filter(None, (*beside, *(_home(module, folder) for module in modules)))))
-    code = Code(folders, Path.cwd().resolve(), None if shared_files else [_archive(home) for home in folders])
+    beside = [Path(checkpoint) for checkpoint in checkpoints if not Path(checkpoint).expanduser().is_absolute()]
+    homes, folder = list(filter(None, (_home(module, folder) for module in modules))), folder.resolve()
+    folders = list(dict.fromkeys([folder, *homes] if beside else homes))
+    code = Code(folders, Path.cwd().resolve(), None)
+    if not shared_files:
+        listings = (
+            files_to_send(home, beside if home == folder else (), only_named=home not in homes) for home in folders
+        )
+        code = replace(code, archives=list(map(_archive, folders, listings)))
     if callables := in_memory.pickled([*names, *policies], shared_files=shared_files):
         # They may use any module that this process can import.
         return replace(
@@ -82,11 +88,11 @@ def _home(module: str, folder: Path) -> Path | None:
     return None
 
 
-def _archive(folder: Path) -> bytes:
+def _archive(folder: Path, files: Iterable[Path]) -> bytes:
     sizes: dict[Path, int] = {}
     total = 0
-    for path in _files(folder):
-        total += sizes.setdefault(path, path.stat().st_size)
+    for path in files:
+        total += sizes.setdefault(path, path.lstat().st_size)
         if total > MAX_MEGABYTES * 2**20 or len(sizes) > MAX_FILES:
             largest = max(sizes, key=sizes.__getitem__).relative_to(folder)
             raise ConfigError(
@@ -94,34 +100,17 @@ def _archive(folder: Path) -> bytes:
                 f"{MAX_FILES:,} files, and its largest so far is {largest}. "
                 f"List what the simulator doesn't need in {folder / IGNORE_FILE}, or install it on every node."
             )
-    with tarfile.open(fileobj=(sink := io.BytesIO()), mode="w", dereference=True) as archive:
+    with tarfile.open(fileobj=(sink := io.BytesIO()), mode="w") as archive:
         for path in sizes:
             try:
-                archive.add(path, path.relative_to(folder))
+                archive.add(path, path.relative_to(folder), filter=partial(_with_relative_link, path))
             except OSError as error:
                 raise ConfigError(f"{path} can't be sent to Ray's workers: {error.strerror}.") from None
+    _LOG.info(
+        "These files of %s go to Ray's workers: %s.", folder, ", ".join(str(path.relative_to(folder)) for path in sizes)
+    )
     return sink.getvalue()
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    """Yields the files to send.
-
-    It skips workspaces, Python environments, and hidden or `.env` files with their secrets.
-    """
-    lines = read_text(folder / IGNORE_FILE).splitlines() if (folder / IGNORE_FILE).is_file() else []
-    patterns = [line.replace("\\", "/").removeprefix("./").strip("/") for line in map(str.strip, lines) if line]
-    patterns = [os.fsdecode(pattern.encode()) for pattern in patterns if not pattern.startswith("#")] + [
-        ".*",
-        "*.env",
-        "__pycache__",
-    ]
-
-    def wanted(path: Path) -> bool:
-        names = (path.name, path.relative_to(folder).as_posix())
-        ours = folder == ROOT and names[1] in (*PACKAGES, "prowl")
-        ignored = any(fnmatch.fnmatch(name, pattern) for name in names for pattern in patterns)
-        return not (ours or ignored or any(os.path.exists(path / marker) for marker in (MARKER, "pyvenv.cfg")))
-
-    for place, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if wanted(Path(place, name)))
-        yield from (path for name in sorted(files) if wanted(path := Path(place, name)) and path.is_file())
+def _with_relative_link(path: Path, entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    return entry.replace(linkname=os.path.relpath(path.resolve(), path.parent)) if entry.issym() else entry
