@@ -1,5 +1,6 @@
 """A probe notices that the reference is no longer the one that played the stored episodes."""
 
+import json
 import logging
 import shlex
 from collections.abc import Mapping
@@ -8,10 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from infra.files import write_atomically
 from prowl.errors import ReferenceFault
+from prowl.execution import sources
 from prowl.execution.context import CanCollect
 from prowl.execution.instances.scheduling import play
 from prowl.workspace import budget, forks, ledger
+from prowl.worlds.loading.environments import as_built
+from prowl.worlds.loading.isolation import beside
+from prowl.worlds.loading.portable import contact
 from prowl.worlds.playing.players import RandomPlayer, by_agent
 from prowl.worlds.playing.recording import Game
 from prowl.worlds.reference.reference import Frame
@@ -23,22 +29,29 @@ _LOG = logging.getLogger(__name__)
 
 
 def require_unchanged(runtime: CanCollect, cycle: int) -> None:
-    """Replays the start of the newest episode. A reference that doesn't repeat by seed can't be told apart."""
-    steps = runtime.config.world.probe_steps
-    if not steps or (stored := runtime.episodes.newest_from_reset()) is None:
-        return
-    if stored.id < forks.inherited_episodes(runtime.workspace):  # Mining compares a fork with its source.
-        return
-    if not (finding := _reset(runtime, stored) or _replay(runtime, cycle, stored, min(steps, len(stored)))):
-        return
-    difference, repeats = finding
-    if not repeats:
-        return _LOG.info("The reference doesn't repeat by seed, so a change in it can't be noticed.")
-    raise ReferenceFault(
+    """Compares the simulator's source with what it was, and replays the start of the newest episode."""
+    reference, file = runtime.reference, runtime.workspace.path / sources.FILE
+    now = sources.digests(beside(contact.definitions, as_built(reference.env), reference.name))
+    steps, stored = runtime.config.world.probe_steps, runtime.episodes.newest_from_reset()
+    # Mining compares a fork with its source.
+    if steps and stored is not None and stored.id >= forks.inherited_episodes(runtime.workspace):
+        if file.exists() and (modules := sources.edited(json.loads(file.read_bytes()), now)):
+            advice = f"If the edit doesn't change how it behaves, delete {file}."
+            raise _changed(runtime, stored, f"the code of {', '.join(modules)} was edited", advice)
+        if finding := _reset(runtime, stored) or _replay(runtime, cycle, stored, min(steps, len(stored))):
+            difference, repeats = finding
+            if repeats:
+                advice = "To mix the old and the new, or if it is random beyond its seed, set world.probe_steps=0."
+                raise _changed(runtime, stored, difference, advice)
+            _LOG.info("The reference doesn't repeat by seed, so only an edit to its own code can be noticed.")
+    write_atomically(file, json.dumps(now, indent=2).encode())
+
+
+def _changed(runtime: CanCollect, stored: Episode, difference: str, advice: str) -> ReferenceFault:
+    return ReferenceFault(
         f"World {runtime.reference.name!r} has changed since it played episode {stored.id}: {difference}. "
         "Restore it, or carry the models and episodes over to a new folder: "
-        f"prowl fork {shlex.quote(str(runtime.workspace.path))} --workspace NEW. "
-        "To train on the old and the new together, or if it is random beyond its seed, set world.probe_steps=0."
+        f"prowl fork {shlex.quote(str(runtime.workspace.path))} --workspace NEW. {advice}"
     )
 
 
@@ -109,9 +122,12 @@ def divergence(spec: WorldSpec, now: Episode, then: Episode) -> tuple[int, str] 
         alive = now.alive[step] if step < steps else then.alive[step]
         if difference := _in_state(spec, now.values[step], alive, then, step):
             return step, difference
-        for name, new, old in (("reward", now.rewards, then.rewards), ("ending", now.terminated, then.terminated)):
-            for slot in np.flatnonzero(~_close(new[step - 1], old[step - 1])):
-                values = f"{new[step - 1, slot]:.4g}, not {old[step - 1, slot]:.4g}"
+        # The last reward of an agent that leaves early holds what it was paid later, which a short replay can't see.
+        left = ~then.alive[step, : then.rewards.shape[1]] & (step < len(then))
+        paid = np.where(left, then.rewards[step - 1], now.rewards[step - 1]), then.rewards[step - 1]
+        for name, (new, old) in (("reward", paid), ("ending", (now.terminated[step - 1], then.terminated[step - 1]))):
+            for slot in np.flatnonzero(~_close(new, old)):
+                values = f"{new[slot]:.4g}, not {old[slot]:.4g}"
                 return step, f"at step {step} the {name} of {spec.entities[slot].name!r} is {values}"
     return None
 

@@ -20,6 +20,8 @@ from prowl.operations import forecast
 from prowl.progress import Progress, telling
 from prowl.workspace import Record, budget, cycles, ledger, open_workspace, preparing
 from prowl.worlds.failures import FailedEpisode, FailureLog
+from prowl.worlds.loading.isolation import beside
+from prowl.worlds.loading.portable.contact import class_names
 from prowl.worlds.playing import policies
 from prowl.worlds.playing.opening import open_world
 from prowl.worlds.playing.players import Player
@@ -94,7 +96,7 @@ def check(path: Path, config: Config, steps: int, progress: Progress, choices: C
     seconds["reference"] = (real_steps + tests) * step_s / config.world.workers
     return {
         "world": config.world.name,
-        "adapter": type(reference.adapter).__name__ if reference.adapter else None,
+        "adapter": beside(class_names, reference.adapter)[0].partition(".")[2] if reference.adapter else None,
         "kinds": _kinds(spec),
         "entities": len(spec.entities),
         "variants": list(spec.variants.names) if spec.variants else [],
@@ -187,7 +189,7 @@ def _warnings(episodes: list[Episode], difference: str | None) -> list[str]:
     rewards = np.concatenate([episode.rewards for episode in episodes])
     found = {
         "It doesn't repeat by seed. Prowl can still train on it, but comparisons between agents will be noisier, and "
-        "a change in the simulator won't be noticed. Seed all its randomness in reset(seed=...).": difference,
+        "a change in its data won't be noticed. Seed all its randomness in reset(seed=...).": difference,
         "Every reward in these steps was the same. If rewards are rare, record the captures with a policy that earns "
         "some: policies.captures.": rewards.min() == rewards.max(),
         "The state never changed in these steps.": all(

@@ -260,17 +260,20 @@ class Tensors(Bead):
 class Scattered(Mapped):
     """Its starts lie so far apart that no origin is near them all."""
 
+    def __init__(self, apart=1e7):
+        self.apart, self.unit = apart, 1.0
+
     def reset(self, *, seed=None, options=None):
-        self.east = 1e6 * (1 + seed % 4)
+        self.east = self.apart * (1 + seed % 4)
         return super().reset(seed=seed)
 
 
 class OtherwiseMasked(Bead):
     def reset(self, *, seed=None, options=None):
-        return super().reset(seed=seed)[0], {"avail_actions": [1, 1, 0]}
+        return super().reset(seed=seed)[0], {"avail_actions": "left or stay"}
 
     def legal_moves(self):
-        return [0, 1]
+        return ["left", "stay"]
 
 
 class ClockTerminates(Bead):
@@ -287,3 +290,111 @@ class Straying(Bead):
     def step(self, action):
         seen, reward, *_ = super().step(action)
         return seen, reward, False, abs(self.at) > 3, {}
+
+
+class Normalised(gymnasium.wrappers.NormalizeObservation):
+    def __init__(self, frozen=False):
+        super().__init__(Bead())
+        self.update_running_mean = not frozen
+
+
+def normalised_reward():
+    return gymnasium.wrappers.NormalizeReward(Bead())
+
+
+class CentredWithin(Bead):
+    """It subtracts a running mean of its own."""
+
+    total = seen = 0
+
+    def observe(self):
+        self.total, self.seen = self.total + self.at, self.seen + 1
+        return super().observe() - np.float32(self.total / self.seen)
+
+
+class SelfResetting(Bead):
+    def __init__(self, key="final_obs"):
+        self.key = key
+
+    def step(self, action):
+        seen, reward, ended, over, info = super().step(action)
+        return (self.reset()[0], reward, ended, over, {self.key: seen}) if over else (seen, reward, ended, over, info)
+
+
+class BeadAdapter:
+    def layout(self, env):
+        from prowl.worlds.adapter import Entity, Kind, Layout, Own, Property
+
+        return Layout((Kind("bead", (Property("at"),), (Own("at"),)),), (Entity("agent_0", "bead"),))
+
+    def read(self, env):
+        return {"agent_0": {"at": env.at}}
+
+
+ENGINE = {}
+
+
+class SharedEngine(Bead):
+    """Its process has one engine, which the newest instance sets up, or else the first."""
+
+    def __init__(self, gain, first_wins=False):
+        ENGINE["gain"] = ENGINE.get("gain", gain) if first_wins else gain
+
+    def force(self, action):
+        return ENGINE["gain"]
+
+
+class PaidLate(Lingering):
+    """`guest` leaves after step 3. In the last step, which is the twelfth, both are paid 10."""
+
+    def step(self, actions):
+        self.time += 1
+        ended = {"host": self.time == 12, "guest": self.time == 3}
+        self.agents = [name for name in self.agents if not ended[name]]
+        paid = self.to_all(10.0) if self.time == 12 else dict.fromkeys(actions, 1.0)
+        return dict.fromkeys(actions, np.ones(1, np.float32)), paid, ended, {}, {name: {} for name in actions}
+
+
+def renamed_mask(name, place, indices=False):
+    """A `Masked` bead that gives its mask as an entry of the info, a method or a property of this name."""
+
+    def mask(self):
+        flags = Masked.action_masks(self)
+        return np.flatnonzero(flags).tolist() if indices else flags.astype(int)
+
+    class Renamed(Bead):
+        def force(self, action):
+            assert Masked.action_masks(self)[action], "an illegal action"
+            return super().force(action)
+
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0], {name: mask(self)} if place == "info" else {}
+
+        def step(self, action):
+            return *super().step(action)[:4], {name: mask(self)} if place == "info" else {}
+
+    if place != "info":
+        setattr(Renamed, name, mask if place == "method" else property(mask))
+    return Renamed()
+
+
+class Wide(gymnasium.Env):
+    """Four numbers are seen in full, through many sensors. Its pushes take effect `delay` steps late."""
+
+    action_space = spaces.Box(-1, 1, (2,), np.float32)
+
+    def __init__(self, sensors=200, delay=0):
+        rng, self.delay = np.random.default_rng(0), delay
+        self.sensors, self.push = rng.normal(size=(sensors, 4)) / 2, rng.normal(size=(2, 4)) / 2**0.5
+        self.observation_space = spaces.Box(-np.inf, np.inf, (sensors,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at, self.actions = self.np_random.normal(size=4), [np.zeros(2)] * self.delay
+        return np.tanh(self.sensors @ self.at).astype(np.float32), {}
+
+    def step(self, action):
+        self.actions.append(action)
+        self.at = 0.95 * self.at + 0.2 * self.actions[-1 - self.delay] @ self.push
+        over = len(self.actions) - self.delay >= 50
+        return np.tanh(self.sensors @ self.at).astype(np.float32), -float(self.at @ self.at), False, over, {}

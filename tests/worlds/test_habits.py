@@ -204,14 +204,13 @@ def checked(tmp_path, name):
         ("Overreaching", "leaves the bounds"),
         ("Mapped", "stored from an origin"),
         ("Unlimited", "huge action bounds"),
-        ("Masked", "masks come from a method"),
+        ("Masked", "masks come from action_masks"),
         ("Briefed", "left out, so the agents can't read it: orders"),
         ("Pair", "taken for 2 agents"),
         ("Lingering", "stays in `agents`"),
         ("Unreliable", "the solver diverged"),
         ("Chatty", "prints"),
-        ("Scattered", "vanish in float32"),
-        ("OtherwiseMasked", "has avail_actions, legal_moves, which Prowl doesn't read"),
+        ("OtherwiseMasked", "has avail_actions, legal_moves, which can't be read as a mask"),
     ],
 )
 def test_check_reports_each_habit(name, words, tmp_path):

@@ -4,10 +4,11 @@ import gymnasium
 import numpy as np
 import pytest
 from harness import learned, reference
-from toy_worlds import Toy
 from untrained import DENSE
+from varied_worlds import Boat
 
 from prowl.errors import ConfigError, ReferenceFault
+from prowl.worlds import in_memory
 from prowl.worlds.playing.players import RandomPlayer
 from prowl.worlds.playing.recording import record
 from world_model.data.spec import WorldSpec
@@ -31,7 +32,6 @@ def test_a_seed_plays_its_variant_and_agents_see_what_that_simulator_shows():
 
 
 def test_a_state_is_restored_in_its_own_variant_whatever_the_seed():
-    before = Toy.open_instances
     with reference("varied_worlds:Walkers", **WALKERS) as opened:
         assert [column.name for column in opened.spec.columns] == ["at", "height", "variant.wind"]
         for seed in (0, 1):
@@ -39,7 +39,6 @@ def test_a_state_is_restored_in_its_own_variant_whatever_the_seed():
             options = opened.reset_options(episode.values[3], episode.alive[3], episode.tiles)
             assert np.allclose(opened.reset(seed + 1, options).values, episode.values[3])
             assert opened.env.wind == episode.values[0, 0, -1] == seed - 1
-    assert Toy.open_instances == before
 
 
 def test_a_table_keeps_its_own_network_for_endings():
@@ -77,3 +76,22 @@ def test_a_failure_names_its_variant(odd, message):
         reference("varied_worlds:Boat", variants=variants),
     ):
         pass
+
+
+def test_variants_do_not_share_the_engine_of_a_process():
+    settings = {"kwargs": {"first_wins": True}, "variants": {"weak": {"gain": 1}, "strong": {"gain": 4}}}
+    with reference("habit_worlds:SharedEngine", **settings) as opened:
+        for seed, gain in enumerate((1, 4, 1)):
+            place, label = record(opened, RandomPlayer(opened.spec), seed, 3, lambda: None).values[:, 0].T
+            assert (label == gain).all() and np.allclose(np.diff(place), 0.25 * gain, atol=1e-5)
+
+
+def test_variants_may_be_of_a_world_that_only_this_process_knows(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Local-v0", lambda current: Boat(current))
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    variants = {"west": {"current": -1}, "east": {"current": 1}}
+    with in_memory.offering({"callable:make": lambda current: Boat(current)}):
+        for name in ("callable:make", spec.id):
+            with reference(name, variants=variants) as opened:
+                opened.reset(1)
+                assert opened.env.env.unwrapped.current == 1

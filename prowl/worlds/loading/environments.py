@@ -10,7 +10,7 @@ from prowl.errors import ProwlError, ReferenceFault
 from prowl.imports import user_folder
 from prowl.worlds import in_memory, tag
 from prowl.worlds.adapter import EntityAdapter
-from prowl.worlds.loading.isolation import SimulatorError, SimulatorProcess, beside
+from prowl.worlds.loading.isolation import SimulatorError, SimulatorProcess, adapter_beside, beside
 from prowl.worlds.loading.portable import contact, names
 from prowl.worlds.loading.rllib_env import RllibEnv
 from prowl.worlds.loading.single_agent import SingleAgentEnv
@@ -30,7 +30,7 @@ def build_env(
     """
     with user_folder(folder):
         try:
-            made = process.build(name, kwargs) if process else names.build(name, kwargs, _own_factory(name))
+            made = (process or names).build(name, kwargs, _own_factory(name))
         except ProwlError:
             raise
         except (Exception, SystemExit) as error:
@@ -44,9 +44,10 @@ def build_env(
 
 
 def _build_failure(name: str, kwargs: Mapping[str, Any], error: BaseException, process: SimulatorProcess | None) -> str:
-    advice = f"That was with world.python={process.python}." if process else _OWN_PYTHON
+    python = process and process.python
+    advice = f"That was with world.python={python}." if python else _OWN_PYTHON
     if isinstance(error, names.Refusal):
-        return f"{error} {advice}" if process or isinstance(error, names.NotInstalled) else str(error)
+        return f"{error} {advice}" if python or isinstance(error, names.NotInstalled) else str(error)
     given = f" with world.kwargs {', '.join(kwargs)}" if kwargs else ""
     return f"Building world {name!r}{given} failed: {described(error)}{contact.place_of(error)}\n{advice}"
 
@@ -84,12 +85,14 @@ def build_adapter(choice: str, env: Any, kwargs: Mapping[str, Any], folder: Path
     if choice == "auto":
         inner = innermost(env)
         is_tag = beside(contact.module_of, inner) == _TAG_MODULE and set(kwargs) <= tag.SUPPORTED_KWARGS
-        return tag.TagAdapter() if is_tag else getattr(inner, "entity_adapter", None)
+        if not is_tag:
+            return getattr(inner, "entity_adapter", None)
+        choice = f"{tag.__name__}:{tag.TagAdapter.__name__}"
     if ":" not in choice:
         raise ReferenceFault(f"world.adapter is {choice!r}. It must be auto, none or module:callable.")
     with user_folder(folder):
         try:
-            return attribute(choice)()
+            return adapter_beside(as_built(env), choice) or attribute(choice)()
         except ReferenceFault:
             raise
         except (Exception, SystemExit) as error:

@@ -11,11 +11,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
+from gymnasium.vector.utils import CloudpickleWrapper
 
 from prowl.config.schema import COMPILED, IN_MEMORY
 from prowl.config.world import WorldConfig
@@ -43,12 +46,15 @@ class SimulatorError(Exception):
 class SimulatorProcess:
     """It holds one simulator. If the process dies, the next request starts another and builds the simulator again."""
 
-    def __init__(self, python: str, folder: Path, timeout_s: float) -> None:
+    def __init__(self, python: str | None, folder: Path, timeout_s: float) -> None:
+        """Without a `python` it runs this one, and can import whatever this process can."""
         self.python, self._folder, self._timeout_s = python, folder, timeout_s
         self._running: ExitStack | None = None
 
-    def build(self, name: str, kwargs: Mapping[str, Any]) -> "StandIn":
-        self._recipe = name, dict(kwargs)
+    def build(self, name: str, kwargs: Mapping[str, Any], factory: Callable[..., Any] | None) -> "StandIn":
+        if not self.python and name in gymnasium.registry:  # It may have been registered in this process alone.
+            factory = partial(gymnasium.make, gymnasium.spec(name))
+        self._recipe = name, dict(kwargs), factory and CloudpickleWrapper(factory)
         self._start()
         return StandIn(self, wire.Address())
 
@@ -83,7 +89,13 @@ class SimulatorProcess:
             self._connection, theirs = map(stack.enter_context, Pipe())
             descriptors = self._stack_file.fileno(), theirs.fileno()
             package = Path(serving.__file__).with_name("__init__.py")
-            command = [self.python, "-u", "-c", _START, *map(str, (package, self._folder, *descriptors))]
+            command = [
+                self.python or sys.executable,
+                "-u",
+                "-c",
+                _START,
+                *map(str, (package, self._folder, *descriptors)),
+            ]
             try:
                 self._process = subprocess.Popen(
                     command, stdin=subprocess.PIPE, pass_fds=descriptors, env=self._variables(), start_new_session=True
@@ -103,12 +115,15 @@ class SimulatorProcess:
 
     def _variables(self) -> dict[str, str]:
         """Returns this process's variables, with the other Python's programs first, and without Prowl's libraries."""
+        mark = {serving.MARK: secrets.token_hex(8)}
+        if not self.python:
+            return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))} | mark
         variables = {name: value for name, value in os.environ.items() if name not in ("PYTHONHOME", "VIRTUAL_ENV")}
         entries = variables.get("PYTHONPATH", "").split(os.pathsep)
         own = (entry for entry in entries if entry and not Path(entry).is_relative_to(Path(sys.prefix, "lib")))
         programs = filter(None, (os.path.dirname(self.python), variables.get("PATH")))
         paths = {"PYTHONPATH": os.pathsep.join(own), "PATH": os.pathsep.join(programs)}
-        return variables | paths | {serving.MARK: secrets.token_hex(8)}
+        return variables | paths | mark
 
     def _exchange(self, request: bytes) -> bytes:
         started = time.monotonic()
@@ -152,8 +167,8 @@ class StandIn:
         found = beside(getattr, self, name)
         if not isinstance(found, StandIn):
             return found
-        number, path = self._prowl_address  # A path from the environment stays true after a reset or a crash.
-        return StandIn(self._prowl_process, wire.Address(number, (*path, name)))
+        root, path = self._prowl_address  # A path from the environment stays true after a reset or a crash.
+        return StandIn(self._prowl_process, wire.Address(root, (*path, name)))
 
     def __setattr__(self, name: str, value: Any) -> None:
         beside(setattr, self, name, value)
@@ -184,12 +199,16 @@ class StandIn:
 
 
 def simulator_process(config: WorldConfig, folder: Path) -> SimulatorProcess | None:
-    """Returns a process for one simulator, not yet started, or None if that is to run in this process."""
-    if not config.python:
-        return None
-    if config.name == "arena" or config.name.startswith((COMPILED, IN_MEMORY)):
+    """Returns a process for one simulator, not yet started, or None if that is to run in this process.
+
+    Each variant gets one, because many simulators keep one engine for their whole process. Prowl's own don't.
+    """
+    is_prowls = config.name == "arena" or config.name.startswith(COMPILED)
+    if config.python and (is_prowls or config.name.startswith(IN_MEMORY)):
         raise ConfigError(f"World {config.name!r} runs in Prowl's own Python, so world.python must be unset.")
-    return SimulatorProcess(config.python, folder, config.timeout_s)
+    if config.python or (config.variants and not is_prowls):
+        return SimulatorProcess(config.python, folder, config.timeout_s)
+    return None
 
 
 def interpreter(setting: str, folder: Path) -> str:
@@ -205,6 +224,13 @@ def beside(function: Callable[..., Any], target: Any, *arguments: Any) -> Any:
     if isinstance(target, StandIn):
         return target._prowl_process.run(function, target, *arguments)
     return function(target, *arguments)
+
+
+def adapter_beside(target: Any, name: str) -> StandIn | None:
+    """Returns the adapter `module:callable`, built in the simulator's process, if that is another and has Prowl."""
+    if isinstance(target, StandIn) and not target._prowl_process.python and not name.startswith(IN_MEMORY):
+        return StandIn(target._prowl_process, wire.Address(name))
+    return None
 
 
 def _address_of(value: Any) -> wire.Address | None:

@@ -10,6 +10,7 @@ from prowl.worlds.loading.isolation import beside
 from prowl.worlds.loading.portable import contact
 
 AGENT = "agent_0"
+FINAL_OBSERVATION = ("final_obs", "final_observation", "terminal_observation", "terminal_obs")  # keys of an info
 _OLD_API = "That is the old Gym API. Port it to Gymnasium's, or wrap it in Shimmy's GymV21CompatibilityV0."
 
 

@@ -8,7 +8,8 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from prowl.errors import ReferenceFault
-from prowl.worlds.loading.single_agent import reset_env, step_env
+from prowl.worlds.loading.single_agent import FINAL_OBSERVATION, reset_env, step_env
+from world_model.data.masks import MASK_NAME
 
 
 def has_tuple_agents(env: gymnasium.Env[Any, Any], choice: str) -> bool:
@@ -49,10 +50,9 @@ class TupleAgentsEnv(ParallelEnv[str, Any, Any]):
         """The environment needs an action for everyone, so an agent that has ended repeats its last."""
         self._latest |= actions
         seen, *outcomes, info = step_env(self.env, tuple(self._latest[name] for name in self.possible_agents))
-        rewards, terminated, truncated = (
-            self._by_agent(what, [value] * len(self.possible_agents) if np.ndim(value) == 0 else value)
-            for what, value in zip(("reward", "termination", "truncation"), outcomes, strict=True)
-        )
+        paid, ends, cuts = ([value] * len(self.possible_agents) if np.ndim(value) == 0 else value for value in outcomes)
+        terminated, truncated = self._by_agent("termination", ends), self._by_agent("truncation", cuts)
+        rewards = self._by_agent("reward", paid) | dict(zip(self.possible_agents, paid, strict=True))
         result = self._by_agent("observation", seen), rewards, terminated, truncated, self._infos(info)
         self.agents = [name for name in self.agents if not (terminated[name] or truncated[name])]
         return result
@@ -66,11 +66,14 @@ class TupleAgentsEnv(ParallelEnv[str, Any, Any]):
         return {name: part for name, part in zip(self.possible_agents, parts, strict=True) if name in self.agents}
 
     def _infos(self, info: Any) -> dict[str, Any]:
-        """A shared info goes to the first agent alone, so that its numbers are counted once. Its masks are split."""
+        """A shared info goes to the first agent alone, so that its numbers are counted once.
+
+        Its masks and last observations are split.
+        """
         if isinstance(info, tuple | list):
             return self._by_agent("info", info)
         infos = {name: {} if index else dict(info) for index, name in enumerate(self.agents)}
-        if info.get("action_mask") is not None:
-            for name, mask in self._by_agent("action mask", info["action_mask"]).items():
-                infos[name]["action_mask"] = mask
+        for key in (key for key in info if MASK_NAME.fullmatch(str(key)) or key in FINAL_OBSERVATION):
+            for name, part in self._by_agent(key.replace("_", " "), info[key]).items() if info[key] is not None else ():
+                infos[name][key] = part
         return infos

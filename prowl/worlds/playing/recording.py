@@ -169,12 +169,13 @@ class Recorder:
             values=np.stack([frame.values for frame in frames]),
             alive=alive,
             actions=np.stack(self._actions),
-            rewards=np.stack([outcome.rewards for outcome in outcomes]),
+            rewards=_in_own_steps(np.stack([outcome.rewards for outcome in outcomes]), alive[:-1, :participants]),
             terminated=np.stack([outcome.terminated for outcome in outcomes]),
             truncated=truncated,
             tiles=frames[-1].tiles,
             seed=self._seed,
             infos=self._totals | {TIMED_OUT: 1.0} if timed_out else self._totals,
+            unobserved=() if frames[-1].observed else tuple((self.steps, slot) for slot in range(alive.shape[1])),
             step_infos={name: _table(cells, truncated.shape) for name, cells in self._step_infos.items()},
             frames=self._film.packed() if self._film else b"",
         )
@@ -197,6 +198,15 @@ class Recorder:
                     cells = self._step_infos.setdefault(str(name), {})
                     was_true = isinstance(value, bool | np.bool_) and cells.get(cell)
                     cells[cell] = 1.0 if was_true else float(value)
+
+
+def _in_own_steps(rewards_TP: np.ndarray, acted_TP: np.ndarray) -> np.ndarray:
+    """Moves what an agent was paid while it was away to the last step that it took, or else to its first."""
+    for step, slot in np.argwhere((rewards_TP != 0) & ~acted_TP):
+        if len(own := np.flatnonzero(acted_TP[:, slot])):
+            rewards_TP[max(own[own < step], default=own[0]), slot] += rewards_TP[step, slot]
+        rewards_TP[step, slot] = 0
+    return rewards_TP
 
 
 def _table(cells: Mapping[tuple[int, int], float], shape: tuple[int, ...]) -> np.ndarray:

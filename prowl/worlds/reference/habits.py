@@ -3,22 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from prowl.worlds.loading.masks import unread_masks
+from prowl.worlds.loading.masks import MaskSource, unread_masks
 from prowl.worlds.loading.tuple_agents import TupleAgentsEnv
-from prowl.worlds.reference.ranges import LARGE
 from prowl.worlds.reference.reading import Frame
 from world_model.data.spaces import without_text
 from world_model.data.spec import WorldSpec
 
 STAYS_LISTED = (
-    "An agent stays in `agents` after it has ended. It takes no more actions and earns no more rewards, unless it "
-    "leaves `agents` and comes back."
+    "An agent stays in `agents` after it has ended. It takes no more actions, unless it leaves `agents` and comes "
+    "back. A reward that only repeats its last one isn't counted."
 )
 
 
-def from_spaces(env: Any, spec: WorldSpec, first: Frame, has_adapter: bool, has_mask_method: bool) -> Iterator[str]:
+def from_spaces(env: Any, spec: WorldSpec, first: Frame, masks: MaskSource | None) -> Iterator[str]:
     """Yields a note for each habit that shows in the spaces or in the frame of a reset."""
     if isinstance(env, TupleAgentsEnv):
         yield (
@@ -27,12 +24,12 @@ def from_spaces(env: Any, spec: WorldSpec, first: Frame, has_adapter: bool, has_
         )
     if text := sorted({str(key) for name in spec.role_of for key in without_text(env.observation_space(name))[1]}):
         yield f"The world's observations hold text, which is left out, so the agents can't read it: {', '.join(text)}."
-    if has_mask_method:
-        yield "The world's masks come from a method. Pass them to a loaded team as infos[agent]['action_mask']."
+    if masks and masks.name:
+        yield f"The world's masks come from {masks.name}. Pass them to a loaded team as infos[agent]['action_mask']."
     unmasked = not any(role.mask for role in spec.roles) and any(role.actions.choices for role in spec.roles)
     if unmasked and (unread := unread_masks(env, [*first.observations.values(), *first.infos.values()])):
         yield (
-            f"The world has {', '.join(unread)}, which Prowl doesn't read, so agents may take any action. To mask "
+            f"The world has {', '.join(unread)}, which can't be read as a mask, so agents may take any action. To mask "
             "actions, give it a method action_masks(), or put `action_mask` in the info."
         )
     if any(role.actions.without_huge_bounds() != role.actions for role in spec.roles):
@@ -41,11 +38,4 @@ def from_spaces(env: Any, spec: WorldSpec, first: Frame, has_adapter: bool, has_
         yield (
             f"The world's large numbers, such as {shifted[0].name}, are stored from an origin ({shifted[0].origin:,}), "
             "so that their small steps survive in float32."
-        )
-    sizes = np.abs(first.values).max(0)
-    if sizes.max() >= 10 * LARGE:
-        cause = "Subtract an origin in the simulator." if has_adapter else "It varies too much for an origin."
-        yield (
-            f"The world's {spec.columns[int(sizes.argmax())].name} is so large that changes under "
-            f"{np.spacing(sizes.max()):.1g} vanish in float32. {cause}"
         )

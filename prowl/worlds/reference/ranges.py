@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from prowl.errors import ReferenceFault
 from world_model.data.episode import Episode
 from world_model.data.spaces import Space
 from world_model.data.spec import AgentId, WorldSpec
@@ -17,6 +18,8 @@ from world_model.simulation.views import views_of
 LARGEST = 1e16  # the squares of larger numbers overflow float32 in training
 LARGE = 1e4  # from here on, float32 can't resolve a thousandth
 _PRECISE = 16.0  # from here on, it can't resolve a millionth, which in degrees is ten centimetres
+_JITTER = 1e-11  # A smaller relative change is the rounding error of float64 itself.
+_ROUNDED_STEPS, _MOST_LOST = 50, 0.1
 _TOLERANCE, _VIEWED_STATES = 1e-4, 500
 _LOG = logging.getLogger(__name__)
 
@@ -46,6 +49,31 @@ def choose_origins(
     distinct = dict.fromkeys(spaces.values())
     resets = [first, *more()] if any(origins(rows(space, [first])).any() for space in distinct) else [first]
     return {space: space.with_origins(origins(rows(space, resets)).tolist()) for space in distinct}
+
+
+class Rounding:
+    """It measures how much of each column's movement is lost when the state is stored in float32."""
+
+    def __init__(self, spec: WorldSpec) -> None:
+        self._columns, self._before_NF = spec.columns, np.zeros(())
+        self._steps_F, self._moved_F, self._lost_F = np.zeros((3, len(spec.columns)))
+
+    def require_steps_kept(self, values_NF: np.ndarray, stayed_N: np.ndarray | None) -> None:
+        """Takes each state in float64, with the entities that were in the one before. A reset has none."""
+        before_NF, self._before_NF = self._before_NF, values_NF
+        if stayed_N is None or not (large_NF := np.abs(values_NF) >= _PRECISE).any():
+            return
+        change_NF = values_NF - before_NF
+        moves_NF = stayed_N[:, None] & large_NF & (np.abs(change_NF) > _JITTER * np.abs(values_NF))
+        self._steps_F += moves_NF.any(0)
+        self._moved_F += np.abs(change_NF * moves_NF).sum(0)
+        self._lost_F += np.abs((values_NF.astype("f4") - before_NF.astype("f4") - change_NF) * moves_NF).sum(0)
+        for column in np.flatnonzero((self._steps_F >= _ROUNDED_STEPS) & (self._lost_F > _MOST_LOST * self._moved_F)):
+            raise ReferenceFault(
+                f"The world's {self._columns[column].name} is so large, at {np.abs(values_NF[:, column]).max():.3g}, "
+                f"that float32 loses {self._lost_F[column] / self._moved_F[column]:.0%} of its small steps. Give it "
+                "relative to something near it, such as its start. If those steps don't matter, give it as float32."
+            )
 
 
 def without_false_bounds(spec: WorldSpec, episodes: Sequence[Episode]) -> WorldSpec:

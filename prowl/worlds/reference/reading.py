@@ -9,8 +9,9 @@ import numpy as np
 from agents.team import find_mask
 from prowl.errors import ReferenceFault
 from prowl.worlds.adapter import EntityAdapter
+from prowl.worlds.loading.single_agent import FINAL_OBSERVATION
 from prowl.worlds.reference.describing import MASK
-from prowl.worlds.reference.ranges import LARGEST
+from prowl.worlds.reference.ranges import LARGEST, Rounding
 from world_model.data.spec import AgentId, WorldSpec
 
 
@@ -23,6 +24,7 @@ class Frame:
     values: np.ndarray  # [N, F]
     alive: np.ndarray  # [N]
     tiles: np.ndarray  # [X, Y]
+    observed: bool = True  # Otherwise the state couldn't be read, and repeats the one before.
 
 
 class StateReader:
@@ -45,6 +47,7 @@ class StateReader:
             for kind, spans in self._spans.items()
         }
         self._discrete = np.flatnonzero([column.classes for column in spec.columns])
+        self._rounding = Rounding(spec)
         self._map_shape: tuple[int, ...] | None = None
         self._blank = np.zeros((len(spec.entities), len(spec.columns)), np.float32)
 
@@ -81,6 +84,7 @@ class StateReader:
         if missing := [name for name in acting if name not in observations]:
             raise ValueError(f"the agents {missing} are present but have no observation")
         alive[[self._slot[name] for name in acting]] = True
+        self._rounding.require_steps_kept(values, alive & before.alive if before.observations else None)
         seen = {name: observations[name] for name in acting}
         return Frame(seen, infos, values.astype(np.float32), alive, before.tiles)
 
@@ -117,6 +121,18 @@ class StateReader:
             raise ValueError(f"its map changed from {self._map_shape} to {tiles.shape}. Pad all maps to one size")
         self._map_shape = tiles.shape
         return tiles.astype(np.uint8)
+
+
+def before_own_reset(observations: Any, infos: Any, ended: list[AgentId]) -> tuple[Any, Any, bool]:
+    """Returns a step's true observations and infos, and whether the world had reset itself within that step."""
+    was_reset = False
+    for name in ended:
+        info = infos.get(name) if isinstance(infos.get(name), Mapping) else {}
+        shared = (infos[key].get(name) for key in FINAL_OBSERVATION if isinstance(infos.get(key), Mapping))
+        for final in (final for final in (*map(info.get, FINAL_OBSERVATION), *shared) if final is not None):
+            observations, was_reset = {**observations, name: final}, True
+            infos = {**infos, name: info["final_info"]} if isinstance(info.get("final_info"), Mapping) else infos
+    return observations, infos, was_reset
 
 
 def read_reward(name: AgentId, reward: Any) -> float:

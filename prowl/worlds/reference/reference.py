@@ -19,13 +19,14 @@ from prowl.config.world import WorldConfig
 from prowl.errors import EXPECTED, ReferenceFault
 from prowl.worlds.adapter import Camera, Control, entities_in
 from prowl.worlds.failures import SimulatorFailure
+from prowl.worlds.loading import masks
 from prowl.worlds.loading.environments import as_built, build_adapter, build_env, described, innermost, own_time_limit
 from prowl.worlds.loading.isolation import simulator_process
-from prowl.worlds.loading.masks import mask_method
 from prowl.worlds.loading.single_agent import reset_env, step_env
-from prowl.worlds.reference import describing, habits, ranges, variants
+from prowl.worlds.loading.tuple_agents import TupleAgentsEnv
+from prowl.worlds.reference import describing, habits, normalisers, ranges, variants
 from prowl.worlds.reference.reading import Frame as Frame
-from prowl.worlds.reference.reading import StateReader, read_reward
+from prowl.worlds.reference.reading import StateReader, before_own_reset, read_reward
 from prowl.worlds.reference.rewards import load_reward
 from world_model.data.spec import AgentId, WorldSpec
 from world_model.data.state import State
@@ -48,7 +49,7 @@ def first_states(spec: WorldSpec, frames: Sequence[Frame]) -> State:
 @dataclass(frozen=True)
 class Outcome:
     frame: Frame
-    rewards: np.ndarray  # [P]
+    rewards: np.ndarray  # [P], also of participants that were away and didn't act
     terminated: np.ndarray
     truncated: np.ndarray
     skipped_infos: tuple[Mapping[AgentId, Any], ...] = ()  # of the earlier steps of a repeated action
@@ -133,12 +134,12 @@ class Reference:
         for built, kwargs in zip((env, *others), variants.all_kwargs(config).values(), strict=True):
             self._variant = len(self._simulators)
             with self.blamed("its spaces"):
-                spaces, mask_of = describing.agent_spaces(built), mask_method(built)
+                spaces = describing.agent_spaces(built)
+                normalisers.refuse_wrapper(self.name, built)
             adapter = build_adapter(config.adapter, built, kwargs, folder)
-            self._simulators.append(variants.Simulator(built, adapter, mask_of, spaces))
+            self._simulators.append(variants.Simulator(built, adapter, spaces))
         self._declared = self._simulators[0].spaces
         self._require_alike([variants.spaces_difference(self._declared, own.spaces) for own in self._simulators])
-        self._asks_for_masks = all(own.mask_of for own in self._simulators)
         self._team_of = describing.declared_teams(config.teams, list(self._declared))
         self.reward = load_reward(config.reward, folder)
         firsts = [self._first_reset(variant) for variant in range(len(self._simulators))]
@@ -149,13 +150,23 @@ class Reference:
             for name, (seen, _) in self._declared.items()
             if describing.MASK in seen.keys or find_mask(observations.get(name), infos.get(name)) is not None
         }
-        if not any(actions.choices and name not in self._masked for name, (_, actions) in self._declared.items()):
-            self._asks_for_masks = False
+        self._unmasked = {
+            name: actions
+            for name, (_, actions) in self._declared.items()
+            if actions.choices and name not in self._masked
+        }
+        self._turn_to(0)
+        with self.blamed("its action masks"):
+            self._mask_source = masks.find_source(env, self._unmasked, observations, infos) if self._unmasked else None
         self._describe(self._declared if self.adapter else self._with_origins(observations))
-        for note in habits.from_spaces(env, self.spec, self._frame, bool(self.adapter), self._asks_for_masks):
+        for note in habits.from_spaces(env, self.spec, self._frame, self._mask_source):
             self._note(note)
         for note in variants.notes(config):
             self._note(note)
+        with suppress(SimulatorFailure):
+            first = self._frame.values
+            self.reset(self.first_seed + len(self._simulators))  # Statistics of a single state wouldn't move.
+            normalisers.refuse_drift(self.name, first, lambda: self.reset(self.first_seed).values)
 
     def adopt(self, stored: WorldSpec) -> None:
         """Takes the origins of a spec that episodes were stored under, and masks only where that has them.
@@ -165,9 +176,9 @@ class Reference:
         if stored.same_layout(self.spec) or stored.role_of.keys() != self._declared.keys():
             return
         masked = any(role.mask for name, role in stored.role_of.items() if name not in self._masked)
-        if self._asks_for_masks and not masked:
-            self._asks_for_masks = False
-            self._note("This workspace began without the masks of action_masks(). Only a new workspace heeds them.")
+        if self._mask_source and not masked:
+            self._mask_source = None
+            self._note("This workspace began without the world's action masks. Only a new workspace heeds them.")
         spaces = {}
         for name, (seen, actions) in self._declared.items():
             origins = [column.origin for column in stored.role_of[name].observations.columns]
@@ -185,6 +196,7 @@ class Reference:
             if not self._frame.observations:
                 raise ValueError("no agent is present")
         self._still_listed: set[AgentId] = set()  # agents that have ended, and haven't left `agents` since
+        self._last_paid: dict[AgentId, float] = {}  # in its last step, while the world only repeats that
         self.check_views(self._frame)
         return self._frame
 
@@ -260,17 +272,18 @@ class Reference:
                 else describing.observation_layout(spaces, self._team_of)
             )
         limit = math.ceil(own / self.config.action_repeat) if (own := own_time_limit(self.env)) else math.inf
-        masked = set(spaces) if self._asks_for_masks else self._masked
+        masked = set(spaces) if self._mask_source else self._masked
         return describing.describe(layout, spaces, masked, self._team_of, int(min(self.config.max_steps, limit)))
 
     def _with_masks(self, observations: Any, infos: Any, acting: Sequence[AgentId]) -> Any:
-        """Adds the masks of an `action_masks` method to the infos, which is where players look for them."""
-        if not (self._asks_for_masks and (mask_of := self._simulators[self._variant].mask_of)):
+        """Adds the masks that the world gives in some other way to the infos, which is where players look for them."""
+        if not self._mask_source:
             return infos
         infos = dict(infos)
-        for name in (name for name in observations if name in self._declared and name not in self._masked):
+        for name in (name for name in observations if name in self._unmasked):
             with suppress(*(() if name in acting else (Exception,))):  # there may be no mask after the end
-                infos[name] = {**(infos.get(name) or {}), describing.MASK: deepcopy(mask_of(name))}
+                mask = self._mask_source.read(self.env, name, self._unmasked[name], observations[name], infos.get(name))
+                infos[name] = {**(infos.get(name) or {}), describing.MASK: deepcopy(mask)}
         return infos
 
     def _note(self, note: str) -> None:
@@ -362,6 +375,7 @@ class Reference:
             acted = np.array([name in actions for name in names])
             terminated = acted & np.array([bool(terminations.get(name)) for name in names])
             truncated = acted & ~terminated & np.array([bool(truncations.get(name)) for name in names])
+            paid = np.array([self._paid(name, rewards.get(name, 0), name in actions) for name in names], "f4")
             present = set(self.env.agents)
             if self._still_listed & present:
                 self._note(habits.STAYS_LISTED)
@@ -369,10 +383,26 @@ class Reference:
             self._still_listed = (self._still_listed | ended) & present
             acting = [name for name in names if name in present and name not in self._still_listed]
             terminated |= acted & ~truncated & np.array([name not in present for name in names])
-            paid = np.array([read_reward(name, rewards.get(name, 0)) if name in actions else 0 for name in names], "f4")
+            left = [name for name in actions if name not in acting]
+            observations, infos, was_reset = before_own_reset(observations, infos, left)
             infos = self._with_masks(observations, infos, acting)
-            self._frame = self._reader.read(observations, infos, acting, self._frame)
+            if was_reset and self.adapter and not acting:  # The adapter would read the next episode's first state.
+                self._frame = replace(self._frame, observations={}, infos=infos, observed=False)
+            else:
+                self._frame = self._reader.read(observations, infos, acting, self._frame)
         return Outcome(self._frame, paid, terminated, truncated)
+
+    def _paid(self, name: AgentId, reward: Any, acted: bool) -> float:
+        """A world that goes on listing an agent that has ended may repeat its last reward, which is no new pay."""
+        if acted:
+            self._last_paid[name] = read_reward(name, reward)
+            return self._last_paid[name]
+        with suppress(ValueError):  # An absent agent's reward may be None or NaN.
+            is_listed = name in self._still_listed or isinstance(self.env, TupleAgentsEnv)
+            if (paid := read_reward(name, reward)) != self._last_paid.get(name) or not is_listed:
+                self._last_paid.pop(name, None)
+                return paid
+        return 0.0
 
     @one_thread()
     def check_views(self, frame: Frame) -> None:

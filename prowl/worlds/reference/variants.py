@@ -1,6 +1,6 @@
 """A reference builds its simulator once for each of `world.variants`. They must differ only in how they behave."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from prowl.worlds.adapter import EntityAdapter
 from prowl.worlds.reference.describing import Spaces
 from prowl.worlds.reference.ranges import LARGEST
 from world_model.data.spaces import Space
-from world_model.data.spec import AgentId, WorldSpec
+from world_model.data.spec import WorldSpec
 from world_model.data.variants import Variants
 
 _UNSET = object()
@@ -26,7 +26,6 @@ class Simulator:
 
     env: Any
     adapter: EntityAdapter | None
-    mask_of: Callable[[AgentId], Any] | None
     spaces: Spaces
 
 

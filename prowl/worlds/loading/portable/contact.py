@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import os
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 RLLIB = "ray.MultiAgentEnv"
-_MASK_METHODS = ("action_masks", "action_mask")
+_UPDATE_SWITCHES = ("_update_running_mean", "update_running_mean", "training", "update")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
@@ -59,20 +60,44 @@ def step(env: Any, actions: Any) -> Any:
     return env.step(actions)
 
 
-def mask_method(env: Any) -> Callable[..., Any] | None:
-    found = (getattr(layer, name, None) for layer in layers(env) for name in _MASK_METHODS)
-    return next(filter(callable, found), None)
+def attribute_names(env: Any) -> list[str]:
+    return sorted({name for layer in layers(env) for name in dir(layer)})
 
 
-def mask_of(env: Any, agent: Any, agents: Sequence[Any]) -> Any:
-    """The method may take the agent, or give the masks of all agents, in a dict or in the order of `agents`."""
-    method: Any = mask_method(env)
-    if any(parameter.default is parameter.empty for parameter in inspect.signature(method).parameters.values()):
-        return method(agent)
-    masks = method()
+def first_method(env: Any, names: Sequence[str]) -> str | None:
+    return next((name for layer in layers(env) for name in names if callable(getattr(layer, name, None))), None)
+
+
+def mask_of(env: Any, name: str, agent: Any, agents: Sequence[Any]) -> Any:
+    """A method may take the agent. Otherwise it gives all the masks, in a dict or in the order of `agents`."""
+    masks = next(getattr(layer, name) for layer in layers(env) if hasattr(layer, name))
+    if callable(masks):
+        if any(parameter.default is parameter.empty for parameter in inspect.signature(masks).parameters.values()):
+            return masks(agent)
+        masks = masks()
     if isinstance(masks, Mapping) and (agent in masks or len(agents) > 1):
         return masks.get(agent)
     return masks if len(agents) == 1 else masks[agents.index(agent)]
+
+
+def running_normaliser(env: Any) -> str | None:
+    """Returns the name of a wrapper that keeps a running mean and spread, and isn't frozen."""
+    for wrapper in list(layers(env))[:-1]:
+        own = {name: value for name, value in vars(wrapper).items() if name not in ("env", "aec_env")}
+        fields = ({name.strip("_") for name in getattr(holder, "__dict__", ())} for holder in (wrapper, *own.values()))
+        frozen = any(own.get(switch) is False for switch in _UPDATE_SWITCHES)
+        if not frozen and any({"mean", "count"} <= names and names & {"var", "std", "m2", "M2"} for names in fields):
+            return type(wrapper).__name__
+    return None
+
+
+def definitions(env: Any, name: str) -> list[tuple[str, str, str]]:
+    """Returns the module, the file and the name of the environment's classes, and of the factory that `name` names."""
+    pairs = [(kind.__module__, kind.__qualname__) for layer in layers(env) for kind in type(layer).__mro__]
+    module, _, factory = name.partition(":")
+    pairs += [(module, own) for own in ([factory] if factory else ["parallel_env", "env"])]
+    files = ((module, getattr(sys.modules.get(module), "__file__", None), own) for module, own in pairs)
+    return [(module, os.path.abspath(file), own.partition(".")[0]) for module, file, own in files if file]
 
 
 def summary_of(error: BaseException) -> str:

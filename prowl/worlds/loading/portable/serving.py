@@ -17,7 +17,7 @@ from . import contact, names, wire
 MARK = "PROWL_SIMULATOR"  # Every process that the simulator starts inherits this variable.
 SHOW_STACK = signal.SIGUSR1
 VALUE, REFUSAL, NO_ATTRIBUTE, ERROR = "value", "refusal", "no attribute", "error"
-_objects: dict[int, Any] = {}  # Prowl holds the addresses of these, until the next reset.
+_roots: dict[int | str, Any] = {}  # Prowl holds the addresses of these. Those under an id last until the next reset.
 
 
 def serve(socket: int, stack_file: int) -> None:
@@ -34,8 +34,8 @@ def serve(socket: int, stack_file: int) -> None:
             connection.send_bytes(_answer(connection.recv_bytes()))
 
 
-def build(name: str, kwargs: dict[str, Any]) -> None:
-    _objects[0] = names.build(name, kwargs)
+def build(name: str, kwargs: dict[str, Any], wrapped_factory: Any) -> None:
+    _roots[wire.ENVIRONMENT] = names.build(name, kwargs, wrapped_factory and wrapped_factory.fn)
 
 
 def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -47,8 +47,8 @@ def _answer(request: bytes) -> bytes:
     try:
         function, arguments = wire.decode(request, _find)
         if function is contact.reset:
-            for number in _objects.keys() - {0}:
-                del _objects[number]
+            for root in [root for root in _roots if isinstance(root, int)]:
+                del _roots[root]
         return wire.encode((VALUE, function(*arguments)), _keep)
     except names.Refusal as refusal:
         return wire.encode((REFUSAL, str(refusal)), _keep)
@@ -60,14 +60,16 @@ def _answer(request: bytes) -> bytes:
 
 
 def _keep(value: Any) -> wire.Address:
-    _objects[id(value)] = value
+    _roots[id(value)] = value
     return wire.Address(id(value))
 
 
 def _find(address: wire.Address) -> Any:
-    if address.number not in _objects:
-        raise LookupError("an object of the simulator was kept from before a reset. Read it from `env` each time")
-    return functools.reduce(getattr, address.path, _objects[address.number])
+    if address.root not in _roots:
+        if isinstance(address.root, int):
+            raise LookupError("an object of the simulator was kept from before a reset. Read it from `env` each time")
+        _roots[address.root] = names.find(address.root)()
+    return functools.reduce(getattr, address.path, _roots[address.root])
 
 
 def _end_with_prowl() -> None:

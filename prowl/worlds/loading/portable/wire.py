@@ -17,14 +17,18 @@ from .contact import class_names
 _PACKAGE = str(__package__)
 _NAMES_OF_PACKAGE = ("prowl.worlds.loading.portable", "prowl_portable")  # in Prowl's process, and in the simulator's
 _PROWLS_OWN = ("prowl.worlds.adapter", "world_model.data.")  # An adapter's declarations are from these modules.
+ENVIRONMENT = ""
 _PROTOCOL = 5
 _PLAIN_TYPES = (int, float, str, list, tuple)
 
 
 class Address(NamedTuple):
-    """An object that stays with the simulator is an attribute path from a numbered object. The environment is 0."""
+    """An object that stays with the simulator is at a path of attributes from a root.
 
-    number: int = 0
+    The root is the environment, an object with this id, or what this `module:callable` gives.
+    """
+
+    root: int | str = ENVIRONMENT
     path: tuple[str, ...] = ()
 
 
@@ -63,7 +67,7 @@ class _Unpickler(pickle.Unpickler):
         if package not in _NAMES_OF_PACKAGE:
             return super().find_class(module, name)
         if name == _at.__name__:
-            return lambda number, path: self.resolve(Address(number, path))
+            return lambda root, path: self.resolve(Address(root, path))
         return super().find_class(f"{_PACKAGE}.{last}", name)
 
 
@@ -93,7 +97,7 @@ def _goes_by_name(value: Any) -> bool:
     return dataclasses.is_dataclass(type(value)) and type(value).__module__.startswith(_PROWLS_OWN)
 
 
-def _at(number: int, path: tuple[str, ...]) -> Any:
+def _at(root: int | str, path: tuple[str, ...]) -> Any:
     """Marks an address in a pickle. The reader puts its own function in this one's place."""
 
 
