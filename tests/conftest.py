@@ -62,8 +62,9 @@ def shared_fixture(item):
 
 
 def pytest_collection_finish():
-    """Spares each full garbage collection the libraries' million objects."""
+    """Garbage collection would take a twentieth of the tests' time, mostly in searching the libraries' objects."""
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -43,11 +43,11 @@ def test_an_example_is_a_reference_whose_states_can_be_restored(name, tmp_path):
 def test_agents_learn_in_it_and_the_workspace_keeps_its_version(tmp_path, ray_session):
     source, workspace = tasks()["thermostat"]["behaviour"], tmp_path / "workspace"
     check(workspace, source)
-    longer = ["finetune.base_steps=400", "agents.base_steps=60000", "model.width=256", "model.layers=2"]
+    longer = ["finetune.base_steps=300", "agents.base_steps=60000", "model.width=64", "model.layers=2"]
     with runtime(workspace, "budget.per_cycle=2000", *longer) as opened:
         sequence.run_base(opened)
     assert check(workspace, source.replace('"heat": 2', '"heat": 3'))["aliases"] == ["champion", "latest"]
-    with runtime(workspace, "budget.per_cycle=2000", "world.workers=2") as opened:
+    with runtime(workspace, "budget.per_cycle=2000", "budget.real_steps=1200", "world.workers=2") as opened:
         sequence.run_all(opened)
         gc(opened.workspace, 0, apply=True)
         assert opened.reference.name == "compiled:own@v1"

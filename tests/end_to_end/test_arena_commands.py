@@ -12,10 +12,14 @@ def arena(tmp_path_factory):
     return workspace
 
 
-def test_the_skills_benchmark_scores_all_three_players(arena):
+def test_the_skills_benchmark_tells_skilled_players_from_unskilled_ones(arena):
+    """These agents have hardly trained, so they must fail where the scripted players succeed."""
     figures = benchmark_json(arena, "skills", "--trials", 2, "--matches", 1)["figures"]
-    for name in ("pursuit", "obstacle", "unstuck", "rejoin"):
-        assert figures[f"scripted_{name}"] == 1 >= max(figures[name], figures[f"random_{name}"])
+    skills = ("pursuit", "obstacle", "unstuck", "rejoin", "unstuck_unseen")
+    assert [figures[f"scripted_{name}"] for name in skills] == [1] * 5
+    for unskilled in ("", "random_"):
+        assert sum(figures[unskilled + name] for name in skills) / len(skills) < 0.5
+    assert figures["last_beats_scripted"] == 0
 
 
 def test_an_animation_shows_both_worlds(arena, tmp_path):

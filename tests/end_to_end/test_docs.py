@@ -7,8 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import forked
 import pytest
-from harness import REPOSITORY, prowl
+from harness import PROWL, REPOSITORY, prowl
 from recordings import read, saved
 
 from prowl.compiling.loop import evaluate_candidate
@@ -36,19 +37,37 @@ def blocks(language):
     return [pytest.param(code, id=page.name) for page, code in found if code != FIRST_RUN]
 
 
-def follow(text, folder):
+def run(command, folder):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     env.pop("PROWL_WORKSPACE", None)
+    if command[0] == "sh":
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    else:
+        done = forked.run(command, folder, env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_python(code, folder):
+    (script := folder / "block.py").write_text(code)
+    return run([script], folder)
+
+
+def follow(text, folder):
+    """Runs a page's blocks in order, and returns what they print. Plain `prowl` commands need no shell."""
+    printed = ""
     for language, code in re.findall(r"(?s)```(sh|python)\n(.*?)```", text):
-        subprocess.run(
-            [*(("sh", "-e") if language == "sh" else (sys.executable,)), "-c", code], cwd=folder, env=env, check=True
-        )
+        if language == "python":
+            printed += run_python(code, folder)
+        elif re.fullmatch(r"(prowl [\w .=@-]+\n)+", code):
+            printed += "".join(run([PROWL, *line.split()[1:]], folder) for line in code.splitlines())
+        else:
+            printed += run(["sh", "-e", "-c", code], folder)
+    return printed
 
 
-@pytest.mark.slow
-def test_the_tutorial_ends_with_agents_that_swing_up(tmp_path, capfd):
-    follow(TUTORIAL.read_text().partition("## 2.")[2], tmp_path)
-    assert int(capfd.readouterr().out.split()[-1]) > -400
+def test_the_tutorial_ends_with_agents_that_swing_up(tmp_path):
+    assert int(follow(TUTORIAL.read_text().partition("## 2.")[2], tmp_path).split()[-1]) > -400
 
 
 def test_the_way_from_a_csv_file_to_a_loaded_world(tmp_path):
@@ -70,7 +89,7 @@ def test_a_compiled_worlds_block_passes_its_checks(code):
 @pytest.mark.parametrize("code", [each for each in blocks("python") if "load_renderer" in each.values[0]])
 def test_the_renderers_python_block_runs(code, lit):
     lit.rename(lit.with_name("prowl-workspace"))
-    subprocess.run([sys.executable, "-c", code], cwd=lit.parent, check=True)
+    run_python(code, lit.parent)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +99,7 @@ def test_python_blocks_run(code, smoke_copy):
     smoke_copy.rename(smoke_copy.with_name("prowl-workspace"))
     if "failures.parquet" in code:
         prowl(smoke_copy.with_name("prowl-workspace"), "failures", "export", 1, "failures.parquet")
-    subprocess.run([sys.executable, "-c", code], cwd=smoke_copy.parent, check=True)
+    run_python(code, smoke_copy.parent)
 
 
 @pytest.mark.parametrize("code", blocks("yaml"))
