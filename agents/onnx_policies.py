@@ -49,7 +49,8 @@ class OnnxPolicy:
 
 
 def export_policies(team: Team) -> list[OnnxPolicy]:
-    """Returns one file for each kind of agent."""
+    """Returns one file for each kind of agent. Its metadata says for how many steps to hold each action."""
+    metadata = {"action_repeat": str(team.action_repeat)} if team.action_repeat else {}
     policies: list[OnnxPolicy] = []
     for index, network in enumerate(team.networks):
         graph, name = _Policy(network, team.mixed), re.sub(r"\W", "_", network.role.name, flags=re.ASCII)[:64]
@@ -61,7 +62,7 @@ def export_policies(team: Team) -> list[OnnxPolicy]:
         policies.append(
             OnnxPolicy(
                 f"{name}-{index}.onnx" if taken else f"{name}.onnx",
-                to_onnx(graph, examples, [port.name for port in graph.outputs]),
+                to_onnx(graph, examples, [port.name for port in graph.outputs], metadata),
                 [team.spec.entities[slot].name for slot in network.role.slots],
                 graph.inputs,
                 graph.outputs,

@@ -88,12 +88,14 @@ def test_exported_agents_take_the_teams_own_actions(name, learner, steps, tmp_pa
         exec(code, {})
 
 
-def test_each_session_draws_its_own_actions_with_the_policys_odds():
+def test_each_session_draws_its_own_actions_with_the_policys_odds_and_says_how_long_to_hold_them():
     import onnxruntime
 
     team, rows = Team(recorded("untrained:Rover", 2)[0], TeamSettings(16, 1.0)), 4000
     shake(team.networks[0], 0.1)
+    team.action_repeat = 3
     (policy,) = export_policies(team)
+    assert onnxruntime.InferenceSession(policy.data).get_modelmeta().custom_metadata_map["action_repeat"] == "3"
     observation = np.array([5.5e6])
 
     def draws():

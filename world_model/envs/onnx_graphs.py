@@ -43,10 +43,15 @@ class OnnxGraph:
         return {name: value for name, value in vars(self).items() if name != "_session"}
 
 
-def to_onnx(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> bytes:
+def to_onnx(
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], metadata: Mapping[str, str]
+) -> bytes:
     """Exports a module whose `forward` takes `*inputs`. Their first axis may have any length."""
     shapes = (tuple({0: "batch"} for _ in inputs),)
-    return export(module, inputs, output_names=list(outputs), dynamic_shapes=shapes).SerializeToString()
+    model = export(module, inputs, output_names=list(outputs), dynamic_shapes=shapes)
+    for key, value in metadata.items():
+        model.metadata_props.add(key=key, value=value)
+    return model.SerializeToString()
 
 
 def export(module: nn.Module, inputs: Mapping[str, Tensor], **options: Any) -> Any:
