@@ -11,7 +11,7 @@ import typer
 from prowl import paths
 from prowl.cli.options import Overrides, PresetOption, WorkspaceOption
 from prowl.errors import ProwlError
-from prowl.web.play.options import MAX_RATE, PlayOptions
+from prowl.web.play.options import MAX_RATE, MIN_RATE, PlayOptions
 
 _DEFAULT = PlayOptions()
 
@@ -22,7 +22,10 @@ def play(
     preset: PresetOption = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = paths.PLAY_PORT,
     host: Annotated[str, typer.Option(help="Where it listens. Beyond loopback it needs a token.")] = "127.0.0.1",
-    rate: Annotated[float, typer.Option(min=1, max=MAX_RATE, help="Ticks a second.")] = _DEFAULT.rate,
+    rate: Annotated[
+        float | None,
+        typer.Option(min=MIN_RATE, max=MAX_RATE, help="Ticks a second. By default, the world's own, up to 10."),
+    ] = None,
     round_steps: Annotated[int | None, typer.Option(min=1, help="Ticks until a new round begins.")] = None,
     agents: Annotated[str, typer.Option(metavar="REF", help="Who fills the empty seats.")] = _DEFAULT.agents,
     diagram: Annotated[bool, typer.Option("--diagram", help="Show the state, and no generated frames.")] = False,

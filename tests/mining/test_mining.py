@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from harness import captures, learned, reference
+from prowl.mining.search.adversary_yield import adversary_report
 
 from agents.team import Team, TeamSettings
 from prowl.config.schema import BufferConfig, Config
@@ -11,7 +12,6 @@ from prowl.mining.buffer.pat import Entry, PatBuffer
 from prowl.mining.confirmed import exploits
 from prowl.mining.confirmed.failures import diagnose
 from prowl.mining.replay import ReplayPlayer
-from prowl.mining.search.adversary_yield import adversary_report
 from prowl.mining.search.steering import SteeringPlayer
 from prowl.promotion.verdicts import paired
 from prowl.training.finetuning import mixture

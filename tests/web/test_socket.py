@@ -4,20 +4,24 @@ import io
 import json
 import shutil
 import socket
+import threading
 from contextlib import ExitStack, contextmanager
 
 import httpx
 import numpy as np
 import pytest
-from harness import wait_for
+from harness import LIT, runtime, wait_for
 from lit_world import STRIDE, place_of
 from PIL import Image
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from benchmarks.serve import command as serve
+from prowl.mining.confirmed import reports
+from prowl.stages.sequence import run_all
 from prowl.web.console.app import create_app, serving
 from prowl.web.play.connection import WINDOW
+from prowl.web.play.game_models import load_models
 from prowl.web.play.messages import unpack_frame
 from prowl.web.play.options import MAX_MESSAGE_BYTES, MAX_MESSAGES_PER_S, PlayOptions
 from prowl.workspace import ledger, open_workspace
@@ -44,6 +48,18 @@ class Client:
         self.serial += 1
         self.send("input", held=buttons, serial=self.serial)
         return wait_for(lambda: (frame := self.frame())[0]["serial"] == self.serial and frame)
+
+    def until(self, condition):
+        """The header and the picture of the first frame whose header meets the condition."""
+        for _ in range(1000):
+            if condition((frame := self.frame())[0]):
+                return frame
+        raise AssertionError("No such frame came.")
+
+    def answer(self):
+        """The answer to a report."""
+        self.until(lambda _: "reported" in self.texts)
+        return self.texts.pop("reported")
 
     def ending(self):
         with pytest.raises(ConnectionClosed) as closed:
@@ -160,16 +176,68 @@ def test_the_socket_needs_the_token_and_the_same_site_and_its_server_promotes_no
             assert (client.get("/api/play").status_code, client.get("/api/models").status_code) == (200, 404)
 
 
-def test_rounds_follow_one_another_and_a_report_is_saved_once(lit):
-    with venue(lit, round_steps=20) as (join, url):
+def test_a_rounds_last_frame_is_held_and_a_report_a_second_later_saves_that_round_once(lit):
+    with venue(lit, round_steps=5) as (join, url):
         person = join("seat=red_0")
-        wait_for(lambda: person.frame()[0]["step"] in range(2, 9) and person.texts["round"]["round"] > 1)
+        header, picture = person.until(lambda header: header["ending"])
+        assert (header["step"], header["ending"]) == (5, "truncated")
+        assert {person.frame()[1] for _ in range(30)} == {picture}
         answers = []
         for _ in range(2):
             person.send("looked_wrong")
-            answers.append(wait_for(lambda: person.frame() and person.texts.pop("reported", None)))
+            answers.append(person.answer())
+        assert (answers[0]["round"], answers[0]["step"], answers[0]["report"]["steps"]) == (1, 5, 5)
         assert httpx.get(f"{url}/api/play/reports", trust_env=False).json() == [answers[0]["report"]]
     assert (answers[0]["report"]["state"], answers[1]["error"]) == ("waiting", "Your last report covers that.")
+
+
+def test_a_report_just_after_a_round_has_begun_saves_the_end_of_the_last(lit, monkeypatch):
+    monkeypatch.setattr("prowl.web.play.room.HOLD_S", 0.1)
+    with venue(lit, round_steps=25, diagram=True) as (join, _):
+        person = join("seat=red_0")
+        person.until(lambda _: person.texts["round"]["round"] == 2)
+        person.send("looked_wrong")
+        answer = person.answer()
+    assert (answer["round"], answer["step"]) == (1, 25)
+
+
+def test_the_game_goes_on_while_the_store_is_slow(lit, monkeypatch):
+    monkeypatch.setattr("prowl.web.play.room.HOLD_S", 0.1)
+    answered = threading.Event()
+
+    def slowly(function):
+        return lambda *arguments, **options: answered.wait(60) and function(*arguments, **options)
+
+    with venue(lit, round_steps=5, diagram=True) as (join, _), ExitStack() as stalled:
+        stalled.callback(answered.set)
+        person = join("seat=red_0")
+        person.until(lambda header: header["step"])
+        monkeypatch.setattr(reports, "submit", slowly(reports.submit))
+        monkeypatch.setattr("prowl.web.play.room.load_models", slowly(load_models))
+        person.send("looked_wrong")
+        person.hold(RIGHT)
+        person.until(lambda _: person.texts["round"]["round"] >= 3)
+        person.send("looked_wrong")
+        assert person.answer()["error"] == "Your last report is still being saved."
+        stalled.close()
+        assert person.answer()["report"]["id"] == 1
+
+
+@pytest.mark.slow
+def test_a_persons_report_is_replayed_by_the_next_cycle_and_the_game_lists_its_outcome(lit, ray_session):
+    with venue(lit, round_steps=8, diagram=True) as (join, url):
+        person = join("seat=red_0")
+        person.hold(RIGHT)
+        person.until(lambda header: header["ending"])
+        person.send("looked_wrong")
+        assert person.answer()["report"]["state"] == "waiting"
+        person.socket.close()
+        with runtime(lit, *LIT, "cycles=2") as opened:
+            run_all(opened)
+            (report,) = httpx.get(f"{url}/api/play/reports", trust_env=False).json()
+            (replay,) = opened.episodes.some([report["episode"]])
+    assert report["cycle"] == 2 and report["state"] in ("confirmed", "agreed")
+    assert (len(replay), replay.actions[-1, 0, 0]) == (8, 2)  # That is the simulator's action for the right arrow.
 
 
 def test_a_failed_tick_is_told_and_the_next_round_begins(join, monkeypatch):

@@ -27,6 +27,7 @@ class Connection:
         self._socket, self._loop, self._wake = socket, asyncio.get_running_loop(), asyncio.Event()
         self._waiting: tuple[str, bytes] | None = None
         self._dismissal: str | None = None
+        self._reporting = asyncio.Event()  # This is set from a press until its report is saved.
         self._in_flight, self._reported = 0, -float("inf")
         self._allowance, self._counted = float(MAX_MESSAGES_PER_S), time.monotonic()
 
@@ -41,7 +42,8 @@ class Connection:
     async def serve(self, room: Room, seat: str, plays: bool, key: str) -> None:
         """Returns when the client goes, and raises the reason for any other ending."""
         guest = room.join(self, seat, plays, key)
-        tasks = [asyncio.create_task(work) for work in (self._send(), self._receive(room, guest))]
+        works = self._send(), self._receive(room, guest), self._save_reports(room, guest)
+        tasks = [asyncio.create_task(work) for work in works]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             with suppress(WebSocketDisconnect):
@@ -82,8 +84,10 @@ class Connection:
             elif isinstance(message, Received):
                 self._in_flight = max(0, self._in_flight - 1)
                 self._wake.set()
+            elif self._reporting.is_set():
+                await self._socket.send_json({"type": "reported", "error": "Your last report is still being saved."})
             else:
-                await self._report(room, guest)
+                self._reporting.set()
 
     def _count(self) -> None:
         before, self._counted = self._counted, time.monotonic()
@@ -91,15 +95,17 @@ class Connection:
         if self._allowance < 0:
             raise Refused(f"The limit is {MAX_MESSAGES_PER_S} messages a second.")
 
-    async def _report(self, room: Room, guest: Client) -> None:
-        try:
-            if time.monotonic() - self._reported < _REPORT_EVERY_S:
-                raise Refused("Your last report covers that.")
-            answer = {"report": await run_in_threadpool(room.report, guest)}
-            self._reported = time.monotonic()
-        except EXPECTED as error:
-            await self._socket.send_json({"type": "reported", "error": str(error)})
-        else:
+    async def _save_reports(self, room: Room, guest: Client) -> None:
+        """This runs beside `_receive`, so that keys and frames go on while the store is slow."""
+        while await self._reporting.wait():
+            try:
+                if time.monotonic() - self._reported < _REPORT_EVERY_S:
+                    raise Refused("Your last report covers that.")
+                answer = await run_in_threadpool(room.report, guest)
+                self._reported = time.monotonic()
+            except EXPECTED as error:
+                answer = {"error": str(error)}
+            self._reporting.clear()
             await self._socket.send_json({"type": "reported", **answer})
 
 

@@ -12,7 +12,7 @@ from agents.imagination import Rollout
 from agents.recollection import Memories
 from prowl.web.play.game_models import GameModels
 from world_model.data.episode import Episode
-from world_model.data.state import State
+from world_model.data.state import TERMINATED, State
 from world_model.simulation.server import Step, WorldServer
 from world_model.simulation.views import View, views_of
 
@@ -23,7 +23,8 @@ class Game:
         self.models, self.steps, self.spec, self._generator = cast, steps, cast.world.model.spec, generator
         self._server, self._views, resets = WorldServer(cast.world.model), views_of(self.spec), cast.world.resets
         self.state = resets[torch.randint(len(resets), (1,), generator=generator)]
-        self.scores_P = torch.zeros(len(self.spec.participants))
+        self.scores_P, self.rewards_P = torch.zeros(2, len(self.spec.participants))
+        self._abandoned = False
         self._earlier: dict[str, Tensor] = {}
         self._memories = Memories.recalled(cast.team.networks, self._views, self.state)
         self._recent: deque[tuple[State, Tensor, Step]] = deque(maxlen=remembered)
@@ -33,11 +34,18 @@ class Game:
         return int(self.state.step_B)
 
     @property
-    def over(self) -> bool:
-        return self.step >= self.steps or not self.state.alive_BN[0, : len(self.scores_P)].any()
+    def ending(self) -> str | None:
+        """This says how the round ended, and is None until it has."""
+        if self._abandoned:
+            return "abandoned"
+        if self.state.alive_BN[0, : len(self.scores_P)].any():
+            return "truncated" if self.step >= self.steps else None
+        before, statuses_P = self._recent[-1][0], self.state.status_BN[0, : len(self.scores_P)]
+        last_P = before.alive_BN[0, : len(self.scores_P)]
+        return "terminated" if (statuses_P[last_P] == TERMINATED).all() else "truncated"
 
     def abandon(self) -> None:
-        self.steps = 0
+        self._abandoned = True
 
     @torch.no_grad()
     def tick(self, chosen: Mapping[int, np.ndarray]) -> None:
@@ -58,8 +66,8 @@ class Game:
         self._memories = self._memories.after(team.networks, self._views, state, seen, actions_BPA)
         step = self._server.step(state, actions_BPA, self._generator)
         self._recent.append((state, actions_BPA, step))
-        self.state = step.state
-        self.scores_P += step.reward_BP[0]
+        self.state, self.rewards_P = step.state, step.reward_BP[0]
+        self.scores_P += self.rewards_P
 
     def recent(self) -> Episode | None:
         """Returns the remembered steps, marked as restored if they don't reach back to the round's start."""

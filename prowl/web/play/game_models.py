@@ -10,10 +10,11 @@ from infra.registry.versions import CHAMPION
 from prowl.errors import ProwlError
 from prowl.mining.confirmed.column_names import Labels
 from prowl.web.play.controls import Pad, pad_for
-from prowl.web.play.options import MAX_SEATS, PlayOptions
+from prowl.web.play.options import MAX_SEATS, MIN_RATE, USUAL_RATE, PlayOptions
 from prowl.workspace import Workspace, cycles, models
 from prowl.workspace.models import AGENTS, RENDERER, WORLD_MODEL
 from prowl.worlds.adapter import Control
+from prowl.worlds.playing import instructions
 from prowl.worlds.playing.action_names import named_controls
 from prowl.worlds.playing.opening import open_world
 from world_model.data.spec import WorldSpec
@@ -32,6 +33,8 @@ class Rules:
     has_frames: bool
     goals: Mapping[str, str] = field(default_factory=dict)  # A seat's goal is a line of text, which may be empty.
     labels: Labels = field(default_factory=dict)
+    rate: float = USUAL_RATE  # This is in ticks a second.
+    mark: str = ""  # This says how to find oneself in a generated frame.
 
 
 @dataclass(frozen=True)
@@ -73,13 +76,16 @@ def load_rules(workspace: Workspace, spec: WorldSpec) -> Rules:
     names = [participant.name for participant in spec.participants[:MAX_SEATS]]
     declared: list[list[Control]] = [[] for _ in names]
     goals: dict[str, str] = {}
+    rate, mark = USUAL_RATE, ""
     restores, has_frames = True, False  # If it can't restore states after all, the miner finds that out.
     try:
         with open_world(workspace.path, workspace.config) as reference:
             declared = [reference.controls(name) or named_controls(reference, name) for name in names]
-            goals = {str(name): reference.goal(name) for name in names}
+            goals = {str(name): reference.goal(name) or instructions.documented_goal(reference) for name in names}
+            rate = min(max(instructions.steps_per_second(reference) or USUAL_RATE, MIN_RATE), USUAL_RATE)
+            mark = instructions.own_mark(reference)
             restores, has_frames = reference.restores, bool(reference.camera) or workspace.config.renderer.enabled
     except ProwlError as error:
         _LOG.warning("Playing without the reference's controls. %s", error)
     pads = [pad_for(spec.role_of[name].actions, controls) for name, controls in zip(names, declared, strict=True)]
-    return Rules(pads, restores and not spec.clock, has_frames, goals, workspace.plain_config.mining.labels)
+    return Rules(pads, restores and not spec.clock, has_frames, goals, workspace.plain_config.mining.labels, rate, mark)

@@ -55,6 +55,7 @@ def round_message(game: Game, rules: Rules, number: int) -> str:
             "versions": models.versions,
             "picture": "generated" if models.renderer else "diagram",
             "has_frames": rules.has_frames,
+            "mark": rules.mark,
             "scene": scene | {"bounds": bounds},
         }
     )
@@ -69,6 +70,8 @@ def standing(game: Game, slot: int) -> Document:
         "present": bool(game.state.alive_BN[0, slot]),
         "health": float(game.state.values_BNF[0, slot, spec.span(kind, _HEALTH)[0]]) if has_health else None,
         "score": round(float(game.scores_P[slot]), 2),
+        "reward": float(f"{game.rewards_P[slot]:.3g}"),
+        "ending": game.ending,
     }
 
 

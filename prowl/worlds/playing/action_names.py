@@ -1,12 +1,11 @@
 """Many simulators name their discrete actions. Live play turns those names into keys that suit them."""
 
 import re
-from collections.abc import Mapping, Sequence
-from enum import EnumMeta
-from typing import Any
 
 from prowl.worlds.adapter import Control
 from prowl.worlds.loading.environments import innermost
+from prowl.worlds.loading.isolation import beside
+from prowl.worlds.loading.portable.documentation import action_names
 from prowl.worlds.reference.reference import Reference
 from world_model.data.spec import AgentId
 
@@ -32,7 +31,7 @@ def named_controls(reference: Reference, agent: AgentId) -> list[Control]:
     """
     space = reference.spec.role_of[agent].actions
     with reference.blamed("the names of its actions"):
-        names = _names(innermost(reference.env)) if space.type == "Discrete" else {}
+        names = beside(action_names, innermost(reference.env)) if space.type == "Discrete" else {}
     if not names or sorted(names) != list(range(int(space.low[0]), int(space.high[0]) + 1)):
         return []
     idle = next((action for action, name in names.items() if name.lower() in _IDLE), None)
@@ -45,15 +44,3 @@ def named_controls(reference: Reference, agent: AgentId) -> list[Control]:
         if keys or action == idle:
             controls.append(Control(" ".join(words).capitalize() or name, keys, action))
     return controls
-
-
-def _names(env: Any) -> dict[int, str]:
-    """Reads `get_action_meanings()` as in Atari, an enum `actions` as in MiniGrid, or highway-env's table."""
-    if callable(meanings := getattr(env, "get_action_meanings", None)):
-        found = meanings()
-    else:
-        found = getattr(getattr(env, "action_type", env), "actions", None)
-    if isinstance(found, EnumMeta):
-        found = {member.value: name for name, member in dict[str, Any](found.__members__).items()}
-    pairs = found.items() if isinstance(found, Mapping) else enumerate(found if isinstance(found, Sequence) else ())
-    return {action: name for action, name in pairs if isinstance(action, int) and isinstance(name, str)}

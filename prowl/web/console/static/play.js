@@ -1,13 +1,15 @@
 // Live play: the seats, one seat's picture, and what people have reported.
-import { get, hasConsole, shareable } from "./api.js";
-import { badge, card, facts, faint, h, link, notice, number, table, tell } from "./dom.js";
+import { get, hasConsole, refresh } from "./api.js";
+import { badge, card, facts, faint, h, link, number, table } from "./dom.js";
 import { keyPad, listenForKeys } from "./play_keys.js";
+import { commentary, noticeLine, UNTIL_REPLACED } from "./play_notices.js";
 import { screen } from "./play_screen.js";
+import { pageOf, seating } from "./play_seats.js";
 import { connect } from "./play_socket.js";
 
-const NEWS_MS = 5000;
-const FIGURES = ["Predicted score", "Health", "Round", "Ticks a second", "Delay"];
-const pageOf = (how, seat) => `play?${new URLSearchParams({ [how]: seat.name })}`;
+const FIGURES = ["Predicted score", "Last reward", "Health", "Round", "Ticks a second", "Delay"];
+
+document.head.append(h("link", { rel: "stylesheet", href: "play.css" }));
 
 export async function playPage(query) {
   const [lobby, reported] = await Promise.all([get("play"), get("play/reports")]);
@@ -17,10 +19,13 @@ export async function playPage(query) {
   if (slot < 0) throw new Error(`There is no seat ${name}. The seats are ${lobby.seats.map((seat) => seat.name).join(", ")}.`);
 
   const buttons = plays ? lobby.seats[slot].buttons : [];
-  const [heading, view, seats] = [h("h1", {}, `Joining as ${name}…`), screen(slot), seating(lobby.seats, slot)];
-  const [reports, place, news] = [h("div", {}, reportList(reported)), notice(), commentary(plays ? "You are" : `${name} is`)];
+  const [answers, news] = [noticeLine(), commentary(plays ? "You are" : `${name} is`)];
+  const [heading, view, seats] = [h("h1", {}, `Joining as ${name}…`), screen(slot), seating(lobby.seats, slot, answers.say)];
+  const reports = h("div", {}, reportList(reported));
   const shown = Object.fromEntries(FIGURES.map((figure) => [figure, h("output", { "aria-label": figure, "aria-live": "off" }, "–")]));
   const rejoin = h("button", { class: "primary", hidden: true, onclick: () => open() }, "Rejoin");
+  const watch = h("button", { hidden: true, onclick: () => location.assign(`#/${pageOf("watch", lobby.seats[slot])}`) }, "Watch instead");
+  const listReports = () => get("play/reports").then((listed) => reports.replaceChildren(reportList(listed)), () => {});
   let socket, round, joined, reporting;
 
   function setHeading(text) {
@@ -35,33 +40,38 @@ export async function playPage(query) {
       news.begin(round);
       if (!joined) setHeading(`${plays ? "Playing" : "Watching"} ${name}`);
       joined = true;
+      listReports();
     },
     async frame(header, picture, delay) {
       await view.draw(picture);
-      view.element.classList.toggle("absent", !header.present);
+      view.element.classList.toggle("absent", !header.present && !header.ending);
+      view.element.classList.toggle("ended", Boolean(header.ending));
       seats.update(header.taken, plays);
       news.follow(header);
       shown["Predicted score"].value = header.score.toFixed(1);
+      shown["Last reward"].value = number(header.reward);
       shown.Health.value = header.present ? number(header.health) : "out";
       shown.Health.parentElement.hidden = shown.Health.parentElement.previousElementSibling.hidden = header.health == null;
       shown.Round.value = `${round.round}, step ${header.step} of ${round.steps}`;
       shown["Ticks a second"].value = `${header.ticks_per_s ?? "–"} of ${lobby.rate}`;
       if (delay != null) shown.Delay.value = `${Math.round(delay)} ms from key to frame`;
     },
-    reported({ report, error }) {
+    reported({ report, round, step, error }) {
       reporting = false;
-      if (error) return tell(place, error, "bad");
-      tell(place, `Report ${report.id} is saved. ${report.meaning}`, report.state === "waiting" ? "good" : "unsure");
-      get("play/reports").then((listed) => reports.replaceChildren(reportList(listed)), () => {});
+      if (error) return answers.say(error, "bad");
+      answers.say(`Report ${report.id} is saved, with round ${round} up to step ${step}. ${report.meaning}`, report.state === "waiting" ? "good" : "unsure");
+      listReports();
     },
     closed(reason) {
       const lost = joined ? `The connection was lost.${plays ? " An agent has your seat until you rejoin." : ""}` : "The server can't be reached.";
-      tell(place, `${reason || lost}${reporting ? " Your last report may not have been saved." : ""}`, "bad");
+      answers.say(`${reason || lost}${reporting ? " Your last report may not have been saved." : ""}`, "bad", UNTIL_REPLACED);
       setHeading(joined ? "Disconnected" : `Couldn't join as ${name}`);
       if (joined) seats.update([], false);
       view.stop();
       news.clear();
-      rejoin.hidden = false;
+      [rejoin.hidden, watch.hidden] = [false, !(plays && reason)];
+      // A browser hides why a socket was refused, so a plain request finds out whether the token has changed.
+      if (!reason) get("links").catch(({ status }) => status === 401 && page.isConnected && refresh("The server's token has changed.", "bad"));
     },
   };
 
@@ -70,20 +80,22 @@ export async function playPage(query) {
     releaseAll: () => socket.releaseAll(),
     report() {
       reporting = socket.report();
-      if (!reporting) tell(place, "Your report wasn't sent, because you aren't connected. Rejoin first.", "bad");
+      if (reporting) answers.say("Saving your report…", "unsure", UNTIL_REPLACED);
+      else answers.say("Your report wasn't sent, because you aren't connected. Rejoin first.", "bad", UNTIL_REPLACED);
     },
   };
 
   function open() {
-    tell(place, "", "");
+    answers.clear();
     setHeading(`Joining as ${name}…`);
-    [rejoin.hidden, joined, reporting] = [true, false, false];
+    [rejoin.hidden, watch.hidden, joined, reporting] = [true, true, false, false];
     socket = connect(plays ? { seat: name } : { watch: name }, events);
   }
 
   function start() {
     const left = new AbortController();
-    addEventListener("hashchange", () => (left.abort(), socket.leave()), { once: true });
+    for (const leaving of ["hashchange", "refresh"]) addEventListener(leaving, () => (left.abort(), socket.leave()), { signal: left.signal });
+    scrollTo(0, 0);
     listenForKeys(buttons, controls, left.signal);
     open();
   }
@@ -98,68 +110,11 @@ export async function playPage(query) {
   setTimeout(() => page.isConnected && start());
   return [
     heading,
-    h("p", { class: "goal" }, h("strong", {}, "Goal: "), lobby.seats[slot].goal || "Earn as much reward as you can."),
-    h("div", { class: "notices" }, news.element, place, rejoin),
+    h("p", { class: "goal" }, h("strong", {}, "Goal: "), lobby.seats[slot].goal || "The simulator doesn't say what earns points. Watch Last reward to find out."),
+    h("div", { class: "notices" }, news.element, answers.element, h("div", { class: "choices" }, rejoin, watch)),
     page,
     card("What looked wrong", reports),
   ];
-}
-
-// Says when the seat's player falls or leaves play, and when a round ends. `subject` is "You are" or "NAME is".
-function commentary(subject) {
-  const element = notice();
-  let round, last, wasOut, timer;
-  const clear = () => (clearTimeout(timer), tell(element, "", ""));
-
-  function say(text, tone, lasting = false) {
-    clearTimeout(timer);
-    tell(element, text, tone);
-    if (!lasting) timer = setTimeout(clear, NEWS_MS);
-  }
-
-  function begin(next) {
-    if (last) say(`Round ${round.round} ended after ${last.step} steps, with a predicted score of ${last.score.toFixed(1)}. Round ${next.round} has begun.`, "unsure");
-    [round, last, wasOut] = [next, null, false];
-  }
-
-  function follow(header) {
-    const out = !header.present || (header.health != null && header.health <= 0);
-    if (out && !wasOut) say(header.present ? `${subject} down, with no health left.` : `${subject} out of play.`, "bad", true);
-    if (wasOut && !out) say(`${subject} back in play, after going down in step ${wasOut.step}.`, "unsure");
-    [last, wasOut] = [header, out && (wasOut || header)];
-  }
-
-  return { element, begin, follow, clear: () => (clear(), (last = null)) };
-}
-
-function seating(seats, own) {
-  const place = notice();
-  const rows = seats.map((seat, slot) => {
-    const take = h("a", { href: `#/${pageOf("seat", seat)}`, "aria-label": `Take ${seat.name}` }, "take");
-    const copy = async (event) => {
-      event.target.blur();
-      const address = shareable(pageOf("seat", seat));
-      const copied = await navigator.clipboard?.writeText(address).then(() => true, () => false);
-      const caveat = hasConsole() && sessionStorage.getItem("token") ? " It leaves out the console's token. For guests, run `prowl play`." : "";
-      tell(place, `${copied ? "Copied" : "Its link"}: ${address}${caveat}`, "good");
-    };
-    const holder = h("span", { class: "faint" });
-    const element = h("span", { class: "seat" },
-      h("a", { href: `#/${pageOf("watch", seat)}`, title: "Watch", "aria-current": slot === own && "true" }, seat.name), holder, take,
-      h("button", { onclick: copy, "aria-label": `Link to ${seat.name}` }, "link"));
-    return { element, take, holder };
-  });
-  const update = (taken, plays) => rows.forEach(({ take, holder }, slot) => {
-    take.hidden = taken.includes(slot);
-    const text = take.hidden ? (plays && slot === own ? "you" : "a person") : "";
-    if (holder.textContent !== text) holder.textContent = text;
-  });
-  update(seats.flatMap((seat, slot) => (seat.taken ? [slot] : [])), false);
-  const teams = [...new Set(seats.map((seat) => seat.team))].map((team) => [
-    team !== "all" && h("h3", {}, team),
-    h("div", { class: "seats" }, rows.filter((_, slot) => seats[slot].team === team).map((row) => row.element)),
-  ]);
-  return { update, element: [faint("Agents play the seats that nobody has. Choose a name to watch it."), teams, place] };
 }
 
 function reportList(reports) {
