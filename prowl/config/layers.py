@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from typing import TYPE_CHECKING, Any, cast
 
 from omegaconf import OmegaConf
@@ -87,10 +87,9 @@ class Choices:
         return self.updated(None, {"model": {"architecture": family}, **lighter})
 
     def _merged(self) -> Any:
-        schema, settings, preset = OmegaConf.structured(Config), self.settings or {}, PRESETS[self.preset]
+        schema, settings, preset = _schema(), self.settings or {}, PRESETS[self.preset]
         placed = ON_A_CLUSTER.get(self.preset, {}) if settings.get("ray", {}).get("address") else {}
-        chosen: Any = OmegaConf.merge(schema, {"model": settings.get("model", {})})
-        family = families.named(chosen.model.architecture)
+        family = families.named(OmegaConf.create(settings.get("model", {})).get("architecture", "auto"))
         defaults: Any = OmegaConf.merge(schema, family.defaults, preset, family.presets.get(self.preset, {}), placed)
         merged: Any = OmegaConf.merge(defaults, _without_unset_lengths(settings))
 
@@ -121,6 +120,12 @@ class Choices:
             settings["budget"].setdefault("per_cycle", config.budget.per_cycle)
         settings["registry"]["url"] = without_password(settings["registry"]["url"])
         return Choices(self.preset, settings)
+
+
+@cache
+def _schema() -> Any:
+    """Building it is slow, and a merge only copies it."""
+    return OmegaConf.structured(Config)
 
 
 def _without_unset_lengths(settings: Settings) -> Settings:

@@ -13,6 +13,7 @@ from prowl.config.reading import Settings
 from prowl.config.schema import COMPILED, NO_REFERENCE, Config
 from prowl.errors import ConfigError, ProwlError
 from prowl.operations import inheriting
+from prowl.operations.maintenance import unfinished
 from prowl.progress import Progress
 from prowl.workspace import Record, Workspace, budget, cycles, inbox, preparing
 from prowl.workspace.results import BaseAgentsResult, CapturesResult
@@ -72,10 +73,10 @@ def fork(
     with preparing.locked(target), ExitStack() as stack:
         made = Workspace(target, record, stack)
         made.create_registry()
-        inherited = inheriting.inherit(source, made, simulator, program, progress, repay)
-        if record.store == "s3":
-            made.store.sign(made.home)
-        record.write(target)
+        with unfinished.making(made):
+            inherited = inheriting.inherit(source, made, simulator, program, progress, repay)
+            if record.store == "s3":
+                made.store.sign(made.home)
     return {"workspace": str(target), "budget": None if config.offline else budget.total(config), **asdict(inherited)}
 
 

@@ -1,15 +1,21 @@
 """Running out of memory, and giving disk space back."""
 
 import os
+import tarfile
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
 import torch
+from harness import REPOSITORY
 
 from infra.store.managed import ManagedStore
 from prowl.cli import entry
+from prowl.config.reading import read_overrides
 from prowl.errors import shortage
+from prowl.operations.forking import fork
+from prowl.operations.maintenance.pruning import gc_folder
+from prowl.workspace import open_workspace
 from world_model.data.spaces import Space
 
 
@@ -39,3 +45,27 @@ def test_deleting_from_a_workspaces_own_minio_frees_the_disk_at_once(tmp_path):
         going, staying = store.put(os.urandom(4 * 2**20)), store.put(b"kept")
         store.delete(going)
         assert bytes_in(tmp_path / "data") < 2**20 and store.get(staying) == b"kept"
+
+
+def test_gc_and_the_next_fork_both_clear_away_a_killed_fork(tmp_path):
+    def kill(task, done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    with tarfile.open(REPOSITORY / "tests/released/schema-0007.tar.gz") as archive:
+        archive.extractall(tmp_path / "source", filter="data")
+    target, settings = tmp_path / "fork", read_overrides(["budget.real_steps=900"])
+    with open_workspace(tmp_path / "source") as source:
+        with pytest.raises(KeyboardInterrupt):
+            fork(source, target, None, settings, progress=kill)
+        left = bytes_in(target / "store")
+        for apply in (False, True):
+            assert gc_folder(target, 0, apply=apply, only_copy=False)["bytes"] == left > 0
+        assert bytes_in(target / "store") == 0
+
+        with pytest.raises(KeyboardInterrupt):
+            fork(source, target, None, settings, progress=kill)
+        (target / "store/objects/00").mkdir(exist_ok=True)
+        (stray := target / "store/objects/00" / ("0" * 64)).write_bytes(b"PAR1, which only the first attempt copied")
+        fork(source, target, None, settings)
+    assert not stray.exists() and not (target / "unfinished").exists()
