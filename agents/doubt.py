@@ -27,7 +27,7 @@ class DoubtPay:
     """Works out the price on one device."""
 
     def __init__(self, model: SimulationModel, terms: DoubtPrice) -> None:
-        self._model, self._price, self._ensemble = model, terms.price * model.reward_scale, Ensemble(model)
+        self._model, self._price, self._ensemble = model, terms.price * model.rewards.deviation, Ensemble(model)
         self._ensemble.load_state_dict(unpack(terms.ensemble))
         self._ensemble.to(model.change_scale.device).requires_grad_(False)
         self.is_bonus = terms.price > 0

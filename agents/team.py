@@ -20,7 +20,6 @@ from world_model.networks.encoding import MAX_RESCALING, ColumnEncoder
 from world_model.simulation.checkpoint import TRAINING, Checkpoint, pack, unpack
 from world_model.simulation.views import views_of
 
-NOISE_MEMORY = 0.5  # the correlation between one step's exploration and the next's
 ADVERSARY = "adversary"  # a checkpoint's file, and the source of the episodes that the adversary plays
 _FIXED_AVERSION = (4.0, 8.0)  # Formats 1 and 2 had these values of `TrailMemory.to_repeats`, and didn't store them.
 
@@ -35,6 +34,7 @@ class TeamSettings:
     memory: int = 0  # past steps that each agent attends to
     trail: bool = False  # whether a kind that walks on a grid remembers only its way, and not its whole views
     compared: Sequence[Sequence[int]] = ()  # for each kind, the columns of its observation that it compares in pairs
+    noise_memory: float = 0.5  # the correlation between one step's exploration and the next's
 
 
 def find_mask(observation: Any, info: Any) -> Any:
@@ -152,7 +152,8 @@ class Team:
         role, (mean, log_std) = network.role, distribution.chunk(2, -1)
         noise = torch.randn(len(role.slots), role.actions.width, generator=self._generator)
         if role.name in self._noise:
-            noise = NOISE_MEMORY * self._noise[role.name] + (1 - NOISE_MEMORY**2) ** 0.5 * noise
+            kept = self.settings.noise_memory
+            noise = kept * self._noise[role.name] + (1 - kept**2) ** 0.5 * noise
         self._noise[role.name] = noise
         return mean + log_std.exp() * noise[seats]
 

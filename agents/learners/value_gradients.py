@@ -68,8 +68,9 @@ class TeamModule(TorchRLModule):
         unroller = ChoiceUnroller if model.spec.roles[0].actions.choices else Unroller
         self.unroll, self.horizon = unroller(model, settings.noise, objective), settings.horizon
         nats = settings.first_entropy + lesson.progress * (settings.last_entropy - settings.first_entropy)
+        self.reward_scale = model.rewards.deviation if lesson.doubt else model.reward_scale
         self.entropy_target = self.unroll.entropy_target(nats)
-        self.critic.unit = model.rewards.unit.maximum(model.reward_scale) / max(1 - lesson.discount, 1e-3)
+        self.critic.unit = model.rewards.unit.maximum(self.reward_scale) / max(1 - lesson.discount, 1e-3)
         self.starts: State = world.starts
         self.generator = generator_on(device)
         self.memories = (lesson.memories or Memories.recalled(self.networks, self.unroll.views, self.starts)).to(device)
@@ -81,13 +82,13 @@ class TeamModule(TorchRLModule):
         return list(self.policies)
 
     def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Tensor]:
-        model, critic = self.unroll.model, self.critic
+        critic = self.critic
         starts, memories = self.starts[batch[START]], self.memories[batch[START]]
         played = self.unroll(self.networks, starts, self.horizon, self.generator, memories)
         lasts_TB, return_TB = 1 - played.ending_TB, compressed(played.return_TB, critic.unit)
         reached_TB = torch.cat([torch.ones_like(lasts_TB[:1]), lasts_TB[:-1].detach().cumprod(0)])
 
-        temperature = self.log_temperature.detach().exp() * model.reward_scale
+        temperature = self.log_temperature.detach().exp() * self.reward_scale
         policy_loss = -(reached_TB * (return_TB + temperature * played.entropy_TBA.sum(-1))).mean() / critic.scale
         miss_TB = critic.standardised(played.values_TBNF.detach()) - (return_TB.detach() - critic.mean) / critic.scale
         entropy = (reached_TB * played.entropy_TBA.detach().mean(-1)).sum() / reached_TB.sum()
@@ -122,7 +123,7 @@ class TeamLearner(ResumableLearner):
     def before_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
         starts_BNF, model = self.team.valued_BNF, self.team.unroll.model
         # A young critic's values hardly differ, yet its targets move by an unroll's rewards, and it must keep up.
-        least = self.team.horizon * (model.rewards.mean_3K[ORDINARY].abs().max() + model.reward_scale)
+        least = self.team.horizon * (model.rewards.mean_3K[ORDINARY].abs().max() + self.team.reward_scale)
         self.team.critic.follow_values(starts_BNF[:: max(1, len(starts_BNF) // _SCALED_BY)], least)
 
     def compute_loss_for_module(

@@ -35,6 +35,7 @@ from world_model.networks.infos import require_recorded
 from world_model.networks.model import SimulationModel
 from world_model.simulation.views import views_of
 
+_NOISE_MEMORY = 0.7  # Exploration that is drawn afresh on every step cancels itself out.
 _SHORT_CAPTURES, _LONG_CAPTURES = 12, 4  # A capture takes at most one in so many of their steps.
 
 
@@ -122,7 +123,7 @@ def _first_team(runtime: Runtime, model: SimulationModel) -> Team:
         numbers = [index for index, column in enumerate(view.role.observations.columns) if not column.classes]
         compared.append(comparable(view(states)[states.alive_BN[:, view.slots]], numbers))
     learner = VALUE_GRADIENTS if settings.learner != PPO and can_differentiate(model, episodes) else PPO
-    design = TeamSettings(settings.width, 1.0, learner, *_memory(runtime, model), compared)
+    design = TeamSettings(settings.width, 1.0, learner, *_memory(runtime, model), compared, _NOISE_MEMORY)
     team = Team(spec, design, runtime.seed(0, "policies"))
     team.calibrate(states)
     return team

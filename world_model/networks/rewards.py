@@ -49,6 +49,7 @@ class RewardScales(nn.Module):
         super().__init__()
         self.kind_P = constant(indices(spec.kind_indices[: len(spec.participants)]))
         self.unit: Tensor = nn.Buffer(torch.tensor(_LINEAR))
+        self.deviation: Tensor = nn.Buffer(torch.ones(()))  # of the ordinary rewards, with no compression
         self.mean_3K: Tensor = nn.Buffer(torch.zeros(3, len(spec.kinds)))
         self.scale_3: Tensor = nn.Buffer(torch.ones(3))
         self.range_32: Tensor = nn.Buffer(torch.tensor([-_UNBOUNDED, _UNBOUNDED]).repeat(3, 1))
@@ -96,6 +97,7 @@ class RewardScales(nn.Module):
         best_S = ordinary_S.topk(math.ceil(_BEST_SHARE * len(ordinary_S))).values
         unit = float(max(best_S.abs().mean(), ordinary_S.std(correction=0) / _WIDEST_SPREAD))
         self.unit = torch.tensor(unit or float(real_BP[counted_BP].abs().max()) or 1.0)
+        self.deviation = torch.tensor(float(ordinary_S.std(correction=0)) or float(self.unit))
         sizes_BP, kind_PK = compressed(real_BP, self.unit), nn.functional.one_hot(self.kind_P, self.mean_3K.shape[1])
         for kind, chosen_BP in ((ORDINARY, ordinary_BP), (FINAL, final_BP), (RARE, rare_BP)):
             self.seen_3[kind] = float(chosen_BP.any())

@@ -15,7 +15,7 @@ def upgraded(weights: dict[str, Tensor], fresh: SimulationModel) -> dict[str, Te
         return weights
     weights = {name: value.clone() for name, value in fresh.state_dict().items()} | weights
     weights["rewards.mean_3K"][ORDINARY] = weights.pop("reward_mean")
-    weights["rewards.scale_3"][ORDINARY] = scale = weights.pop("reward_scale")
+    weights["rewards.scale_3"][ORDINARY] = weights["rewards.deviation"] = scale = weights.pop("reward_scale")
     if (seen := weights.pop("seen_rewards_2", None)) is not None:
         margin = _REWARD_MARGIN * scale.minimum(seen[1] - seen[0])
         weights["rewards.range_32"][ORDINARY] = torch.stack([seen[0] - margin, seen[1] + margin])

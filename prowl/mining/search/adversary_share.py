@@ -13,6 +13,7 @@ from world_model.scoring.regret import Comparison
 CYCLES = 6  # The agents' progress is read from so many of the latest.
 _STRETCH = 20  # steps, over which the best reward that anyone has found is averaged
 _GAIN = 0.1  # The agents are improving if their latest gain is this share of all that they have gained.
+_TRIFLE = 0.25  # deviations of a reward, on each step. Agents gain so much merely by exploring less.
 _WHILE_IMPROVING, _WHILE_FRUITLESS = 0.3, 0.5  # of the share
 _NEGLIGIBLE = 0.06  # A smaller share isn't worth the adversary's training.
 
@@ -37,8 +38,10 @@ def _need(by_cycle: Sequence[Sequence[Episode]], spec: WorldSpec) -> float:
     half = max(1, (len(own) - 1) // 2)
     earlier, latest = ([one for played in part for one in played] for part in (own[-2 * half : -half], own[-half:]))
     first, before, now = (_pace(episodes, spec.max_steps) for episodes in (own[0], earlier, latest))
-    best = max(_best_stretch(one) for played in by_cycle for one in played) * _length(latest, spec.max_steps)
-    gained, room = max(now - first, 0.0), max(best - now, 0.0)
+    length, everything = _length(latest, spec.max_steps), [one for played in by_cycle for one in played]
+    going_on_S = np.concatenate([one.rewards.mean(1)[~one.terminated.any(1)] for one in everything])
+    trifle = _TRIFLE * length * (float(going_on_S.std()) if len(going_on_S) else 0.0)
+    gained, room = max(now - first - trifle, 0.0), max(max(map(_best_stretch, everything)) * length - now, 0.0)
     if not gained:
         return 1.0
     return (room / (room + gained)) ** 2 * (
