@@ -127,7 +127,7 @@ def _score(runtime: Runtime, exam: Exam) -> dict[str, float]:
     comparisons = regret.compare(model, exam.play)
     errors = np.sort(np.concatenate([comparison.end_errors for comparison in comparisons]))
     summaries = status.status(runtime.workspace)["cycles"]
-    length = runtime.config
+    finetune = runtime.config.finetune
     return {
         "error": float(errors.mean()),
         "worst_decile_error": float(errors[int(0.9 * len(errors)) :].mean()),
@@ -135,7 +135,7 @@ def _score(runtime: Runtime, exam: Exam) -> dict[str, float]:
         "captures_error": regret.mean_error(regret.compare(model, exam.captures)),
         "cross_play": _cross_play(runtime, exam),
         "real_steps": ledger.spent(runtime.workspace),
-        "gradient_steps": length.base_gradient_steps + len(summaries) * length.gradient_steps,
+        "gradient_steps": finetune.base_steps + len(summaries) * finetune.steps,
         "seconds": sum(sum(summary["seconds"].values()) for summary in summaries),
     }
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import stats
 
+from agents.settings import AdversaryConfig
 from infra.registry.tables import Document
 from prowl.config.schema import Config
 from prowl.errors import ProwlError
@@ -21,24 +22,19 @@ EFFORT = (
     "agents.steps=150000",
     "adversary.steps=100000",
 )
-_ADVERSARY, _NO_ADVERSARY = "adversary.share=0.5", "adversary.share=0"
-_GATE, _NO_GATE = "gate.enabled=true", "gate.enabled=false"
-_CURRICULUM, _NO_CURRICULUM = "agents.curriculum=0.5", "agents.curriculum=0"
+_NO_ADVERSARY = "adversary.share=0"
 # Only the screens and the adversary can begin at restored states, which would credit them with what restoring gains.
 _FROM_RESETS = "mining.snapshot_share=0"
 _MINING = ("mining.source=screens", "finetune.sampling=buffer", _FROM_RESETS)
-BASE = (_NO_ADVERSARY, _NO_GATE, _NO_CURRICULUM, _FROM_RESETS)
+BASE = (_NO_ADVERSARY, _FROM_RESETS)
 ARMS = {
     "passive": (*BASE, "mining.source=captures", "finetune.sampling=uniform"),
     "uniform": (*BASE, "mining.source=agents", "finetune.sampling=uniform"),
     "by_error": (*BASE, "mining.source=agents", "finetune.sampling=error"),
-    "screens": (*_MINING, _NO_ADVERSARY, _NO_GATE, _NO_CURRICULUM),
-    "default": (*_MINING, _ADVERSARY, _NO_GATE, _NO_CURRICULUM),
-    "no_adversary": (*_MINING, _NO_ADVERSARY, _GATE, _CURRICULUM),
-    "no_gate": (*_MINING, _ADVERSARY, _NO_GATE, _CURRICULUM),
-    "full": (*_MINING, _ADVERSARY, _GATE, _CURRICULUM),
+    "screens": (*_MINING, _NO_ADVERSARY),
+    "default": (*_MINING, f"adversary.share={AdversaryConfig.share}"),
 }
-# Each of these adds one thing to the one before it. The others have shown no gain, and run only when they are named.
+# Each of these adds one thing to the one before it.
 DEFAULT_ARMS = ("uniform", "by_error", "screens", "default")
 DEFAULT_SEEDS = (101, 102, 103, 104, 105)  # With fewer, even a win on every seed could well be chance.
 STRANGERS = ARMS["by_error"]
@@ -49,9 +45,10 @@ _CONFIDENCE = 0.9
 def stronger(config: Config) -> list[str]:
     """The strangers practise for longer than any arm's agents, as those that a user goes on to train would."""
     scaled = {"base_steps": (config.agents.base_steps, 5 / 3), "steps": (config.agents.steps, 4)}
-    real_steps = max(min(3 * budget.total(config), _STRANGERS_BUDGET), budget.minimum(config))
+    real_steps = max(min(3 * budget.total(config), _STRANGERS_BUDGET), budget.total(config))
     return [
         f"budget.real_steps={real_steps}",
+        f"budget.per_cycle={real_steps // config.cycles}",
         *(f"agents.{name}={round(steps * times)}" for name, (steps, times) in scaled.items() if steps),
     ]
 
@@ -60,7 +57,7 @@ def require_fair(arms: Sequence[str], overrides: Sequence[str]) -> None:
     """Refuses an unknown arm, and a setting that the arms or seeds would replace."""
     if unknown := [arm for arm in arms if arm not in ARMS]:
         raise ProwlError(f"There is no arm {unknown[0]!r}. Arms: {', '.join(ARMS)}.")
-    own = {"seed", "store.url", "registry.url", *(setting.partition("=")[0] for setting in ARMS["full"])}
+    own = {"seed", "store.url", "registry.url", *(setting.partition("=")[0] for setting in ARMS["default"])}
     if clash := [key for override in overrides if (key := override.partition("=")[0].strip()) in own]:
         raise ProwlError(f"The ablation sets {clash[0]} itself. Choose runs with --seed and --arm.")
 
@@ -68,15 +65,14 @@ def require_fair(arms: Sequence[str], overrides: Sequence[str]) -> None:
 def summarise(runs: Mapping[str, Sequence[Mapping[str, float]]]) -> Document:
     """Sums up each arm's scores, which are listed by seed. Comparisons between arms are paired by seed.
 
-    They are of the `full` arm if that was run, and otherwise of `default`. The adversary's compares `default` with
+    They are of the `default` arm. The adversary's compares `default` with
     `screens`. Each comes with the `margin` of its 90% interval, and the `p` of a sign test.
     """
     arms = {arm: {name: interval([run[name] for run in own]) for name in own[0]} for arm, own in runs.items()}
     figures = {f"{arm}_miss_rate": scores["miss_rate"]["mean"] for arm, scores in arms.items()}
-    method = "full" if "full" in runs else "default"
     for pattern, arm, rival in (
-        ("{}", method, "uniform"),
-        ("{}_against_by_error", method, "by_error"),
+        ("{}", "default", "uniform"),
+        ("{}_against_by_error", "default", "by_error"),
         ("adversary_{}", "default", "screens"),
     ):
         if not {arm, rival} <= runs.keys():

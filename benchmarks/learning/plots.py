@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from infra.registry.tables import Document
 
 _OURS, _OTHERS = "#d9730d", "#6b7f99"
+_LABELS = {"prowl": "With mining", "own_play": "Own play"}
 
 
 def ablation(figure: Figure, report: Document) -> None:
@@ -24,22 +25,25 @@ def ablation(figure: Figure, report: Document) -> None:
 
 
 def control(figure: Figure, report: Document) -> None:
-    """Each task has a pair of plots, and each line is one seed."""
+    """Each task has a plot, in which each line is one seed."""
     curves: dict[str, dict[tuple[str, int], list[Document]]] = {}
     for point in report["points"]:
         curves.setdefault(point["task"], {}).setdefault((point["method"], point["seed"]), []).append(point)
     columns = min(3, len(curves))
     rows = math.ceil(len(curves) / columns)
-    figure.set_size_inches(4.4 * columns, 2.5 * rows)
-    for panel, (task, runs) in zip(figure.subfigures(rows, columns, squeeze=False).flat, curves.items(), strict=False):
-        by_steps, by_time = panel.subplots(1, 2, sharey=True)
+    figure.set_size_inches(3.4 * columns, 2.5 * rows)
+    for index, (task, runs) in enumerate(curves.items(), 1):
+        axes = figure.add_subplot(rows, columns, index)
         for (method, _), points in runs.items():
-            ours, returns = method == "prowl", [point["mean_return"] for point in points]
-            style = {"color": _OURS if ours else _OTHERS, "label": "Prowl" if ours else f"SB3 {method.upper()}"}
-            by_steps.plot([point["real_steps"] / 1000 for point in points], returns, ".-", **style)
-            by_time.plot([point["cpu_seconds"] / 60 for point in points], returns, ".-", **style)
-        by_steps.set(xlabel="Thousands of real steps", ylabel="Return", xlim=0)
-        by_time.set(xlabel="CPU minutes", xlim=0)
-        if len(lines := {line.get_label(): line for line in by_time.lines}) > 1:
-            by_time.legend(lines.values(), lines, frameon=False, fontsize="small", loc="lower right")
-        panel.suptitle(task)
+            steps, returns = ([point[key] for point in points] for key in ("real_steps", "mean_return"))
+            label = _LABELS.get(method, f"SB3 {method.upper()}")
+            axes.plot(
+                [step / 1000 for step in steps],
+                returns,
+                ".-",
+                color=_OURS if method == "prowl" else _OTHERS,
+                label=label,
+            )
+        axes.set(title=task, xlabel="Thousands of real steps", ylabel="The champion's return", xlim=0)
+        if index == 1 and len(lines := {line.get_label(): line for line in axes.lines}) > 1:
+            axes.legend(lines.values(), lines, frameon=False, fontsize="small")

@@ -21,7 +21,8 @@ def test_a_task_gives_a_curve_and_its_files_and_is_not_run_twice(tmp_path):
 
 def test_the_plan_has_each_tasks_seeds_and_its_baseline():
     runs = [(task.name, method, seed) for task, method, seed in planned(["walker-walk"], [], [])]
-    assert runs == [("walker-walk", "prowl", 0), ("walker-walk", "prowl", 1), ("walker-walk", "sac", 0)]
+    methods = [("prowl", 0), ("prowl", 1), ("own_play", 0), ("own_play", 1), ("sac", 0)]
+    assert runs == [("walker-walk", method, seed) for method, seed in methods]
     with pytest.raises(ProwlError, match="no task 'walker'"):
         planned(["walker"], [], [])
 

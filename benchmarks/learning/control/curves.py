@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections import defaultdict
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, fields
@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 from pydantic import TypeAdapter
 
-from benchmarks.learning.control.tasks import DEEPMIND_CONTROL, PROWL, Task
+from benchmarks.learning.control.tasks import Task
 from infra.files import write_atomically
 from world_model.data.episode import Episode
 
@@ -33,19 +33,24 @@ class Point:
     standard_error: float
     terminated: float  # the share of episodes that ended before their time: a crash, or a fall
     imagined_return: float | None = None  # the same agents' return in the champion world, from the same starts
+    verdict: str | None = None  # on the learned world, as `prowl report` gives it
+    trip_delay: float | None = None  # in seconds. For traffic, the scores below are this too.
+    last_versions: str | None = None  # the scores of the last ten versions, oldest first
+    champion_score: float | None = None  # on the same episodes
+    random_score: float | None = None
 
     @staticmethod
     def of(run: tuple[Task, str, int], real_steps: int, cpu_seconds: float, played: Sequence[Episode]) -> "Point":
         (task, method, seed), returns = run, np.array([episode.mean_return() for episode in played])
         ended = np.mean([episode.terminated.any() for episode in played])
-        scores = (returns.mean(), returns.std(ddof=1) / np.sqrt(len(returns)), ended)
-        mean, error, share = (round(float(score), 2) for score in scores)
+        scores = (returns.mean(), returns.std() / np.sqrt(max(1, len(returns) - 1)), ended)
+        mean, error, share = (round(float(score), 3) for score in scores)
         return Point(task.name, method, seed, real_steps, round(cpu_seconds), len(played), mean, error, share)
 
 
 def episodes_at(task: Task, point: int) -> int:
     """How many test episodes a point of a curve gets. Points count from 1."""
-    return task.episodes if point == POINTS else max(3, task.episodes // 4)
+    return task.episodes if point == POINTS else max(1, math.ceil(task.episodes / 4))
 
 
 def cpu_seconds() -> float:
@@ -65,24 +70,9 @@ def write(file: Path, points: Sequence[Point]) -> None:
 
 
 def read(file: Path) -> list[Point]:
+    if not file.exists():
+        return []
     rows = [
         {key: value for key, value in row.items() if value} for row in csv.DictReader(file.read_text().splitlines())
     ]
     return TypeAdapter(list[Point]).validate_python(rows)
-
-
-def figures(points: Sequence[Point]) -> dict[str, float]:
-    """Each run's last point, averaged over seeds. `mean_return` is over the DeepMind Control tasks, if any ran."""
-    finals: dict[tuple[str, str], list[Point]] = defaultdict(list)
-    for point in {(point.task, point.method, point.seed): point for point in points}.values():
-        finals[point.task, point.method].append(point)
-    found = {}
-    for (task, method), runs in finals.items():
-        name = task if method == PROWL else f"{task}/{method}"
-        for figure in ("mean_return", "imagined_return", "terminated", "cpu_seconds"):
-            if values := [value for run in runs if (value := getattr(run, figure)) is not None]:
-                found[f"{name}/{figure.removeprefix('mean_')}"] = float(np.mean(values))
-    own = [task for task, method in finals if method == PROWL]
-    counted = [task.name for task in DEEPMIND_CONTROL if task.name in own] or own
-    overall = {"mean_return": float(np.mean([found[f"{task}/return"] for task in counted]))} if counted else {}
-    return overall | found
