@@ -53,12 +53,12 @@ def export_policies(team: Team) -> list[OnnxPolicy]:
     metadata = {"action_repeat": str(team.action_repeat)} if team.action_repeat else {}
     policies: list[OnnxPolicy] = []
     for index, network in enumerate(team.networks):
-        graph, name = _Policy(network, team.mixed), re.sub(r"\W", "_", network.role.name, flags=re.ASCII)[:64]
+        graph, name = _Policy(network, team.samples), re.sub(r"\W", "_", network.role.name, flags=re.ASCII)[:64]
         taken = any(policy.file.lower() == f"{name}.onnx".lower() for policy in policies)
         examples = {
             port.name: torch.ones(_EXAMPLE_ROWS, *port.shape, dtype=getattr(torch, port.dtype)) for port in graph.inputs
         }
-        played = "sampled_action" if team.mixed else "action"
+        played = "sampled_action" if team.samples else "action"
         policies.append(
             OnnxPolicy(
                 f"{name}-{index}.onnx" if taken else f"{name}.onnx",

@@ -44,8 +44,8 @@ class AgentsConfig:
     learner: str = setting(
         "auto", "auto takes value gradients where the world allows them, and otherwise PPO.", choices=("auto", PPO)
     )
-    first_entropy: float = setting(0.0, "Value gradients: nats of entropy in each action, at the start.", -4, 0.6)
-    last_entropy: float = setting(-1.0, "The same when the budget is spent. It falls in a straight line.", -4, 0.6)
+    first_entropy: float = setting(0.2, "Value gradients: nats of entropy in each action, at the start.", -4, 0.6)
+    last_entropy: float = setting(-0.9, "The same when the budget is spent. It falls in a straight line.", -4, 0.6)
     noise: float = setting(1.0, "Value gradients: how much of a real error of the model is added to each step.", 0, 10)
     memory: int | None = setting(
         None,

@@ -35,6 +35,7 @@ class TeamSettings:
     trail: bool = False  # whether a kind that walks on a grid remembers only its way, and not its whole views
     compared: Sequence[Sequence[int]] = ()  # for each kind, the columns of its observation that it compares in pairs
     noise_memory: float = 0.5  # the correlation between one step's exploration and the next's
+    samples: bool = False  # whether partners sample their actions, because the likeliest ones go round in circles
 
 
 def find_mask(observation: Any, info: Any) -> Any:
@@ -55,7 +56,7 @@ class Team:
                 (MixedPolicy if role.actions.mixed else policy)(role, settings.width, self._new_memory(role), compared)
                 for role, compared in zip(spec.roles, settings.compared or [()] * len(spec.roles), strict=True)
             ]
-        self._generator, self._samples = torch.Generator().manual_seed(seed), self.mixed
+        self._generator, self._samples = torch.Generator().manual_seed(seed), self.samples
         self._earlier: dict[AgentId, np.ndarray] = {}
         self._memories: dict[AgentId, torch.Tensor] = {}
         self.training_state: bytes | None = None  # what its next self-play goes on from, beside the weights
@@ -99,15 +100,20 @@ class Team:
         """Against opponents a predictable policy is a weak one, so in a competitive world actions are sampled."""
         return len(self.spec.teams) > 1
 
+    @property
+    def samples(self) -> bool:
+        """Says whether the agents sample their actions in earnest play, and don't take the likeliest."""
+        return self.mixed or self.settings.samples
+
     def reset(self, seed: int | None = None) -> None:
         """Starts an episode, and clears the agents' memories.
 
-        Given a seed, or when `mixed`, agents sample actions and don't take the likeliest.
+        Given a seed, or if the team `samples`, agents sample actions and don't take the likeliest.
         """
         self._memories.clear()
         self._earlier.clear()
         self._noise.clear()
-        self._samples = self.mixed or seed is not None
+        self._samples = self.samples or seed is not None
         if seed is not None:
             self._generator.manual_seed(seed)
 

@@ -70,7 +70,7 @@ class TeamModule(TorchRLModule):
         nats = settings.first_entropy + lesson.progress * (settings.last_entropy - settings.first_entropy)
         self.reward_scale = model.rewards.deviation if lesson.doubt else model.reward_scale
         self.entropy_target = self.unroll.entropy_target(nats)
-        self.critic.unit = model.rewards.unit.maximum(self.reward_scale) / max(1 - lesson.discount, 1e-3)
+        self.critic.unit = model.rewards.unit_of_returns(lesson.discount)
         self.starts: State = world.starts
         self.generator = generator_on(device)
         self.memories = (lesson.memories or Memories.recalled(self.networks, self.unroll.views, self.starts)).to(device)

@@ -23,7 +23,7 @@ def imagined_returns(
 ) -> Tensor:
     """[B, P]: plays whole episodes in the learned world, up to its time limit."""
     generator = torch.Generator().manual_seed(seed)
-    rollout = imagine_on(device, model, team.networks, starts, model.spec.max_steps, generator, explore=team.mixed)
+    rollout = imagine_on(device, model, team.networks, starts, model.spec.max_steps, generator, explore=team.samples)
     return rollout.rewards_TBP.sum(0)
 
 
@@ -39,7 +39,7 @@ def imagined_matches(
     starts = worlds[0].resets[: max(settings.min_pairs, _SEATS // len(spec.participants))]
 
     def play(model: SimulationModel, team: Team, opponents: Opponents | None = None) -> Tensor:
-        explore, steps = team.mixed or team not in (candidate, rival), min(_STEPS, model.spec.max_steps)
+        explore, steps = team.samples or team not in (candidate, rival), min(_STEPS, model.spec.max_steps)
         generator = torch.Generator().manual_seed(seed)
         played = Imagination(model).play(team.networks, starts, steps, generator, explore=explore, opponents=opponents)
         return played.rewards_TBP.sum(0)

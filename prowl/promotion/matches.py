@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from infra.registry.tables import Cycle
 from prowl.execution.collecting import collect
 from prowl.execution.context import CanCollect
+from prowl.workspace import budget
 from prowl.worlds.failures import is_cut
 from prowl.worlds.playing.players import Lineup, Player
 from prowl.worlds.playing.recording import Game
@@ -69,7 +70,9 @@ def play_rounds(
         for index, (name, player) in enumerate(players.lineups(spec, number).items())
     )
     begin_before = max(1, allowance - together * episode_steps + 1)
-    episodes = collect(runtime, cycle, purpose, begin_before, games, overrun=together * limit) if allowance else []
+    is_last = not cycle.plan.get("kept")
+    overrun = together * (limit if is_last else budget.overrun(runtime.config, episode_steps, limit))
+    episodes = collect(runtime, cycle, purpose, begin_before, games, overrun=overrun) if allowance else []
     rounds = (episodes[first : first + len(names)] for first in range(0, len(episodes), len(names)))
     return [{one.source: one for one in played if is_cut(one) or is_whole(one, limit)} for played in rounds]
 

@@ -7,10 +7,12 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
 from agents import league
 from agents.adversary import Adversary
 from agents.doubt import DoubtPrice
+from agents.imagination import Imagination
 from agents.league import Member
 from agents.learners.lesson import Lesson
 from agents.recollection import Memories
@@ -35,6 +37,7 @@ from world_model.training.resuming import Timer
 if TYPE_CHECKING:
     from agents.learners.selfplay import SelfPlayResult
 
+_TRIAL_STARTS, _TRIAL_STEPS = 128, 60
 _ENSEMBLE_STEPS = 125  # gradient steps in each cycle
 _BOLDNESS = 4.0  # The adversary's price for doubt is this many times its share, so it strays furthest when needed most.
 
@@ -86,6 +89,8 @@ def train_agents(
         rated = [replace(member, win_share=share) for member, share in zip(members, shares, strict=True)]
         metrics["rating"] = league.rating(rated) if rated else league.FIRST_RATING
         metrics["league"] = [asdict(member) for member in rated]
+    elif team.settings.learner == PPO and any(role.actions.choices for role in team.spec.roles):
+        result.team.settings = replace(result.team.settings, samples=_gains_by_sampling(learned, result.team, seed))
 
     result.team.adversary = team.adversary
     if not unchecked and (share := _adversary_share(runtime, cycle.id, learned, lesson.progress)):
@@ -159,6 +164,20 @@ class _Trainer:
             return call(Session.result)
 
 
+def _gains_by_sampling(world: LearnedWorld, team: Team, seed: int) -> bool:
+    """Says whether the team clearly earns more in imagination by sampling its actions than by taking the likeliest."""
+    starts, steps = world.resets[:_TRIAL_STARTS], min(_TRIAL_STEPS, world.model.spec.max_steps)
+    sampled_B, likeliest_B = (
+        Imagination(world.model)
+        .play(team.networks, starts, steps, torch.Generator().manual_seed(seed), explore=explore)
+        .rewards_TBP.sum(0)
+        .mean(1)
+        for explore in (True, False)
+    )
+    gain_B = sampled_B - likeliest_B
+    return len(gain_B) > 1 and bool(gain_B.mean() > gain_B.std() / len(gain_B) ** 0.5)
+
+
 def _progress(runtime: HasData, cycle: Cycle) -> float:
     """Returns how far the run has come, by its cycles or by its budget. It is 1 in the last cycle."""
     is_last = cycle.id and not cycle.plan.get("kept") and not cycles.is_paused(cycle)
@@ -197,4 +216,6 @@ def _adversary_share(runtime: HasData, cycle: int, world: LearnedWorld, progress
     results = (FailureSetResult.find(runtime.workspace, number) for number in reversed(numbers))
     report = next((result.adversary for result in results if result and result.adversary), None)
     by_cycle = [log.read(cycle=number) for number in numbers]
-    return adversary_share.next_share(config.adversary.share, by_cycle, world.model.spec, progress, report)
+    return adversary_share.next_share(
+        config.adversary.share, by_cycle, world.model.spec, budget.total(config, cycle), progress, report
+    )

@@ -102,7 +102,7 @@ def plan(
     if cycle == config.cycles or (reserve and spare < 2 * least_mining):
         return Plan({"mining": min(spare, 2 * size), "evaluation": reserve})
 
-    owed = int(_EVALUATION_SHARE * (spent + size)) - evaluated
+    owed = int((_EVALUATION_SHARE - reserve / whole) * (spent + size)) - evaluated
     evaluation = max(lengths.verdict, int(_EVALUATION_SHARE * min(size, spare)))
     is_due = lengths.verdict <= size / 3 or owed >= 0.75 * lengths.verdict
     if not is_due or evaluation > spare - least_mining * (1 + bool(later_cycles)):
@@ -118,6 +118,13 @@ def _last_evaluation(budget: int, lengths: Lengths) -> int:
     """Returns the steps that are kept for judging the last agents, or 0 if the budget can't afford to."""
     if lengths.verdict > _MOST_LAST_EVALUATION * budget:
         return 0
-    return (
-        max(lengths.verdict, int(_LAST_EVALUATION * budget), min(2 * lengths.verdict, budget // 8)) + _PROBES_LEFT_OUT
-    )
+    steps = max(int(_LAST_EVALUATION * budget), min(2 * lengths.verdict, budget // 6))
+    return max(1, steps // (lengths.verdict or 1)) * (lengths.verdict or 1) + _PROBES_LEFT_OUT
+
+
+def overrun(config: Config, expected: int, limit: int) -> int:
+    """Returns how far an episode that is under way may take a purpose past its steps.
+
+    It is played whole if the time limit allows. Otherwise one that outlasts all expectation mustn't eat later cycles.
+    """
+    return limit if limit <= LONGEST_WHOLE * config.budget.per_cycle else min(limit, 2 * expected)

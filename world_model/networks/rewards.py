@@ -108,6 +108,12 @@ class RewardScales(nn.Module):
                 self.scale_3[kind] = spread if spread > 1e-6 * self.unit else self.unit
                 self.range_32[kind] = torch.stack(real_BP[chosen_BP].aminmax())
 
+    def unit_of_returns(self, discount: float) -> Tensor:
+        """Returns the size beyond which returns are compressed. Good ones are within it, so only disasters are."""
+        best = (self.range_32[:, 1] * self.seen_3).masked_fill(self.range_32[:, 1] >= _UNBOUNDED, 0).max()
+        usual = (self.deviation * self.scale_3[ORDINARY]).sqrt()
+        return best.maximum(self.unit.maximum(usual) / max(1 - discount, 1e-3))
+
     def _sizes(self, outputs_BPD: Tensor) -> Tensor:
         return outputs_BPD[..., :-1] * self.scale_3 + self.mean_3K.T[self.kind_P]
 

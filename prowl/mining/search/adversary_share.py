@@ -15,25 +15,45 @@ _STRETCH = 20  # steps, over which the best reward that anyone has found is aver
 _GAIN = 0.1  # The agents are improving if their latest gain is this share of all that they have gained.
 _TRIFLE = 0.25  # deviations of a reward, on each step. Agents gain so much merely by exploring less.
 _WHILE_IMPROVING, _WHILE_FRUITLESS = 0.3, 0.5  # of the share
+_PATIENCE = 0.15  # The share halves each time that the adversary spends so much of the budget without a find.
 _NEGLIGIBLE = 0.06  # A smaller share isn't worth the adversary's training.
 
 
 def next_share(
-    most: float, by_cycle: Sequence[Sequence[Episode]], spec: WorldSpec, progress: float, found: Document | None
+    most: float,
+    by_cycle: Sequence[Sequence[Episode]],
+    spec: WorldSpec,
+    budget: int,
+    progress: float,
+    found: Document | None,
 ) -> float:
     """Returns the share for the next cycle. `by_cycle` has the episodes of the first cycle and of the latest ones.
 
-    It is `most` while the agents have got nowhere. It shrinks while they improve by themselves, as they near the best
-    rewards that anyone has found, when it finds less than the screens do, and as less budget is left to use a find.
+    It is `most` while the agents have got nowhere. It shrinks while they improve by themselves, and as they near the
+    best rewards that anyone has found. It also shrinks while the adversary finds no better reward than they do, when it
+    finds fewer failures than the screens do, and as less of the budget is left in which to use a find.
     """
-    fruitless = bool(found and found["yield"] is not None and found["yield"] < (found["screens_yield"] or 0))
-    share = most * _need(by_cycle, spec) * (_WHILE_FRUITLESS if fruitless else 1.0) * (1 - progress**2)
+    share = most * (1 - progress**2)
+    if found and found["yield"] is not None and found["yield"] < (found["screens_yield"] or 0):
+        share *= _WHILE_FRUITLESS
+    if len(spec.teams) == 1:  # Rivals' rewards show neither progress nor finds.
+        share *= _need(by_cycle, spec) * 0.5 ** (_barren_steps(by_cycle[-CYCLES:]) / (_PATIENCE * budget))
     return round(share, 3) if share >= _NEGLIGIBLE * most else 0.0
+
+
+def _barren_steps(by_cycle: Sequence[Sequence[Episode]]) -> int:
+    """Counts the adversary's steps since it last found a better reward than the agents had found."""
+    steps, own_best = 0, -np.inf
+    for played in by_cycle:
+        own_best = max([own_best, *(_best_stretch(one) for one in played if one.source != ADVERSARY)])
+        for episode in (one for one in played if one.source == ADVERSARY):
+            steps = 0 if _best_stretch(episode) > own_best > -np.inf else steps + len(episode)
+    return steps
 
 
 def _need(by_cycle: Sequence[Sequence[Episode]], spec: WorldSpec) -> float:
     own = [[one for one in played if one.source != ADVERSARY and not one.restored] for played in by_cycle]
-    if len(own := [played for played in own if played]) < 2 or len(spec.teams) > 1:  # Rivals' returns show no progress.
+    if len(own := [played for played in own if played]) < 2:
         return 1.0
     half = max(1, (len(own) - 1) // 2)
     earlier, latest = ([one for played in part for one in played] for part in (own[-2 * half : -half], own[-half:]))

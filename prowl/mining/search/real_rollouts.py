@@ -40,7 +40,7 @@ def play_suspects(
     config, model, played = runtime.config, world.model, list[Episode]()
     resets, longest = Resets(runtime, shares), int(budget.LONGEST_WHOLE * config.budget.per_cycle)
     length = min(cycles.lengths_before(runtime.workspace, cycle.id).episode or 1, resets.limit)
-    overrun = min(resets.limit, longest) if length <= longest else 0
+    overrun = budget.overrun(config, length, min(resets.limit, model.spec.max_steps + 1)) if length <= longest else 0
 
     def play(steps: int, games: Iterable[Game], origin: Origin) -> list[Episode]:
         if steps <= 0 or origin is not resets or not overrun:

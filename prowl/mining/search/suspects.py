@@ -29,7 +29,7 @@ RANDOM = "random"
 _MAX_ROUND = 48  # replays chosen at a time
 _LATEST = 10  # episodes that tell how long the next ones will be
 _LOOKAHEAD_SEATS = 4  # a world with more participants than this gets fewer futures, for the same cost
-_WORTH_COMPILING = 300  # real steps of mining in a cycle
+_WORTH_COMPILING = 1000  # real steps of mining in a cycle
 
 
 def suspects(

@@ -55,7 +55,7 @@ def replay_team(world: LearnedWorld, team: Team, real: Sequence[Episode], limit:
     participants, generator = len(world.model.spec.participants), torch.Generator().manual_seed(0)
     repeats = max(2, _SEATS // (len(real) * participants))
     starts = _starts(world, real)[torch.arange(len(real)).repeat_interleave(repeats)]
-    rollout = imagine_on(CPU, world.model, team.networks, starts, limit, generator, explore=team.mixed)
+    rollout = imagine_on(CPU, world.model, team.networks, starts, limit, generator, explore=team.samples)
     status_TEKP = rollout.status_TBN[..., :participants].unflatten(1, (len(real), repeats)).numpy()
     rewards_TEKP = rollout.rewards_TBP.unflatten(1, (len(real), repeats)).numpy()
     return Replays(real, rewards_TEKP, status_TEKP[:-1] == ALIVE, (status_TEKP == TERMINATED).any((0, 3)))

@@ -146,6 +146,6 @@ def _imagined(source: Source, number: int, count: int) -> list[Episode]:
     timeline, generator = Timeline(model.spec, real), torch.Generator().manual_seed(0)
     steps = time_limit(model.spec, real)
     rollout = Imagination(model).play(
-        team.networks, timeline.states(timeline.firsts), steps, generator, explore=team.mixed
+        team.networks, timeline.states(timeline.firsts), steps, generator, explore=team.samples
     )
     return rollout.episodes()

@@ -56,7 +56,7 @@ class Game:
             role, seen_BGO = view.role, view(state)
             inputs = network.inputs(seen_BGO, self._earlier.get(role.name, seen_BGO), view.mask(state), None, memory)
             self._earlier[role.name] = seen_BGO
-            drawn = network.draw(network.distribution(inputs), self._generator if team.mixed else None)
+            drawn = network.draw(network.distribution(inputs), self._generator if team.samples else None)
             actions_BPA[:, view.slots, : role.actions.width] = network.action_columns(drawn)
             for slot in chosen.keys() & role.slots:
                 if _is_legal(view, state, slot, chosen[slot]):

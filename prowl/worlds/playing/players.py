@@ -96,7 +96,7 @@ class TeamPlayer:
         self._team, self._explore = team, explore
 
     def begin(self, seed: int) -> None:
-        self._team.reset(seed if self._explore or self._team.mixed else None)
+        self._team.reset(seed if self._explore or self._team.samples else None)
 
     @one_thread()
     def act(self, frame: Frame) -> dict[AgentId, Any]:
