@@ -11,9 +11,9 @@ PPO, VALUE_GRADIENTS = "ppo", "value_gradients"  # the learners
 @dataclass
 class AgentsConfig:
     width: int = setting(96, "Width of the two hidden layers of each policy and critic.", 4, 4096)
-    base_steps: int = setting(200_000, "The same as agents.steps, for the base agents.", 1, 10**12)
+    base_steps: int = setting(150_000, "The same as agents.steps, for the base agents.", 1, 10**12)
     steps: int = setting(
-        220_000, "Imagined steps in each cycle. PPO counts each agent's, and value gradients the team's.", 1, 10**12
+        160_000, "Imagined steps in each cycle. PPO counts each agent's, and value gradients the team's.", 1, 10**12
     )
     seats: int = setting(1024, "Agents that play at once, over all worlds and runners.", 1, 10**6)
     horizon: int = setting(25, "Steps imagined from each start.", 1, 1000)
@@ -69,7 +69,7 @@ class AdversaryConfig:
         0.75, "The most of a cycle's mining steps that the adversary plays. It takes less while it isn't needed.", 0, 1
     )
     steps: int = setting(
-        60_000, "Imagined steps that it trains for in each cycle, counted as agents.steps is.", 1, 10**12
+        40_000, "Imagined steps that it trains for in each cycle, counted as agents.steps is.", 1, 10**12
     )
     kl_weight: float = setting(
         0.1, "PPO: the weight of its KL divergence from the agents, against advantages of size 1.", 0, 100

@@ -58,7 +58,7 @@ DENSE = Family(
         "agents": {
             "width": 128,
             "base_steps": 64_000,
-            "steps": 90_000,
+            "steps": 77_000,
             "seats": 128,
             "horizon": 5,
             "reset_share": 0.0,

@@ -36,10 +36,10 @@ class ModelSize:
 
 @dataclass
 class FinetuneConfig:
-    base_steps: int = setting(1000, "Gradient steps for the base model.", 1, 10**8)
-    steps: int = setting(300, "Gradient steps in each cycle.", 1, 10**8)
+    base_steps: int = setting(700, "Gradient steps for the base model.", 1, 10**8)
+    steps: int = setting(200, "Gradient steps in each cycle.", 1, 10**8)
     batch_size: int = setting(
-        1024, "Entities, or a dense model's states, in each gradient step over all ranks.", 1, 10**6
+        768, "Entities, or a dense model's states, in each gradient step over all ranks.", 1, 10**6
     )
     horizon: int = setting(3, "Steps that the loss unrolls, on every fourth gradient step.", 1, 50)
     learning_rate: float = setting(8e-3, "Peak learning rate.", 1e-9, 1.0)

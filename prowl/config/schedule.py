@@ -3,7 +3,7 @@
 import math
 
 LENGTHS = ("finetune.base_steps", "finetune.steps", "agents.base_steps", "agents.steps", "adversary.steps")
-CROWD, CROWD_EFFORT = 16, 1 / 3  # With more entities than this, every step costs several times more.
+CROWD, CROWD_EFFORT = 16, 0.5  # With more entities than this, every step costs several times more.
 _CYCLE_PER_ROOT, _LONGEST_CYCLE = 7, 4000
 _USUAL_CYCLE = 1100  # The presets' lengths are for about so many real steps.
 _MOST_FOR_SHORT_CYCLES = 2.5

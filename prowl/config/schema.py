@@ -185,7 +185,7 @@ class Config:
     effort: float = setting(
         1.0,
         "Multiplies the preset's gradient steps and imagined steps. Unset, it is up to 2.5 for short cycles, grows "
-        "with long ones, and is a third of that with over 16 entities.",
+        "with long ones, and is half of that with over 16 entities.",
         0.001,
         1000,
     )
