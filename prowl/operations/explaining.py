@@ -3,7 +3,7 @@
 import numpy as np
 
 from infra.errors import NotFound
-from infra.registry.tables import Document, Version
+from infra.registry.tables import Document
 from prowl.config.schema import NO_REFERENCE
 from prowl.mining.confirmed import cases
 from prowl.mining.confirmed.column_names import unused_labels
@@ -61,7 +61,7 @@ def explain(
     analysis = Analysis(model, searched, settings)
     patterns, failures = analysis.patterns(), cases.episodes(workspace)
     if len(episodes) < len(searched):  # A new search would draw other bounds, so dismissing changes only the figures.
-        analysis = Analysis(model, episodes, settings, unit=analysis.unit)
+        analysis = Analysis(model, episodes, settings)
         patterns = analysis.ranked(patterns)
     errors = [[float(analysis.errors[found.kind].total_R[analysis.rows(found)].mean()) for found in patterns]]
     later = later if later_versions and patterns else []
@@ -129,10 +129,7 @@ def _episodes(workspace: Workspace, log: EpisodeLog, cycle: int, failures: list[
 
 def _versions_from(workspace: Workspace, first: int) -> list[int]:
     """Returns this version and the later ones that still have their weights, thinned evenly if there are many."""
-    with workspace.registry.transaction() as tx:
-        newest = tx.count(Version, name=WORLD_MODEL)
-    whole = sorted(set(range(first, newest + 1)) - models.pruned(workspace, WORLD_MODEL))
-    if not whole:
+    if not (whole := failure_sets.versions_from(workspace, first)):
         raise NotFound(f"`prowl gc` has removed the weights of {WORLD_MODEL}@v{first} and of every later version.")
     return [
         whole[index] for index in np.linspace(0, len(whole) - 1, min(len(whole), _MOST_VERSIONS)).round().astype(int)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from infra.errors import NotFound
-from infra.registry.tables import Document, FailureCase, FailureSet
+from infra.registry.tables import Document, FailureCase, FailureSet, Version
 from infra.store.base import object_uri
 from prowl.exports import write_export, write_file
 from prowl.mining.confirmed import cases
@@ -34,6 +34,13 @@ def show(workspace: Workspace, set_id: int) -> Document:
 def failing_version(workspace: Workspace, set_id: int) -> int:
     """Returns the version of the world model whose failures these are."""
     return int(show(workspace, set_id)["world_model"].rpartition("@v")[2])
+
+
+def versions_from(workspace: Workspace, first: int) -> list[int]:
+    """Returns the versions of the world model, from `first` on, that still have their weights."""
+    with workspace.registry.transaction() as tx:
+        newest = tx.count(Version, name=models.WORLD_MODEL)
+    return sorted(set(range(first, newest + 1)) - models.pruned(workspace, models.WORLD_MODEL))
 
 
 def episode_pairs(workspace: Workspace, manifest: Document) -> "list[tuple[Episode, Episode]]":

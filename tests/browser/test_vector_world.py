@@ -7,12 +7,11 @@ from console_server import console_at, overflows, visit
 from harness import runtime
 from playwright.sync_api import expect
 
+from infra.registry.tables import StageResult
 from pipelines import metadata
 from prowl.mining.confirmed import cases
 from prowl.operations.explaining import explain
 from prowl.operations.maintenance.pruning import gc
-from prowl.operations.status import status
-from prowl.promotion import past_play
 from prowl.stages.sequence import run_all
 from prowl.workspace import cycles, ledger, models, open_workspace
 
@@ -20,7 +19,7 @@ WORLD = ["world.name=faulty_worlds:Field", "world.kwargs.fault=toll", "mining.la
 SETTINGS = [
     "cycles=3",
     "budget.per_cycle=400",
-    "promotion={evidence: history, mode: manual}",
+    "promotion.mode=manual",
     "finetune.base_steps=60",
     "mining.forgive_chance=false",  # A model with so little training would put every error down to chance.
 ]
@@ -72,11 +71,7 @@ def test_the_asset_links_each_pattern_to_its_failures_and_keeps_its_text_as_text
 
 
 def test_held_agents_are_judged_by_their_record_and_spend_nothing(page, address, workspace):
-    last, first = (models.find(workspace, f"agents@v{number}") for number in (4, 1))
-    (in_its_cycle,) = models.show(workspace, last.ref)["judgements"][0]["findings"]
-    (later,) = past_play.judge(workspace, last, first)
-    assert later.gain == pytest.approx(in_its_cycle["gain"], rel=0.2, abs=0.5)  # The record keeps fewer episodes.
-    spent = ledger.spent(workspace)
+    last, spent = models.find(workspace, "agents@v4"), ledger.spent(workspace)
     for number in (2, 4):
         visit(page, address, f"models/agents/{number}")
         expect(page.get_by_role("heading", name=f"agents@v{number}")).to_be_visible()
@@ -89,9 +84,11 @@ def test_held_agents_are_judged_by_their_record_and_spend_nothing(page, address,
 
 
 def test_a_return_over_fewer_steps_than_the_others_says_so(page, address, workspace):
-    base_limit = status(workspace)["base"]["episode_limit"]
+    with workspace.registry.transaction() as tx:  # Stored results may be of episodes that were cut.
+        stored = tx.one(StageResult, cycle=0, stage="base_agents")
+        stored.result = stored.result | {"episode_limit": 6}
     rows = visit(page, address, "models").get_by_role("row")
-    expect(rows.filter(has_text="agents@v1")).to_contain_text(f"in {base_limit} steps")
+    expect(rows.filter(has_text="agents@v1")).to_contain_text("in 6 steps")
     expect(rows.filter(has_text="agents@v4")).not_to_contain_text("steps")
 
 

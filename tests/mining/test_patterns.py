@@ -1,6 +1,5 @@
 """Patterns and diagnoses, from models of a plain world that meet the same world with a planted fault."""
 
-import copy
 import io
 import re
 from dataclasses import asdict, replace
@@ -171,14 +170,14 @@ def test_a_missed_ending_is_named(road):
 @pytest.mark.parametrize(("shove", "outcome"), [(0.8, "remains"), (0.0, "gone")])
 def test_a_fault_remains_until_it_is_gone_whatever_the_new_scales(field, shove, outcome):
     failure = failures.diagnose(field.spec, *shoved(field, shove=1.0, fine=0), tolerance=0.3)
-    episode, comparison = shoved(field, shove, fine=0)
+    _, comparison = shoved(field, shove, fine=0)
     rescaled = replace(comparison, errors=comparison.errors / 100)
-    assert remaining_faults.outcomes(asdict(failure), episode, rescaled, 0.3)[0] == outcome
+    assert remaining_faults.outcomes(asdict(failure), rescaled, 0.3)[0] == outcome
 
 
 def test_each_fault_has_an_outcome_of_its_own(field):
     failure = failures.diagnose(field.spec, *shoved(field, shove=1.0, fine=5), tolerance=0.3)
-    assert remaining_faults.outcomes(asdict(failure), *shoved(field, shove=0, fine=5), 0.3) == ["gone", "remains"]
+    assert remaining_faults.outcomes(asdict(failure), shoved(field, shove=0, fine=5)[1], 0.3) == ["gone", "remains"]
 
 
 @cache
@@ -216,12 +215,26 @@ def test_exported_predictions_are_the_models_own_and_what_was_forgiven_is_marked
     assert marked[in_gusts].mean() > 0.8 and not marked[table.step == 0].any()
 
 
-def test_one_huge_reward_hides_no_other_error(field):
-    model = copy.deepcopy(field)
-    model.reward_scale = 1000 * field.reward_scale  # as one reward of many thousands leaves it
-    model.bounded_reward = lambda reward: (reward - field.reward_mean) / 1000 + field.reward_mean
-    analysis, (pattern, *_) = explained(model, unseen(FIELD, fault="toll"))
+def test_one_huge_reward_hides_no_other_error():
+    spec, episodes = captures(FIELD, TRAINED_ON)
+    episodes[0].rewards[3] = -1e5
+    model = learned(spec, episodes, steps=100, size=replace(SMALL, architecture=DENSE, width=64)).model
+    tolled = unseen(FIELD, fault="toll")
+    analysis, (pattern, *_) = explained(model, tolled, forgive_chance=False)
     assert "misses a penalty of about 4" in pattern["text"] and "invented none" not in wording.events_line(analysis)
+    assert explained(model, tolled)[0].events == analysis.events  # Nor does chance hide them.
+
+
+def test_an_angle_that_wraps_is_not_wrong_by_a_whole_turn():
+    spec, (episode,) = captures(FIELD, 1)
+    model = learned(spec, [episode], steps=0).model
+    numbers = model.numbers
+    numbers.wraps, numbers.wrapping_C[X], numbers.period_C[X], numbers.start_C[X] = True, True, 6.0, -3.0
+    values = episode.values.copy()
+    values[-1, 0, X] += 6
+    plain, turned = regret.compare(model, [episode, replace(episode, values=values)])
+    np.testing.assert_allclose(turned.gaps, plain.gaps, atol=1e-5)
+    assert turned.regret == pytest.approx(plain.regret, abs=1e-4)
 
 
 def test_patterns_are_ranked_by_what_they_cost_and_not_by_their_error(field):

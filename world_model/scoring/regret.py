@@ -20,7 +20,7 @@ from world_model.simulation import chance
 from world_model.simulation.server import WorldServer
 
 HORIZON = 10
-CAP = 10.0  # one runaway window mustn't outweigh all others
+_CAP = 10.0  # one runaway window mustn't outweigh all others
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Comparison:
     step_error: np.ndarray  # [T]: the mean over entities of each one's root mean square error
     motion: float  # error in the change over each window's first step: did the actions have their effect?
     end_errors: np.ndarray  # [windows]: the error at the end of each full window (see `compare`)
+    gaps: np.ndarray  # in the shape of `errors`: predicted minus real, in the world's own units
     forgiven: np.ndarray  # in the shape of `errors`: whether it was put down to chance
     chance: float  # the error that was put down to chance, and left out of all the others
 
@@ -65,7 +66,7 @@ def compare(
 
     comparisons = []
     for episode, *own in zip(episodes, *fields, strict=True):
-        values, status, rewards, errors, step_error, motion, gap, forgiven, luck = own
+        values, status, rewards, errors, step_error, motion, gap, gaps, forgiven, luck = own
         ends = status[:, : rewards.shape[1]]
         acting = episode.alive[:-1, : rewards.shape[1]]
         predicted = replace(
@@ -77,10 +78,8 @@ def compare(
             truncated=(ends == TRUNCATED) & acting,
         )
         end_errors = gap[horizon - 1 :: horizon] if len(gap) >= horizon else gap[-1:]
-        first_steps = float(motion[::horizon].mean())
-        comparisons.append(
-            Comparison(model, predicted, errors, step_error, first_steps, end_errors, forgiven, float(luck.mean()))
-        )
+        motion, luck = float(motion[::horizon].mean()), float(luck.mean())
+        comparisons.append(Comparison(model, predicted, errors, step_error, motion, end_errors, gaps, forgiven, luck))
     return comparisons
 
 
@@ -126,7 +125,7 @@ def _open_loop(
     continuous, participants = model.encoder.continuous, model.participants
     scale_F = torch.ones(len(model.spec.columns)).index_copy(0, continuous, units.encoder.std)
     change_F = torch.ones(len(model.spec.columns)).index_copy(0, continuous, units.change_scale)
-    ceiling_F = torch.ones(len(model.spec.columns)).index_fill(0, continuous, CAP)
+    ceiling_F = torch.ones(len(model.spec.columns)).index_fill(0, continuous, _CAP)
     position = model.spec.position_columns
     moves_N = model.dynamic_NF[:, position].any(-1) if position else model.dynamic_NF.any(-1)
 
@@ -136,7 +135,9 @@ def _open_loop(
         state, real_BN = step.state, windows.status_BTN[:, index]
         known_BN = known(real_before_BN, real_BN) & windows.observed(index)
         mask_BNF = known_BN[..., None] & model.dynamic_NF
-        gap_BNF = (state.values_BNF - windows.values_BTNF[:, index]).abs() * mask_BNF
+        real_BNF = windows.values_BTNF[:, index].clone()
+        real_BNF[..., continuous] = model.numbers.nearest(real_BNF[..., continuous], state.values_BNF[..., continuous])
+        gap_BNF = (state.values_BNF - real_BNF).abs() * mask_BNF
         error_BNF, reward_BP = torch.minimum(gap_BNF / scale_F, ceiling_F), step.reward_BP
         forgiven_BN = torch.zeros_like(error_BNF[..., 0])
         which_BNF = torch.zeros(*forgiven_BN.shape, len(scale_F) + 2, dtype=torch.bool)
@@ -150,8 +151,8 @@ def _open_loop(
             # A reward often follows from the outcome.
             reward_BP = torch.where(swayed_BP, windows.rewards_BTP[:, index], reward_BP)
         status_BN = ((state.status_BN != real_BN) & (real_before_BN < TERMINATED)).float()
-        off_BP = ((reward_BP - windows.rewards_BTP[:, index]).abs() / units.reward_scale).clamp(max=CAP)
-        reward_BN = torch.nn.functional.pad(off_BP, (0, len(moves_N) - participants)) * (real_before_BN == ALIVE)
+        off_BN = torch.nn.functional.pad(reward_BP - windows.rewards_BTP[:, index], (0, len(moves_N) - participants))
+        reward_BN = (off_BN.abs() / units.reward_scale).clamp(max=_CAP) * (real_before_BN == ALIVE)
 
         columns_BN = mask_BNF.sum(-1)
         squares_BN = error_BNF.square().sum(-1)
@@ -168,6 +169,7 @@ def _open_loop(
                 _entity_mean(entity_BN, counted_BN),
                 _entity_mean(motion_BN, counted_BN),
                 _entity_mean(end_BN, known_BN & moves_N),
+                torch.cat([gap_BNF.copysign(state.values_BNF - real_BNF), status_BN[..., None], off_BN[..., None]], -1),
                 which_BNF,
                 _entity_mean((forgiven_BN / (columns_BN + 1)).sqrt(), counted_BN),
             )

@@ -43,9 +43,8 @@ def outcomes(model: SimulationModel, timeline: Timeline) -> Tensor:
         prediction = model(real.start, real.actions_BTPA[:, 0], opinions=True)
         expected_BNF, random_BNF = doubts(model, real.start, prediction)
         miss_BNF = torch.zeros_like(expected_BNF)
-        miss_BNF[..., model.encoder.continuous] = (
-            prediction.continuous_BNC - real.values_BTNF[:, 0][..., model.encoder.continuous]
-        ).abs() * model.regressed_NC
+        real_BNC = model.numbers.nearest(real.values_BTNF[:, 0, :, model.encoder.continuous], prediction.continuous_BNC)
+        miss_BNF[..., model.encoder.continuous] = (prediction.continuous_BNC - real_BNC).abs() * model.regressed_NC
         found[rows_B] = random_BNF & (miss_BNF / scale_F <= _TAIL * expected_BNF)
     # The model draws the edge of a random region loosely, so a run of chance takes in a step on each side.
     # No transition starts at an episode's last row, which keeps neighbouring episodes apart.

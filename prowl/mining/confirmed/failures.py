@@ -115,16 +115,15 @@ def _first_wrong_step(comparison: Comparison, tolerance: float) -> tuple[int, fl
 def _fault(
     spec: WorldSpec, real: Episode, comparison: Comparison, step: int, slot: int, column: int, labels: Labels | None
 ) -> Fault:
-    entity, error, predicted = spec.entities[slot], float(comparison.errors[step, slot, column]), comparison.predicted
+    entity, error = spec.entities[slot], float(comparison.errors[step, slot, column])
+    gap = abs(float(comparison.gaps[step, slot, column]))
     if column == len(spec.columns):
         return Fault(entity.name, entity.kind, STATUS, error, kinds.wrong_status(real, step, slot))
     if column > len(spec.columns):
-        gap = abs(float(predicted.rewards[step, slot] - real.rewards[step, slot])) if error else 0.0
         return Fault(entity.name, entity.kind, REWARD, error, REWARD, gap=gap)
     about, name = spec.columns[column], state_names(spec, entity.kind, labels).get(column)
-    gap = 0.0 if about.classes else abs(float((predicted.values[step + 1] - real.values[step + 1])[slot, column]))
     shown, exported = (name.shown, name.exported) if name else (about.name, about.name)
-    return Fault(entity.name, entity.kind, about.property, error, shown, exported, gap)
+    return Fault(entity.name, entity.kind, about.property, error, shown, exported, 0.0 if about.classes else gap)
 
 
 def confirm(

@@ -32,8 +32,8 @@ def faults_left(runtime: HasData, model: SimulationModel, regrets: Mapping[int, 
     starts = [_first_steps(episode, case.diverged_at + _MARGIN) for episode, case in zip(episodes, low, strict=True)]
     return [
         case.episode
-        for case, real, comparison in zip(low, starts, scoring.compare(model, starts, settings), strict=True)
-        if outcomes(filed[case.episode], real, comparison, settings.tolerance)[0] == REMAINS
+        for case, comparison in zip(low, scoring.compare(model, starts, settings), strict=True)
+        if outcomes(filed[case.episode], comparison, settings.tolerance)[0] == REMAINS
     ]
 
 
@@ -49,25 +49,22 @@ def as_filed(workspace: Workspace, cases: Sequence[FailureCase]) -> dict[int, Do
     }
 
 
-def outcomes(filed: Document, real: Episode, comparison: Comparison, tolerance: float) -> list[str]:
+def outcomes(filed: Document, comparison: Comparison, tolerance: float) -> list[str]:
     """Says what has become of each of a failure's faults in a new prediction.
 
     A model's standard deviations change from version to version, so a fault is measured in those that it was found in.
     """
-    step, predicted, spec = filed["diverged_at"] - 1, comparison.predicted, comparison.model.spec
+    step, spec = filed["diverged_at"] - 1, comparison.model.spec
     slots = {entity.name: slot for slot, entity in enumerate(spec.entities)}
     properties, found = [*(column.property for column in spec.columns), STATUS, REWARD], []
     for fault in (Fault(**fields) for fields in filed["faults"]):
         slot, columns = slots[fault.entity], [name == fault.property for name in properties]
         error, forgiven = comparison.errors[step, slot, columns].max(), comparison.forgiven[step, slot, columns].any()
-        if error and fault.gap and fault.property == REWARD:
-            error = fault.error * abs(predicted.rewards[step, slot] - real.rewards[step, slot]) / fault.gap
-        elif error and fault.gap:
-            place = step + 1, slot, exported_names(spec).index(fault.column)
-            error = fault.error * abs(predicted.values[place] - real.values[place]) / fault.gap
-        found.append(
-            REMAINS if error > min(tolerance, _GONE * fault.error) else FORGIVEN if forgiven and not error else GONE
-        )
+        if error and fault.gap:
+            column = exported_names(spec).index(fault.column) if fault.column else -1
+            error = fault.error * abs(comparison.gaps[step, slot, column]) / fault.gap
+        remains = error > min(tolerance, _GONE * fault.error)
+        found.append(REMAINS if remains else FORGIVEN if forgiven and not error else GONE)
     return found
 
 

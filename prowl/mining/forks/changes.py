@@ -90,8 +90,7 @@ def conclude(runtime: HasData, cycle: int, draft: StagedWrites, hunt: Hunt) -> D
     patterns: list[Pattern] = []
     everything, sentences = False, []
     if new and old:
-        then = Analysis(model, old, runtime.config.mining, infos=False)
-        now = Analysis(model, new, runtime.config.mining, infos=False, unit=then.unit)
+        now, then = (Analysis(model, episodes, runtime.config.mining, infos=False) for episodes in (new, old))
         patterns = _changed_regions(now, then, proof)
         sentences = [wording.change(now, pattern) for pattern in patterns]
         everything = not any(replay.same_start for replay in proof) and _worse_throughout(now, then)

@@ -19,8 +19,7 @@ MISSED_ENDING, INVENTED_ENDING = "missed ending", "invented ending"
 MISSED_REWARD, INVENTED_REWARD = "missed reward", "invented reward"
 MISSED_APPEARANCE, INVENTED_APPEARANCE = "missed appearance", "invented appearance"
 DRIFT, UNPREDICTABLE = "drift", "unpredictable outcome"  # Mining puts the second down to chance.
-LARGE_REWARD = 2.0  # A reward that is wrong by this many of `reward_unit` is an event.
-_MEDIANS_IN_A_UNIT, _NEGLIGIBLE = 3.0, 1e-5  # The second is in standard deviations.
+LARGE_REWARD = 2.0  # A reward that is wrong by this many standard deviations of the ordinary ones is an event.
 _REWARD_WEIGHT = 0.5  # A wrong state spreads to later steps, and a wrong reward doesn't.
 
 
@@ -41,42 +40,23 @@ class RowErrors:
         return self.total_R - self.by_fault[UNPREDICTABLE]
 
 
-def reward_unit(model: SimulationModel, episodes: Sequence[Episode]) -> float:
-    """Returns the standard deviation of rewards, or less if a few huge ones would make all others look alike."""
-    rewards = np.concatenate([episode.rewards[episode.alive[:-1, : model.participants]] for episode in episodes])
-    units = [float(model.reward_scale)]
-    for sizes in (np.abs(rewards), np.abs(rewards - np.median(rewards))):
-        if len(ordinary := sizes[sizes > _NEGLIGIBLE * units[0]]):
-            units.append(_MEDIANS_IN_A_UNIT * float(np.median(ordinary)))
-    return min(units)
-
-
 class StepErrors:
-    """This holds a model's one-step predictions of some episodes, in `reward_unit` and the other scales of `units`."""
+    """This holds a model's one-step predictions of some episodes, measured in the `units` of another if given."""
 
     def __init__(
         self,
         model: SimulationModel,
         episodes: Sequence[Episode],
         forgive_chance: bool,
-        units: SimulationModel,
-        reward_unit: float,
+        units: SimulationModel | None = None,
     ) -> None:
-        comparisons = regret.compare(model, episodes, horizon=1, units=units)
-        predicted, self._spec = [comparison.predicted for comparison in comparisons], model.spec
-        passive = ((0, 0), (0, len(model.spec.entities) - model.participants))
-        self._errors_SNF = np.concatenate([comparison.errors for comparison in comparisons])
-        rewards_SN = self._errors_SNF[..., -1] * float(units.reward_scale) / reward_unit
-        self._errors_SNF[..., -1] = np.minimum(rewards_SN, regret.CAP)
-        if forgive_chance:
-            comparisons = regret.compare(model, episodes, horizon=1, forgive_chance=True)
-        self._forgiven_SNF = np.concatenate([comparison.forgiven for comparison in comparisons])
-        self._gaps_SNF = np.concatenate(
-            [guess.values[1:] - real.values[1:] for guess, real in zip(predicted, episodes, strict=True)]
-        )
-        self._real_SN, self._predicted_SN = (
-            np.pad(np.concatenate([episode.rewards for episode in side]), passive) for side in (episodes, predicted)
-        )
+        own = regret.compare(model, episodes, horizon=1, units=units)
+        as_mined = regret.compare(model, episodes, horizon=1, forgive_chance=True) if forgive_chance else own
+        self._spec, passive = model.spec, ((0, 0), (0, len(model.spec.entities) - model.participants))
+        self._errors_SNF = np.concatenate([comparison.errors for comparison in own])
+        self._gaps_SNF = np.concatenate([comparison.gaps for comparison in own])
+        self._forgiven_SNF = np.concatenate([comparison.forgiven for comparison in as_mined])
+        self._real_SN = np.pad(np.concatenate([episode.rewards for episode in episodes]), passive)
         self._before_SN = np.concatenate([episode.alive[:-1] for episode in episodes])
         self._after_SN = np.concatenate([episode.alive[1:] for episode in episodes])
 
@@ -86,11 +66,10 @@ class StepErrors:
         columns = np.flatnonzero(self._spec.column_mask(dynamic=True)[table.slot_R[0]]).tolist()
         errors_RF = self._errors_SNF[rows]
         errors_RC, wrong_R = errors_RF[:, [*columns, -1]].astype(np.float64), errors_RF[:, -2] > 0
-        forgiven_RC = self._forgiven_SNF[rows][:, [*columns, -1]]
-        real_R, predicted_R, lasts_R = self._real_SN[rows], self._predicted_SN[rows], self._after_SN[rows]
+        forgiven_RC, gaps_RC = (array[rows][:, [*columns, -1]] for array in (self._forgiven_SNF, self._gaps_SNF))
+        unusual_R, lasts_R = self._real_SN[rows] - np.median(self._real_SN[rows]), self._after_SN[rows]
         large_R = (errors_RC[:, -1] >= LARGE_REWARD) & ~wrong_R
-        usual = np.median(real_R)
-        happened_R = np.abs(real_R - usual) > np.abs(predicted_R - usual)
+        happened_R = np.abs(unusual_R) > np.abs(unusual_R + gaps_RC[:, -1])
 
         total_R = np.sqrt(np.square(errors_RC).mean(1) + wrong_R)
         errors_RC[wrong_R] = 0
@@ -108,7 +87,6 @@ class StepErrors:
         by_fault |= {DRIFT: drift_R, UNPREDICTABLE: (total_R - unforgiven_R) * chance_RC.any(1)}
         weights_C = np.append(np.ones(len(columns)), _REWARD_WEIGHT)
         by_column = {DRIFT: drift_RC * weights_C, UNPREDICTABLE: chance_RC * weights_C}
-        gaps_RC = np.column_stack([self._gaps_SNF[rows][:, columns], predicted_R - real_R])
         counts = {fault: int(where_R.sum()) for fault, (where_R, _) in events.items()}
         return RowErrors(total_R, by_fault, columns, by_column, gaps_RC, counts)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from prowl.config.schema import MiningConfig
 from prowl.mining.patterns import costs, likeness, slices
-from prowl.mining.patterns.errors import DRIFT, UNPREDICTABLE, RowErrors, StepErrors, reward_unit
+from prowl.mining.patterns.errors import DRIFT, UNPREDICTABLE, RowErrors, StepErrors
 from prowl.mining.patterns.steps import Condition, StepTable, step_tables
 from world_model.data.episode import Episode
 from world_model.data.timeline import Timeline
@@ -39,18 +39,11 @@ class Analysis:
     """An analysis holds a model's errors on some episodes, and finds and measures the patterns in them."""
 
     def __init__(
-        self,
-        model: SimulationModel,
-        episodes: Sequence[Episode],
-        settings: MiningConfig,
-        infos: bool = True,
-        unit: float | None = None,
+        self, model: SimulationModel, episodes: Sequence[Episode], settings: MiningConfig, infos: bool = True
     ) -> None:
-        """Two analyses can be compared if they measure rewards in the same `unit`."""
         self.model, self.episodes, self.settings = model, episodes, settings
         self.tables = step_tables(model.spec, episodes, settings.labels, infos)
-        self.unit = unit or reward_unit(model, episodes)
-        predictions = StepErrors(model, episodes, settings.forgive_chance, model, self.unit)
+        predictions = StepErrors(model, episodes, settings.forgive_chance)
         self.errors = {kind: predictions.on(table) for kind, table in self.tables.items()}
         self.events = predictions.events(list(self.errors.values()))
         self.least_drift = _LEAST_DRIFT * settings.tolerance
@@ -121,7 +114,7 @@ class Analysis:
 
     def errors_under(self, model: SimulationModel, patterns: Sequence[Pattern]) -> list[float]:
         """Returns another model's mean error on the steps of each pattern, in the units of the analysed model."""
-        predictions = StepErrors(model, self.episodes, False, self.model, self.unit)
+        predictions = StepErrors(model, self.episodes, forgive_chance=False, units=self.model)
         totals = {kind: predictions.on(self.tables[kind]).total_R for kind in {pattern.kind for pattern in patterns}}
         return [float(totals[pattern.kind][self.rows(pattern)].mean()) for pattern in patterns]
 

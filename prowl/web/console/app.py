@@ -35,7 +35,6 @@ def create_app(
     app = FastAPI(title="Prowl console", docs_url=None, redoc_url=None, openapi_url=None)
     app.state.source = Source(path, stack)
     app.state.rooms = play_routes.RoomProvider(app.state.source, stack, play or PlayOptions())
-    app.state.venue = app.state.rooms  # This is its released name.
     app.add_middleware(Guard, token=token)
     for kind in (*EXPECTED, RequestValidationError):
         app.add_exception_handler(kind, _explain)

@@ -10,7 +10,6 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from infra.errors import NotFound
-from infra.registry.tables import Version
 from prowl.mining.confirmed import cases, failures, remaining_faults, scoring
 from prowl.mining.confirmed.statuses import withdrawn_versions
 from prowl.operations import episode_tables, failure_sets, suspects
@@ -76,13 +75,13 @@ def replay(source: SourceArg, workspace: WorkspaceArg, episode: int, version: Nu
     spec, tolerance, labels = model.spec, settings.tolerance, settings.labels
     diagnosis = failures.diagnose(spec, real, comparison, tolerance, labels)
     filed = remaining_faults.as_filed(workspace, [cases.find(workspace, episode)])[episode]
-    outcomes = remaining_faults.outcomes(filed, real, comparison, tolerance)
+    outcomes = remaining_faults.outcomes(filed, comparison, tolerance)
     return JSONResponse(
         {
             "case": case,
             "found_in": found_in,
             "version": chosen,
-            "versions": sorted({chosen, *_versions_from(workspace, found_in)}),
+            "versions": sorted({chosen, *failure_sets.versions_from(workspace, found_in)}),
             "withdrawn": sorted(withdrawn_versions(workspace, models.WORLD_MODEL)),
             "diagnosis": asdict(diagnosis),
             "fault_values": replays.fault_values(spec, real, comparison, diagnosis, tolerance, labels),
@@ -162,16 +161,9 @@ def _predict(source: Source, episode: int, version: int | None) -> tuple[Episode
     workspace = source.workspace()
     found_in = failure_sets.failing_version(workspace, cases.find(workspace, episode).cycle)
     real = EpisodeLog(workspace).one(episode)
-    chosen = version or min(_versions_from(workspace, found_in), default=None) or _latest(workspace)
+    chosen = version or min(failure_sets.versions_from(workspace, found_in), default=None) or _latest(workspace)
     (comparison,) = scoring.compare(source.model(chosen), [real], workspace.plain_config.mining)
     return real, comparison, chosen, found_in
-
-
-def _versions_from(workspace: Workspace, first: int) -> list[int]:
-    """Returns the versions of the world model, from `first` on, that still have their weights."""
-    with workspace.registry.transaction() as tx:
-        newest = tx.count(Version, name=models.WORLD_MODEL)
-    return sorted(set(range(first, newest + 1)) - models.pruned(workspace, models.WORLD_MODEL))
 
 
 def _latest(workspace: Workspace) -> int:
