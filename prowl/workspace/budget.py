@@ -48,7 +48,7 @@ def captures(config: Config) -> int:
 
 def require_enough(config: Config) -> None:
     share = config.budget.captures_share or _MOST_CAPTURES
-    least = max(round(MIN_CAPTURES / share), MIN_CAPTURES + (config.cycles + 1) * MIN_CYCLE)
+    least = max(round(MIN_CAPTURES / share), MIN_CAPTURES + config.cycles * MIN_CYCLE)
     if total(config) < least:
         raise ConfigError(
             f"A budget of {total(config)} real steps is too small for cycles={config.cycles}. "

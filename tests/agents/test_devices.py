@@ -5,16 +5,20 @@ from dataclasses import asdict, replace
 import pytest
 import torch
 from harness import SMALL
+from lessons import lesson
+from lessons import ppo as algorithm
 from untrained import DENSE, random_world, recorded
 
+from agents.doubt import DoubtPrice
 from agents.imagination import Imagination, Opponents, imagine_on
 from agents.learners import value_gradients
-from agents.learners.selfplay import algorithm
-from agents.settings import VALUE_GRADIENTS, AgentsConfig, Exploration
+from agents.settings import VALUE_GRADIENTS, AgentsConfig
 from agents.team import Team, TeamSettings
 from world_model.data.timeline import Timeline
 from world_model.envs.steps import ReplayedServer
 from world_model.networks.loss import MultiStepLoss
+from world_model.scoring.ensemble import Ensemble
+from world_model.simulation.checkpoint import pack
 from world_model.simulation.server import WorldServer
 from world_model.training.optimizer import Soap
 
@@ -55,9 +59,10 @@ def test_the_step_that_a_gpu_would_replay_is_one_graph_and_the_same_step():
 def test_an_update_by_value_gradients_waits_for_nothing(name):
     world = random_world(name, DENSE)
     team, settings = Team(world.model.spec, TeamSettings(8, 1.0, VALUE_GRADIENTS)), AgentsConfig(seats=4, horizon=2)
-    config = value_gradients.configure(team, world.to_checkpoint(), settings, 8, 0, False, Exploration(0.0, 1.0))
+    doubt = DoubtPrice(pack(Ensemble(world.model).state_dict()), 1.0)
+    config = value_gradients.configure(team, lesson(world, settings, 8, doubt=doubt))
     module = config.rl_module_spec.build()[value_gradients.TEAM].to(META)
-    module.enter(config.env_config["job"], settings)
+    module.enter(config.env_config["lesson"])
     losses = module._forward_train({value_gradients.START: torch.zeros(4, dtype=torch.long, device=META)})
     sum(loss for key, loss in losses.items() if key.endswith("loss")).backward()
     weights = [weight for weight in module.parameters() if weight.requires_grad]
@@ -79,7 +84,7 @@ def test_a_learner_in_the_runners_process_learns_the_same_from_tensors_as_from_a
     team, settings = Team(world.model.spec, TeamSettings(8, 1.0)), AgentsConfig(seats=16, horizon=4, minibatch_size=32)
 
     def weights_after(keeps_tensors):
-        with algorithm(team, world.to_checkpoint(), replace(settings, width=8), 100, seed=0) as ppo:
+        with algorithm(team, world, replace(settings, width=8), 100) as ppo:
             ppo.env_runner.keeps_tensors = keeps_tensors
             ppo.train()
             assert {torch.is_tensor(part) for part in ppo.samples[0].columns["kind_0"].values()} == {keeps_tensors}

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 from harness import SUPPORT, captures, league_logits, learned, runtime
+from lessons import ppo as algorithm
 
 from agents import league
 from agents.league import Member
-from agents.learners.selfplay import algorithm
 from agents.policies.entity_encoder import ListingAttention
 from agents.settings import AgentsConfig
 from agents.team import Team, TeamSettings
@@ -54,7 +54,7 @@ def test_a_match_is_won_by_the_better_team_from_both_sides(rivals):
 def test_frozen_members_play_but_never_change_or_teach(rivals, ray_session):
     learner, frozen = always(rivals, 1), always(rivals, 0).to_checkpoint()
     settings = AgentsConfig(width=8, seats=64, horizon=5, minibatch_size=64)
-    with algorithm(learner, rivals.to_checkpoint(), settings, 1000, 0, [(frozen, 1.0)]) as ppo:
+    with algorithm(learner, rivals, settings, 1000, league=[(frozen, 1.0)]) as ppo:
         ppo.train()
         for columns in ppo.samples[0].columns.values():
             assert columns["actions"].tolist() == [1] * (24 * 5)  # of 32 worlds, the member has this seat in 8
@@ -63,6 +63,7 @@ def test_frozen_members_play_but_never_change_or_teach(rivals, ray_session):
 
 def test_the_league_grows_across_cycles_and_restores_in_a_new_process(tmp_path, ray_session):
     arena = ["world.name=arena", "world.kwargs={heroes: 1, monsters: 3, max_cycles: 15}", "cycles=2"]
+    arena.append("budget.per_cycle=1400")
     with runtime(tmp_path, *arena) as opened:
         run_all(opened)
         members = league_after(models.find(opened.workspace, "agents@latest"))

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import torch
 from harness import captures, learned, reference
+from lessons import lesson, self_play
+from lessons import ppo as algorithm
 
 from agents.learners import advantages
-from agents.learners.module import module_id, module_specs
-from agents.learners.selfplay import algorithm, self_play, session
+from agents.learners.module import SHARED, module_id, module_specs
+from agents.learners.selfplay import session
 from agents.settings import AgentsConfig
 from agents.team import Team, TeamSettings
 from prowl.worlds.playing.players import TeamPlayer
@@ -43,7 +45,7 @@ def test_nothing_after_an_ending_reaches_back():
 
 def test_agents_trained_only_in_imagination_do_well_in_the_reference(homing, ray_session):
     def real_return(settings):
-        trained = self_play(new_team(homing), homing.to_checkpoint(), settings, 20_000, 0, lambda steps: None).team
+        trained = self_play(new_team(homing), homing, settings, 20_000).team
         with reference("toy_worlds:Homing") as opened:
             return np.mean(
                 [record(opened, TeamPlayer(trained), seed, 99, lambda: None).mean_return() for seed in range(30)]
@@ -56,9 +58,7 @@ def test_agents_trained_only_in_imagination_do_well_in_the_reference(homing, ray
 @pytest.mark.parametrize("learners", [0, 1])
 def test_a_remote_runner_always_has_the_learners_weights(homing, ray_session, learners):
     team = new_team(homing)
-    with algorithm(
-        team, homing.to_checkpoint(), replace(SETTINGS, runners=1, learners=learners), 10_000, seed=0
-    ) as ppo:
+    with algorithm(team, homing, replace(SETTINGS, runners=1, learners=learners), 10_000) as ppo:
 
         def remote():
             (state,) = ppo.env_runner_group.foreach_env_runner(
@@ -68,7 +68,8 @@ def test_a_remote_runner_always_has_the_learners_weights(homing, ray_session, le
 
         first = remote()
         np.testing.assert_equal(
-            first, {f"network.{key}": each.numpy() for key, each in team.networks[0].state_dict().items()}
+            {key: each for key, each in first.items() if key.startswith("network.")},
+            {f"network.{key}": each.numpy() for key, each in team.networks[0].state_dict().items()},
         )
         ppo.train()
         np.testing.assert_equal(remote(), dict(ppo.learner_group.get_weights()[module_id(0)]))
@@ -78,7 +79,7 @@ def test_a_remote_runner_always_has_the_learners_weights(homing, ray_session, le
 def test_the_runner_and_rllib_agree_on_probabilities():
     team = new_team(learned(*captures("toy_worlds:Zoo", 4), steps=0))
     generator = torch.Generator().manual_seed(0)
-    for network, spec in zip(team.networks, module_specs(team).values(), strict=True):
+    for network, spec in zip(team.networks, module_specs(team, 1).values(), strict=True):
         inputs = torch.randn(network.distribution(torch.zeros(8, network.input_width)).shape, generator=generator)
         drawn = network.draw(inputs, generator)
         theirs = spec.build().get_train_action_dist_cls().from_logits(inputs)
@@ -100,7 +101,7 @@ def test_a_wrong_observation_is_named(homing):
 
 def test_resumed_self_play_equals_unbroken_self_play(homing, ray_session):
     def opened():
-        return session(new_team(homing), homing.to_checkpoint(), replace(SETTINGS, curriculum=0.5), 3000, seed=0)
+        return session(new_team(homing), lesson(homing, SETTINGS, 3000))
 
     with opened() as unbroken, opened() as resumed:
         unbroken.iterate()
@@ -108,3 +109,16 @@ def test_resumed_self_play_equals_unbroken_self_play(homing, ray_session):
         assert [unbroken.iterate() for _ in range(2)] == [resumed.iterate() for _ in range(2)]
         assert resumed.result().team.to_checkpoint() == unbroken.result().team.to_checkpoint()
         assert resumed.result().curves == unbroken.result().curves
+
+
+def test_partners_are_paid_their_mean_reward_and_their_critic_sees_the_shared_state(ray_session):
+    spec, episodes = captures("mpe2.simple_spread_v4", 4)
+    apart = [replace(episode, rewards=episode.rewards * np.float32([1, 2, 6])) for episode in episodes]
+    world = learned(spec, apart, steps=10)
+    with algorithm(new_team(world), world, replace(SETTINGS, seats=3, horizon=1, minibatch_size=3), 10) as ppo:
+        ppo.env_runner.module[module_id(0)].network.critic[-1].weight.data.zero_()
+        batch = ppo.env_runner.sample().columns[module_id(0)]
+        assert np.ptp(batch["value_targets"]) == 0 != batch["value_targets"][0]
+        assert batch[SHARED].shape == (3, 3 * 19)
+        ppo.train()
+        assert ppo.learner_group.get_weights()[module_id(0)]["shared.weight"].any()

@@ -4,18 +4,19 @@ import numpy as np
 import pytest
 import torch
 from harness import captures, learned
+from lessons import lesson
 
 from agents.learners.selfplay import session
 from agents.settings import PPO, VALUE_GRADIENTS, AgentsConfig
 from agents.team import Team, TeamSettings
-from world_model.settings import DENSE, ModelSize
+from world_model.settings import ModelSize
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("learner", [PPO, VALUE_GRADIENTS])
 def test_two_learners_end_with_equal_weights(learner, ray_session):
-    size = ModelSize(width=16, layers=1, architecture=DENSE)
+    size = ModelSize(width=16, layers=1, architecture="dense")
     world = learned(*captures("Pendulum-v1", 4), steps=0, size=size)
     team = Team(world.model.spec, TeamSettings(16, 1.0, learner))
     team.calibrate(world.starts)
@@ -29,7 +30,7 @@ def test_two_learners_end_with_equal_weights(learner, ray_session):
         }
         return torch.distributed.get_backend(), torch.distributed.get_rank(), weights
 
-    with session(team, world.to_checkpoint(), settings, 10_000, seed=0) as opened:
+    with session(team, lesson(world, settings, 10_000)) as opened:
         for _ in range(3):
             opened.iterate()
         first, second = opened._algorithm.on_learners(state)

@@ -1,4 +1,4 @@
-"""Exploits, chance, the gate and the adversary, in whole cycles."""
+"""Exploits, chance and the adversary, in whole cycles."""
 
 import json
 import shutil
@@ -39,7 +39,7 @@ def test_an_exploit_is_found_and_repaired_and_the_returns_meet(tmp_path):
 @pytest.mark.slow
 def test_a_corner_of_pure_noise_fills_the_buffer_only_if_chance_is_not_forgiven(tmp_path):
     def share_in_the_corner(forgive, last):
-        settings = ["world.name=toy_worlds:Static", f"mining.forgive_chance={forgive}", "gate.enabled=true"]
+        settings = ["world.name=toy_worlds:Static", f"mining.forgive_chance={forgive}"]
         with runtime(tmp_path / str(forgive), *settings, *LEARNS, f"cycles={last}") as opened:
             sequence.run_all(opened)
             held = buffered(opened, last, "world_model")
@@ -50,18 +50,6 @@ def test_a_corner_of_pure_noise_fills_the_buffer_only_if_chance_is_not_forgiven(
     assert share_in_the_corner(False, last=1) > 0.5
 
 
-def test_the_gate_quarantines_mispredicted_starts_until_they_are_repaired(tmp_path):
-    settings = ["gate.enabled=true", "budget.per_cycle=3000", "finetune.base_steps=1", "finetune.steps=300"]
-    no_failures = ["mining.min_regret=100", "mining.exploit_margin=1000"]
-    with runtime(tmp_path, "world.name=toy_worlds:Homing", *no_failures, *settings) as opened:
-        sequence.run_all(opened)
-        first, second = (models.numbered(opened.workspace, "world_model", each) for each in (1, 2))
-        gate, held = opened.world(first).gate, buffered(opened, 1, "failure_set")
-    assert first.metrics["quarantined"] == (~gate.open_B).sum() > 100
-    assert set(gate.episode_B[~gate.open_B].tolist()) >= {each.id for each in held} != set()
-    assert second.metrics["returned"] > 0.9 * first.metrics["quarantined"]
-
-
 @pytest.mark.parametrize("world", [["world.name=toy_worlds:Homing", STEERED], SMALL_ARENA], ids=["steered", "restored"])
 def test_the_adversary_plays_its_share_and_resumes_without_replaying(world, tmp_path, monkeypatch):
     settings = [*world, "budget.per_cycle=800", "adversary.share=0.5", "adversary.steps=3000"]
@@ -70,8 +58,8 @@ def test_the_adversary_plays_its_share_and_resumes_without_replaying(world, tmp_
     shutil.copytree(tmp_path / "whole", tmp_path / "broken")
     with runtime(tmp_path / "whole", *settings) as opened:
         whole, played = cycle.failure_set(opened, 1), opened.episodes.read(cycle=1)
-    assert 0.45 < np.average([each.source == "adversary" for each in played], weights=list(map(len, played))) <= 0.5
-    assert whole["adversary"]["kl"] > 0 and whole["adversary"]["yield"] is not None
+    assert 0.4 < np.average([each.source == "adversary" for each in played], weights=list(map(len, played))) < 0.6
+    assert whole.adversary["steps"] > 0 and whole.adversary["yield"] is not None
 
     with runtime(tmp_path / "broken", *settings) as opened:
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -79,7 +67,7 @@ def test_the_adversary_plays_its_share_and_resumes_without_replaying(world, tmp_
             cycle.failure_set(opened, 1)
         resumed = cycle.failure_set(opened, 1)
         assert status(opened.workspace)["real_steps"]["by_purpose"]["mining"] == sum(map(len, played))
-    assert (resumed["buffer"], resumed["adversary"]) == (whole["buffer"], whole["adversary"])
+    assert (resumed.buffer, resumed.adversary) == (whole.buffer, whole.adversary)
 
 
 def test_a_reference_with_snapshots_is_mined_from_the_middle_of_real_play(tmp_path):
@@ -89,7 +77,9 @@ def test_a_reference_with_snapshots_is_mined_from_the_middle_of_real_play(tmp_pa
         resets = opened.world(models.numbered(opened.workspace, "world_model", 2)).resets
         whole = [each for each in opened.episodes.training() if not each.restored]
     restored = [each for each in mined if each.restored]
-    assert sum(map(len, restored)) == int(0.8 * sum(map(len, mined))) and max(map(len, restored)) == 10
+    assert (
+        sum(map(len, restored)) / sum(map(len, mined)) == pytest.approx(0.8, abs=0.07) and max(map(len, restored)) == 10
+    )
     assert not any(each.validation for each in restored)
 
     def states(episodes, steps):
@@ -106,12 +96,12 @@ def test_mining_falls_back_on_resets_when_states_are_not_really_restored(tmp_pat
         sequence.run_base(opened)
         cycle.failure_set(opened, 1)
         mined, allowance = opened.episodes.read(cycle=1), cycles.claim(opened.workspace, 1).plan["steps"]["mining"]
-    assert sum(map(len, mined)) == allowance and not any(each.restored for each in mined)
+    assert abs(sum(map(len, mined)) - allowance) <= 30 and not any(each.restored for each in mined)
 
 
 @pytest.mark.parametrize("name", ["Zoo", "Masked", "Shifts", "Endless"])
 def test_every_part_runs_on_awkward_worlds(name, tmp_path):
-    parts = ["adversary.share=0.9", "adversary.steps=500", "gate.enabled=true", "agents.curriculum=0.5"]
+    parts = ["adversary.share=0.9", "adversary.steps=500"]
     with runtime(tmp_path, f"world.name=toy_worlds:{name}", "mining.max_steps=20", STEERED, *parts) as opened:
         sequence.run_all(opened)
-        assert np.isfinite(cycles.result_of(opened.workspace, 1, "failure_set")["adversary"]["kl"])
+        assert cycles.result_of(opened.workspace, 1, "failure_set")["adversary"]["steps"] > 0

@@ -13,7 +13,7 @@ from prowl.operations.maintenance.verifying import verify
 from prowl.operations.status import status
 from prowl.stages import base, cycle, report
 from prowl.stages.sequence import run_all
-from prowl.workspace import budget, cycles, ledger, models
+from prowl.workspace import cycles, ledger, models
 from world_model.errors import NotFinite
 
 pytestmark = pytest.mark.usefixtures("ray_session")
@@ -38,7 +38,7 @@ def test_a_cycle_runs_on_awkward_worlds(name, tmp_path):
 
 def test_the_ledger_counts_every_step_and_holds_the_budget(tmp_path, monkeypatch):
     monkeypatch.setenv("TOY_TALLY", str(tally := tmp_path / "tally"))
-    with runtime(tmp_path, HOMING, "cycles=2", "budget.real_steps=1500") as opened:
+    with runtime(tmp_path, HOMING, "cycles=2", "budget.real_steps=1500", "budget.per_cycle=750") as opened:
         run_all(opened)
         report.test_report(opened, 2)
         steps = status(opened.workspace)["real_steps"]
@@ -63,8 +63,7 @@ def test_the_smallest_budget_is_named_and_works(tmp_path):
         runtime(tmp_path, "budget.real_steps=479"),
     ):
         pass
-    with runtime(tmp_path, HOMING, "cycles=3", "budget.real_steps=480") as opened:
-        assert budget.minimum(opened.config) == 480
+    with runtime(tmp_path, HOMING, "cycles=3", "budget.real_steps=480", "budget.per_cycle=160") as opened:
         run_all(opened)
         assert cycles.completed(opened.workspace) == 3
 
@@ -126,7 +125,7 @@ def test_nan_stops_the_stage_by_name_and_registers_nothing(tmp_path, monkeypatch
         cycle.failure_set(opened, 1)
         before = digests(opened)
         with monkeypatch.context() as patch, pytest.raises(NotFinite, match="Stage world_model of cycle 1"):
-            patch.setattr("world_model.training.trainer._schedule", lambda step, steps: np.nan)
+            patch.setattr("world_model.training.trainer._schedule", lambda *_: np.nan)
             cycle.world_model(opened, 1)
         assert digests(opened) == before
         run_all(opened)
@@ -166,10 +165,10 @@ def test_two_ranks_with_zero_2_learn_and_one_rank_continues(tmp_path):
     ) as opened:
         base.captures(opened, 0)
         result = base.base_world_model(opened, 0)
-        assert (result["ranks"], result["zero_stage"], result["flagged"]) == (2, 2, False)
-        assert result["losses"][-1] < result["losses"][0] * 0.75
+        assert (result.ranks, result.zero_stage, result.flagged) == (2, 2, False)
+        assert result.losses[-1] < result.losses[0] * 0.75
     with runtime(tmp_path, "finetune.ranks=1", "finetune.zero_stage=3", "budget.per_cycle=3000") as opened:
         run_all(opened)
         metrics = models.find(opened.workspace, "world_model@v2").metrics
         assert (metrics["ranks"], metrics["zero_stage"]) == (1, 3)
-        assert metrics["losses"][0] < result["losses"][0]
+        assert metrics["losses"][0] < result.losses[0]

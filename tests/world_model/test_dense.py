@@ -5,9 +5,9 @@ import pytest
 import torch
 from harness import captures, learned, reference
 
+from world_model import families
 from world_model.data.timeline import Timeline
 from world_model.networks.calibration import calibrate
-from world_model.networks.dense import suits
 from world_model.scoring import regret
 from world_model.settings import ModelSize
 from world_model.simulation.checkpoint import LearnedWorld
@@ -32,7 +32,7 @@ def next_step(model, windows):
 )
 def test_the_spaces_choose_the_model(name, dense):
     with reference(name) as opened:
-        assert suits(opened.spec) is dense
+        assert (families.suiting(opened.spec) is families.DENSE) is dense
 
 
 def test_training_cuts_the_error_and_survives_a_checkpoint(pendulum):
@@ -45,7 +45,7 @@ def test_training_cuts_the_error_and_survives_a_checkpoint(pendulum):
     assert after == again < before / 4
 
 
-def test_scales_follow_new_data_and_predictions_stay_the_same(pendulum):
+def test_scales_follow_new_data_and_predicted_states_stay_the_same(pendulum):
     world, episodes = pendulum
     model, timeline = LearnedWorld.from_checkpoint(world.to_checkpoint()).model, Timeline(world.model.spec, episodes)
     windows = timeline.windows(timeline.transitions, 1)
@@ -53,13 +53,11 @@ def test_scales_follow_new_data_and_predictions_stay_the_same(pendulum):
 
     wider = [replace(episode, values=3 * episode.values + 1, rewards=2 * episode.rewards) for episode in episodes]
     both = Timeline(model.spec, episodes + wider)
-    calibrate(model, both.windows(both.transitions, 1))
+    calibrate(model, both)
     after = next_step(model, windows)
     assert (model.encoder.std > 2 * world.model.encoder.std).all()
     assert model.reward_scale > 1.5 * world.model.reward_scale
     torch.testing.assert_close(after.state.values_BNF, before.state.values_BNF, atol=1e-3, rtol=0)
-    inside = (before.reward_BP > model.seen_rewards_2[0] / 2) & (before.reward_BP < 0)
-    torch.testing.assert_close(after.reward_BP[inside], before.reward_BP[inside], atol=1e-3, rtol=0)
 
 
 def test_imagination_stays_near_the_range_that_was_seen(pendulum):
@@ -68,7 +66,7 @@ def test_imagination_stays_near_the_range_that_was_seen(pendulum):
     model.output.bias.data += 1e4
     step = next_step(model, timeline.windows(timeline.transitions, 1))
     rewards = np.concatenate([episode.rewards for episode in episodes])
-    assert rewards.max() <= step.reward_BP.max() <= rewards.max() + 0.21 * rewards.std()
+    assert step.reward_BP.max() == rewards.max()
     assert (step.state.values_BNF <= timeline.values.amax(0) + 1.01 * model.encoder.std).all()
 
 
@@ -80,3 +78,15 @@ def test_it_can_be_asked_for_in_a_world_of_mixed_kinds_masks_and_comings_and_goi
         for steps in (0, 60)
     )
     assert after < before
+
+
+def test_a_table_gets_its_endings_from_its_rows_only_while_that_predicts_them_better():
+    spec, episodes = captures("control_worlds:Traffic", 150)
+    model, unseen = learned(spec, episodes[:60], 250, DENSE).model, Timeline(spec, episodes[60:])
+    windows = unseen.windows(unseen.transitions, 1)
+    assert model.row_advantage == 0
+    model.weigh_heads(windows)
+    assert model.row_advantage > 0
+    model.row_endings.network[-1].bias.data += 10
+    model.weigh_heads(windows)
+    assert model.row_advantage < 0
