@@ -11,6 +11,7 @@ import prowl
 from prowl.config.layers import FIXED, Choices
 from prowl.config.presets import DEFAULT, PRESETS
 from prowl.config.reading import FIELDS
+from world_model.families import FAMILIES
 
 DOCS = Path(__file__).resolve().parent
 NOTICE = "<!-- docs/generate.py writes this page from the code. Don't edit it. -->"
@@ -18,27 +19,51 @@ ADAPTERS, ERRORS = "prowl.worlds.adapter", "prowl.errors"
 Definition = ast.FunctionDef | ast.ClassDef
 
 
+FIRST = """
+world.name world.kwargs world.python world.max_steps world.action_repeat world.teams world.workers world.reward
+budget.real_steps budget.per_cycle cycles effort seed policies.baseline policies.captures adversary.share promotion.mode
+test.episodes store.url logging.tensorboard
+""".split()  # noqa: SIM905
+
+
 def settings_page() -> str:
-    """Lists every setting by section, with its default and its value in each other preset."""
+    """Lists the settings that most people need, and then the others by section, with what a run really uses."""
     lines = [
         f"# Settings\n\n{NOTICE}\n",
         "Give a setting as `key=value`, or in a YAML file. [Commands](commands.md#settings) explains both.\n",
         f"The defaults here are those of the preset `{DEFAULT}`, and other presets' values follow in brackets.",
-        "Some defaults depend on your world, and `prowl settings` shows the values that a workspace has.",
+        "Where they differ by [your world's model](learning.md#which-model-a-world-gets), both are given.",
+        "The lengths of training are multiplied by `effort`, unless you set them.",
+        "`prowl settings` shows the values that a run has.",
         "A *fixed* setting can't change once a workspace has begun.",
     ]
-    presets = {name: Choices(name).shown() for name in PRESETS}
-    for section, keys in itertools.groupby(FIELDS, lambda key: key.rpartition(".")[0]):
-        lines.append(f"\n## {section or 'The run'}\n\n| Setting | Default | Allowed | Meaning |\n|---|---|---|---|")
+    shown = {
+        family.name: {name: Choices(name, {"model": {"architecture": family.name}}).shown() for name in PRESETS}
+        for family in FAMILIES
+    }
+    others = itertools.groupby((key for key in FIELDS if key not in FIRST), lambda key: key.rpartition(".")[0])
+    for section, keys in (("The settings that you need first", FIRST), *((name, list(own)) for name, own in others)):
+        lines.append(f"\n## {section}\n\n| Setting | Default | Allowed | Meaning |\n|---|---|---|---|")
         for key in keys:
-            default, about = presets[DEFAULT][key], FIELDS[key].metadata
-            others = [f"{name}: {_value(values[key])}" for name, values in presets.items() if values[key] != default]
-            shown = _value(default) + (f" ({', '.join(others)})" if others else "")
+            about = FIELDS[key].metadata
             allowed = ", ".join(map(_value, about["choices"] or ()))
             allowed += "" if about["low"] is None else f"{about['low']:,} to {about['high']:,}"
             meaning = about["help"].replace("|", "\\|") + " *Fixed.*" * (key in FIXED)
-            lines.append(f"| `{key}` | {shown} | {allowed} | {meaning} |")
+            lines.append(f"| `{key}` | {_defaults(key, shown)} | {allowed} | {meaning} |")
     return "\n".join(lines) + "\n"
+
+
+def _defaults(key: str, shown: dict[str, dict[str, dict[str, Any]]]) -> str:
+    if key == "model.architecture":
+        return _value(FIELDS[key].default)
+    by_family = {}
+    for family, presets in shown.items():
+        default = presets[DEFAULT][key]
+        others = [f"{name}: {_value(values[key])}" for name, values in presets.items() if values[key] != default]
+        by_family[family] = _value(default) + (f" ({', '.join(others)})" if others else "")
+    if len(texts := set(by_family.values())) == 1:
+        return texts.pop()
+    return "<br>".join(f"{family}: {text}" for family, text in by_family.items())
 
 
 def api_page() -> str:

@@ -27,7 +27,7 @@ def module_id(role_index: int) -> str:
 
 def module_specs(team: Team, shared_width: int) -> dict[str, RLModuleSpec]:
     """Each module is built with the team's weights, wherever RLlib builds it."""
-    checkpoint = team.to_checkpoint()
+    checkpoint = team.to_checkpoint().only_weights()
     return {
         module_id(index): RLModuleSpec(
             PolicyModule,
@@ -35,7 +35,7 @@ def module_specs(team: Team, shared_width: int) -> dict[str, RLModuleSpec]:
             action_space=network.role.actions.to_gymnasium(),
             model_config={
                 "manifest": checkpoint.manifest,
-                "files": {"weights": checkpoint.files["weights"]},
+                "files": checkpoint.files,
                 "role": index,
                 "shared": shared_width,
             },

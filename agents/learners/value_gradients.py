@@ -213,8 +213,8 @@ class ValueGradients(ImaginedAlgorithm):
 
 def configure(team: Team, lesson: Lesson) -> Any:
     """Value gradients that continue from the team's weights."""
-    checkpoint, rows = team.to_checkpoint(), spaces.Box(0, np.inf, (), np.int64)
-    files = {"manifest": checkpoint.manifest, "files": {"weights": checkpoint.files["weights"]}, "seed": lesson.seed}
+    checkpoint, rows = team.to_checkpoint().only_weights(), spaces.Box(0, np.inf, (), np.int64)
+    files = {"manifest": checkpoint.manifest, "files": checkpoint.files, "seed": lesson.seed}
     specs = {TEAM: RLModuleSpec(TeamModule, observation_space=rows, action_space=rows, model_config=files)}
     config = place(ValueGradientsConfig(), lesson, specs, RowRunner, TeamLearner)
     return config.training(lr=lesson.learning_rate, train_batch_size_per_learner=_UPDATES * lesson.settings.seats)

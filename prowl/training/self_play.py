@@ -1,12 +1,8 @@
 """Agents train by self-play in a version of the learned world. In a competitive world they also play the league."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from dataclasses import asdict, replace
 
-import numpy as np
 import torch
 
 from agents import league
@@ -15,31 +11,18 @@ from agents.doubt import DoubtPrice
 from agents.imagination import Imagination
 from agents.league import Member
 from agents.learners.lesson import Lesson
-from agents.recollection import Memories
 from agents.settings import PPO
 from agents.team import Team
 from infra.registry.tables import Cycle, Document, Version
-from prowl.execution import ray_resources
 from prowl.execution.context import HasData, TrainingContext
-from prowl.execution.placement import host_algorithm
-from prowl.mining.search import adversary_share
 from prowl.training import opponent_cloning
-from prowl.workspace import Workspace, budget, cycles, models
-from prowl.workspace.cycles import cycle_name
-from prowl.workspace.results import FailureSetResult
+from prowl.training.adversary import train_adversary
+from prowl.training.team_trainer import TeamTrainer
+from prowl.workspace import budget, cycles, models
 from prowl.worlds.playing.policies import OwnPlayer
-from world_model.data.episode import Episode
-from world_model.data.timeline import Timeline
-from world_model.scoring.ensemble import Ensemble
-from world_model.simulation.checkpoint import TRAINING, Checkpoint, LearnedWorld, pack, unpack
-from world_model.training.resuming import Timer
-
-if TYPE_CHECKING:
-    from agents.learners.selfplay import SelfPlayResult
+from world_model.simulation.checkpoint import TRAINING, Checkpoint, LearnedWorld
 
 _TRIAL_STARTS, _TRIAL_STEPS = 128, 60
-_ENSEMBLE_STEPS = 125  # gradient steps in each cycle
-_BOLDNESS = 4.0  # The adversary's price for doubt is this many times its share, so it strays furthest when needed most.
 
 
 def league_after(version: Version) -> list[Member]:
@@ -71,10 +54,11 @@ def train_agents(
         config.family.discount(learned.model.spec.max_steps) if config.agents.gamma is None else config.agents.gamma
     )
     lesson = Lesson(checkpoint, config.agents, agent_steps, seed, discount, min(1.0, _progress(runtime, cycle)))
-    trainer = _Trainer(runtime, cycle.id, world, learned, played)
+    trainer = TeamTrainer(runtime, cycle.id, world, learned, played)
 
     members = [member for member in members if member.version not in models.pruned(workspace, models.AGENTS)]
-    frozen = [_policies_of(workspace, member.version) for member in members]
+    versions = (models.numbered(workspace, models.AGENTS, member.version) for member in members)
+    frozen = [models.checkpoint_of(workspace, version).only_weights() for version in versions]
     own = replace(
         lesson, league=_opponents(runtime, cycle.id, team, list(zip(frozen, league.chances(members), strict=True)))
     )
@@ -93,75 +77,10 @@ def train_agents(
         result.team.settings = replace(result.team.settings, samples=_gains_by_sampling(learned, result.team, seed))
 
     result.team.adversary = team.adversary
-    if not unchecked and (share := _adversary_share(runtime, cycle.id, learned, lesson.progress)):
-        earlier = Adversary.of(team)
-        ensemble = trainer.ensemble(earlier.ensemble if earlier else None)
-        anchor = replace(result.team.to_checkpoint(), files={"weights": result.team.to_checkpoint().files["weights"]})
-        curious = replace(
-            lesson,
-            steps=config.adversary.steps,
-            seed=runtime.seed(cycle.id, "adversary"),
-            progress=0.0,
-            doubt=DoubtPrice(ensemble, _BOLDNESS * share),
-            anchor=(anchor, config.adversary.kl_weight),
-        )
-        trained = trainer.train("the adversary", earlier.team if earlier else result.team, curious)
-        result.team.adversary = Adversary(trained.team, ensemble).to_bytes()
-        divergences = [curve["anchor_kl"][-1] for curve in trained.curves.values() if "anchor_kl" in curve]
-        metrics |= {"adversary_share": share, "adversary_kl": float(np.mean(divergences)) if divergences else None}
+    if not unchecked:
+        adversary, about_it = train_adversary(trainer, lesson, Adversary.of(team), result.team)
+        result.team.adversary, metrics = adversary.to_bytes() if adversary else None, metrics | about_it
     return result.team, metrics
-
-
-@dataclass(frozen=True)
-class _Trainer:
-    """Trains teams in one version of the learned world, on Ray, and resumes a training that was interrupted."""
-
-    runtime: TrainingContext
-    cycle: int
-    version: Version
-    world: LearnedWorld
-    played: Sequence[Episode]
-
-    @cached_property
-    def timeline(self) -> Timeline:
-        return Timeline(self.world.model.spec, self.played)
-
-    def ensemble(self, earlier: bytes | None) -> bytes:
-        seed = self.runtime.seed(self.cycle, "ensemble")
-        ensemble = Ensemble(self.world.model, seed)
-        if earlier:
-            ensemble.load_state_dict(unpack(earlier))
-        ensemble.fit(self.world.model, self.timeline, _ENSEMBLE_STEPS * (1 if earlier else 3), seed)
-        return pack(ensemble.state_dict())
-
-    def train(self, name: str, team: Team, lesson: Lesson) -> "SelfPlayResult":
-        """Here the lesson's steps are as the settings count them, and are turned into joint steps."""
-        runtime, config, seats = self.runtime, self.runtime.config, len(team.spec.participants)
-        steps = math.ceil(lesson.steps / (seats if team.settings.learner == PPO else 1))
-        task = f"{cycle_name(self.cycle)}: imagined steps {'of' if name == 'self-play' else 'for'} {name}"
-        runtime.progress(task, 0, steps)
-        from agents.learners.selfplay import Session, session
-
-        team = Team.from_checkpoint(team.to_checkpoint())
-        team.follow(self.world.starts, _return_scale(self.timeline, lesson.discount, self.world.model.spec.max_steps))
-        memories = Memories.from_episodes(team, self.world.starts, self.played) if team.settings.memory else None
-        lesson = replace(lesson, steps=steps, memories=memories)
-        runtime.require_ray(*astuple(ray_resources.self_play(config)))
-        identity = (team.to_checkpoint().files["weights"], self.version.digest, config.agents, steps, lesson.seed)
-        keeper = runtime.training_states.checkpointer(
-            self.cycle, name, *identity, len(lesson.league), bool(lesson.doubt)
-        )
-        with host_algorithm(runtime, ray_resources.algorithm(config), partial(session, team, lesson)) as call:
-            if keeper.saved:
-                call(partial(Session.restore, data=keeper.saved))
-            timer, done = Timer(keeper.every_s), call(Session.steps)
-            while done < steps:
-                runtime.progress(task, done, steps)
-                done = call(Session.iterate)
-                if timer.due():
-                    keeper.save(call(Session.save))
-            runtime.progress(task, done, steps)
-            return call(Session.result)
 
 
 def _gains_by_sampling(world: LearnedWorld, team: Team, seed: int) -> bool:
@@ -185,11 +104,6 @@ def _progress(runtime: HasData, cycle: Cycle) -> float:
     return 1.0 if is_last else max(cycle.id / runtime.config.cycles, by_steps if cycle.id else 0.0)
 
 
-def _policies_of(workspace: Workspace, version: int) -> Checkpoint:
-    checkpoint = models.checkpoint_of(workspace, models.numbered(workspace, models.AGENTS, version))
-    return replace(checkpoint, files={"weights": checkpoint.files["weights"]})
-
-
 def _opponents(
     runtime: TrainingContext, cycle: int, team: Team, members: list[tuple[Checkpoint, float]]
 ) -> list[tuple[Checkpoint, float]]:
@@ -200,22 +114,3 @@ def _opponents(
     player, stored = OwnPlayer(runtime.reference, named), runtime.episodes.recent_play(cycle)
     copied = opponent_cloning.clone_opponent(player, team, stored, runtime.seed(cycle, "self-play")).to_checkpoint()
     return [*((member, chance * (1 - share)) for member, chance in members), (copied, share)]
-
-
-def _return_scale(timeline: Timeline, discount: float, episode_steps: int) -> float:
-    """Returns the rough size of a discounted return, by which PPO's critic divides."""
-    rewards_BP, span = timeline.rewards[timeline.transitions].double(), 1 / max(1 - discount, 1 / episode_steps)
-    return float(rewards_BP.mean(0).abs().mean() * span / 2 + rewards_BP.std(0, correction=0).mean() * span**0.5) or 1.0
-
-
-def _adversary_share(runtime: HasData, cycle: int, world: LearnedWorld, progress: float) -> float:
-    config, log = runtime.config, runtime.episodes
-    if config.mining.source != "screens" or not config.adversary.share:
-        return 0.0
-    numbers = sorted({*range(max(1, cycle - adversary_share.CYCLES + 1), cycle + 1), min(cycle, 1)} - {0})
-    results = (FailureSetResult.find(runtime.workspace, number) for number in reversed(numbers))
-    report = next((result.adversary for result in results if result and result.adversary), None)
-    by_cycle = [log.read(cycle=number) for number in numbers]
-    return adversary_share.next_share(
-        config.adversary.share, by_cycle, world.model.spec, budget.total(config, cycle), progress, report
-    )

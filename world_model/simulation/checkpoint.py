@@ -36,6 +36,10 @@ class Checkpoint:
     manifest: dict[str, Any]
     files: dict[str, bytes]
 
+    def only_weights(self) -> "Checkpoint":
+        """Leaves out what only further training needs, which is several times larger."""
+        return Checkpoint(self.manifest, {"weights": self.files["weights"]})
+
 
 @dataclass(frozen=True)
 class LearnedWorld:
