@@ -11,6 +11,7 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import AfterValidator, FiniteFloat, StringConstraints, TypeAdapter, ValidationError
 
 from prowl.config import variants
+from prowl.config.schedule import LENGTHS
 from prowl.config.schema import Config
 from prowl.config.text_files import Scalar, parse_yaml, read_text, to_data, yaml_file
 from prowl.errors import ConfigError
@@ -115,7 +116,7 @@ def _is_null(value: Any) -> bool:
 def _typed(key: str, value: Any) -> Any:
     kind, *optional = get_args(FIELDS[key].type) or [FIELDS[key].type]
     wanted, adapter = _TYPES[kind]
-    if optional and _is_null(value):
+    if (optional or key in LENGTHS) and _is_null(value):
         return None
     if key == "world.infos" and isinstance(value, list) and all(isinstance(name, str) for name in value):
         return ",".join(value) or None

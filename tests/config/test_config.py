@@ -29,7 +29,8 @@ def test_each_layer_overrides_the_last(tmp_path):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_is_valid_and_affordable(preset):
     config = choices(preset=preset).resolve()
-    assert budget.total(config) >= budget.minimum(config)
+    budget.require_enough(config)
+    assert budget.captures(config) + config.cycles * budget.MIN_CYCLE <= budget.total(config)
 
 
 @pytest.mark.parametrize(

@@ -77,8 +77,8 @@ def test_imagination_counts_only_if_it_has_ranked_versions_rightly():
     random = np.random.default_rng(0)
     strengths = dict(enumerate(random.normal(0, 1, 11), 1))
     record = [Played(version, strength + random.normal(0, 0.4)) for version, strength in strengths.items()]
-    record += [Played(12, 0.0), Played(13, 0.3)]
-    gloomy, unrelated = {12: 1.5, 13: -1.5}, dict(enumerate(random.normal(0, 1, 11), 1))
+    record += [Played(12, 0.0), Played(13, 0.1)]
+    gloomy, unrelated = {12: 0.4, 13: -0.4}, dict(enumerate(random.normal(0, 1, 11), 1))
     assert verdict(record, 13, 12, strengths | gloomy) != "passed"
     assert verdict(record, 13, 12, unrelated | gloomy) == "passed"
 

@@ -31,8 +31,9 @@ def ids(episodes):
 def test_training_takes_the_base_the_newest_cycles_the_failures_and_a_changing_part_of_the_rest(aged):
     samples = [ids(EpisodeLog(aged).training_sample(seed, including=[5])) for seed in range(30)]
     for sample in samples:
-        assert {0, 1, 2, 5, 72, 73, 74, 76, 77, 78} <= set(sample) and 9 + 18 <= len(sample) <= 10 + 18
-        assert all(each % 4 != 3 for each in sample)
+        assert {0, 1, 2, 5, 72, 73, 74, 76, 77, 78} <= set(sample) and 9 + 16 <= len(sample) <= 10 + 20
+        assert not {3, 71, 75, 79} & set(sample)  # These are held out now. The older ones are trained on.
+        assert any(each % 4 == 3 for each in sample)
     assert len({each for sample in samples for each in sample}) > 50
 
 

@@ -56,7 +56,7 @@ def test_scales_follow_new_data_and_predicted_states_stay_the_same(pendulum):
     calibrate(model, both)
     after = next_step(model, windows)
     assert (model.encoder.std > 2 * world.model.encoder.std).all()
-    assert model.reward_scale > 1.5 * world.model.reward_scale
+    assert model.rewards.deviation > 1.5 * world.model.rewards.deviation
     torch.testing.assert_close(after.state.values_BNF, before.state.values_BNF, atol=1e-3, rtol=0)
 
 

@@ -28,7 +28,7 @@ def with_numbers(spec: WorldSpec, steps: Windows) -> WorldSpec:
         before_S, after_S = (
             part[..., index][lasts_BNF[..., index]] for part in (steps.start.values_BNF, steps.values_BTNF[:, 0])
         )
-        if before_S.equal(after_S):
+        if not len(before_S):
             continue
         if is_whole := after_S.equal(after_S.round()) and before_S.equal(before_S.round()):
             whole.append(index)
