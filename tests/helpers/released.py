@@ -1,4 +1,4 @@
-"""What a workspace answers. `python tests/support/released.py WORKSPACE` prints it for a new fixture."""
+"""What a workspace answers. `python tests/helpers/released.py WORKSPACE` prints it for a new fixture."""
 
 import json
 import sys
