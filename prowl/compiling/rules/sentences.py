@@ -53,10 +53,6 @@ class Sentence:
     def may_pay(self) -> bool:
         return self.pays or self.says(_MAY_PAY.pattern)
 
-    @property
-    def conditional(self) -> bool:
-        return self.says(_CONDITION.pattern)
-
 
 def with_rules(description: str, outline: Outline) -> list[Sentence]:
     """Returns the sentences that say more than the outline does."""
