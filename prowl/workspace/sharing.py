@@ -6,7 +6,8 @@ The arguments' names, numbers and flags stay. `logging.world_kwargs` lets the te
 import re
 from typing import Any, TypeVar
 
-from prowl.workspace import Workspace, cycles
+from infra.registry.tables import StageResult
+from prowl.workspace import Workspace
 
 WITHHELD = "(withheld)"
 _ARGUMENTS = ("world.kwargs", "world.variants")
@@ -39,7 +40,8 @@ def shareable(workspace: Workspace, document: T) -> T:
 
 def _phrases_with_text(workspace: Workspace) -> dict[str, str]:
     """Returns a stand-in for each listed variant that is named after its text, and for each of a fork's changes."""
-    captured = cycles.result_of(workspace, cycles.BASE, "captures") or {}
+    with workspace.registry.transaction() as tx:
+        captured = row.result if (row := tx.one(StageResult, stage="captures")) else {}
     inherited = (captured.get("spec", {}).get("variants") or {}).get("names", ())
     names = dict.fromkeys([*workspace.record.settings["world"].get("variants", {}), *inherited])
     phrases = {name: f"variant_{number}" for number, name in enumerate(names, 1) if _TEXT_IN_A_NAME.search(name)}
