@@ -10,7 +10,7 @@ from dagster._core.storage.event_log.base import AssetEntry
 from infra.registry.tables import Document
 from pipelines import checks, metadata, runs
 from pipelines.resources import CycleRun
-from pipelines.scope import DEFAULT, Scope
+from pipelines.scope import Scope
 from prowl.progress import ProgressLines
 from prowl.stages import order
 from prowl.stages.order import StageSpec
@@ -63,7 +63,7 @@ def _asset(scope: Scope, stage: StageSpec) -> dg.AssetsDefinition:
         required_resource_keys={scope.name("settings")},
     )
     def materialise(context: dg.AssetExecutionContext) -> Events:
-        with runs.explaining_errors(context.run), runs.noting_outages(context.instance, context.run.run_id):
+        with runs.explaining_errors(context.instance, context.run):
             events = list(_events(scope, context, stage))
         yield from events
 
@@ -104,10 +104,8 @@ def _metadata(
 ) -> dict[str, Any]:
     """`prowl run` has many short cycles, so it explains only the last, and gives the verdict only after its test."""
     workspace, is_alone = run.runtime.workspace, runs.LAUNCHER_TAG not in context.run.tags
-    in_full = is_alone or cycle >= run.runtime.config.cycles
-    shown = metadata.of_result(
-        workspace, stage.name, cycle, result, run.runtime.episodes, with_picture=in_full, with_patterns=in_full
-    )
+    in_full = is_alone or (stage == order.CYCLE[0] and not cycles.claim(workspace, cycle).plan.get("kept"))
+    shown = metadata.of_result(workspace, stage.name, cycle, result, run.runtime.episodes, in_full=in_full)
     if stage == order.TEST_REPORT or (is_alone and stage == order.CYCLE[-1]):
         return metadata.verdict(workspace) | shown
     return shown
@@ -130,9 +128,3 @@ def _is_of_cycle(materialisation: dg.EventLogEntry | None, cycle: int) -> bool:
     """Says whether Dagster has recorded this cycle of an asset, or a later one."""
     recorded = materialisation.asset_materialization if materialisation else None
     return int(((recorded and recorded.tags) or {}).get(runs.CYCLE_TAG, -1)) >= cycle
-
-
-BASE, CYCLE, REPORT, (renderer,) = (
-    [build(DEFAULT)[stage.name] for stage in stages]
-    for stages in (order.BASE, order.CYCLE, [order.TEST_REPORT], [order.RENDERER])
-)

@@ -24,8 +24,9 @@ _WHY_NOT_RUN = {
     "not_thrashing": "The adversary didn't play.",
     "not_regressed": "There are no validation episodes.",
     "keeps_pinned": "No failure is pinned.",
-    "holds_against_fixed": "It needs a reference with several teams.",
-    "beats_baseline": "It needs policies.baseline.",
+    "beats_champion": "The agents played no whole episode in this cycle.",
+    "holds_against_fixed": "It needs whole episodes in a reference with several teams.",
+    "beats_baseline": "It needs whole episodes, and policies.baseline.",
 }
 
 
@@ -68,10 +69,12 @@ def not_run(stage: StageSpec, result: Document) -> dict[str, dg.MetadataValue]:
 def _findings(result: Document) -> dict[str, Document]:
     findings = {}
     for finding in (*result.get("world_model_findings", ()), *result.get("agents_findings", ())):
+        if (finding["rule"], finding["verdict"], finding.get("pairs")) == ("beats_champion", "inconclusive", 0):
+            continue
         episodes = ", ".join(map(str, finding.get("episodes", ())))
         note = {"note": f"These episodes broke it: {episodes}."} if episodes else {}
         findings[finding["rule"].removesuffix("_in_imagination")] = finding | note
-    if adversary := result.get("adversary"):
+    if (adversary := result.get("adversary")) and adversary.get("steps") != 0:
         thrashing = {"verdict": "failed", "note": "Raise adversary.kl_weight."}
         findings["not_thrashing"] = thrashing if adversary.get("thrashing") else {"verdict": "passed"}
     if verdicts := {finding["rule"]: finding["verdict"] for finding in result.get("renderer_findings", ())}:

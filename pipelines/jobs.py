@@ -1,6 +1,7 @@
 """People launch these jobs."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,14 +10,12 @@ from dagster._core.definitions.unresolved_asset_job_definition import Unresolved
 from pydantic import Field
 
 from pipelines import runs
-from pipelines.scope import DEFAULT, Scope
+from pipelines.scope import Scope
 from prowl.operations import dagster_home, decisions
 from prowl.paths import workspace_path
 from prowl.progress import telling
 from prowl.stages import order
 from prowl.workspace import open_workspace
-
-_VIA = "Dagster"
 
 
 class Promotion(dg.Config):
@@ -44,7 +43,7 @@ def write_and_check(context: dg.OpExecutionContext, config: Compilation) -> None
 
     check, captures = (Path(text) if text else None for text in (config.check, config.captures))
     request = requests.Request(config.name, config.description, [*map(Path, config.documents)], check, None, captures)
-    with runs.explaining_errors(context.run):
+    with runs.explaining_errors(context.instance, context.run):
         version = requests.run_request(
             path := _workspace_of(context), request, [], context.log.info, context.run.run_id
         )
@@ -61,20 +60,18 @@ def write_and_check(context: dg.OpExecutionContext, config: Compilation) -> None
 
 @dg.op
 def promote_version(context: dg.OpExecutionContext, config: Promotion) -> None:
-    with (
-        runs.explaining_errors(context.run),
-        telling(context.log.info),
-        open_workspace(_workspace_of(context)) as workspace,
-    ):
-        context.add_output_metadata(
-            decisions.promote(workspace, config.ref, force=config.force, reason=config.reason, via=_VIA)
-        )
+    _decide(context, partial(decisions.promote, ref=config.ref, force=config.force, reason=config.reason))
 
 
 @dg.op
 def restore_champion(context: dg.OpExecutionContext, config: Rollback) -> None:
-    with runs.explaining_errors(context.run), open_workspace(_workspace_of(context)) as workspace:
-        context.add_output_metadata(decisions.roll_back(workspace, config.name, config.reason, via=_VIA))
+    _decide(context, partial(decisions.roll_back, name=config.name, reason=config.reason))
+
+
+def _decide(context: dg.OpExecutionContext, decision: Callable[..., dict[str, Any]]) -> None:
+    with runs.explaining_errors(context.instance, context.run), open_workspace(_workspace_of(context)) as workspace:
+        workspace.stack.enter_context(telling(context.log.info))  # Judging a candidate may take real steps.
+        context.add_output_metadata(decision(workspace, via="Dagster"))
 
 
 def _workspace_of(context: dg.OpExecutionContext) -> Path:
@@ -113,6 +110,3 @@ def build(scope: Scope) -> Jobs:
         of_op("rollback", "Withdraws the champion and restores the one before.", restore_champion),
         of_op("compile", "Writes a reference from a description, tests it and repairs it.", write_and_check),
     )
-
-
-cycle, render, report, promote, rollback, compile_world = build(DEFAULT)

@@ -28,17 +28,16 @@ def of_result(
     result: Document,
     log: "EpisodeLog | None" = None,
     *,
-    with_picture: bool = True,
-    with_patterns: bool = True,
+    in_full: bool = True,
 ) -> dict[str, Any]:
-    """Returns the metadata of a stage's first materialisation in a cycle."""
+    """Returns the metadata of a stage's first materialisation in a cycle. Only `in_full` has patterns and a picture."""
     spent = sum(row.steps for row in ledger.entries(workspace) if row.cycle <= cycle and row.purpose != ledger.TEST)
     shown = {"cycle": cycle, "real_steps_spent": spent, **_figures(workspace, result)}
     if "failure_set" in result:
         set_id = result["failure_set"]
         page = f"{dagster_home.console_url(workspace.path)}/#/failures/patterns?cycle={set_id}"
-        patterns = _patterns(workspace, set_id, log) if with_patterns else {}
-        shown = patterns | _worst_failures(workspace, set_id, with_picture) | shown
+        patterns = _patterns(workspace, set_id, log) if in_full else {}
+        shown = patterns | _worst_failures(workspace, set_id, with_picture=in_full) | shown
         shown["patterns_page"] = dg.MetadataValue.url(page)
     if findings := [*result.get("world_model_findings", ()), *result.get("agents_findings", ())]:
         shown["rules"] = _table([{key: _short(finding.get(key)) for key in _RULE_COLUMNS} for finding in findings])
@@ -144,11 +143,13 @@ def _worst_failures(workspace: Workspace, set_id: int, with_picture: bool) -> di
 
 def _picture(workspace: Workspace, found: Document) -> str:
     """Draws the set's worst failure where it diverges, as a Markdown image."""
+    from prowl.mining.confirmed.failures import Fault
     from prowl.operations.pictures.side_by_side import SideBySide
     from world_model.data.spec import WorldSpec
 
     worst, (real, predicted) = found["failures"][0], failure_sets.episode_pairs(workspace, found)[0]
     spec, step = WorldSpec.from_json(found["spec"]), worst["diverged_at"]
-    picture = SideBySide(workspace.world_name, spec, real, predicted, found["world_model"])
+    fault = Fault(**worst["faults"][0]) if worst["faults"] else None
+    picture = SideBySide(workspace.world_name, spec, real, predicted, found["world_model"], fault=fault)
     png = picture.png(step - 1, f"Episode {worst['episode']}, step {step}: {worst['kind']}")
     return f"![The worst failure](data:image/png;base64,{base64.b64encode(png).decode()})"

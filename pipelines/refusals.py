@@ -35,6 +35,10 @@ def cancelling(scope: Scope, instance: dg.DagsterInstance, run: dg.DagsterRun) -
             instance.report_run_canceling(run, f"Nothing was run. {error}")
             _restore_checks(scope, instance, run)
         raise
+    except dg.DagsterExecutionInterruptedError:  # Dagster would fail a run that is cancelled before its first step.
+        if (now := instance.get_run_by_id(run.run_id)) and now.status == dg.DagsterRunStatus.CANCELING:
+            instance.report_run_canceled(now)
+        raise
 
 
 def _restore_checks(scope: Scope, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:

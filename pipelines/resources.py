@@ -1,9 +1,10 @@
 """The assets of a run share one runtime, which holds the workspace."""
 
+import itertools
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,7 @@ import dagster as dg
 
 from infra.errors import Busy
 from pipelines import launchpad, refusals, runs
-from pipelines.scope import DEFAULT, Scope
+from pipelines.scope import Scope
 from prowl.config.reading import FIELDS
 from prowl.operations import tracking
 from prowl.operations.dagster_home import CAUSE_TAG
@@ -49,19 +50,11 @@ def build(scope: Scope) -> dg.ResourceDefinition:
     return settings
 
 
-settings = build(DEFAULT)
-
-
 def _hold_workspace(scope: Scope, context: dg.InitResourceContext) -> Iterator[CycleRun]:
     """Waits for the workspace, holds it, and works on its open or next cycle."""
     path, instance, run, log = scope.path, context.instance, context.run, context.log
     assert instance and run and log
-    with (
-        runs.explaining_errors(run),
-        runs.noting_outages(instance, run.run_id),
-        runs.recording_cancels(instance, run.run_id),
-        ExitStack() as held,
-    ):
+    with runs.explaining_errors(instance, run), ExitStack() as held:
         with refusals.cancelling(scope, instance, run):
             make_folder(path)
             inherited = {tag: "false" for tag in (runs.OUTAGE_TAG, CAUSE_TAG) if tag in run.tags}
@@ -75,7 +68,7 @@ def _hold_workspace(scope: Scope, context: dg.InitResourceContext) -> Iterator[C
 
             from prowl.stages.runtime import open_runtime
 
-            held.enter_context(_locked_in_turn(path, log))
+            _lock_in_turn(path, held, log)
             runtime = held.enter_context(open_runtime(path, preparing.choose(path, preset, changes), log.info))
             instance.add_run_tags(run.run_id, {runs.SAVED_TAG: "true"})
             if names := [key for key in FIELDS if launchpad.has(changes, key)]:
@@ -98,20 +91,14 @@ def _settings_were_saved(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bo
     return False
 
 
-@contextmanager
-def _locked_in_turn(path: Path, log: logging.Logger) -> Iterator[None]:
-    with ExitStack() as stack:
-        told = False
-        while True:
-            try:
-                stack.enter_context(preparing.locked(path))
-                break
-            except Busy as busy:
-                if not told:
-                    log.info(f"{busy} This run waits for its turn.")
-                told = True
-                time.sleep(_POLL_S)
-        yield
+def _lock_in_turn(path: Path, held: ExitStack, log: logging.Logger) -> None:
+    for attempt in itertools.count():
+        try:
+            return held.enter_context(preparing.locked(path))
+        except Busy as busy:
+            if not attempt:
+                log.info(f"{busy} This run waits for its turn.")
+            time.sleep(_POLL_S)
 
 
 def _cycle_of(scope: Scope, run: dg.DagsterRun, next_id: int) -> int:

@@ -15,7 +15,7 @@ import dagster as dg
 from infra.errors import Interrupted, Unavailable
 from infra.locks import is_held, open_lock
 from pipelines.scope import DEFAULT, Scope
-from prowl.errors import EXPECTED
+from prowl.errors import EXPECTED, shortage
 from prowl.operations.dagster_home import CAUSE_TAG
 
 CYCLE_TAG = "prowl/cycle"  # The run has worked on this cycle.
@@ -117,43 +117,24 @@ def follow_cancel(instance: dg.DagsterInstance, run: dg.DagsterRun, scope: Scope
 
 
 @contextmanager
-def recording_cancels(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    """Ends a run as cancelled. Dagster would end one that is cancelled before its first step as failed."""
-    try:
-        yield
-    except dg.DagsterExecutionInterruptedError:
-        if (run := instance.get_run_by_id(run_id)) and run.status == _Status.CANCELING:
-            instance.report_run_canceled(run)
-        raise
-
-
-@contextmanager
-def noting_outages(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    """Tags a run that stopped through no fault of the settings, the reference or the data."""
-    try:
-        yield
-    except (Unavailable, Interrupted, dg.DagsterExecutionInterruptedError):
-        instance.add_run_tags(run_id, {OUTAGE_TAG: "true"})
-        raise
-
-
-@contextmanager
-def explaining_errors(run: dg.DagsterRun) -> Iterator[None]:
-    """Ends a run that the UI launched with no stack trace, if it is cancelled or meets an expected error.
+def explaining_errors(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Iterator[None]:
+    """Tags a run that an outage stops. One that the UI launched gives no stack trace for a cancel or a known error.
 
     A program that executes a job in its own process gets the error itself.
     """
     try:
         yield
-    except dg.DagsterExecutionInterruptedError:
-        if run.remote_job_origin:
-            sys.tracebacklimit = 0
-        raise
-    except EXPECTED as error:
-        if not run.remote_job_origin:
+    except (Exception, dg.DagsterExecutionInterruptedError) as error:
+        is_cancel = isinstance(error, dg.DagsterExecutionInterruptedError)
+        if is_cancel or isinstance(error, Unavailable | Interrupted):
+            instance.add_run_tags(run.run_id, {OUTAGE_TAG: "true"})
+        lacking = shortage(error)
+        if not run.remote_job_origin or not (is_cancel or lacking or isinstance(error, EXPECTED)):
             raise
         sys.tracebacklimit = 0  # The run has this process to itself.
-        raise dg.Failure(" ".join([str(error), *getattr(error, "__notes__", ())])) from None
+        if is_cancel:
+            raise
+        raise dg.Failure(lacking or " ".join([str(error), *getattr(error, "__notes__", ())])) from None
 
 
 @cache

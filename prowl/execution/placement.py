@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from infra import ray_cluster
 from infra.errors import Interrupted
@@ -10,19 +10,7 @@ from prowl.execution.context import HasSettings
 from prowl.execution.ray_resources import ResourceRequest
 
 T = TypeVar("T")
-R = TypeVar("R")
 _START_S = 180  # beyond `recovery.patience_s`, for the actors' imports
-
-
-class Handle(Generic[T]):
-    """A handle runs functions on the hosted object, wherever that is."""
-
-    def __init__(self, run: Callable[[Callable[[T], Any]], Any]) -> None:
-        self._run = run
-
-    def __call__(self, call: Callable[[T], R]) -> R:
-        """Gives `call` the hosted thing. It may be sent to another machine, so it mustn't hold the runtime."""
-        return self._run(call)
 
 
 class _Host:
@@ -37,14 +25,17 @@ class _Host:
 @contextmanager
 def host_algorithm(
     runtime: HasSettings, need: ResourceRequest, make: Callable[[], AbstractContextManager[T]]
-) -> Iterator[Handle[T]]:
-    """Hosts what `make` builds. `need` is the host's own request, and the actors that it starts end with it."""
+) -> Iterator[Callable[[Callable[[T], Any]], Any]]:
+    """Hosts what `make` builds, and yields a way to call a function on it. That function mustn't hold the runtime.
+
+    `need` is the host's own request, and the actors that it starts end with it.
+    """
     import ray
 
     with ray_cluster.remote_errors(need.purpose):
         if not runtime.config.ray.address:
             with make() as held:
-                yield Handle(lambda call: call(held))
+                yield lambda call: call(held)
             return
         host, limit_s = ray.remote(_Host), runtime.config.recovery.patience_s + _START_S
         actor = host.options(num_cpus=need.cpus, num_gpus=need.gpus).remote()
@@ -52,6 +43,6 @@ def host_algorithm(
             if not ray.wait([entered := actor.enter.remote(make)], timeout=limit_s)[0]:
                 raise Interrupted(f"{need.purpose} found no room on the Ray cluster in {limit_s:g} s.")
             ray.get(entered)
-            yield Handle(lambda call: ray.get(actor.run.remote(call)))
+            yield lambda call: ray.get(actor.run.remote(call))
         finally:
             ray.kill(actor)

@@ -64,7 +64,7 @@ def test_a_pattern_leads_to_its_failures_whose_columns_have_the_users_names(page
 def test_the_asset_links_each_pattern_to_its_failures_and_keeps_its_text_as_text(workspace):
     patterns, result = explain(workspace, 1)["patterns"], cycles.result_of(workspace, 1, "failure_set")
     place, pattern = next((place, found) for place, found in enumerate(patterns, 1) if "<" in found["text"])
-    shown = metadata.of_result(workspace, "failure_set", 1, result, with_picture=False)
+    shown = metadata.of_result(workspace, "failure_set", 1, result)
     line = shown["patterns"].md_str.split("\n\n")[place]
     assert line.startswith(f"{place}. " + pattern["text"].replace("<", r"\<").replace(">", r"\>"))
     assert f"/#/failures/{pattern['failures'][0]})" in line

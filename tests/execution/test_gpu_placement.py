@@ -9,7 +9,6 @@ from prowl.config.reading import read_overrides
 from prowl.errors import ConfigError
 from prowl.execution import ray_resources
 from prowl.workspace import preparing
-from world_model.settings import DENSE
 from world_model.training.engine import join_process_group
 
 
@@ -39,6 +38,13 @@ def test_a_placement_that_would_crash_or_hang_is_refused(gpus, settings, refusal
         preparing.require_hardware(gpu_preset(settings))
 
 
+@pytest.mark.parametrize("family", ["entities", "dense"])
+def test_the_preset_imagines_on_the_gpu_and_cuts_no_matrix_between_ranks(family):
+    config = gpu_preset(f"model.architecture={family}")
+    assert config.finetune.gpu and config.agents.gpus_per_runner and config.agents.gpus_per_learner
+    assert config.finetune.zero_stage == 0
+
+
 def test_a_cluster_is_asked_for_the_cards_that_shares_take_up():
     settings = (
         "ray.address=auto agents.runners=3 agents.gpus_per_runner=0.6 agents.learners=1 agents.gpus_per_learner=1"
@@ -53,7 +59,7 @@ def test_a_first_run_is_checked_with_the_settings_that_its_resumption_will_have(
         with runtime(tmp_path, "world.name=Pendulum-v1"):
             pass
     first, resumed = checked
-    assert (first.model.architecture, first.agents, first.finetune) == (DENSE, resumed.agents, resumed.finetune)
+    assert (first.model.architecture, first.agents, first.finetune) == ("dense", resumed.agents, resumed.finetune)
 
 
 def test_each_training_gives_deepspeed_its_own_device():

@@ -53,7 +53,7 @@ def test_a_cycle_keeps_its_versions_and_a_rollback_during_it_holds(tmp_path):
         assert decisions.promote(opened.workspace, "world_model@v3")["previous"] == 1
 
 
-def test_held_agents_play_the_new_champion_before_promotion(tmp_path):
+def test_held_agents_play_the_new_champion_before_promotion(tmp_path, caplog):
     learning = ["finetune.base_steps=100", "agents.base_steps=1", "agents.learning_rate=0", "promotion.mode=manual"]
     with runtime(tmp_path, *LEARNS, *learning) as opened:
         run_all(opened)
@@ -71,7 +71,7 @@ def test_held_agents_play_the_new_champion_before_promotion(tmp_path):
     with runtime(tmp_path, "budget.real_steps=5000") as opened:
         assert decisions.promote(opened.workspace, "agents@v3")["action"] == "promote"
         assert [each["against"] for each in models.show(opened.workspace, "agents@v3")["judgements"]] == [1, 2]
-        assert ledger.spent(opened.workspace) > before
+        assert f"which took {ledger.spent(opened.workspace) - before:,} real steps" in caplog.text
 
 
 def test_automation_waits_for_a_running_cycle_the_budget_and_progress(tmp_path):

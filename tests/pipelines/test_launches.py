@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import dagster as dg
 import pytest
+import torch
 from dagster._utils.error import serializable_error_info_from_exc_info
 from harness import cycle_job, wait_for
 
@@ -195,15 +196,23 @@ def test_ctrl_c_cancels_the_run_and_automation_resumes_it(instance, smoke_copy, 
     assert tick(instance).tags[runs.REQUESTED_TAG] == "2"
 
 
-@pytest.mark.parametrize("from_the_ui", [True, False])
-def test_a_cancel_from_the_ui_logs_no_stack_trace(from_the_ui, monkeypatch):
+@pytest.mark.parametrize(
+    ("error", "from_the_ui", "said", "has_stack"),
+    [
+        (dg.DagsterExecutionInterruptedError(), True, "Interrupted", False),
+        (torch.OutOfMemoryError("CUDA out of memory"), True, "Memory ran out", False),
+        (ZeroDivisionError(), True, "ZeroDivisionError", True),
+        (dg.DagsterExecutionInterruptedError(), False, "Interrupted", True),
+    ],
+)
+def test_the_ui_gets_a_stack_trace_only_for_an_unknown_error(error, from_the_ui, said, has_stack, monkeypatch):
     monkeypatch.setattr(sys, "tracebacklimit", 1000, raising=False)
-    run = SimpleNamespace(remote_job_origin=from_the_ui)
-    with pytest.raises(dg.DagsterExecutionInterruptedError) as caught, runs.explaining_errors(run):
-        raise dg.DagsterExecutionInterruptedError
+    instance, run = SimpleNamespace(add_run_tags=print), SimpleNamespace(run_id="", remote_job_origin=from_the_ui)
+    with pytest.raises((type(error), dg.Failure)) as caught, runs.explaining_errors(instance, run):
+        raise error
     logged = serializable_error_info_from_exc_info((caught.type, caught.value, caught.tb))
     monkeypatch.undo()
-    assert bool(logged.stack) != from_the_ui
+    assert said in logged.message and bool(logged.stack) == has_stack
 
 
 def test_skipped_self_play_shows_no_version(smoke):
@@ -215,7 +224,8 @@ def test_skipped_self_play_shows_no_version(smoke):
 def test_a_check_that_did_not_run_has_no_result():
     result = {
         "skipped": "no actions",
-        "adversary": None,
+        "adversary": {"steps": 0, "thrashing": False},
+        "agents_findings": [{"rule": "beats_champion", "verdict": "inconclusive", "pairs": 0}],
         "world_model_findings": [{"rule": "better_overall", "verdict": "failed"}],
     }
     assert [(check.check_name, check.passed) for check in checks.check_results(result, list(checks.CHECKS))] == [
