@@ -53,7 +53,8 @@ def test_a_cycle_keeps_its_versions_and_a_rollback_during_it_holds(tmp_path):
         assert decisions.promote(opened.workspace, "world_model@v3")["previous"] == 1
 
 
-def test_held_agents_play_the_new_champion_before_promotion(tmp_path, caplog):
+def test_held_agents_play_the_new_champion_before_promotion(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(decisions, "_by_record", lambda *given: [])  # as if one of the two had played no whole episode
     learning = ["finetune.base_steps=100", "agents.base_steps=1", "agents.learning_rate=0", "promotion.mode=manual"]
     with runtime(tmp_path, *LEARNS, *learning) as opened:
         run_all(opened)
