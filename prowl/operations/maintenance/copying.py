@@ -29,6 +29,7 @@ from prowl import paths
 from prowl.config.layers import has_begun
 from prowl.config.reading import Settings
 from prowl.errors import ProwlError
+from prowl.execution import sources
 from prowl.progress import Progress
 from prowl.workspace import Record, Workspace, preparing
 
@@ -65,6 +66,8 @@ def copy(
         objects = rows[_table(StoredObject)]
         copied, damaged = _copy_objects(source.store, made.store, objects, progress)
         _copy_history(source.path / "dagster", target / "dagster")
+        with suppress(FileNotFoundError):
+            write_atomically(target / sources.FILE, (source.path / sources.FILE).read_bytes())
 
         marks = [_digest(rows), _settings_digest(record)]
         write_atomically(target / _NOTE, json.dumps(note | {"unused": note["unused"] + marks}).encode())
