@@ -14,6 +14,7 @@ from agents.policies.network import PolicyNetwork
 from agents.policies.squashed import SquashedPolicy, policy_for
 from agents.settings import PPO, VALUE_GRADIENTS
 from world_model import formats
+from world_model.data.masks import mask_under_another_name
 from world_model.data.spec import AgentId, Role, WorldSpec
 from world_model.data.state import State
 from world_model.networks.encoding import MAX_RESCALING, ColumnEncoder
@@ -191,6 +192,7 @@ def _read(network: PolicyNetwork, name: AgentId, observation: Any, info: Any) ->
     try:
         row = role.observations.flatten(observation)
         mask = find_mask(observation, info) if network.choices else None
+        mask = mask_under_another_name(observation, info, role.actions) if mask is None and role.mask else mask
         legal = np.ones(sum(network.choices), np.float32) if mask is None else role.actions.flatten_mask(mask)
     except (ValueError, TypeError, KeyError, IndexError) as error:
         raise ValueError(f"The observation of {name!r} doesn't fit its space: {error}.") from None

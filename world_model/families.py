@@ -66,7 +66,6 @@ DENSE = Family(
             "learning_rate": 2e-3,
             "gae_lambda": 0.95,
         },
-        "mining": {"lookahead": 0},
     },
     presets={
         "smoke": {"finetune": {"batch_size": 256}},

@@ -64,8 +64,12 @@ class MiningConfig:
     exploit_margin: float = setting(
         1.0, "An exploit's imagined return is this many standard deviations above its real one.", 0.01, 1000
     )
-    lookahead: int = setting(
-        32, "Futures imagined to steer a real episode, or fewer in a large world. With 0 it is only replayed.", 0, 4096
+    lookahead: int | None = setting(
+        None,
+        "Futures imagined to steer a real episode, or fewer in a large world. With 0 it is only replayed. "
+        "Unset: 32 where an adapter gives positions, and otherwise 0.",
+        0,
+        4096,
     )
     snapshot_share: float = setting(
         0.8, "Where the reference can restore a state, the share of the screens' steps that start from one.", 0, 1
@@ -75,6 +79,10 @@ class MiningConfig:
 
     def limit(self, episode_steps: int) -> int:
         return min(self.max_steps, episode_steps)
+
+    def futures(self, has_positions: bool) -> int:
+        """Steering is costly, and what it has been shown to find is contacts."""
+        return 32 * has_positions if self.lookahead is None else self.lookahead
 
 
 @dataclass

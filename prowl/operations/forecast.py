@@ -98,7 +98,7 @@ def seconds(
         "world_model": gradient_step * (config.finetune.base_steps * base_models + config.finetune.steps * left),
         "agents": learning_step * (config.agents.base_steps * base + config.agents.steps * left),
         "mining": learning_step * adversary
-        + config.budget.per_cycle / 2 * left * imagined_step(8) * bool(config.mining.lookahead),
+        + config.budget.per_cycle / 2 * left * imagined_step(8) * bool(config.mining.futures(bool(spec.position))),
     }
 
 

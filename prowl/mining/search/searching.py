@@ -74,6 +74,6 @@ def _own_returns(runtime: CanCollect, team: Team, mined: Sequence[Episode]) -> l
     config, spec = runtime.config.mining, runtime.declared_spec
     if team.mixed or spec.variants or config.source == "captures":
         return []
-    steered = {screen.__name__ for screen in STEERING if config.lookahead}
+    steered = {screen.__name__ for screen in STEERING if config.futures(bool(spec.position))}
     own = (one for one in mined if one.source not in (ADVERSARY, *steered) and not one.restored)
     return [episode.mean_return() for episode in own if is_whole(episode, spec.max_steps)]

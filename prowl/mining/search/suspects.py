@@ -64,7 +64,7 @@ def _steered(
     runtime: HasReference, cycle: Cycle, model: SimulationModel, team: Team, screen: Callable[[Evidence], Tensor]
 ) -> SteeringPlayer:
     """Steering imagines two small steps for each real one, so in all but a short cycle it pays to compile them."""
-    futures, compiled = runtime.config.mining.lookahead, None
+    futures, compiled = runtime.config.mining.futures(bool(model.spec.position)), None
     futures = min(futures, max(2, futures * _LOOKAHEAD_SEATS // len(model.spec.participants)))
     if cycle.plan["steps"]["mining"] >= _WORTH_COMPILING:
         example = Timeline(model.spec, runtime.episodes.recent_play(cycle.id)[-1:])
@@ -103,7 +103,7 @@ def _picked(
         name: _steered(runtime, cycle, model, team, steering)
         for name, screen in screens.items()
         for steering in STEERING
-        if screen is steering and settings.lookahead and not offers_snapshots(runtime)
+        if screen is steering and settings.futures(bool(model.spec.position)) and not offers_snapshots(runtime)
     }
     while True:
         found = origin.candidates(picks, seeds, generator)
