@@ -33,6 +33,14 @@ class Sample:
     device: str
 
 
+def team_share(partners: int) -> float:
+    """Returns how much of a partner's pay is the team's mean reward, and not its own. A pair shares everything.
+
+    In a larger team the others' rewards are mostly noise to each agent, and would drown what it did itself.
+    """
+    return min(1.0, 2 / partners) ** 2
+
+
 class StartRunner(EnvRunner):
     """Draws the real states that imagined episodes start from, on its GPU if it was given a share of one."""
 
@@ -90,7 +98,7 @@ class TensorEnvRunner(StartRunner):
         self.league = [self._frozen(member) for member, _ in lesson.league]
         self.anchors = self._frozen(lesson.anchor[0]) if lesson.anchor else None
         self.memories = lesson.memories.to(self.device) if lesson.memories else None
-        self.partners = len(config.env_config["teams"]) == 1
+        self.team_share = team_share(model.participants) if len(config.env_config["teams"]) == 1 else 0.0
 
     @property
     def networks(self) -> list[PolicyNetwork]:
@@ -109,8 +117,7 @@ class TensorEnvRunner(StartRunner):
             memories=self.memories[rows_B] if self.memories else None,
         )
         rewards_TBP = self.doubt.rewards_TBP(rollout) if self.doubt else rollout.rewards_TBP
-        if self.partners:  # They may be paid apart, but it is their mean return that the user wants.
-            rewards_TBP = rewards_TBP.mean(-1, keepdim=True).expand_as(rewards_TBP)
+        rewards_TBP = torch.lerp(rewards_TBP, rewards_TBP.mean(-1, keepdim=True), self.team_share)
         learns_BP = ~opponents.seats_BP if opponents else torch.ones_like(rewards_TBP[0], dtype=torch.bool)
         return self._batched(rollout, rewards_TBP, learns_BP)
 

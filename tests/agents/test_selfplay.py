@@ -111,14 +111,14 @@ def test_resumed_self_play_equals_unbroken_self_play(homing, ray_session):
         assert resumed.result().curves == unbroken.result().curves
 
 
-def test_partners_are_paid_their_mean_reward_and_their_critic_sees_the_shared_state(ray_session):
-    spec, episodes = captures("mpe2.simple_spread_v4", 4)
-    apart = [replace(episode, rewards=episode.rewards * np.float32([1, 2, 6])) for episode in episodes]
+def test_a_pair_of_partners_are_paid_their_mean_reward_and_their_critic_sees_the_shared_state(ray_session):
+    spec, episodes = captures("mpe2.simple_spread_v4", 4, kwargs={"N": 2})
+    apart = [replace(episode, rewards=episode.rewards * np.float32([1, 6])) for episode in episodes]
     world = learned(spec, apart, steps=10)
-    with algorithm(new_team(world), world, replace(SETTINGS, seats=3, horizon=1, minibatch_size=3), 10) as ppo:
+    with algorithm(new_team(world), world, replace(SETTINGS, seats=2, horizon=1, minibatch_size=2), 10) as ppo:
         ppo.env_runner.module[module_id(0)].network.critic[-1].weight.data.zero_()
         batch = ppo.env_runner.sample().columns[module_id(0)]
         assert np.ptp(batch["value_targets"]) == 0 != batch["value_targets"][0]
-        assert batch[SHARED].shape == (3, 3 * 19)
+        assert batch[SHARED].shape == (2, 2 * (len(spec.columns) + 1))
         ppo.train()
         assert ppo.learner_group.get_weights()[module_id(0)]["shared.weight"].any()

@@ -22,9 +22,6 @@ class Checkpointer:
     save: Callable[[bytes], None]
 
 
-Keeper = Checkpointer  # its name in release 0.1.0
-
-
 class Timer:
     def __init__(self, every_s: float) -> None:
         self._every_s, self._last = every_s, time.monotonic()
