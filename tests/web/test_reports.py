@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,8 +27,12 @@ def imagined(opened, places, actions):
     return game.recent()
 
 
-def test_the_next_cycle_replays_reports_and_says_what_came_of_each(lit):
-    with runtime(lit, *LIT, "cycles=2", "world.probe_steps=0") as opened:
+def test_the_next_cycle_replays_reports_and_says_what_came_of_each(lit, monkeypatch):
+    # Agents take over a replay that strays. If they wandered, they might find a failure of their own.
+    waiting = SimpleNamespace(begin=lambda seed: None, act=lambda frame: dict.fromkeys(frame.observations, 0))
+    monkeypatch.setattr("prowl.mining.search.report_replay.TeamPlayer", lambda *_, **__: waiting)
+    # So briefly trained, the model gets ordinary rewards only about as right as the usual tolerance asks.
+    with runtime(lit, *LIT, "cycles=2", "world.probe_steps=0", "mining.tolerance=0.16") as opened:
         for places, actions in (
             ([[0.8, 1.0], [0.0, 0.0]], (2, 0)),  # into the corner, whose rule the model has never met
             ([[-0.3, -0.2], [0.1, -0.4]], (0, 0)),
@@ -35,8 +40,10 @@ def test_the_next_cycle_replays_reports_and_says_what_came_of_each(lit):
             episode = imagined(opened, places, actions)
             reports.submit(opened.workspace, episode, "red_0", 1, replayable=True)
         strayed = episode.values + np.float32([0, 0.5, 0.5, 0.5, 0.5])[:, None, None]
+        moves = episode.actions + np.float32([0, 2, 2, 2])[:, None, None]
         for values in (np.zeros_like(episode.values), strayed):
-            reports.submit(opened.workspace, replace(episode, values=values), "red_0", 1, replayable=True)
+            changed = replace(episode, values=values, actions=moves)
+            reports.submit(opened.workspace, changed, "red_0", 1, replayable=True)
         before, plan = ledger.spent(opened.workspace), cycles.claim(opened.workspace, 2).plan
         cycle.failure_set(opened, 2)
         _, unreproducible, agreed, confirmed = found = reports.listing(opened.workspace)

@@ -57,7 +57,7 @@ class Replayed:
     def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
         self._plain = function
         # Unless it is isolated, every batch in the process counts towards one limit of eight graphs.
-        self._run = torch.compile(
+        self._run = torch.compile(  # type: ignore[call-overload]  # Its stubs lack the last argument.
             function, backend="cudagraphs", fullgraph=True, dynamic=False, isolate_recompiles=True
         )
 

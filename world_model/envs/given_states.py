@@ -88,7 +88,7 @@ class GivenStates:
             if name not in names:
                 raise ValueError(f"This world has no entity {name!r}.")
             kind = spec.kind(spec.entities[slot := names.index(name)].kind)
-            known = {**({kind.mask: masks[name]} if name in masks else {}), **properties}
+            known = {kind.mask: masks[name], **properties} if kind.mask and name in masks else properties
             for key in (declared.name for declared in kind.properties if declared.name not in spec.variant_inputs):
                 if key not in known:
                     advice = f" Give the option {ACTION_MASK!r} too." if key == kind.mask else ""
