@@ -137,6 +137,27 @@ def evaluate(
 
 
 @app.command()
+def repair(
+    policy: Annotated[str, typer.Argument(help=_POLICY)],
+    real_steps: Annotated[int, typer.Option(help="Real steps to spend. They are added to the budget.")] = 500,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Repair the world model where a policy of your own goes."""
+    from prowl.cli import launch, output, summary
+    from prowl.workspace import open_workspace
+
+    sys.path.append(str(Path.cwd()))
+    with open_workspace(workspace) as opened:
+        path, choices = opened.path, opened.record.choices
+    with launch.watched_runtime(path, choices, "The episodes that were played are kept.") as (runtime, _):
+        from prowl.operations import repairing
+
+        result = repairing.repair(runtime, policy, real_steps)
+    output.emit(result, as_json, lambda console, _: console.print(summary.repair_line(result)))
+
+
+@app.command()
 def animate(
     file: Annotated[Path, typer.Argument(help="The GIF to write.")],
     seed: Annotated[int, typer.Option(min=0, help="Chooses the episode.")] = 0,

@@ -119,6 +119,19 @@ def show_scores(console: Console, scores: dict[str, Any]) -> None:
     console.print(table(("seed", "return", "steps", "ending"), played))
 
 
+def repair_line(repair: dict[str, Any]) -> str:
+    before, after = repair["before"], repair["after"]
+    rules = ", ".join(f"{finding['rule']} {finding['verdict']}" for finding in repair["findings"])
+    return (
+        f"world_model@v{repair['version']}, after {repair['real_steps']:,} real steps: {repair['outcome']} ({rules}).\n"
+        f"The held-out episodes ({repair['episodes']}, of up to {repair['longest_episode']} steps) "
+        f"have a real return of {_inline(repair['real_return'])}."
+        f"{_failures(repair['failed_share'])}\n"
+        f"The imagined return went from {_inline(before['imagined_return'])} to {_inline(after['imagined_return'])}, "
+        f"and the regret from {cell(before['regret'])} to {cell(after['regret'])}."
+    )
+
+
 def _failures(share: float | None) -> str:
     return f" The simulator failed in {share:.0%} of them, which that return leaves out." if share else ""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 from prowl import paths
 from prowl.api import Place, load_agents, load_world
 from prowl.cli import launch
+from prowl.cli.summary import repair_line
+from prowl.config.schema import IN_MEMORY
 from prowl.errors import ProwlError, mistakes_as_prowl_errors
 from prowl.imports import own_packages
 from prowl.operations import metrics
@@ -43,6 +46,7 @@ class Run:
 
     def __init__(self, workspace: Place | None = None) -> None:
         self.workspace: Path = paths.workspace_path(workspace)
+        self._callables: dict[str, Callable[..., Any]] = {}  # those that `train` was given, and that can't be imported
 
     def __repr__(self) -> str:
         return f"prowl.Run({str(self.workspace)!r})"
@@ -61,6 +65,24 @@ class Run:
         """Returns a row for each complete cycle. With `base`, the first models' figures come first, as cycle 0."""
         with own_packages(), mistakes_as_prowl_errors(), open_workspace(self.workspace) as workspace:
             return metrics.as_table([row for row in metrics.by_cycle(workspace) if base or row["cycle"]])
+
+    def repair(self, policy: Any, real_steps: int = 500, *, progress: bool = True) -> dict[str, Any]:
+        """Spends real steps where a policy goes, fine-tunes the world model there, and promotes it if it is better.
+
+        `policy` is a callable as in `policies.*`, a model of Stable-Baselines3, or a name that `prowl repair` takes.
+        """
+        name = os.fspath(policy) if isinstance(policy, str | os.PathLike) else f"{IN_MEMORY}policy"
+        with own_packages(), mistakes_as_prowl_errors(), ExitStack() as stack:
+            stack.enter_context(in_memory.offering(self._callables | {f"{IN_MEMORY}policy": policy}))
+            with open_workspace(self.workspace) as workspace:
+                choices = workspace.record.choices
+            runtime, terminal = stack.enter_context(
+                launch.shown_runtime(self.workspace, choices, Display(progress).showing)
+            )
+            from prowl.operations import repairing
+
+            terminal.tell(repair_line(result := repairing.repair(runtime, name, real_steps)))
+            return result
 
 
 def train(
@@ -82,6 +104,7 @@ def train(
         raise ProwlError(f"callbacks must be a list of functions, not {callbacks!r}.")
     run = Run(workspace)
     layers, callables = read_arguments(world, settings)  # Here `agents` still means the user's module, if there is one.
+    run._callables = callables
     with own_packages(), mistakes_as_prowl_errors(), in_memory.offering(callables), ExitStack() as stack:
         choices = preparing.choose(run.workspace, preset, *layers)
         config = choices.resolve()

@@ -17,6 +17,7 @@ from prowl.worlds.failures import is_cut
 from prowl.worlds.playing.players import Player, TeamPlayer
 from prowl.worlds.playing.policies import OwnPlayer
 from prowl.worlds.playing.recording import Game
+from prowl.worlds.reference.time_limits import is_whole
 from world_model.data.episode import Episode, episodes_to_parquet
 from world_model.scoring import regret
 
@@ -64,8 +65,9 @@ def play_tests(
     runtime: Runtime, cycle: int, player: Player, count: int, series: str, frame_side: int = 0, limit: int | None = None
 ) -> list[Episode]:
     """Plays test episodes, on seeds that nothing else uses. The ledger counts their steps apart from the budget."""
-    seeds, limit = (runtime.seed(cycle, series, index) for index in range(count)), limit or runtime.spec.max_steps
-    games = (Game(player, seed, min(limit, runtime.spec.max_steps), series, frame_side=frame_side) for seed in seeds)
+    most = runtime.declared_spec.max_steps
+    seeds = (runtime.seed(cycle, series, index) for index in range(count))
+    games = (Game(player, seed, min(limit or most, most), series, frame_side=frame_side) for seed in seeds)
     return _play(runtime, cycle, games, count, math.inf)
 
 
@@ -74,12 +76,10 @@ def _whole_tests(runtime: Runtime, cycle: int, player: Player, count: int, steps
     if steps == math.inf:
         return play_tests(runtime, cycle, player, count, "test")
     (first,) = play_tests(runtime, cycle, player, 1, "test")
-    seeds, limit = (runtime.seed(cycle, "test", index) for index in range(1, count)), runtime.spec.max_steps
+    seeds, limit = (runtime.seed(cycle, "test", index) for index in range(1, count)), runtime.declared_spec.max_steps
     games = (Game(player, seed, limit, "test", needs=len(first)) for seed in seeds)
-    *earlier, last = first, *_play(runtime, cycle, games, count - 1, steps - len(first))
-    timeouts = {limit, *(len(episode) for episode in earlier if episode.truncated[-1].any())}
-    ran_out = sum(map(len, (*earlier, last))) == steps and last.truncated[-1].any() and len(last) not in timeouts
-    return earlier if earlier and ran_out else [*earlier, last]
+    later = _play(runtime, cycle, games, count - 1, steps - len(first))
+    return [first, *(episode for episode in later if is_cut(episode) or is_whole(episode, limit))]
 
 
 def _play(runtime: Runtime, cycle: int, games: Iterable[Game], count: int, steps: float) -> list[Episode]:

@@ -11,13 +11,16 @@ from harness import runtime
 from stable_baselines3 import PPO, SAC
 from typer.testing import CliRunner
 
+import prowl
+from benchmarks.repair import measure
 from prowl.cli.app import app
-from prowl.operations import evaluating, trust
+from prowl.cli.summary import repair_line
+from prowl.operations import evaluating, repairing, trust
 from prowl.operations.status import status
 from prowl.stages import report
 from prowl.stages.runtime import open_for_tests
 from prowl.stages.sequence import run_all
-from prowl.workspace import open_workspace
+from prowl.workspace import cycles, open_workspace
 
 RAIL = [
     "world.name=trust_worlds:Rail",
@@ -124,3 +127,36 @@ def test_an_export_plays_as_its_version_does_and_so_does_its_cards_code(testing,
     assert [names["play"](trust_worlds.Rail(), one["seed"]) for one in played] == returns
     assert card.splitlines()[2] == f"**{trust.assess(testing.workspace)['headline']}**"
     assert "Test score" in card and "for 2 steps" in card and "hunter2" not in card
+
+
+def test_a_repair_mends_the_copy_where_a_policy_goes_and_later_cycles_keep_it(rail, tmp_path):
+    path = shutil.copytree(rail, tmp_path / "rail")
+    with runtime(path, *RAIL, "finetune.steps=150") as opened:
+        before = status(opened.workspace)["real_steps"]
+    repair = prowl.Run(path).repair(lambda observation: [-1.0], real_steps=200, progress=False)
+    assert repair["outcome"] == "promoted" and repair["after"]["regret"] < repair["before"]["regret"] / 2
+    assert abs(repair["after"]["gap"]["all"]["mean"]) < abs(repair["before"]["gap"]["all"]["mean"]) / 2
+
+    with runtime(path, *RAIL, "cycles=2") as opened:
+        found = status(opened.workspace)
+        assert found["champions"]["world_model"] == repair["version"] and found["trust"] is None
+        assert found["real_steps"]["budgeted"] - before["budgeted"] == repair["real_steps"] == 200
+        assert found["real_steps"]["budget"] == 2 * 600 + found["real_steps"]["by_purpose"]["repair"]
+        assert cycles.claim(opened.workspace, 2).plan["parents"]["world_model"] == repair["version"]
+        assert {episode.id for episode in opened.episodes.read(purpose="repair")} <= opened.episodes.fresh_ids(2)
+        with pytest.raises(prowl.ProwlError, match="finished cycle"):
+            repairing.repair(opened, "trust_worlds:left", 200)
+
+
+def test_a_repair_that_makes_the_copy_worse_is_not_promoted(rail, tmp_path):
+    with runtime(shutil.copytree(rail, tmp_path / "rail"), *RAIL, "finetune.learning_rate=1") as opened:
+        champions = status(opened.workspace)["champions"]
+        repair = repairing.repair(opened, "trust_worlds:home", 100)
+        assert repair["outcome"] == "failed" and status(opened.workspace)["champions"] == champions
+        assert "failed" in repair_line(repair)
+
+
+@pytest.mark.slow
+def test_the_loop_of_training_and_repairs_runs(rail, tmp_path):
+    figures = measure(shutil.copytree(rail, tmp_path / "rail"), 0, repairs=1, real_steps=200, steps=20_000, episodes=4)
+    assert figures["real_steps"] > 700 and figures["mean_return"] > 15

@@ -54,6 +54,14 @@ def test_the_gap_is_judged_against_the_return_and_the_gain_over_random_play(real
     assert checks.return_gap("agents", replays(real, imagined), [0], [random]).concern == expected
 
 
+def test_a_few_episodes_without_a_rare_reward_dont_convict_the_copy():
+    few, many = (replays([0] * count, [1.5] * count) for count in (2, 30))
+    assert [checks.return_gap("", own, [0], [], 10).concern for own in (few, many)] == [
+        "doubtful",
+        "misleading",
+    ]
+
+
 def test_a_copy_that_is_off_by_half_is_hardly_ever_trusted_by_luck():
     random = np.random.default_rng(0)
     draws = [random.normal([[100], [150]], 40, (2, count)) for count in random.integers(1, 11, 400)]

@@ -57,12 +57,13 @@ def run_all(evidence: Evidence) -> list[Check]:
         # Where teams compete, a return depends on the opponents, so it says nothing of strength.
         random = evidence.random_returns if len(teams) == 1 else []
         for team, slots in teams.items():
-            checks.append(return_gap(agents if len(teams) == 1 else f"team {team} of {agents}", own, slots, random))
+            who = agents if len(teams) == 1 else f"team {team} of {agents}"
+            checks.append(return_gap(who, own, slots, random, max(map(abs, evidence.reward_range))))
         everyone = range(len(evidence.model.spec.participants))
         stake = max(_stake(own.real_E(slots), random) for slots in teams.values())
         checks.append(reward_range(own, evidence.reward_range, stake))
         checks += [ranking(evidence.replays, everyone, stake)] if len(teams) == 1 else []
-        checks += [beats_random(agents, own.real_E(everyone), random)] if random else []
+        checks += [beats_random(agents, own.real_E(everyone), random, evidence.random_is_real)] if random else []
     else:
         text = "No agents have finished a real episode that the copy wasn't trained on, so its returns are unchecked."
         checks.append(Check("return", text, DOUBTFUL))
@@ -82,8 +83,13 @@ def _stake(real_E: np.ndarray, random: Sequence[float]) -> float:
     return max(_gain(real_E, random), _LARGE * abs(float(real_E.mean())))
 
 
-def return_gap(who: str, replays: Replays, slots: Sequence[int], random: Sequence[float] = ()) -> Check:
-    """To be trusted, the gap must be shown to be small beside both the return and the gain over random play."""
+def return_gap(
+    who: str, replays: Replays, slots: Sequence[int], random: Sequence[float], largest: float = 0.0
+) -> Check:
+    """To be trusted, the gap must be shown to be small beside both the return and the gain over random play.
+
+    `largest` is the size of the largest real reward. A gap that one more of those would close proves nothing.
+    """
     real_E, gap = replays.real_E(slots), replays.gap(slots)
     real, stake = float(real_E.mean()), _stake(real_E, random)
     smaller = min(abs(real), _gain(real_E, random))
@@ -91,7 +97,7 @@ def return_gap(who: str, replays: Replays, slots: Sequence[int], random: Sequenc
         f"On {counted(gap.count, 'held-out episode')}, {who} earned {number(real)} in the simulator and "
         f"{number(real + gap.mean)} in the copy, a gap of {gap}."
     )
-    if gap.least_size > _LARGE * stake:
+    if gap.least_size > max(_LARGE * stake, largest / gap.count):
         concern, remark = MISLEADING, f" The copy {'flatters' if gap.mean > 0 else 'underrates'} this play."
     elif abs(gap.mean) > _LARGE * smaller:
         beside = "the return" if abs(real) == smaller else "the gain over random play"
@@ -190,10 +196,11 @@ def _standing(lead: Estimate) -> str:
     return "is not shown to beat" if not lead.least_size else "beats" if lead.mean > 0 else "loses to"
 
 
-def beats_random(agents: str, real_E: np.ndarray, random: Sequence[float]) -> Check:
+def beats_random(agents: str, real_E: np.ndarray, random: Sequence[float], is_real: bool) -> Check:
     """Agreeing with play that is no better than random says nothing of the states that good play reaches."""
     lead = difference(real_E, random)
-    text = f"{agents} {_standing(lead)} random play, which earns about {number(np.mean(random))}. Its lead is {lead}."
+    earns = f"about {number(np.mean(random))}" + " in the copy" * (not is_real)
+    text = f"{agents} {_standing(lead)} random play, which earns {earns}. Its lead is {lead}."
     if lead.mean > 0 and lead.least_size:
         return Check("random", text, figures=asdict(lead))
     return Check("random", f"{text} So the copy is untested on good play.", DOUBTFUL, asdict(lead))

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from infra.registry.tables import Cycle, Document, StageResult, Version
-from prowl.operations.trust.imagining import Replays, replay_team, time_limit
+from prowl.operations.trust.imagining import Replays, replay_player, replay_team, time_limit
 from prowl.workspace import Workspace, cycles, forks, models
 from prowl.workspace.episode_log import EpisodeLog
 from prowl.workspace.models import AGENTS
 from prowl.workspace.results import TestReportResult
 from prowl.worlds.failures import is_cut
+from prowl.worlds.playing.players import RandomPlayer
 from world_model.data.episode import Episode, episodes_from_parquet
 from world_model.networks.model import SimulationModel
 
@@ -31,6 +32,7 @@ class Evidence:
     played: list[Episode]  # by that version and held out, with those in which the simulator failed
     replays: dict[int, Replays]  # of its whole episodes, and those of some other versions
     random_returns: list[float]
+    random_is_real: bool  # If no random play was recorded in this simulator, it is imagined.
     matches: list[tuple[int, Document]]  # a version's finding against random play or the baseline, in paired play
     test: Document | None  # the newest test report of the agents that were asked about
 
@@ -76,6 +78,11 @@ def gather(workspace: Workspace, world: Version, agents: Version | None) -> Evid
 
     held_out = [episode for version in sorted(unseen, key=lambda own: own != judged) for episode in unseen[version]]
     held_out += [episode for episode in log.recent_validation() if episode.id >= inherited and episode not in held_out]
+    random = [episode for episode in random if episode.id >= inherited]
+    random_returns = _whole_returns(random, limit)
+    if judged in replays and not random and len(spec.teams) == 1:
+        imagined = replay_player(learned, RandomPlayer(spec), replays[judged].real[:_ENOUGH_TESTS], limit)
+        random_returns = imagined.imagined_EK(range(len(spec.participants)))[:, 0].tolist()
     rewards = [_paid(episode) for episode in (*log.training_sample(0), *held_out)]
     return Evidence(
         model=learned.model,
@@ -84,7 +91,8 @@ def gather(workspace: Workspace, world: Version, agents: Version | None) -> Evid
         agents=judged,
         played=unseen[judged] if judged else [],
         replays=replays,
-        random_returns=_whole_returns([episode for episode in random if episode.id >= inherited], limit),
+        random_returns=random_returns,
+        random_is_real=bool(random),
         matches=_matches(workspace, agents) if agents else [],
         test=next((report.to_document() for report in reports if agents and report.agents == agents.version), None),
     )
