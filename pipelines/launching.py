@@ -44,7 +44,7 @@ def execute(job: str, runtime: Runtime, cycle: int, stages: Sequence[str] | None
 def _instance_of(workspace: Workspace) -> dg.DagsterInstance:
     """Opening an instance is slow, so it stays open for as long as the workspace does."""
     if workspace not in _INSTANCES:
-        sqlite_event_log.create_engine = lambda url, **options: _engine(url)  # type: ignore[attr-defined, assignment]
+        sqlite_event_log.create_engine = lambda url, **options: _engine(url)
         home = dagster_home.prepare(workspace.path)
         _INSTANCES[workspace] = workspace.stack.enter_context(dg.DagsterInstance.from_config(str(home)))
         workspace.stack.callback(_INSTANCES.pop, workspace)

@@ -5,6 +5,7 @@ from pathlib import Path
 from infra.errors import Unavailable
 from infra.locks import is_held
 from infra.ray_cluster import require_answer
+from infra.registry.tables import Document
 from prowl import paths
 from prowl.config.schema import IN_MEMORY
 from prowl.errors import BudgetSpent
@@ -65,9 +66,16 @@ def _reason_in(path: Path, for_captures: bool) -> str | None:
             cycles.result_of(workspace, earlier, "evaluation") or {}
             for earlier in range(max(1, number - patience), number)
         ]
-    if not fresh and len(recent) == patience and not any("passed" in result["verdicts"].values() for result in recent):
+    if not fresh and len(recent) == patience and not any(map(_shows_progress, recent)):
         return (
-            f"Progress has stalled: nothing passed the promotion rules in {patience} cycles. "
+            f"Progress has stalled: nothing was shown to improve in {patience} cycles. "
             "Raise automation.patience, or launch a cycle by hand."
         )
     return None
+
+
+def _shows_progress(evaluation: Document) -> bool:
+    """Agents also pass when they only match the champion, so theirs must be a gain, and a sure one if it has bounds."""
+    gains = (finding.get("low") or finding.get("gain") or 0 for finding in evaluation.get("agents_findings", ()))
+    passed = {name for name, verdict in evaluation["verdicts"].items() if verdict == "passed"}
+    return "world_model" in passed or ("agents" in passed and any(gain > 0 for gain in gains))
