@@ -67,8 +67,7 @@ from pipelines import build_definitions
 @dg.asset(deps=[dg.AssetKey(["north", "promotion"])])
 def release_notes(): ...
 
-own = dg.Definitions(assets=[release_notes])
-defs = dg.Definitions.merge(own, build_definitions(os.environ["NORTH"], key_prefix="north"))
+defs = dg.Definitions.merge(dg.Definitions(assets=[release_notes]), build_definitions(os.environ["NORTH"], "north"))
 """
 
 
