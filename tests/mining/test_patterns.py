@@ -22,10 +22,9 @@ from prowl.worlds.playing.players import RandomPlayer
 from prowl.worlds.playing.recording import record
 from world_model.data.spaces import describe_actions
 from world_model.scoring import regret
-from world_model.settings import DENSE
 
 FIELD, ROAD = "faulty_worlds:Slope", "faulty_worlds:Road"
-TRAINED_ON = 100
+DENSE, TRAINED_ON = "dense", 100
 X, Y, DIAL = range(3)
 
 
