@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from harness import SMALL, learned
+from harness import SMALL, captures, learned
 from untrained import recorded
 
 from world_model.data.timeline import Timeline
@@ -52,3 +52,11 @@ def test_a_state_with_too_little_of_its_past_is_refused():
     model(timeline.states(timeline.firsts), timeline.actions[timeline.firsts])
     with pytest.raises(SpecError, match="needs 12 past steps"):
         model(timeline.states(timeline.firsts + 3), timeline.actions[timeline.firsts])
+
+
+@pytest.mark.parametrize(("sensors", "count", "delay"), [(200, 12, 0), (30, 20, 0), (8, 12, 0), (8, 12, 5)])
+def test_many_sensors_are_no_sign_of_hidden_state_and_a_delay_behind_them_is(sensors, count, delay):
+    spec, episodes = captures("habit_worlds:Wide", count, kwargs={"sensors": sensors, "delay": delay})
+    training, held_out = episodes[: -count // 5], episodes[-count // 5 :]
+    found = hidden_state.search(learned(spec, training, 100, DENSE).model, training, held_out)
+    assert (found.delay if found else 0) == delay

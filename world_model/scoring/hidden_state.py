@@ -22,6 +22,8 @@ from world_model.settings import LONGEST_MEMORY
 MOST_FEATURES = 256  # of a step. A larger world isn't searched.
 _UNEXPLAINED = 0.15  # An outcome is suspect if the model misses this share of its variance on unseen play.
 _MOST_STEPS, _MOST_SUSPECTS, _MOST_FACTORS = 4096, 8, 48
+_MOST_BUMPS = 128
+_RUN = 8  # steps
 _LEAST_EFFECT = 0.05  # a squared correlation, over the steps that the model gets wrong
 
 
@@ -76,26 +78,29 @@ def search(model: SimulationModel, training: Sequence[Episode], held_out: Sequen
 
     state_RD, action_RD = (_standardised(part) for part in before(0))
     factors_RK = _factors(state_RD, action_RD)
-    known_RD = torch.cat([factors_RK, state_RD, *(before(1) if spec.history else ())], 1)
+    known_RD = torch.cat([factors_RK, state_RD, _bumps(state_RD), *(before(1) if spec.history else ())], 1)
     basis_RD = _basis(known_RD)
 
     def left_of(values_RD: Tensor) -> Tensor:
         return values_RD - basis_RD @ (basis_RD.T @ values_RD)
 
-    left_RY = left_of(_outcomes(model, timeline, rows_R)[0][:, suspects])
+    real_RY = _outcomes(model, timeline, rows_R)[0][:, suspects]
+    left_RY, free_rows = left_of(real_RY), len(rows_R) - basis_RD.shape[1]
+    # What the regression explains was missed for want of training, and not for want of the past.
+    still_missed_Y = left_RY.square().sum(0) > _UNEXPLAINED * free_rows * real_RY.var(0)
     weights_RW = (left_RY[:, :, None] * factors_RK[:, None]).flatten(1)
     delays, scores, total_RD = range(1 + bool(spec.history), LONGEST_MEMORY + 1), [], torch.zeros(())
     for delay in delays[: int(timeline.step.max())]:
         past_RD = left_of(torch.cat(before(delay), 1))
         total_RD = total_RD + past_RD  # The sum shows a cue whose delay varies.
         both_RD = torch.cat([past_RD, total_RD], 1)
-        z_DW = both_RD.T @ weights_RW / (both_RD.square().T @ weights_RW.square() + 1e-3).sqrt()
+        z_DW = _z_scores(both_RD, weights_RW)
         scores.append(z_DW.abs().view(len(z_DW), len(suspects), -1).amax((0, 2)))
     score_HY = torch.stack(scores)
 
     best_Y, by_chance = score_HY.amax(0), math.sqrt(2 * math.log(len(scores) * z_DW.numel()))
     samples_Y = left_RY.square().sum(0).square() / left_RY.pow(4).sum(0).clamp(min=1e-12)
-    found_Y = (best_Y > by_chance) & (best_Y.square() > _LEAST_EFFECT * samples_Y)
+    found_Y = still_missed_Y & (best_Y > by_chance) & (best_Y.square() > _LEAST_EFFECT * samples_Y)
     if not found_Y.any():
         return None
     nearest_Y = (score_HY >= 0.9 * best_Y).byte().argmax(0)
@@ -114,11 +119,13 @@ def _outcomes(model: SimulationModel, timeline: Timeline, rows_R: Tensor) -> tup
         known_BN1 = (known(state.status_BN, status_BN) & state.alive_BN & steps.observed(0))[..., None]
         now_BNC, after_BNC = (values[..., model.encoder.continuous] for values in (state.values_BNF, after_BNF))
         ending_BP = prediction.status_logits_BND[:, :seats].softmax(-1)[..., TERMINATED]
+        ended_BP = status_BN[:, :seats] == TERMINATED
+        reward_BP = torch.where(ended_BP, prediction.final_reward_BP, prediction.reward_BP)
         parts = [  # Each has what happened, what was expected, and a weight.
-            (steps.rewards_BTP[:, 0], prediction.reward_BP, acted_BP / model.reward_scale),
-            ((status_BN[:, :seats] == TERMINATED).float(), ending_BP, acted_BP),
+            (steps.rewards_BTP[:, 0], reward_BP, acted_BP / model.reward_scale),
+            (ended_BP.float(), ending_BP, acted_BP),
             (
-                after_BNC - now_BNC,
+                model.numbers.nearest(after_BNC, now_BNC) - now_BNC,
                 prediction.continuous_BNC - now_BNC,
                 known_BN1 * model.regressed_NC / model.change_scale,
             ),
@@ -131,6 +138,24 @@ def _outcomes(model: SimulationModel, timeline: Timeline, rows_R: Tensor) -> tup
         real.append(torch.cat([(happened * weight).flatten(1) for happened, _, weight in parts], 1))
         predicted.append(torch.cat([(expected * weight).flatten(1) for _, expected, weight in parts], 1))
     return torch.cat(real), torch.cat(predicted)
+
+
+def _z_scores(past_RD: Tensor, weights_RW: Tensor) -> Tensor:
+    """[D, W]: each correlation in standard errors. Neighbouring steps err alike, so a run is one sample."""
+    past_BLD, weights_BLW = (
+        pad(part, (0, 0, 0, -len(part) % _RUN)).unflatten(0, (-1, _RUN)) for part in (past_RD, weights_RW)
+    )
+    sums_BDW = past_BLD.mT @ weights_BLW
+    return sums_BDW.sum(0) / (sums_BDW.square().sum(0) + 1e-3).sqrt()
+
+
+def _bumps(state_RD: Tensor) -> Tensor:
+    """Returns how near each state is to some others. A sum of these stands for any smooth function of the present."""
+    count = min(_MOST_BUMPS, len(state_RD) // 8)
+    if not count:
+        return state_RD[:, :0]
+    distances_RC = torch.cdist(state_RD, state_RD[torch.linspace(0, len(state_RD) - 1, count).long()]).square()
+    return (-distances_RC / distances_RC.mean().clamp(min=1e-6)).exp()
 
 
 def _standardised(values_RD: Tensor) -> Tensor:
