@@ -62,7 +62,7 @@ def all_gone(pids, patience_s=5):
         ("habit_worlds:PaidLate", {}, 0),
         ("habit_worlds:Pair", {}, 0),
         ("habit_worlds:Seedless", {"adapter": "habit_worlds:BeadAdapter"}, 0),
-        ("CartPole-v1", {}, 0),
+        ("MountainCar-v0", {}, 0),
     ],
 )
 def test_episodes_are_the_same_as_in_prowls_own_process(python, name, settings, frame_side):

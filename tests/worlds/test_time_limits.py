@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import pytest
-from harness import captures, reference
+from harness import captures, learned, reference
 
 from prowl.worlds.playing.players import RandomPlayer
 from prowl.worlds.playing.recording import record
 from prowl.worlds.reference.time_limits import is_whole, with_time_limit
+from world_model.envs.env import LearnedEnv
 
 
 def played(name, *limits):
@@ -36,11 +37,18 @@ def test_truncations_at_different_steps_are_no_time_limit():
 def test_a_termination_that_always_comes_at_one_step_is_a_time_limit_until_an_episode_outlasts_it():
     spec, episodes = played("ClockTerminates", 99, 99, 7)
     assert with_time_limit(spec, episodes[:1], 1000).max_steps == 1000
-    assert (learned := with_time_limit(spec, episodes, 1000)).max_steps == 15
+    assert (limited := with_time_limit(spec, episodes, 1000)).max_steps == limited.final_step == 15
     longer = max(played("Straying", 20, 20, 20)[1], key=len)
-    assert with_time_limit(learned, [*episodes, longer], 1000) == spec
+    assert with_time_limit(limited, [*episodes, longer], 1000) == spec
 
 
 @pytest.mark.parametrize("count", [2, 8, 40])
 def test_falls_are_no_time_limit(count):
     assert captures("CartPole-v1", count)[0].max_steps == 500
+
+
+def test_every_learned_episode_ends_when_the_simulators_clock_does():
+    env = LearnedEnv(learned(*captures("habit_worlds:ClockTerminates", 8), steps=150))
+    for seed in range(10):
+        env.reset(seed=seed)
+        assert [env.step({"agent_0": 1})[2]["agent_0"] for _ in range(15)] == [False] * 14 + [True]

@@ -23,8 +23,12 @@ def reset_env(env: Any, seed: int | None, options: dict[str, Any] | None) -> Any
 
 
 def step_env(env: Any, actions: Any) -> Any:
-    """Steps an environment, and refuses a result in the form of the old Gym API."""
-    if len(result := beside(contact.step, env, actions)) == 4:
+    return checked_step(beside(contact.step, env, actions))
+
+
+def checked_step(result: Any) -> Any:
+    """Refuses a step's result in the form of the old Gym API."""
+    if len(result) == 4:
         raise ReferenceFault(f"The world's step returns four values, with one flag for both endings. {_OLD_API}")
     return result
 

@@ -21,8 +21,9 @@ from prowl.worlds.adapter import Camera, Control, entities_in
 from prowl.worlds.failures import SimulatorFailure
 from prowl.worlds.loading import masks
 from prowl.worlds.loading.environments import as_built, build_adapter, build_env, described, innermost, own_time_limit
-from prowl.worlds.loading.isolation import simulator_process
-from prowl.worlds.loading.single_agent import reset_env, step_env
+from prowl.worlds.loading.isolation import beside, simulator_process
+from prowl.worlds.loading.portable import contact
+from prowl.worlds.loading.single_agent import checked_step, reset_env
 from prowl.worlds.loading.tuple_agents import TupleAgentsEnv
 from prowl.worlds.reference import describing, habits, normalisers, ranges, variants
 from prowl.worlds.reference.reading import Frame as Frame
@@ -370,13 +371,14 @@ class Reference:
 
     def _step_once(self, actions: Mapping[AgentId, Any]) -> Outcome:
         with self.blamed("step"):
-            observations, rewards, terminations, truncations, infos = step_env(self.env, deepcopy(dict(actions)))
+            result, agents = beside(contact.step_and_list_agents, self.env, deepcopy(dict(actions)))
+            observations, rewards, terminations, truncations, infos = checked_step(result)
             names = [entity.name for entity in self.spec.participants]
             acted = np.array([name in actions for name in names])
             terminated = acted & np.array([bool(terminations.get(name)) for name in names])
             truncated = acted & ~terminated & np.array([bool(truncations.get(name)) for name in names])
             paid = np.array([self._paid(name, rewards.get(name, 0), name in actions) for name in names], "f4")
-            present = set(self.env.agents)
+            present = set(agents)
             if self._still_listed & present:
                 self._note(habits.STAYS_LISTED)
             ended = {name for name in names if terminations.get(name) or truncations.get(name)}

@@ -60,6 +60,11 @@ def step(env: Any, actions: Any) -> Any:
     return env.step(actions)
 
 
+def step_and_list_agents(env: Any, actions: Any) -> tuple[Any, list[Any]]:
+    """Does both in one round trip."""
+    return env.step(actions), list(env.agents)
+
+
 def attribute_names(env: Any) -> list[str]:
     return sorted({name for layer in layers(env) for name in dir(layer)})
 
