@@ -222,7 +222,7 @@ def test_check_forecasts_a_continuous_world_with_the_defaults_that_a_run_would_t
     run = checking.check(tmp_path, choices.resolve(), 50, lambda *_: None, choices)["run"]
     with reference("Pendulum-v1") as opened:
         assert run["cycles"] == choices.for_world(opened.spec).resolve().cycles != choices.resolve().cycles
-    assert run["seconds_by_work"]["agents"] > 0 and (run["real_steps"], run["test_steps"]) == (20_000, 10 * 200)
+    assert run["seconds_by_work"]["agents"] > 0 and (run["real_steps"], run["test_steps"]) == (20_000, 20_000 / 5)
 
 
 def test_native_prints_stay_out_of_the_document_that_check_gives(tmp_path, capfd):

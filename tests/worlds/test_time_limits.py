@@ -47,6 +47,7 @@ def test_falls_are_no_time_limit(count):
     assert captures("CartPole-v1", count)[0].max_steps == 500
 
 
+@pytest.mark.slow
 def test_every_learned_episode_ends_when_the_simulators_clock_does():
     env = LearnedEnv(learned(*captures("habit_worlds:ClockTerminates", 8), steps=150))
     for seed in range(10):
