@@ -21,8 +21,8 @@ def digests(definitions: Iterable[tuple[str, str, str]]) -> dict[str, str]:
     It returns a digest for each module that is the user's own.
     """
     names: dict[tuple[str, Path], set[str]] = {}
-    for module, file, name in definitions:
-        names.setdefault((module, Path(file)), set()).add(name)
+    for module, path, name in definitions:
+        names.setdefault((module, Path(path)), set()).add(name)
     found, whole = dict[str, str](), set[str]()
     waiting: list[tuple[str, Path, set[str] | None]] = [(*key, wanted) for key, wanted in names.items()]
     while waiting:
