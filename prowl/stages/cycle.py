@@ -82,7 +82,10 @@ def _register(
     favoured = runtime.config.finetune.sampling == "buffer"
     sets = sorted({entry.failure_set for entry in buffer.entries if favoured and entry.episode in drawn})
     buffer, regrets = pat_updates.rescore(runtime, cycle.id, buffer, world.model)
-    metrics = metrics | {"faults_left": remaining_faults.faults_left(runtime, world.model, regrets)}
+    left = remaining_faults.faults_left(
+        runtime.workspace, runtime.episodes, runtime.config.mining, world.model, regrets
+    )
+    metrics = metrics | {"faults_left": left}
     lineage = common.lineage(runtime, cycle, WORLD_MODEL, failure_sets=sets)
     version = models.register(draft, WORLD_MODEL, cycle.id, world.to_checkpoint(), metrics, lineage)
     draft.on_commit(lambda tx: cases.record_scores(tx, version, regrets))

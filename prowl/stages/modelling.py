@@ -13,7 +13,7 @@ from prowl.promotion import world_rules
 from prowl.stages import common
 from prowl.stages.runtime import Runtime
 from prowl.training import finetuning
-from prowl.workspace import models
+from prowl.workspace import forks, models
 from prowl.workspace.models import WORLD_MODEL
 from prowl.worlds.reference import describing
 from prowl.worlds.reference.time_limits import with_time_limit
@@ -47,7 +47,9 @@ def gather(
     timeline = Timeline(parent.spec, episodes)
     chances = finetuning.chances(runtime.config, parent, timeline, episodes, drawn, fresh)
     newest = [episode for episode in episodes if episode.id in fresh]
-    return TrainingData(episodes, newest, timeline, without_contradicted(runtime, episodes, chances))
+    contradictions, horizon = forks.contradictions(runtime.workspace), runtime.config.finetune.horizon
+    chances = without_contradicted(contradictions, runtime.spec, episodes, chances, horizon)
+    return TrainingData(episodes, newest, timeline, chances)
 
 
 def finetune(

@@ -7,11 +7,12 @@ from dataclasses import replace
 import sqlalchemy as sql
 
 from infra.registry.tables import Document, FailureCase, FailureSet
-from prowl.execution.context import HasData
+from prowl.config.schema import MiningConfig
 from prowl.mining.confirmed import scoring
 from prowl.mining.confirmed.column_names import exported_names
 from prowl.mining.confirmed.failures import REWARD, STATUS, Fault
 from prowl.workspace import Workspace
+from prowl.workspace.episode_log import EpisodeLog
 from world_model.data.episode import Episode
 from world_model.networks.model import SimulationModel
 from world_model.scoring.regret import Comparison
@@ -21,14 +22,15 @@ _GONE = 0.5  # A fault is gone when it is within the tolerance, and at most this
 _MARGIN = 2  # Whether a step is put down to chance depends on so many steps after it.
 
 
-def faults_left(runtime: HasData, model: SimulationModel, regrets: Mapping[int, float]) -> list[int]:
+def faults_left(
+    workspace: Workspace, log: EpisodeLog, settings: MiningConfig, model: SimulationModel, regrets: Mapping[int, float]
+) -> list[int]:
     """Returns the failures whose new regret is within their threshold, while their first fault remains."""
-    workspace, settings = runtime.workspace, runtime.config.mining
     with workspace.registry.transaction() as tx:
         query = sql.select(FailureCase).filter_by(workspace=tx.workspace).where(FailureCase.episode.in_(regrets))
         found = tx.session.scalars(query.order_by(FailureCase.episode))
         low = [case for case in found if regrets[case.episode] <= case.threshold]
-    filed, episodes = as_filed(workspace, low), runtime.episodes.some([case.episode for case in low])
+    filed, episodes = as_filed(workspace, low), log.some([case.episode for case in low])
     starts = [_first_steps(episode, case.diverged_at + _MARGIN) for episode, case in zip(episodes, low, strict=True)]
     return [
         case.episode

@@ -8,9 +8,7 @@ import torch
 from torch import Tensor
 
 from infra.registry.tables import Document
-from prowl.execution.context import HasData
 from prowl.mining.patterns.steps import Condition, step_tables
-from prowl.workspace import forks
 from world_model.data.episode import Episode
 from world_model.data.spec import WorldSpec
 
@@ -42,13 +40,15 @@ def in_regions(spec: WorldSpec, episodes: Sequence[Episode], regions: Sequence[D
     return found_S
 
 
-def without_contradicted(runtime: HasData, episodes: Sequence[Episode], chances: Tensor) -> Tensor:
+def without_contradicted(
+    stored: Sequence[Document], spec: WorldSpec, episodes: Sequence[Episode], chances: Tensor, horizon: int
+) -> Tensor:
     """Takes away the chance of drawing a contradicted step, or a window of the loss that runs into one."""
-    if not (stored := forks.contradictions(runtime.workspace)):
+    if not stored:
         return chances
-    wrong_S = np.any([Contradiction(**document).steps(runtime.spec, episodes) for document in stored], 0)
+    wrong_S = np.any([Contradiction(**document).steps(spec, episodes) for document in stored], 0)
     continues_S = np.concatenate([np.arange(len(episode)) < len(episode) - 1 for episode in episodes])
-    for _ in range(runtime.config.finetune.horizon - 1):
+    for _ in range(horizon - 1):
         wrong_S |= np.roll(wrong_S, -1) & continues_S
     kept = chances * torch.from_numpy(~wrong_S)
     return kept / kept.sum()
