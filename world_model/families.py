@@ -61,7 +61,7 @@ DENSE = Family(
             "steps": 77_000,
             "seats": 128,
             "horizon": 5,
-            "reset_share": 0.0,
+            "reset_share": 0.1,
             "minibatch_size": 320,
             "learning_rate": 2e-3,
             "gae_lambda": 0.95,

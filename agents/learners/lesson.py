@@ -11,7 +11,7 @@ from agents.recollection import Memories
 from agents.settings import AgentsConfig
 from world_model.simulation.checkpoint import Checkpoint
 
-_SETTLING = ((0.0, 0.5, 1.0), (1.0, 1.0, 0.3))  # the share of the learning rate that is used, by progress
+_SETTLING = ((0.0, 0.5, 1.0), (1.0, 1.0, 0.3))  # points of progress, and the pace at each
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,13 @@ class Lesson:
     memories: Memories | None = None  # at each of the world's starts. Without them, the starts' own past is recalled.
 
     @property
+    def pace(self) -> float:
+        """This multiplies the rates of learning. At a constant pace the last versions jump about as the first do."""
+        return float(np.interp(self.progress, *_SETTLING))
+
+    @property
     def learning_rate(self) -> float:
-        """A constant rate would leave the last versions jumping about as much as the first."""
-        return self.settings.learning_rate * float(np.interp(self.progress, *_SETTLING))
+        return self.settings.learning_rate * self.pace
 
     def worlds_on_a_runner(self, seats_in_a_world: int) -> int:
         return math.ceil(self.settings.worlds(seats_in_a_world) / max(1, self.settings.runners))

@@ -141,7 +141,7 @@ class TeamLearner(ResumableLearner):
     def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
         """RLlib's own would wait for the device to check each gradient. The losses are checked once an iteration."""
         self.get_optimizer(TEAM).step()
-        self.team.critic.update_target(_TARGET_RATE)
+        self.team.critic.update_target(_TARGET_RATE * self.config.env_config["lesson"].pace)
         log_temperature = self.team.log_temperature
         assert log_temperature.grad is not None
         log_temperature.sub_(log_temperature.grad, alpha=_TEMPERATURE_RATE).clamp_(min=math.log(_LEAST_TEMPERATURE))
