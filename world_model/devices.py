@@ -1,7 +1,5 @@
 """Reading a value from an accelerator waits for all the work that is queued on it, so a fast step avoids that."""
 
-from collections.abc import Callable, Sequence
-
 import torch
 from torch import Tensor
 
@@ -21,15 +19,3 @@ def generator_on(device: torch.device) -> torch.Generator:
 def imagining_device(gpu: bool) -> torch.device:
     """Returns where a run's own process imagines large batches. A cluster's GPUs may all be on other machines."""
     return torch.device("cuda" if gpu and torch.cuda.is_available() else "cpu")
-
-
-class Replayed:
-    """This records a function of tensors as a CUDA graph, so that a call is one launch and not hundreds."""
-
-    def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
-        self._function = torch.compile(function, backend="cudagraphs", fullgraph=True, dynamic=False)
-
-    def __call__(self, *inputs: Tensor | bool) -> list[Tensor]:
-        """Returns copies, because the next replay writes over a graph's own outputs."""
-        torch.compiler.cudagraph_mark_step_begin()
-        return [output.clone() for output in self._function(*inputs)]

@@ -10,7 +10,7 @@ from fastapi.testclient import TestClient
 from harness import runtime
 from typer.testing import CliRunner
 
-from pipelines import metadata
+from pipelines import checks, metadata
 from prowl.cli.app import app
 from prowl.config.reading import read_overrides
 from prowl.errors import ProwlError
@@ -82,7 +82,7 @@ def test_a_fork_starts_from_its_sources_models_and_has_spent_nothing(source, tmp
         for stage in order.BASE:
             result = cycles.result_of(new, 0, stage.name)
             assert metadata.of_result(new, stage.name, 0, result)["real_steps_spent"] == 0
-            assert all(check.passed for check in metadata.check_results(result, stage.checks))
+            assert all(check.passed for check in checks.check_results(result, stage.checks))
     assert f"a fork of {source}" in command("status", "--workspace", tmp_path / "new")
 
 
