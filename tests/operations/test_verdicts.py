@@ -62,6 +62,12 @@ def test_a_few_episodes_without_a_rare_reward_dont_convict_the_copy():
     ]
 
 
+def test_one_episode_far_above_all_random_play_beats_it():
+    random = [-300, -250, -200, -280]
+    found = [checks.beats_random("", np.array([own]), random, True).concern for own in (270, -220)]
+    assert found == ["trusted", "doubtful"]
+
+
 def test_a_copy_that_is_off_by_half_is_hardly_ever_trusted_by_luck():
     random = np.random.default_rng(0)
     draws = [random.normal([[100], [150]], 40, (2, count)) for count in random.integers(1, 11, 400)]

@@ -101,7 +101,10 @@ def return_gap(
         concern, remark = MISLEADING, f" The copy {'flatters' if gap.mean > 0 else 'underrates'} this play."
     elif abs(gap.mean) > _LARGE * smaller:
         beside = "the return" if abs(real) == smaller else "the gain over random play"
-        concern, remark = DOUBTFUL, f" That is over a quarter of {beside}."
+        concern, remark = (
+            DOUBTFUL,
+            f" That is over a quarter of {beside}." + " It may be chance." * (not gap.least_size),
+        )
     elif gap.count < _LEAST_EPISODES or gap.most_size > _MOST_GAP * smaller:
         concern, remark = DOUBTFUL, " That is too little evidence to rule out a large gap."
     else:

@@ -43,11 +43,14 @@ def mean_of(samples: ArrayLike, least_variance: float = 0.0) -> Estimate:
 
 
 def difference(first: ArrayLike, second: ArrayLike) -> Estimate:
-    """Returns the lead of one group's mean over another's, by Welch's test."""
+    """Returns the lead of one group's mean over another's, by Welch's test. A lone sample borrows its spread."""
     groups = [np.asarray(group, np.float64) for group in (first, second)]
     lead, count = groups[0].mean() - groups[1].mean(), len(groups[0])
-    if min(map(len, groups)) < 2:
+    smaller, larger = sorted(groups, key=len)
+    if len(larger) < 2:
         return Estimate(float(lead), count)
+    if len(smaller) < 2:
+        return _bounded(lead, count, larger.var(ddof=1) * (1 + 1 / len(larger)), len(larger) - 1)
     variances = np.array([group.var(ddof=1) / len(group) for group in groups])
     weights = variances / variances.sum() if variances.any() else np.full(2, 0.5)
     freedom = 1 / sum(weight**2 / (len(group) - 1) for weight, group in zip(weights, groups, strict=True))

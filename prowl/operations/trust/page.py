@@ -53,6 +53,7 @@ def _curves(cycles: Sequence[Document], checks: Sequence[Document]) -> str:
         for name, label in (("copy", "the copy"), ("no_change", "predicting no change")) if ahead else ():
             errors.plot(range(1, len(ahead[name]) + 1), ahead[name], label=label)
         errors.set_ylim(bottom=0)
+        errors.set_visible(bool(ahead))
         _finish(errors, "Error of the state on held-out play", "Steps ahead")
         figure.savefig(picture, format="png", dpi=150)
     return base64.b64encode(picture.getvalue()).decode()
