@@ -2,12 +2,9 @@
 
 import uuid
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 
 import dagster as dg
-import sqlalchemy as sql
-from dagster._core.storage.event_log.sqlite import sqlite_event_log
-from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 
 from pipelines import runs
 from pipelines.assets import pending_assets
@@ -44,17 +41,10 @@ def execute(job: str, runtime: Runtime, cycle: int, stages: Sequence[str] | None
 def _instance_of(workspace: Workspace) -> dg.DagsterInstance:
     """Opening an instance is slow, so it stays open for as long as the workspace does."""
     if workspace not in _INSTANCES:
-        sqlite_event_log.create_engine = lambda url, **options: _engine(url)
         home = dagster_home.prepare(workspace.path)
         _INSTANCES[workspace] = workspace.stack.enter_context(dg.DagsterInstance.from_config(str(home)))
         workspace.stack.callback(_INSTANCES.pop, workspace)
     return _INSTANCES[workspace]
-
-
-@lru_cache(maxsize=4)
-def _engine(url: str) -> sql.Engine:
-    """Dagster's event log makes an engine, and so compiles its SQL again, for each of a cycle's 150 queries."""
-    return sql.create_engine(url, poolclass=sql.NullPool, connect_args={"timeout": SQLITE_BUSY_TIMEOUT_SECONDS})
 
 
 @cache

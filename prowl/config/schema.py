@@ -118,7 +118,7 @@ class AutomationConfig:
     cron: str = setting("0 * * * *", "When the Dagster schedule starts a cycle: five cron fields.")
     timezone: str = setting("UTC", "The time zone of automation.cron, such as Europe/Berlin.")
     patience: int = setting(
-        10, "Automation stops after this many cycles in which nothing passed the promotion rules.", 1, 100_000
+        10, "Automation stops after this many cycles in which nothing was shown to improve.", 1, 100_000
     )
 
 

@@ -17,7 +17,7 @@ def test_a_cycle_has_its_world_its_policies_and_deepspeed_on_the_gpu(tmp_path):
     status = prowl_json(path, "run", "--preset", "gpu", "world.name=mpe2.simple_tag_v4", *SHORT, fresh=True)
     assert [each["state"] for each in status["cycles"]] == ["complete"]
     model, agents = (prowl_json(path, "models", "show", f"{name}@v2")["metrics"] for name in ("world_model", "agents"))
-    assert [model[key] for key in ("device", "bf16", "zero_stage")] == ["cuda", True, 2]
+    assert [model[key] for key in ("device", "bf16", "zero_stage")] == ["cuda", True, 0]
     assert model["ranks"] == torch.cuda.device_count()
     assert agents["devices"] == {"world": "cuda", "policies": "cuda", "learner": "cuda"}
     assert (

@@ -9,7 +9,7 @@ from harness import runtime
 from prowl.errors import ReferenceFault
 from prowl.execution.collecting import collect
 from prowl.promotion import verdicts
-from prowl.promotion.agent_rules import paired_matches
+from prowl.promotion.matches import Players, play_rounds
 from prowl.stages import base
 from prowl.workspace import budget, cycles, ledger
 from prowl.worlds import failures
@@ -78,7 +78,7 @@ def lose(opened, purpose, steps):
 
 @pytest.mark.parametrize("purpose", ["mining", "evaluation"])
 def test_steps_that_an_interruption_loses_do_not_take_the_verdict_away(purpose, tmp_path):
-    with runtime(tmp_path, "world.name=habit_worlds:Bead", "cycles=1", "budget.real_steps=1500") as opened:
+    with runtime(tmp_path, "world.name=habit_worlds:Bead", "budget.real_steps=1500", "budget.per_cycle=1500") as opened:
         base.captures(opened, 0)
         cycle, player = cycles.claim(opened.workspace, 1), RandomPlayer(opened.spec)
         lose(opened, "mining", 60 * (purpose == "mining"))
@@ -86,20 +86,20 @@ def test_steps_that_an_interruption_loses_do_not_take_the_verdict_away(purpose, 
         collect(opened, cycle, "mining", cycle.plan["steps"]["mining"], games)
         assert 1500 - ledger.spent(opened.workspace) == cycle.plan["steps"]["evaluation"]
         lose(opened, "evaluation", 45 * (purpose == "evaluation"))
-        played = paired_matches(opened, cycle, "beats_champion", player, RandomPlayer(opened.spec))
-        assert len(played.own_play) >= opened.config.promotion.min_pairs
+        rounds = play_rounds(opened, cycle, "evaluation", Players(player), cycle.plan["steps"]["evaluation"], 15)
+        assert sum(map(len, rounds)) >= opened.config.promotion.min_pairs
         assert ledger.spent(opened.workspace) <= 1500
 
 
 def test_a_resumed_runs_probe_leaves_the_last_whole_episode_its_steps(tmp_path):
-    settings = ["world.name=habit_worlds:Bead", "cycles=1", "budget.real_steps=1500", "promotion.evidence=history"]
+    settings = ["world.name=habit_worlds:Bead", "budget.real_steps=1500", "budget.per_cycle=1500"]
     with runtime(tmp_path, *settings) as opened:
         base.captures(opened, 0)
         lose(opened, ledger.PROBE, 15)
         cycle, player = cycles.claim(opened.workspace, 1), RandomPlayer(opened.spec)
         games = (Game(player, seed, 15, "random") for seed in range(999))
         collect(opened, cycle, "mining", cycle.plan["steps"]["mining"], games)
-        assert 1500 - ledger.spent(opened.workspace) == cycle.plan["steps"]["evaluation"]
+        assert 1500 - ledger.spent(opened.workspace) == cycle.plan["steps"]["evaluation"] - 15 >= 0.06 * 1500
 
 
 def test_a_verdict_on_too_few_samples_says_so():
