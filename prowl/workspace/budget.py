@@ -18,7 +18,7 @@ LONGEST_WHOLE = 1.5  # cycles. Mining cuts an episode that is longer, and only e
 _MOST_CAPTURES = 1 / 3  # of the budget
 _EVALUATION_SHARE = 0.25  # of the steps, over a run
 _LAST_EVALUATION, _MOST_LAST_EVALUATION = 0.06, 1 / 3  # of the budget
-_PROBES_LEFT_OUT = 40  # steps
+_PROBES_LEFT_OUT, _LEAST_MINING = 40, 50  # steps
 
 
 @dataclass(frozen=True)
@@ -89,16 +89,16 @@ def plan(
     if config.budget.paused:
         return Plan({"mining": 0, "evaluation": 0})
     reserve = _last_evaluation(min(whole, size * config.cycles), lengths) if cycle <= config.cycles else 0
-    needed = max(MIN_CYCLE, MIN_CYCLE // 2 + lengths.verdict if reserve and config.budget.real_steps else 0)
+    needed = _LEAST_MINING + lengths.verdict if reserve and config.budget.real_steps else MIN_CYCLE
     if whole - spent < needed:
         raise BudgetSpent(
             f"The budget is spent: {spent:,} of {whole:,} real steps, and a cycle needs {needed:,}. "
             "Raise budget.real_steps to go on."
         )
     spent -= min(probed, _PROBES_LEFT_OUT)
-    reserve = min(reserve, whole - spent - MIN_CYCLE // 2)
+    reserve = min(reserve, whole - spent - _LEAST_MINING)
     spare, later_cycles = whole - spent - reserve, max(0, config.cycles - cycle)
-    least_mining = lengths.episode if size / 2 < lengths.episode <= LONGEST_WHOLE * size else MIN_CYCLE
+    least_mining = lengths.episode if size / 2 < lengths.episode <= LONGEST_WHOLE * size else _LEAST_MINING
     if cycle == config.cycles or (reserve and spare < 2 * least_mining):
         return Plan({"mining": min(spare, 2 * size), "evaluation": reserve})
 
@@ -107,10 +107,10 @@ def plan(
     is_due = lengths.verdict <= size / 3 or owed >= 0.75 * lengths.verdict
     if not is_due or evaluation > spare - least_mining * (1 + bool(later_cycles)):
         evaluation = 0
-    saved = 0 if evaluation or reserve else min(max(owed, 0), spare - MIN_CYCLE // 2)  # for a long episode, later
+    saved = 0 if evaluation or reserve else min(max(owed, 0), spare - _LEAST_MINING)  # for a long episode, later
     mining = min(max(cycle * size - spent - max(evaluation, owed), size // 3), size)
-    mining = min(mining, max((spare - evaluation - saved) // (1 + later_cycles) * 2, MIN_CYCLE // 2))
-    kept = reserve + saved + MIN_CYCLE // 2 * bool(later_cycles)
+    mining = min(mining, max((spare - evaluation - saved) // (1 + later_cycles) * 2, _LEAST_MINING))
+    kept = reserve + saved + (_LEAST_MINING if reserve else MIN_CYCLE) * bool(later_cycles)
     return Plan({"mining": min(mining, whole - spent - kept - evaluation), "evaluation": evaluation}, kept)
 
 

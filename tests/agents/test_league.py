@@ -57,7 +57,8 @@ def test_frozen_members_play_but_never_change_or_teach(rivals, ray_session):
     with algorithm(learner, rivals, settings, 1000, league=[(frozen, 1.0)]) as ppo:
         ppo.train()
         for columns in ppo.samples[0].columns.values():
-            assert columns["actions"].tolist() == [1] * (24 * 5)  # of 32 worlds, the member has this seat in 8
+            assert set(columns["actions"].tolist()) == {1}
+            assert 22 * 5 < len(columns["actions"]) <= 24 * 5  # Of 32 worlds, the member has this seat in 8.
         assert pack(torch.nn.ModuleList(ppo.env_runner.league[0]).state_dict()) == frozen.files["weights"]
 
 

@@ -25,6 +25,7 @@ from prowl.workspace import cycles, forks, ledger, models, open_workspace
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 LEARNS = ["finetune.base_steps=250", "finetune.steps=150", "test.episodes=0", "mining.source=captures"]
+LEARNS.append("budget.per_cycle=2400")
 BUDGET = "budget.real_steps=1000"
 
 

@@ -38,7 +38,7 @@ def test_a_changed_reference_stops_a_resumed_run(tmp_path, monkeypatch, method, 
             base.base_world_model(opened, 0)
         assert models.listing(opened.workspace) == []
     with runtime(tmp_path, "world.probe_steps=0") as opened:
-        assert base.base_world_model(opened, 0)["version"] == 1
+        assert base.base_world_model(opened, 0).version == 1
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_a_stage_resumes_from_its_last_whole_checkpoint(tmp_path, capsys, harm, 
     steps = []
     with runtime(tmp_path, *settings) as opened:
         opened.watchers.append(lambda task, done, total: steps.append(done))
-        assert len(base.base_world_model(opened, 0)["losses"]) == 3
+        assert len(base.base_world_model(opened, 0).losses) == 3
         assert opened.workspace.store.sizes().keys() == registered(opened.workspace).keys()
     assert said in capsys.readouterr().out and next(filter(None, steps)) == first_step
     assert not audit.has_checkpoint(tmp_path)

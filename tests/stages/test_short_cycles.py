@@ -24,7 +24,7 @@ def test_a_late_reward_is_learned_with_the_default_settings(tmp_path, ray_sessio
     """Only the rewards of later steps tell the agents to give up the reward at hand."""
     settings = ["world.name=control_worlds:Haul", "store.url=folder", "budget.real_steps=4400", "cycles=3"]
     quick = ["model.width=32", "agents.width=32", "finetune.base_steps=100", "finetune.steps=60", "test.episodes=2"]
-    quick += ["adversary.share=0", "effort=1"]
+    quick += ["adversary.share=0"]
     with open_runtime(tmp_path, preparing.choose(tmp_path, None, read_overrides(settings + quick))) as opened:
         sequence.run_all(opened)
         assert ledger.spent(opened.workspace) <= 4400
@@ -68,9 +68,9 @@ def test_a_discrete_choice_learns_to_keep_clear_of_whatever_is_in_any_row(tmp_pa
 
 @pytest.mark.parametrize(("share", "finds"), [(0.75, True), (0, False)])
 def test_the_adversary_finds_a_reward_that_the_agents_own_play_does_not(share, finds, tmp_path, ray_session):
-    settings = ["world.name=number_worlds:Hidden", "cycles=4", "budget.per_cycle=400", f"adversary.share={share}"]
-    lengths = ["finetune.base_steps=60", "finetune.steps=60", "agents.base_steps=12000", "agents.steps=25000"]
+    settings = ["world.name=number_worlds:Hidden", "cycles=5", "budget.per_cycle=400", f"adversary.share={share}"]
+    lengths = ["finetune.base_steps=60", "finetune.steps=60", "agents.base_steps=12000", "agents.steps=38000"]
     with runtime(tmp_path, *settings, *lengths, "adversary.steps=25000") as opened:
         sequence.run_all(opened)
         assert any(episode.rewards.max() > 0 for episode in opened.episodes.read()) is finds
-        assert (report.test_report(opened, 4).real_return["all"] > 5) is finds
+        assert (report.test_report(opened, 5).real_return["all"] > 5) is finds

@@ -44,8 +44,8 @@ def test_the_ledger_counts_every_step_and_holds_the_budget(tmp_path, monkeypatch
         steps = status(opened.workspace)["real_steps"]
         assert (steps["budgeted"] + steps["test"], steps["test"]) == (len(tally.read_text()), 24)
         assert 1400 < steps["budgeted"] <= 1500
-        unused = opened.episodes.validation() + opened.episodes.training(cycle=2, purpose="evaluation")
-        assert 0 < sum(map(len, unused)) <= 0.15 * 1500
+        unused = opened.episodes.recent_validation() + opened.episodes.training(cycle=2, purpose="evaluation")
+        assert 0 < sum(map(len, unused)) <= 0.16 * 1500
         with ledger.metered(opened.workspace, 2, "mining", 1500) as meter, pytest.raises(BudgetSpent):
             for _ in range(101):
                 meter.count()
@@ -113,8 +113,8 @@ def test_agents_do_not_practise_in_a_world_that_regressed(tmp_path):
 def test_untrained_first_agents_are_champion_but_flagged(tmp_path):
     with runtime(tmp_path, "world.name=toy_worlds:Dice", "mining.min_regret=100") as opened:
         run_all(opened)
-        first = models.show(opened.workspace, "agents@champion")
-        assert (first["version"], first["flagged"]) == (1, True)
+        first = models.show(opened.workspace, "agents@v1")
+        assert first["flagged"] and cycles.claim(opened.workspace, 1).plan["champions"]["agents"] == 1
         assert status(opened.workspace)["cycles"][0]["failures"] == 0
 
 

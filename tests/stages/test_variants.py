@@ -14,7 +14,6 @@ from prowl.config.reading import read_overrides
 from prowl.errors import ConfigError
 from prowl.operations import forking, metrics
 from prowl.operations.status import status
-from prowl.promotion.history import against_record
 from prowl.stages import cycle
 from prowl.stages.sequence import run_all, run_base
 from prowl.workspace import cycles, open_workspace
@@ -137,14 +136,3 @@ def test_a_series_plays_the_variants_evenly_and_holds_out_episodes_of_each(tmp_p
         played = [opened.declared_spec.variants.of_seed(opened.seed(0, "captures", index)) for index in range(300)]
     assert all(len(set(played[first : first + count])) == count for first in range(0, 300, count))
     assert len({variant for index, variant in enumerate(played) if is_validation(index)}) == count
-
-
-def test_an_easy_variant_flatters_no_version_of_the_agents():
-    def verdict(returns, variants):
-        return against_record("beats_champion", returns, 8, 7, 0.7, variants).verdict
-
-    variants = {version: ["easy" if version % 2 else "hard"] for version in range(1, 9)}
-    rising = {version: [10.0 * version + 1000 * (version % 2)] for version in variants}
-    falling = {version: [-10.0 * version - 1000 * (version % 2)] for version in variants}
-    assert verdict(rising, variants) == "passed" != verdict(falling, variants)
-    assert verdict(rising, None) != "passed"

@@ -77,7 +77,7 @@ def test_a_rare_huge_reward_is_paid_at_its_expected_value_and_drowns_nothing():
 def test_whole_numbers_stay_whole_and_their_neighbours_are_told(size):
     real, step = one_step("Cells", size, compared_columns=(0, 1))
     assert (gaps(real, step) == 0).all()
-    assert (step.reward_BP - real.rewards_BTP[:, 0]).abs().max() < 0.2
+    assert (step.reward_BP - real.rewards_BTP[:, 0]).abs().mean() < 0.05
 
 
 def test_only_a_few_small_whole_numbers_are_compared():

@@ -18,10 +18,12 @@ OUTPUTS = 4  # for each participant: a size for each kind of reward, and the odd
 ORDINARY, FINAL, RARE = range(3)
 _LINEAR = 1e12  # With a unit this large, nothing is compressed.
 _UNBOUNDED = 1e30  # A checkpoint holds only finite numbers.
-_BEST_SHARE = 0.1  # Rewards are most precise at the size that the best steps have.
+_BEST_SHARES = (0.1, 0.25)  # Rewards are most precise at the size that the best steps have.
+_APART_WEIGHT = 0.3  # of each of the other two kinds in the loss, however few of a batch's rewards they are
 _WIDEST_SPREAD = 30.0  # The unit is at least the rewards' deviation divided by this.
 _RARE_SHARE, _GAP = 0.1, 10.0  # Rare rewards are at most this share, and this many times further out than any other.
-_RARE_LOGIT, _NEGLIGIBLE_ODDS = -5.0, 1e-3
+_RARE_LOGIT, _RARE_GAIN = -5.0, 4.0  # The gain lets the odds reach nothing in few gradient steps.
+_NEGLIGIBLE_ODDS = 1e-3
 _OUTLIER = 30.0  # deviations, beyond which an error stops counting as its square
 _REACH = 20.0  # units, at which the compressed scale stops, so that it can't overflow
 
@@ -63,7 +65,9 @@ class RewardScales(nn.Module):
             least_3 = torch.where(least_3 >= 0, (least_3 - room_3).relu(), least_3 - room_3)
             most_3 = torch.where(most_3 <= 0, (most_3 + room_3).clamp(max=0), most_3 + room_3)
         ordinary, final, rare = expanded(self._sizes(outputs_BPD), self.unit).clamp(least_3, most_3).unbind(-1)
-        odds = (torch.sigmoid(outputs_BPD[..., -1] + _RARE_LOGIT) - _NEGLIGIBLE_ODDS).relu() * self.seen_3[RARE]
+        odds = (torch.sigmoid(_RARE_GAIN * outputs_BPD[..., -1] + _RARE_LOGIT) - _NEGLIGIBLE_ODDS).relu() * self.seen_3[
+            RARE
+        ]
         going_on = ordinary + odds * (rare - ordinary)
         return Rewards(going_on, torch.where(self.seen_3[FINAL] > 0, final, going_on))
 
@@ -82,9 +86,11 @@ class RewardScales(nn.Module):
             target_BP = size_BP + (real_BP - expanded(size_BP, self.unit)) / slope_BP
             target_BP = target_BP.clamp(size_BP - _OUTLIER * scale_BP, size_BP + _OUTLIER * scale_BP)
         misfit_BP = 2 * huber_loss(size_BP / scale_BP, target_BP / scale_BP, reduction="none", delta=_OUTLIER)
-        logit_BP = outputs_BPD[..., -1] + _RARE_LOGIT
+        logit_BP = _RARE_GAIN * outputs_BPD[..., -1] + _RARE_LOGIT
         surprise_BP = binary_cross_entropy_with_logits(logit_BP, rare_BP.to(logit_BP.dtype), reduction="none")
-        return masked_mean(misfit_BP + 2 * surprise_BP * self.seen_3[RARE] * ~final_BP, counted_BP)
+        apart = masked_mean(misfit_BP, counted_BP & final_BP) + masked_mean(misfit_BP, counted_BP & rare_BP)
+        usual_BP = misfit_BP * ~rare_BP + 2 * surprise_BP * self.seen_3[RARE]
+        return masked_mean(usual_BP, counted_BP & ~final_BP) + _APART_WEIGHT * apart
 
     @torch.no_grad()
     def fit(self, real_BP: Tensor, ended_BP: Tensor, counted_BP: Tensor) -> None:
@@ -94,8 +100,9 @@ class RewardScales(nn.Module):
         rare_BP = going_on_BP & _stand_apart(real_BP, real_BP[going_on_BP])
         ordinary_BP = going_on_BP & ~rare_BP
         ordinary_S = real_BP[ordinary_BP].double()
-        best_S = ordinary_S.topk(math.ceil(_BEST_SHARE * len(ordinary_S))).values
-        unit = float(max(best_S.abs().mean(), ordinary_S.std(correction=0) / _WIDEST_SPREAD))
+        best_S = ordinary_S.sort(descending=True).values.abs()
+        sizes = [best_S[: math.ceil(share * len(best_S))].mean() for share in _BEST_SHARES]
+        unit = float(max(*sizes, ordinary_S.std(correction=0) / _WIDEST_SPREAD))
         self.unit = torch.tensor(unit or float(real_BP[counted_BP].abs().max()) or 1.0)
         self.deviation = torch.tensor(float(ordinary_S.std(correction=0)) or float(self.unit))
         sizes_BP, kind_PK = compressed(real_BP, self.unit), nn.functional.one_hot(self.kind_P, self.mean_3K.shape[1])
@@ -107,6 +114,10 @@ class RewardScales(nn.Module):
                 spread = sizes_BP[chosen_BP].double().std(correction=0)
                 self.scale_3[kind] = spread if spread > 1e-6 * self.unit else self.unit
                 self.range_32[kind] = torch.stack(real_BP[chosen_BP].aminmax())
+
+    def error(self, predicted: Tensor, real: Tensor) -> Tensor:
+        """Returns how far rewards differ, in deviations of the ordinary ones. A large reward may be further off."""
+        return (compressed(predicted, self.unit) - compressed(real, self.unit)).abs() / self.scale_3[ORDINARY]
 
     def unit_of_returns(self, discount: float) -> Tensor:
         """Returns the size beyond which returns are compressed. Good ones are within it, so only disasters are."""

@@ -152,7 +152,8 @@ def _open_loop(
             reward_BP = torch.where(swayed_BP, windows.rewards_BTP[:, index], reward_BP)
         status_BN = ((state.status_BN != real_BN) & (real_before_BN < TERMINATED)).float()
         off_BN = torch.nn.functional.pad(reward_BP - windows.rewards_BTP[:, index], (0, len(moves_N) - participants))
-        reward_BN = (off_BN.abs() / units.reward_scale).clamp(max=_CAP) * (real_before_BN == ALIVE)
+        missed_BP = units.rewards.error(reward_BP, windows.rewards_BTP[:, index]).clamp(max=_CAP)
+        reward_BN = torch.nn.functional.pad(missed_BP, (0, len(moves_N) - participants)) * (real_before_BN == ALIVE)
 
         columns_BN = mask_BNF.sum(-1)
         squares_BN = error_BNF.square().sum(-1)
