@@ -27,7 +27,7 @@ def command(
 
     On a busy machine the median time holds the wait for a core, so the processes' own CPU time is given too.
     """
-    figures = {}
+    figures: dict[str, float] = {}
     for label, name in _WORLDS.items():
         (own, own_cpu), (apart, cpu) = (step_ms(WorldConfig(name, python=chosen), steps) for chosen in (None, python))
         figures |= {f"{label}_step_ms": own, f"{label}_added_ms": apart - own, f"{label}_added_cpu_ms": cpu - own_cpu}

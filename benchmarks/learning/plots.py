@@ -46,4 +46,4 @@ def control(figure: Figure, report: Document) -> None:
             )
         axes.set(title=task, xlabel="Thousands of real steps", ylabel="The champion's return", xlim=0)
         if index == 1 and len(lines := {line.get_label(): line for line in axes.lines}) > 1:
-            axes.legend(lines.values(), lines, frameon=False, fontsize="small")
+            axes.legend(handles=list(lines.values()), frameon=False, fontsize="small")

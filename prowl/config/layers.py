@@ -89,7 +89,7 @@ class Choices:
     def _merged(self) -> Any:
         schema, settings, preset = _schema(), self.settings or {}, PRESETS[self.preset]
         placed = ON_A_CLUSTER.get(self.preset, {}) if settings.get("ray", {}).get("address") else {}
-        family = families.named(OmegaConf.create(settings.get("model", {})).get("architecture", "auto"))
+        family = families.named(OmegaConf.select(OmegaConf.create(settings), "model.architecture", default="auto"))
         defaults: Any = OmegaConf.merge(schema, family.defaults, preset, family.presets.get(self.preset, {}), placed)
         merged: Any = OmegaConf.merge(defaults, _without_unset_lengths(settings))
 

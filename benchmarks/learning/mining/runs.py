@@ -82,7 +82,7 @@ def _finished(runtime: Runtime) -> Scores:
 
 
 def _tested(runtime: Runtime, player: Player) -> Scores:
-    played = play_tests(runtime, 0, player, runtime.config.test.episodes, "mining")
+    played = play_tests(runtime, 0, player, runtime.config.test.episodes or 0, "mining")
     returns = np.sort([episode.mean_return() for episode in played])
     return {
         "mean_return": float(returns.mean()),

@@ -188,7 +188,8 @@ def endings(real: Sequence[Episode], predicted: Sequence[Episode], replays: Repl
     missed = sum(int((one.terminated & ~other.terminated).sum()) for one, other in zip(real, predicted, strict=True))
     text, harmful = f"One step ahead, the copy missed {missed:,} of {counted(count, 'real ending')}.", True
     if replays:
-        really, imagined = np.mean([episode.terminated.any() for episode in replays.real]), replays.ended_EK.mean()
+        really = float(np.mean([episode.terminated.any() for episode in replays.real]))
+        imagined = float(replays.ended_EK.mean())
         text += f" Of the agents' episodes, {percent(really)} end early in the simulator and {percent(imagined)} in it."
         harmful = imagined < _HALF * really and really > _NOTICEABLE
     concern = DOUBTFUL if harmful and missed > _HALF * count else TRUSTED
@@ -202,7 +203,7 @@ def _standing(lead: Estimate) -> str:
 def beats_random(agents: str, real_E: np.ndarray, random: Sequence[float], is_real: bool) -> Check:
     """Agreeing with play that is no better than random says nothing of the states that good play reaches."""
     lead = difference(real_E, random)
-    earns = f"about {number(np.mean(random))}" + " in the copy" * (not is_real)
+    earns = f"about {number(float(np.mean(random)))}" + " in the copy" * (not is_real)
     text = f"{agents} {_standing(lead)} random play, which earns {earns}. Its lead is {lead}."
     if lead.mean > 0 and lead.least_size:
         return Check("random", text, figures=asdict(lead))

@@ -118,7 +118,7 @@ def _evaluations(workspace: Workspace, log: EpisodeLog, first_id: int) -> Iterat
         if trained := cycles.result_of(workspace, cycle.id, "agents" if cycle.id else "base_agents"):
             episodes = [episode for episode in log.read(cycle=cycle.id, purpose="evaluation") if episode.id >= first_id]
             rival = cycle.plan["champions"][AGENTS] if cycle.id else _RANDOM
-            for source, version in (("candidate", trained.get("version")), ("rival", rival)):
+            for source, version in (("candidate", trained.get("version", 0)), ("rival", rival)):
                 if own := [episode for episode in episodes if episode.source == source]:
                     yield cycle.id, version, own
 

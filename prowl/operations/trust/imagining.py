@@ -69,13 +69,14 @@ def replay_player(world: LearnedWorld, player: Player, real: Sequence[Episode], 
     ended_EK = np.zeros((len(real), 1), bool)
     for index, episode in enumerate(real):
         env = LearnedEnv(replace(world, starts=starts[index : index + 1]))
-        variant = spec.variants and {"variant": spec.variants.names[spec.variants.of_seed(episode.seed)]}
+        variant = {"variant": spec.variants.names[spec.variants.of_seed(episode.seed)]} if spec.variants else None
         (observations, infos), env.max_cycles = env.reset(episode.seed, variant), limit
         player.begin(episode.seed)
         while env.agents:
             state, acting = env.shared_state, {name: observations[name] for name in env.agents}
-            arrays = (part[0].numpy() for part in (state.values_BNF, state.alive_BN, state.tiles_BXY))
-            observations, rewards, terminated, _, infos = env.step(dict(player.act(Frame(acting, infos, *arrays))))
+            values, alive, tiles = (part[0].numpy() for part in (state.values_BNF, state.alive_BN, state.tiles_BXY))
+            actions = player.act(Frame(acting, infos, values, alive, tiles))
+            observations, rewards, terminated, _, infos = env.step(dict(actions))
             rewards_TEKP[int(state.step_B), index, 0, [slot_of[name] for name in rewards]] = list(rewards.values())
             ended_EK[index] |= any(terminated.values())
     return Replays(real, np.nan_to_num(rewards_TEKP), ~np.isnan(rewards_TEKP), ended_EK)

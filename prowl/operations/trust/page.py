@@ -49,7 +49,7 @@ def _curves(cycles: Sequence[Document], checks: Sequence[Document]) -> str:
             style = "o--" if name.startswith("imagined") else "o-"
             returns.plot(*zip(*points, strict=True), style, markersize=3, label=name.replace("_return", ""))
         _finish(returns, "Return in each cycle's evaluation", "Real steps" if has_real else "Cycle")
-        ahead = next((check["figures"] for check in checks if check["name"] == "steps_ahead"), {})
+        ahead: Document = next((check["figures"] for check in checks if check["name"] == "steps_ahead"), {})
         for name, label in (("copy", "the copy"), ("no_change", "predicting no change")) if ahead else ():
             errors.plot(range(1, len(ahead[name]) + 1), ahead[name], label=label)
         errors.set_ylim(bottom=0)

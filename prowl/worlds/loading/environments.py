@@ -39,7 +39,8 @@ def build_env(
     if contact.RLLIB in classes:  # it is a Gymnasium environment too
         return RllibEnv(made)
     if "gymnasium.Env" in classes:
-        return TupleAgentsEnv(made) if has_tuple_agents(made, tuples) else SingleAgentEnv(made)
+        env: Any = made  # It may be a stand-in for one in another process.
+        return TupleAgentsEnv(env) if has_tuple_agents(env, tuples) else SingleAgentEnv(env)
     return made
 
 
