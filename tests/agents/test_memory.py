@@ -81,7 +81,7 @@ def test_a_trail_learns_where_each_action_leads_and_counts_a_failed_move():
 
 
 def test_with_no_setting_a_run_finds_the_cue_and_its_agents_use_it(tmp_path, ray_session):
-    longer = ["budget.per_cycle=2400", "finetune.base_steps=400", "agents.base_steps=25000", "test.episodes=0"]
+    longer = ["budget.per_cycle=3600", "finetune.base_steps=400", "agents.base_steps=25000", "test.episodes=0"]
     with runtime(tmp_path, f"world.name={CUE}", *longer) as opened:
         sequence.run_base(opened)
         figures = measure(opened, 40)

@@ -92,6 +92,7 @@ def test_a_version_keeps_a_typed_reason_and_knows_whom_it_has_played(page, addre
     visit(page, address, "models/agents/1")
     expect(page.get_by_text("The champion, v2, has played this version")).to_be_visible()
     expect(page.get_by_role("row", name="beats_champion")).to_contain_text("of all the versions compared")
+    visit(page, address, "models/agents/2")  # The base couldn't afford whole episodes, so v1 has none of its own.
     page.get_by_label("Reason").fill("half a reason")
     page.get_by_label("Worst first by").select_option("imagined")
     expect(page.locator("option[selected][value=imagined]")).to_be_attached()

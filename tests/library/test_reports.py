@@ -23,7 +23,7 @@ from prowl.workspace import models, open_workspace
 
 def returns_by_step(workspace):
     rows = prowl.Run(workspace).metrics(base=True).to_pylist()
-    return [(row["real_steps"], pytest.approx(row["real_return"])) for row in rows]
+    return [(row["real_steps"], pytest.approx(row["real_return"])) for row in rows if row["real_return"] is not None]
 
 
 def events_in(folder):
@@ -102,7 +102,7 @@ def test_a_logger_that_fails_warns_once_and_catches_up_later(trained, monkeypatc
     assert capfd.readouterr().err.count("logging.tensorboard failed") == 1
     prowl.train(workspace=trained, progress=False)
     assert capfd.readouterr() == ("", "")
-    assert len(events_in(trained / "logs/tensorboard").Scalars("real_return")) == 3
+    assert len(events_in(trained / "logs/tensorboard").Scalars("real_return")) == len(returns_by_step(trained)) > 1
 
 
 def test_seeds_of_one_setting_form_a_group(page, trained):

@@ -38,7 +38,7 @@ def listed(path):
 )
 def test_a_rare_failure_cuts_its_episode_and_is_counted_and_written_down(how, chance, error, tmp_path):
     with unreliable(tmp_path, how, chance, "world.timeout_s=0.5", "budget.real_steps=1200") as opened:
-        steps, found = base.captures(opened, 0)["steps"], listed(tmp_path)
+        steps, found = base.captures(opened, 0).steps, listed(tmp_path)
         episodes = {episode.seed: episode for episode in opened.episodes.read(cycle=0)}
         assert steps == cycles.claim(opened.workspace, 0).plan["steps"]["captures"]
         assert ledger.spent(opened.workspace) == steps + sum(failure["step"] > 0 for failure in found)
@@ -65,7 +65,7 @@ def test_too_many_failures_stop_the_run_by_name(how, chance, message, tmp_path):
 def test_a_run_with_workers_outlives_a_crash(tmp_path, ray_session):
     settings = "world.workers=2", "recovery.retries=1", "budget.real_steps=1200"
     with unreliable(tmp_path, "crashes", 0.005, *settings) as opened:
-        assert base.captures(opened, 0)["steps"] == cycles.claim(opened.workspace, 0).plan["steps"]["captures"]
+        assert base.captures(opened, 0).steps == cycles.claim(opened.workspace, 0).plan["steps"]["captures"]
     assert "each of 2 tries" in listed(tmp_path)[0]["error"]
 
 

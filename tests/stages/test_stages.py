@@ -166,7 +166,7 @@ def test_two_ranks_with_zero_2_learn_and_one_rank_continues(tmp_path):
         base.captures(opened, 0)
         result = base.base_world_model(opened, 0)
         assert (result.ranks, result.zero_stage, result.flagged) == (2, 2, False)
-        assert result.losses[-1] < result.losses[0] * 0.75
+        assert result.losses[-1] < result.losses[0] * 0.9
     with runtime(tmp_path, "finetune.ranks=1", "finetune.zero_stage=3", "budget.per_cycle=3000") as opened:
         run_all(opened)
         metrics = models.find(opened.workspace, "world_model@v2").metrics

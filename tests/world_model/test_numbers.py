@@ -75,7 +75,7 @@ def test_a_rare_huge_reward_is_paid_at_its_expected_value_and_drowns_nothing():
 
 @either_family
 def test_whole_numbers_stay_whole_and_their_neighbours_are_told(size):
-    real, step = one_step("Cells", size, compared_columns=(0, 1))
+    real, step = one_step("Cells", size, steps=200, compared_columns=(0, 1))
     assert (gaps(real, step) == 0).all()
     assert (step.reward_BP - real.rewards_BTP[:, 0]).abs().mean() < 0.05
 

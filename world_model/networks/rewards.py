@@ -18,7 +18,9 @@ OUTPUTS = 4  # for each participant: a size for each kind of reward, and the odd
 ORDINARY, FINAL, RARE = range(3)
 _LINEAR = 1e12  # With a unit this large, nothing is compressed.
 _UNBOUNDED = 1e30  # A checkpoint holds only finite numbers.
-_BEST_SHARES = (0.1, 0.25)  # Rewards are most precise at the size that the best steps have.
+# Rewards are most precise at the size that the best steps have: each pair is a share of them, and a multiple of their
+# mean size. The second keeps ordinary costs, whose best are near zero, from being compressed much.
+_BEST = ((0.1, 1.0), (0.25, 2.5))
 _APART_WEIGHT = 0.3  # of each of the other two kinds in the loss, however few of a batch's rewards they are
 _WIDEST_SPREAD = 30.0  # The unit is at least the rewards' deviation divided by this.
 _RARE_SHARE, _GAP = 0.1, 10.0  # Rare rewards are at most this share, and this many times further out than any other.
@@ -101,7 +103,7 @@ class RewardScales(nn.Module):
         ordinary_BP = going_on_BP & ~rare_BP
         ordinary_S = real_BP[ordinary_BP].double()
         best_S = ordinary_S.sort(descending=True).values.abs()
-        sizes = [best_S[: math.ceil(share * len(best_S))].mean() for share in _BEST_SHARES]
+        sizes = [times * best_S[: math.ceil(share * len(best_S))].mean() for share, times in _BEST]
         unit = float(max(*sizes, ordinary_S.std(correction=0) / _WIDEST_SPREAD))
         self.unit = torch.tensor(unit or float(real_BP[counted_BP].abs().max()) or 1.0)
         self.deviation = torch.tensor(float(ordinary_S.std(correction=0)) or float(self.unit))
