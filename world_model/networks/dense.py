@@ -25,6 +25,7 @@ _STATE_MARGIN = 1.0  # how far imagination may go beyond the range that was seen
 _REWARD_MARGIN = 0.2  # the same for the rewards that value gradients climb, which would otherwise stop at the best one
 _NEGLIGIBLE_ODDS = 1e-3  # The world server never draws an ending that is less likely than this.
 _RESIDUALS = 2048
+_CERTAIN = 50.0  # as a logit
 _EARLIER_EVIDENCE = 0.7  # the weight that it keeps, each time that heads are weighed
 
 
@@ -97,6 +98,7 @@ class DenseModel(SimulationModel):
         self.members_in = nn.Linear(inputs, MEMBERS * MEMBER_WIDTH)
         opinions = count * max(1, continuous + len(self.discrete_columns))
         self.members_out = nn.Parameter(torch.randn(MEMBERS, MEMBER_WIDTH, opinions) * 0.1)
+        self.ends_D = constant((torch.arange(4) == TERMINATED).float())
         self.stays_D = constant(STAYS * (torch.arange(4) == ALIVE))
         # The least and the greatest of all that was ever seen.
         self.seen_2NC: Tensor = nn.Buffer(
@@ -142,7 +144,11 @@ class DenseModel(SimulationModel):
         """
         hidden_BD = self.trunk(self._encoded(state, actions_BPA))
         change_BD, status_BD, ordinary_BP = self.output(hidden_BD).split(self.splits, -1)
-        status_BD = self._statuses(status_BD, state, actions_BPA)[0].flatten(1)
+        status_BND = self._statuses(status_BD, state, actions_BPA)[0]
+        if self.spec.final_step:  # The network doesn't learn an ending that comes by the clock.
+            over_B11 = (state.step_B + 1 >= self.spec.final_step)[:, None, None]
+            status_BND = status_BND + _CERTAIN * over_B11 * self.ends_D
+        status_BD = status_BND.flatten(1)
         return self._scaled(change_BD), torch.cat([status_BD, ordinary_BP, self.other_rewards(hidden_BD)], -1)
 
     def outcomes(self, outputs_BD: Tensor) -> tuple[Tensor, Tensor]:
