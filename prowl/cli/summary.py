@@ -173,13 +173,11 @@ def cycle_line(cycle: dict[str, Any]) -> str:
 
 
 def _adversary_line(found: dict[str, Any] | None) -> str:
-    if not found:
+    if not found or found["yield"] is None:  # It didn't play.
         return ""
+    screens = "" if found["screens_yield"] is None else f", and the screens {cell(found['screens_yield'])}"
     warning = " Warning: it is thrashing. Raise adversary.kl_weight." if found["thrashing"] else ""
-    return (
-        f"\nThe adversary had a KL of {cell(found['kl'])}, and found {cell(found['yield'])} failures "
-        f"in 1,000 real steps (the screens {cell(found['screens_yield'])}).{warning}"
-    )
+    return f"\nThe adversary found {cell(found['yield'])} failures for each 1,000 real steps{screens}.{warning}"
 
 
 def _inline(value: Any) -> str:

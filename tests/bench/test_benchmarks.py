@@ -15,11 +15,11 @@ SHORT += ["world.name=toy_worlds:Homing", "finetune.base_steps=20", "finetune.st
 
 
 def test_the_reduction_in_misses_is_paired_by_seed():
-    rates = {"uniform": (0.2, 0.4, 0.6), "full": (0.1, 0.3, 0.5)}
+    rates = {"uniform": (0.2, 0.4, 0.6), "default": (0.1, 0.3, 0.5)}
     found = summarise({arm: [{"miss_rate": each} for each in values] for arm, values in rates.items()})
     assert found["figures"]["miss_reduction"] == pytest.approx(0.25)
     assert found["figures"]["miss_reduction_margin"] == pytest.approx(0)
-    assert found["arms"]["full"]["miss_rate"] == pytest.approx({"mean": 0.3, "margin": 0.337}, abs=1e-3)
+    assert found["arms"]["default"]["miss_rate"] == pytest.approx({"mean": 0.3, "margin": 0.337}, abs=1e-3)
 
 
 @pytest.mark.parametrize(("gains", "p"), [((1, 1, 1), 1 / 8), ((1,) * 5, 1 / 32), ((1, 1, 0, -1), 1 / 2), ((0, 0), 1)])
@@ -52,17 +52,17 @@ def test_stored_runs_are_keyed_by_prowls_code_and_the_worlds(tmp_path, monkeypat
 @pytest.mark.slow
 def test_the_ablation_gives_its_arms_equal_steps_and_resumes(tmp_path):
     command = ("ablation", *SHORT, "--seed", 1, "--test-steps", 100, "--arm", "uniform")
-    first = benchmark_json(tmp_path / "w", *command, "--arm", "full", "--plot", "arms.png")
+    first = benchmark_json(tmp_path / "w", *command, "--arm", "default", "--plot", "arms.png")
     assert Image.open(tmp_path / "arms.png").width > 600
-    assert first["arms"]["uniform"]["real_steps"] == first["arms"]["full"]["real_steps"]
-    assert [first["runs"][arm][0]["gradient_steps"] for arm in ("uniform", "full")] == [30, 30]
-    assert first["runs"]["uniform"][0]["error"] != first["runs"]["full"][0]["error"]
+    assert first["arms"]["uniform"]["real_steps"] == first["arms"]["default"]["real_steps"]
+    assert [first["runs"][arm][0]["gradient_steps"] for arm in ("uniform", "default")] == [30, 30]
+    assert first["runs"]["uniform"][0]["error"] != first["runs"]["default"][0]["error"]
     again = benchmark(tmp_path / "w", *command)
     assert "worst" in again.stdout and "Running seed-1" not in again.stderr
 
 
 @pytest.mark.parametrize(
-    ("given", "cause"), [("--arm=best", "no arm 'best'"), ("gate.enabled=true", "itself"), ("--plot=a.gif", ".png")]
+    ("given", "cause"), [("--arm=best", "no arm 'best'"), ("adversary.share=0.2", "itself"), ("--plot=a.gif", ".png")]
 )
 def test_the_ablation_refuses_what_it_would_ignore(tmp_path, given, cause):
     assert cause in benchmark(tmp_path / "w", "ablation", given, code=2).stderr
