@@ -123,6 +123,9 @@ def _base(source: Workspace, record: ForkRecord, program: str | None, chosen: di
     """Returns the complete base cycle, with a result for each of its stages."""
     spec, unset = CapturesResult.of(source, cycles.BASE).spec, dict.fromkeys((WORLD_MODEL, AGENTS))
     firsts = {name: {"version": 1, "flagged": False, **_metrics(rows[0])} for name, rows in chosen.items()}
+    if AGENTS in firsts:  # The fork plans its first cycle by the length of the source's episodes.
+        lengths = cycles.lengths_before(source, cycles.next_id(source))
+        firsts[AGENTS] |= {"episode_steps": lengths.episode, "verdict_steps": lengths.verdict}
     results: dict[str, Document] = {
         CapturesResult.stage: CapturesResult(
             spec=spec, episodes=0, steps=0, program=program, fork=asdict(record)

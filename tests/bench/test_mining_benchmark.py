@@ -75,6 +75,6 @@ def test_a_fork_gets_a_fifth_of_a_fresh_runs_steps(tmp_path, ray_session):
     assert all(80 < scores[arm]["real_steps"] <= 120 for arm in ("uniform", "default"))
     with open_workspace(tmp_path / "pendulum-1/default") as opened:
         assert forks.record_of(opened).simulator == ["world.kwargs.reversed_share=0.25 (was unset)"]
-        assert forks.changes(opened)["repeats"]
+        assert forks.changes(opened)["changed"]
         # A probe's steps would come out of the last evaluation, and leave the last agents without a verdict.
         assert ledger.PROBE not in {entry.purpose for entry in ledger.entries(opened)}

@@ -64,7 +64,7 @@ def _forks(folder: Path, opener: Opener, task: Task, settings: Sequence[str]) ->
 
 
 def _require_tests(runtime: Runtime) -> None:
-    if not runtime.config.test.episodes or 0:
+    if not runtime.config.test.episodes:
         raise ProwlError("This benchmark scores agents on test episodes, so test.episodes can't be 0.")
 
 
