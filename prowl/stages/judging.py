@@ -89,9 +89,9 @@ def _baseline(runtime: Runtime) -> OwnPlayer | None:
 
 
 def _trained_in(runtime: Runtime, agents: Version, otherwise: LearnedWorld | None = None) -> LearnedWorld:
-    """Returns the world that a version of the agents trained in, unless that is no longer stored."""
+    """Returns the world that a version of the agents trained in, unless it is gone, or was of a fork's source."""
     number = agents.lineage.get("world_model")
-    if not number or number in models.pruned(runtime.workspace, WORLD_MODEL):
+    if not number or "forked_from" in agents.lineage or number in models.pruned(runtime.workspace, WORLD_MODEL):
         return otherwise or runtime.world(common.champion(runtime, WORLD_MODEL))
     return runtime.world(models.numbered(runtime.workspace, WORLD_MODEL, number))
 

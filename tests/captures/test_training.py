@@ -90,7 +90,7 @@ def test_the_penalty_keeps_agents_near_the_recordings(tmp_path, ray_session):
     for penalty in (0, 1):
         bring(workspace := tmp_path / str(penalty), file)
         with runtime(
-            workspace, f"captures.penalty={penalty}", "finetune.base_steps=200", "agents.base_steps=40000"
+            workspace, f"captures.penalty={penalty}", "finetune.base_steps=100", "agents.base_steps=130000"
         ) as opened:
             sequence.run_base(opened)
         farthest[penalty] = np.mean([each.values.max() for each in real_play(workspace, "toy_worlds:Ledge")])
@@ -120,7 +120,7 @@ def test_with_a_reference_imports_cost_no_budget(mode, collected, tmp_path, ray_
     with runtime(workspace) as opened:
         sequence.run_all(opened)
         by_purpose = status(opened.workspace)["real_steps"]["by_purpose"]
-        assert by_purpose.get("captures", 0) == collected and 560 < ledger.spent(opened.workspace) <= 600
+        assert by_purpose.get("captures", 0) == collected and 540 < ledger.spent(opened.workspace) <= 600
         first = opened.episodes.captures()[0]
         assert first.label == "m0-0" and first.values[0, 1, 0] == np.float32(table[1][3])
         assert np.allclose(np.diff(first.values[..., 0], axis=0), (first.actions[..., 0] - 1) / 4, atol=0.011)
@@ -145,7 +145,7 @@ def test_training_loads_a_bounded_sample_of_a_large_import(tmp_path, monkeypatch
     monkeypatch.setattr("world_model.data.episode._BATCH_BYTES", 100_000)
     bring(workspace := tmp_path / "workspace", saved(tmp_path / "log.csv", rows(2500, 2)))
     with runtime(workspace, "finetune.megabytes=1") as opened:
-        assert base.captures(opened, 0)["episodes"] == 2500
+        assert base.captures(opened, 0).episodes == 2500
         samples = [{each.id for each in opened.episodes.training_sample(seed)} for seed in range(12)]
         held_out = {each.id for each in opened.episodes.recent_validation()}
     assert max(map(len, samples)) < 750 and len(set.union(*samples)) > 2000

@@ -27,7 +27,6 @@ from prowl.operations import dagster_home, decisions
 from prowl.operations.automation import reason_to_wait
 from prowl.operations.status import status
 from prowl.promotion import own_rules
-from prowl.promotion.agent_rules import MatchResult
 from prowl.runs.arguments import read_arguments
 from prowl.runs.display import Display
 from prowl.stages import order
@@ -88,10 +87,8 @@ def extended(kind, function):
 def test_a_rules_answer_becomes_a_verdict(answer, episodes, verdicts):
     workspace, offered = extended("agent_rules", lambda episodes, spec: answer)
     with offered:
-        match = own_rules.for_agents(
-            SimpleNamespace(workspace=workspace, spec=None), MatchResult([], [0] * episodes, 1)
-        )
-    assert [finding.verdict for finding in match.findings] == verdicts
+        findings = own_rules.for_episodes(workspace, [0] * episodes, None)
+    assert [finding.verdict for finding in findings] == verdicts
 
 
 def test_an_extension_that_gives_nonsense_is_named():
