@@ -90,7 +90,7 @@ def test_the_penalty_keeps_agents_near_the_recordings(tmp_path, ray_session):
     for penalty in (0, 1):
         bring(workspace := tmp_path / str(penalty), file)
         with runtime(
-            workspace, f"captures.penalty={penalty}", "finetune.base_steps=100", "agents.base_steps=130000"
+            workspace, f"captures.penalty={penalty}", "finetune.base_steps=200", "agents.base_steps=130000"
         ) as opened:
             sequence.run_base(opened)
         farthest[penalty] = np.mean([each.values.max() for each in real_play(workspace, "toy_worlds:Ledge")])

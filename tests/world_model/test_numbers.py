@@ -67,7 +67,8 @@ def test_a_huge_penalty_at_an_ending_leaves_the_other_rewards_and_states_precise
 
 
 def test_a_rare_huge_reward_is_paid_at_its_expected_value_and_drowns_nothing():
-    real, step = one_step("Lottery", SIZES[0], episodes=150, steps=300)
+    real, model = trained("Lottery", SIZES[0], episodes=150, steps=300)
+    step = WorldServer(model).step(real.start, real.actions_BTPA[:, 0], torch.Generator())
     at_B, real_B, paid_B = real.start.values_BNF[:, 0, 0], real.rewards_BTP[:, 0, 0], step.reward_BP[:, 0]
     assert float(paid_B[at_B > 0].mean()) == pytest.approx(float(real_B[at_B > 0].mean()), rel=0.4)
     assert (paid_B - real_B)[at_B < -0.5].abs().median() < 0.15

@@ -59,8 +59,11 @@ class RewardScales(nn.Module):
         self.range_32: Tensor = nn.Buffer(torch.tensor([-_UNBOUNDED, _UNBOUNDED]).repeat(3, 1))
         self.seen_3: Tensor = nn.Buffer(torch.tensor([1.0, 0.0, 0.0]))  # whether the data have each kind
 
-    def forward(self, outputs_BPD: Tensor, margin: float = 0.0) -> Rewards:
-        """An ordinary reward may leave its range by `margin` deviations, but never takes a sign that wasn't seen."""
+    def forward(self, outputs_BPD: Tensor, margin: float = 0.0, likeliest: bool = False) -> Rewards:
+        """An ordinary reward may leave its range by `margin` deviations, but never takes a sign that wasn't seen.
+
+        A rare reward is paid in proportion to its odds or, with `likeliest`, only where it is more likely than not.
+        """
         least_3, most_3 = self.range_32.unbind(1)
         if margin:
             room_3 = margin * self.scale_3 * (torch.arange(3, device=least_3.device) == ORDINARY)
@@ -70,7 +73,7 @@ class RewardScales(nn.Module):
         odds = (torch.sigmoid(_RARE_GAIN * outputs_BPD[..., -1] + _RARE_LOGIT) - _NEGLIGIBLE_ODDS).relu() * self.seen_3[
             RARE
         ]
-        going_on = ordinary + odds * (rare - ordinary)
+        going_on = ordinary + (odds.round() if likeliest else odds) * (rare - ordinary)
         return Rewards(going_on, torch.where(self.seen_3[FINAL] > 0, final, going_on))
 
     def loss(self, outputs_BPD: Tensor, real_BP: Tensor, ended_BP: Tensor, counted_BP: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ It applies the bounds that the spec declares or the model has learned, and knows
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -69,6 +69,9 @@ class WorldServer(nn.Module):
         prediction = self.model(state, actions_BPA, opinions=uncertainty)
         if not _is_finite(prediction):
             raise NotFinite(NOT_FINITE)
+        if generator is None:
+            paid = self.model.rewards(prediction.reward_outputs_BPD, likeliest=True)
+            prediction = replace(prediction, reward_BP=paid.going_on_BP, final_reward_BP=paid.ending_BP)
         normal_BNC = None
         if generator is not None and self.noisy:
             normal_BNC = torch.randn(prediction.continuous_BNC.shape, generator=generator, device=self.low.device)
