@@ -220,7 +220,8 @@ def test_one_huge_reward_hides_no_other_error():
     model = learned(spec, episodes, steps=100, size=replace(SMALL, architecture=DENSE, width=64)).model
     tolled = unseen(FIELD, fault="toll")
     analysis, (pattern, *_) = explained(model, tolled, forgive_chance=False)
-    assert "misses a penalty of about 4" in pattern["text"] and "invented none" not in wording.events_line(analysis)
+    size = float(pattern["text"].partition("misses a penalty of about ")[2].split()[0])
+    assert size == pytest.approx(4, abs=0.2) and "invented none" not in wording.events_line(analysis)
     assert explained(model, tolled)[0].events == analysis.events  # Nor does chance hide them.
 
 
