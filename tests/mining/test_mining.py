@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from harness import captures, learned, reference
-from prowl.mining.search.adversary_yield import adversary_report
 
 from agents.team import Team, TeamSettings
 from prowl.config.schema import BufferConfig, Config
@@ -12,6 +11,7 @@ from prowl.mining.buffer.pat import Entry, PatBuffer
 from prowl.mining.confirmed import exploits
 from prowl.mining.confirmed.failures import diagnose
 from prowl.mining.replay import ReplayPlayer
+from prowl.mining.search import adversary_share
 from prowl.mining.search.steering import SteeringPlayer
 from prowl.promotion.verdicts import paired
 from prowl.training.finetuning import mixture
@@ -56,12 +56,12 @@ def test_a_crowd_of_one_kind_does_not_evict_a_rare_kind(variety, kept):
 
 
 @pytest.mark.parametrize(
-    ("kl", "own_regret", "thrashing"), [(0.1, 0, False), (0.5, 0, True), (0.5, 2, False), (2, 2, True)]
+    ("kl", "own_regret", "thrashing"), [(0.1, 0, False), (None, 0, False), (2, 2, False), (2, 0, True)]
 )
-def test_an_adversary_thrashes_when_it_strays_far_or_for_nothing(homing, kl, own_regret, thrashing):
+def test_an_adversary_thrashes_when_it_strays_far_for_nothing(homing, kl, own_regret, thrashing):
     screened, own = regret.compare(homing[0], homing[1][:2])
     own = replace(own, predicted=replace(own.predicted, source="adversary"), step_error=np.full(12, own_regret))
-    found = adversary_report(Config(), kl, [screened, own], failed={1})
+    found = adversary_share.report(0.5, kl, Config().adversary.max_kl, [screened, own], failed={1})
     assert (found["thrashing"], found["yield"], found["screens_yield"]) == (thrashing, pytest.approx(1000 / 12), 0)
 
 

@@ -104,7 +104,7 @@ def test_a_policy_records_the_captures_and_stands_as_the_baseline(tmp_path, ray_
             episode.source == "policy" and np.abs(episode.values[-1]).max() < 0.125
             for episode in opened.episodes.captures()
         )
-    assert tested["baseline_return"]["all"] > tested["real_return"]["all"]
+    assert tested.baseline_return["all"] > tested.real_return["all"]
     assert {finding["rule"]: finding["verdict"] for finding in found["agents_findings"]}["beats_baseline"] == "failed"
     assert found["verdicts"]["agents"] == "failed"
 
