@@ -31,8 +31,8 @@ def test_the_next_cycle_replays_reports_and_says_what_came_of_each(lit, monkeypa
     # Agents take over a replay that strays. If they wandered, they might find a failure of their own.
     waiting = SimpleNamespace(begin=lambda seed: None, act=lambda frame: dict.fromkeys(frame.observations, 0))
     monkeypatch.setattr("prowl.mining.search.report_replay.TeamPlayer", lambda *_, **__: waiting)
-    # So briefly trained, the model gets ordinary rewards only about as right as the usual tolerance asks.
-    with runtime(lit, *LIT, "cycles=2", "world.probe_steps=0", "mining.tolerance=0.16") as opened:
+    # So briefly trained, the model gets ordinary rewards only roughly right. The corner's error is far larger.
+    with runtime(lit, *LIT, "cycles=2", "world.probe_steps=0", "mining.min_regret=1") as opened:
         for places, actions in (
             ([[0.8, 1.0], [0.0, 0.0]], (2, 0)),  # into the corner, whose rule the model has never met
             ([[-0.3, -0.2], [0.1, -0.4]], (0, 0)),
