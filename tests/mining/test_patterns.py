@@ -77,7 +77,8 @@ def test_a_band_of_wind_is_drift_in_the_right_range(field):
 
 
 def test_a_toll_in_a_corner_is_a_missed_penalty(field):
-    _, (pattern,) = explained(field, unseen(FIELD, fault="toll"))
+    _, (pattern, *others) = explained(field, unseen(FIELD, fault="toll"))
+    assert sum(other["cost"] for other in others) < 0.05 * pattern["cost"]  # The model has slight faults of its own.
     assert ranges(pattern) == {"observation.place[0]": (None, about(-0.5)), "observation.place[1]": (None, about(0))}
     assert "misses a penalty of about 4" in pattern["text"]
 
