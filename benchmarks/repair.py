@@ -8,7 +8,7 @@ import typer
 import prowl
 from benchmarks.common.reports import emit_figures
 from benchmarks.common.workspaces import trained
-from benchmarks.transfer import require_fit
+from benchmarks.transfer import ENVS, HIGHWAY, ppo, require_fit
 from prowl.cli import launch
 from prowl.cli.bench import or_example
 from prowl.cli.options import JsonOption, Overrides, PresetOption, WorkspaceOption
@@ -16,9 +16,6 @@ from prowl.operations.evaluating import evaluate
 from prowl.operations.status import status
 from prowl.workspace import open_workspace
 from world_model.threads import one_thread
-
-_ENVS, _ROLLOUT, _MINIBATCH, _GAMMA = 256, 8, 256, 0.9
-_HIGHWAY = ["world.name=highway-fast-v0", "budget.real_steps=5000"]
 
 
 def command(
@@ -32,7 +29,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """PPO's real and imagined return, before and after repairs. With no workspace, it trains on highway."""
-    path, overrides = or_example(workspace, "repair", overrides, _HIGHWAY)
+    path, overrides = or_example(workspace, "repair", overrides, HIGHWAY)
     with trained(path, preset, overrides, check=require_fit) as runtime:
         path, seed = runtime.workspace.path, runtime.config.seed
     emit_figures("repair", measure(path, seed, repairs, real_steps, steps, episodes), as_json)
@@ -40,16 +37,14 @@ def command(
 
 def measure(path: Path, seed: int, repairs: int, real_steps: int, steps: int, episodes: int) -> dict[str, float]:
     """This is the loop of docs/trust.md. The test episodes steer nothing."""
-    from stable_baselines3 import PPO
-
-    envs, promoted = prowl.load_sb3_env(workspace=path, num_envs=_ENVS), 0
-    model = PPO("MlpPolicy", envs, n_steps=_ROLLOUT, batch_size=_MINIBATCH, gamma=_GAMMA, seed=seed, device="cpu")
+    envs, promoted = prowl.load_sb3_env(workspace=path, num_envs=ENVS), 0
+    model = ppo(envs, seed)
     with one_thread():
         model.learn(steps)
         figures = {f"{name}_before": value for name, value in _score(path, model, episodes).items()}
         for _ in range(repairs):
             promoted += prowl.Run(path).repair(model, real_steps)["outcome"] == "promoted"
-            model.set_env(prowl.load_sb3_env(workspace=path, num_envs=_ENVS))
+            model.set_env(prowl.load_sb3_env(workspace=path, num_envs=ENVS))
             model.learn(steps, reset_num_timesteps=False)
         figures |= _score(path, model, episodes)
     with open_workspace(path) as opened:

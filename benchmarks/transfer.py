@@ -25,8 +25,8 @@ from world_model.envs.batch import WorldBatch
 from world_model.envs.gymnasium_envs import LearnedVectorEnv
 from world_model.threads import one_thread
 
-_ENVS, _ROLLOUT, _MINIBATCH = 256, 8, 256
-_HIGHWAY = ["world.name=highway-fast-v0", "budget.real_steps=5000"]
+ENVS, _ROLLOUT, _MINIBATCH, GAMMA = 256, 8, 256, 0.9
+HIGHWAY = ["world.name=highway-fast-v0", "budget.real_steps=5000"]
 
 
 def command(
@@ -34,12 +34,12 @@ def command(
     preset: PresetOption = None,
     steps: Annotated[int, typer.Option(min=1, help="Imagined steps that PPO trains for.")] = 200_000,
     episodes: Annotated[int, typer.Option(min=2, help="Real test episodes.")] = 30,
-    gamma: Annotated[float, typer.Option(min=0, max=1, help="PPO's discount.")] = 0.9,
+    gamma: Annotated[float, typer.Option(min=0, max=1, help="PPO's discount.")] = GAMMA,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Stable-Baselines3's PPO, trained in the learned world alone. With no workspace, it trains on highway."""
-    path, overrides = or_example(workspace, "transfer", overrides, _HIGHWAY)
+    path, overrides = or_example(workspace, "transfer", overrides, HIGHWAY)
     with trained(path, preset, overrides, check=require_fit) as runtime:
         figures = measure(runtime, steps, episodes, gamma)
     emit_figures("transfer", figures, as_json)
@@ -53,9 +53,14 @@ def require_fit(spec: WorldSpec) -> None:
         )
 
 
+def ppo(envs: Any, seed: int, gamma: float = GAMMA) -> Any:
+    from stable_baselines3 import PPO
+
+    return PPO("MlpPolicy", envs, n_steps=_ROLLOUT, batch_size=_MINIBATCH, gamma=gamma, seed=seed, device="cpu")
+
+
 def measure(runtime: Runtime, steps: int, episodes: int, gamma: float) -> dict[str, float]:
     """PPO trains in what `load_sb3_env` gives. Apart from its batch sizes and `gamma`, it has its own defaults."""
-    from stable_baselines3 import PPO
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.vec_env import VecMonitor
 
@@ -65,14 +70,14 @@ def measure(runtime: Runtime, steps: int, episodes: int, gamma: float) -> dict[s
         runtime.progress("PPO: imagined steps", min(learner.num_timesteps, steps), steps)
         return True
 
-    batch = WorldBatch(runtime.world(champion(runtime, WORLD_MODEL)), _ENVS, compiled=True)
+    batch = WorldBatch(runtime.world(champion(runtime, WORLD_MODEL)), ENVS, compiled=True)
     envs, seed = VecMonitor(LearnedVecEnv(LearnedVectorEnv(batch))), runtime.config.seed
-    learner = PPO("MlpPolicy", envs, n_steps=_ROLLOUT, batch_size=_MINIBATCH, gamma=gamma, seed=seed, device="cpu")
+    learner = ppo(envs, seed, gamma)
     with one_thread():
         started = time.process_time()
         learner.learn(steps, report)
         figures = {"imagined_steps": learner.num_timesteps, "cpu_seconds": time.process_time() - started}
-        figures["imagined_return"] = evaluate_policy(learner, envs, _ENVS)[0]
+        figures["imagined_return"] = evaluate_policy(learner, envs, ENVS)[0]
     figures["real_steps"] = ledger.spent(runtime.workspace)
     for prefix, player in (("", _Trained(learner)), ("random_", RandomPlayer(runtime.spec))):
         figures |= {prefix + name: value for name, value in _score(runtime, player, episodes).items()}
